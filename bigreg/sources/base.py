@@ -1,0 +1,84 @@
+"""What every source of rows offers: a schema, and partitions that yield batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+# An ordered, possibly parallel `map`, which the engine hands in for planning.
+ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows of one partition.
+
+    A column has the kind that `Source.schema` gives it, though not always the very type: numbers are
+    any integer or floating type, and text is a string or a dictionary array. Any column may have
+    the null type. Dictionaries differ from batch to batch and may hold unused entries.
+    """
+
+    table: pa.RecordBatch
+    origin: str  # The file, or words such as "the data frame". Shown to users; holds no credentials.
+    progress: float  # The share of the partition that this batch stands for; only for display.
+    row_numbers: Any = None  # For a numbered pass: an int64 array of each row's place in the whole data.
+
+
+class Partition(Protocol):
+    """A piece of a source that one task reads. It can be sent to a worker, and read more than once."""
+
+    @property
+    def origin(self) -> str: ...
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of work it is."""
+
+    @property
+    def rows(self) -> int | None:
+        """The number of rows, if it is known without reading."""
+
+    @property
+    def key(self) -> str | None:
+        """Changes whenever the rows might: the file's identity, the range and how it is read.
+
+        None for rows in memory, which are never cached.
+        """
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        """The rows in order, in batches whose bounds depend on the partition and `max_rows` alone."""
+
+
+class Source(ABC):
+    """Rows in a fixed order. Making one reads no rows."""
+
+    name: str  # For messages.
+    one_shot: bool = False  # Its rows can be read only once.
+
+    @abstractmethod
+    def column_names(self) -> list[str]:
+        """Every column."""
+
+    @abstractmethod
+    def index_columns(self) -> list[str]:
+        """The row-name and index columns, which `.` leaves out."""
+
+    @abstractmethod
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        """The types of `columns`. An unknown or doubled one is a DataError.
+
+        A declared order of levels is a JSON list under the field's metadata key `levels`.
+        """
+
+    @abstractmethod
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
+        """Partitions that read `columns`, in row order: a list, or an iterator if the source is a stream."""
+
+    def describe(self) -> Any:
+        """A storable value, free of rows and credentials, from which `open_source` opens this source again.
+
+        None for rows in memory.
+        """
+        return None
