@@ -1,0 +1,115 @@
+"""The tree of an R expression. `start` is a node's place in the text, for messages."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from bigreg.errors import FormulaError
+
+# Names that mean a constant, unless the data has such a column.
+NAMED_CONSTANTS: dict[str, bool | float] = {
+    "T": True,
+    "F": False,
+    "True": True,
+    "False": False,
+    "pi": math.pi,
+    "np.pi": math.pi,
+    "np.inf": math.inf,
+}
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    start: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A number, a string, TRUE or FALSE. NA is None, and NULL is the empty tuple."""
+
+    value: float | str | bool | tuple[()] | None
+    start: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parentheses, which R keeps in labels."""
+
+    inner: "Expr"
+    start: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Unary:
+    operator: str
+    operand: "Expr"
+    start: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """Operands with operators of equal precedence between them, applied from the left.
+
+    `a + b - c` is one node, so that a sum of thousands of terms makes no deep tree.
+    """
+
+    operators: tuple[str, ...]
+    operands: tuple["Expr", ...]
+    start: int = field(default=0, compare=False)
+
+
+@dataclass(frozen=True)
+class Call:
+    """`keywords` has the name of each argument, or None where it has none."""
+
+    function: str
+    arguments: tuple["Expr", ...]
+    keywords: tuple[str | None, ...]
+    start: int = field(default=0, compare=False)
+
+
+Expr: TypeAlias = Name | Constant | Group | Unary | Operation | Call
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Group(inner) | Unary(_, inner):
+            return (inner,)
+        case Operation(_, parts) | Call(_, parts):
+            return parts
+    return ()
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """Every node that has a value, in the order of the text."""
+    pending = [expr]
+    while pending:
+        yield (node := pending.pop())
+        parts = children(node)
+        if isinstance(node, Call) and node.function == "C":  # Its second argument names a contrast.
+            parts = parts[:1] + tuple(
+                p for p, k in zip(parts[1:], node.keywords[1:], strict=True) if k in ("base", "levels")
+            )
+        pending.extend(reversed(parts))
+
+
+def column_names(expr: Expr, available: Collection[str] = ()) -> tuple[str, ...]:
+    """The columns that an expression reads, each once, in order.
+
+    `T`, `F` and `pi` are columns if they stand alone or are among the `available` columns.
+    """
+    if isinstance(expr, Name):
+        return (expr.name,)
+    names = dict.fromkeys(node.name for node in walk(expr) if isinstance(node, Name))
+    return tuple(name for name in names if name not in NAMED_CONSTANTS or name in available)
+
+
+def error_at(text: str, position: int, message: str) -> FormulaError:
+    """An error that shows the text around `position`, with a mark under the place."""
+    first, last = max(0, position - 60), position + 40
+    before = ("..." if first else "") + text[first:position]
+    shown = before + text[position:last] + ("..." if last < len(text) else "")
+    shown = "".join(character if character.isprintable() else " " for character in shown)
+    return FormulaError(f"{message}\n    {shown}\n    {' ' * len(before)}^")
