@@ -1,0 +1,56 @@
+"""Frames made ready for CSV and JSON, in which users' text stays text."""
+
+import io
+
+import polars as pl
+
+from bigreg.errors import DataError
+
+# A spreadsheet runs a cell that starts like this, unless it is a lone sign or a plain number.
+_FORMULA = r"^\s*[=+\-@]\s*\S"
+_NUMBER = r"^\s*[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*$"
+_TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
+
+
+def csv_header(names: list[str], separator: str = ",") -> bytes:
+    """The first line of a CSV file. It is written as a row, since two names may be neutralised into one."""
+    return csv_rows(pl.DataFrame([names], orient="row"), separator)
+
+
+def csv_rows(frame: pl.DataFrame, separator: str = ",") -> bytes:
+    """The rows as CSV. Text that a spreadsheet would run gains a leading apostrophe."""
+    buffer = io.BytesIO()
+    columns = {column.name: _csv_column(column) for column in frame}
+    pl.DataFrame(columns).write_csv(buffer, include_header=False, separator=separator)
+    return buffer.getvalue()
+
+
+def json_rows(frame: pl.DataFrame) -> bytes:
+    """The rows as JSON objects with commas between them. NaN and infinities become null."""
+    for column in frame:
+        if column.dtype == pl.Binary:
+            raise _unwritable(column, "JSON")
+    return frame.write_ndjson().encode().rstrip(b"\n").replace(b"\n", b",\n")
+
+
+def _csv_column(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.List(pl.String):
+        column = column.list.join(", ")
+    if column.dtype == pl.Duration:
+        return column.dt.to_string("iso")
+    if column.dtype.is_nested() or column.dtype == pl.Binary:
+        raise _unwritable(column, "CSV")
+    if column.dtype not in _TEXT_TYPES:
+        return column
+    text = column.cast(pl.String)
+    runs = text.str.contains(_FORMULA)
+    if not runs.any():
+        return text
+    return ("'" + text).zip_with(runs & ~text.str.contains(_NUMBER), text)
+
+
+def _unwritable(column: pl.Series, kind: str) -> DataError:
+    return DataError(
+        f"Column {column.name!r} holds {column.dtype} values, which {kind} cannot; "
+        "leave it out or write Parquet."
+    )

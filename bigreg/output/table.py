@@ -1,0 +1,154 @@
+"""The one kind of result table: plain columns that print as R's tables do."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigreg.errors import OptionError, suggestion
+from bigreg.output import numbers
+from bigreg.output.text import Grid, paragraphs, visible_lines
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# R's significant digits for a table of coefficients, a table of tests, and any other table.
+COEFFICIENT_DIGITS, _TEST_DIGITS, _PLAIN_DIGITS = 4, 5, 7
+
+
+class UnknownColumnError(OptionError, KeyError):
+    """A table has no column of this name."""
+
+    __str__ = OptionError.__str__
+
+
+class Table:
+    """Named columns of equal length, in which None and NaN are null.
+
+    The first text column names the rows, and `headers` gives the printed names of the others. The
+    columns decide the look. With `estimate` and `std_error` it is R's block of coefficients; otherwise
+    with `p_value` or `sumsq` it is R's ANOVA table; otherwise it is a data frame or a matrix.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Sequence[Any] | np.ndarray],
+        title: str = "",
+        notes: Sequence[str] = (),
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self.columns = {name: [plain(value) for value in values] for name, values in columns.items()}
+        self.title, self.notes, self.headers = title, tuple(notes), dict(headers or {})
+        if len({len(values) for values in self.columns.values()}) > 1:
+            raise ValueError("The columns of a table must have one length.")
+        self._kinds = {name: _kind(columns[name], values) for name, values in self.columns.items()}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __getitem__(self, name: str) -> list[Any]:
+        """A column as a list, with None for null."""
+        if name not in self.columns:
+            raise UnknownColumnError(f"The table has no column {name!r}{suggestion(str(name), self.columns)}")
+        return list(self.columns[name])
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """A dict for each row, with None for null."""
+        return [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
+
+    def to_polars(self) -> "pl.DataFrame":
+        import polars as pl
+
+        types = {str: pl.String, bool: pl.Boolean, int: pl.Int64, float: pl.Float64}
+        return pl.DataFrame(
+            {
+                name: pl.Series(values, dtype=types.get(self._kinds[name]), strict=False)
+                for name, values in self.columns.items()
+            }
+        )
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Lets `pl.DataFrame(table)`, `pa.table(table)` and their like convert it."""
+        return self.to_polars().__arrow_c_stream__(requested_schema)
+
+    def __repr__(self) -> str:
+        grid, legend = self._layout()
+        title = [visible_lines(self.title)] if self.title else []
+        footer = (["---", legend] if legend else []) + [visible_lines(note) for note in self.notes]
+        return "\n".join([*title, *grid.lines(), *footer])
+
+    def _repr_html_(self) -> str:
+        grid, legend = self._layout()
+        return (
+            f"<div>{paragraphs([self.title.strip()])}{grid.html()}{paragraphs([legend, *self.notes])}</div>"
+        )
+
+    def _layout(self) -> tuple[Grid, str]:
+        """The printed cells, and the legend if any row has earned a significance code."""
+        label = next((name for name, kind in self._kinds.items() if kind is str), None)
+        names = range(1, len(self) + 1) if label is None else self.columns[label]
+        cells = self._coefficient_cells() if self._is_coefficients() else self._cells()
+        columns = [[self.headers.get(name, name), *cells[name]] for name in self.columns if name != label]
+        codes = numbers.stars(self.columns.get("p_value", []))
+        if codes:
+            columns.insert(
+                [name for name in self.columns if name != label].index("p_value") + 1, ["", *codes]
+            )
+        return Grid([_text(name) for name in names], columns), numbers.LEGEND if codes else ""
+
+    def _is_coefficients(self) -> bool:
+        return "estimate" in self and "std_error" in self
+
+    def _cells(self) -> dict[str, list[str]]:
+        digits = _TEST_DIGITS if "p_value" in self or "sumsq" in self else _PLAIN_DIGITS
+        return {name: [cell or "" for cell in self._format(name, digits)] for name in self.columns}
+
+    def _coefficient_cells(self) -> dict[str, list[str]]:
+        """An aliased row reads NA, and a number that cannot be computed for an estimate reads NaN."""
+        cells = {name: self._format(name, COEFFICIENT_DIGITS) for name in self.columns}
+        both = numbers.format_estimates(self["estimate"] + self["std_error"], COEFFICIENT_DIGITS)
+        cells["estimate"], cells["std_error"] = both[: len(self)], both[len(self) :]
+        nulls = ["NA" if estimate is None else "NaN" for estimate in self["estimate"]]
+        return {
+            name: [null if cell is None else cell for cell, null in zip(column, nulls, strict=True)]
+            for name, column in cells.items()
+        }
+
+    def _format(self, name: str, digits: int) -> numbers.Cells:
+        values = self.columns[name]
+        if name == "p_value":
+            return numbers.format_p_values(values, digits - 1)
+        if self._kinds[name] is not float:
+            return [_text(value) for value in values]
+        if name == "statistic" and digits != _PLAIN_DIGITS:
+            return numbers.format_rounded(values, digits - 1, digits)
+        if digits == _TEST_DIGITS and not name.startswith("df"):
+            return numbers.format_zapped(values, digits, kept=digits)
+        return numbers.format_numbers(values, digits)
+
+
+def plain(value: Any) -> Any:
+    """A numpy scalar as Python's own, and NaN as None."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and value != value else value
+
+
+def _kind(given: Sequence[Any] | np.ndarray, values: list[Any]) -> type:
+    kinds = {type(value) for value in values if value is not None}
+    if not kinds and isinstance(given, np.ndarray):
+        return {"U": str, "b": bool, "i": int, "u": int}.get(given.dtype.kind, float)
+    if len(kinds) == 1:
+        return kinds.pop()
+    return float if kinds <= {int, float} else str
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value))
+    if isinstance(value, bool):
+        return str(value).upper()
+    return "" if value is None else str(value)

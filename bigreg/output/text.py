@@ -1,0 +1,81 @@
+"""Users' text kept as text, and grids of it laid out for a terminal or a web page."""
+
+import html
+import re
+import shutil
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+# C0 and C1 controls, line separators, the marks that reorder a line, and lone surrogates.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_R_WIDTH = 80
+
+
+def visible(text: str) -> str:
+    """`text` with every character that could steer a terminal written as an escape, such as `\\x1b`."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def visible_lines(text: str) -> str:
+    """Like `visible`, but line breaks stay."""
+    return "\n".join(map(visible, text.split("\n")))
+
+
+def escaped(text: str) -> str:
+    """`text` for a web page. Notebooks would read what lies between two `$` as mathematics."""
+    return html.escape(visible_lines(text)).replace("$", "<span>$</span>")
+
+
+def paragraphs(texts: Iterable[str]) -> str:
+    """An HTML paragraph for each text that is not empty."""
+    return "".join(f'<p style="white-space: pre-wrap">{escaped(text)}</p>' for text in texts if text)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Formatted cells: named rows, and columns that each start with their header."""
+
+    row_names: Sequence[str]
+    columns: Sequence[Sequence[str]]
+
+    def lines(self) -> list[str]:
+        """As R prints a matrix: columns that overflow the terminal continue in a block below."""
+        limit = max(_R_WIDTH, shutil.get_terminal_size().columns)
+        names, margin = _aligned(["", *self.row_names], left=True)
+        blocks: list[list[list[str]]] = [[names]]
+        used = margin
+        for column in self.columns:
+            cells, width = _aligned(column, left=False)
+            if used + 1 + width >= limit and len(blocks[-1]) > 1:
+                blocks.append([names])
+                used = margin
+            blocks[-1].append(cells)
+            used += 1 + width
+        return [" ".join(row) for block in blocks for row in zip(*block, strict=True)]
+
+    def html(self) -> str:
+        header, *rows = zip(["", *self.row_names], *self.columns, strict=True)
+        head = "".join(f"<th>{escaped(cell)}</th>" for cell in header)
+        body = "".join(
+            f'<tr><th style="text-align: left">{escaped(name)}</th>'
+            + "".join(f"<td>{escaped(cell.strip())}</td>" for cell in cells)
+            + "</tr>"
+            for name, *cells in rows
+        )
+        return f'<table style="text-align: right"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+
+
+def _aligned(cells: Sequence[str], left: bool) -> tuple[list[str], int]:
+    shown = [visible(cell) for cell in cells]
+    widths = [_display_width(cell) for cell in shown]
+    width = max(widths)
+    gaps = (" " * (width - own) for own in widths)
+    return [cell + gap if left else gap + cell for cell, gap in zip(shown, gaps, strict=True)], width
+
+
+def _display_width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    letters = (letter for letter in text if not unicodedata.combining(letter))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in letters)

@@ -1,0 +1,116 @@
+"""Streams of rows written to a file or to standard output, in memory that does not grow with them."""
+
+import gzip
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import pyarrow as pa
+
+from bigreg.errors import OptionError, check_choice
+from bigreg.output.text import visible_lines
+from bigreg.storage import PathLike, atomic_path
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_PARQUET = (".parquet", ".pq")
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
+# Rows are gathered up to these sizes: into row groups that readers like, and into pieces of text that
+# are worth polars' threads.
+_GROUP_ROWS, _GROUP_BYTES, _TEXT_BYTES = 1 << 20, 32 << 20, 4 << 20
+
+
+def output_suffix(path: PathLike) -> str:
+    """The suffix that decides how `path` is written. Call it to refuse a path before any work is done."""
+    name, suffixes = os.fspath(path), (*_PARQUET, *_SEPARATORS)
+    if "://" in name:
+        raise OptionError("Rows cannot be written to a URL; give a local path.")
+    for suffix in suffixes:
+        if name.lower().endswith(suffix):
+            return suffix
+    raise OptionError(f"Cannot tell how to write {name}; end its name with one of {', '.join(suffixes)}.")
+
+
+def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: PathLike) -> None:
+    """Write Parquet or CSV, by the suffix. If anything fails, what was at `path` stays as it was."""
+    suffix = output_suffix(path)
+    with atomic_path(path) as temporary:
+        if suffix in _PARQUET:
+            _write_parquet(batches, schema, temporary)
+            return
+        with temporary.open("wb") as file:
+            for piece in _csv_pieces(batches, schema, _SEPARATORS[suffix]):
+                # Gzip members may follow one another. Higher levels take five times as long on digits.
+                file.write(gzip.compress(piece, 1, mtime=0) if suffix.endswith(".gz") and piece else piece)
+
+
+def stream_batches(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, stream: BinaryIO, format: str = "csv"
+) -> None:
+    """Write CSV, or the JSON object `{"rows": [...]}`, to an open stream.
+
+    Nothing is written until the first rows have come, so an early error leaves the stream empty.
+    """
+    check_choice("format", format, ("csv", "json"))
+    on_terminal = stream.isatty()
+    for piece in _csv_pieces(batches, schema, ",") if format == "csv" else _json_pieces(batches, schema):
+        stream.write(visible_lines(piece.decode()).encode() if on_terminal else piece)
+    stream.flush()
+
+
+def _write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
+    import pyarrow.parquet as pq
+
+    # Computed doubles neither repeat nor compress, and trying costs more than the writing.
+    others = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    codecs = {name: "snappy" if name in others else "none" for name in schema.names}
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=others, compression=codecs, write_statistics=others
+    ) as writer:
+        for group in _gathered(batches, schema, _GROUP_BYTES):
+            writer.write_table(group, row_group_size=max(1, group.num_rows))
+
+
+def _csv_pieces(batches: Iterable[pa.RecordBatch], schema: pa.Schema, separator: str) -> Iterator[bytes]:
+    from bigreg.output.cells import csv_header, csv_rows
+
+    header = csv_header(schema.names, separator)
+    for frame in _frames(batches, schema):
+        rows = csv_rows(frame, separator)
+        yield from (header, rows)
+        header = b""
+    yield header
+
+
+def _json_pieces(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[bytes]:
+    from bigreg.output.cells import json_rows
+
+    started = False
+    for frame in _frames(batches, schema):
+        rows = json_rows(frame)
+        yield from (b",\n" if started else b'{"rows": [\n', rows)
+        started = True
+    yield b"\n]}\n" if started else b'{"rows": []}\n'
+
+
+def _frames(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator["pl.DataFrame"]:
+    import polars as pl
+
+    return (pl.DataFrame(table) for table in _gathered(batches, schema, _TEXT_BYTES))
+
+
+def _gathered(batches: Iterable[pa.RecordBatch], schema: pa.Schema, limit: int) -> Iterator[pa.Table]:
+    """Consecutive batches as tables of about `limit` bytes, none of them empty."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        if batch.num_rows:
+            held.append(batch if batch.schema.equals(schema) else batch.cast(schema))
+            rows, size = rows + batch.num_rows, size + batch.nbytes
+        if rows >= _GROUP_ROWS or size >= limit:
+            yield pa.Table.from_batches(held, schema)
+            held, rows, size = [], 0, 0
+    if held:
+        yield pa.Table.from_batches(held, schema)
