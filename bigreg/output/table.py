@@ -27,7 +27,7 @@ class Table:
 
     The first text column names the rows, and `headers` gives the printed names of the others. The
     columns decide the look. With `estimate` and `std_error` it is R's block of coefficients; otherwise
-    with `p_value` or `sumsq` it is R's ANOVA table; otherwise it is a data frame or a matrix.
+    with `p_value` or `sum_sq` it is R's ANOVA table; otherwise it is a data frame or a matrix.
     """
 
     def __init__(
@@ -103,7 +103,7 @@ class Table:
         return "estimate" in self and "std_error" in self
 
     def _cells(self) -> dict[str, list[str]]:
-        digits = _TEST_DIGITS if "p_value" in self or "sumsq" in self else _PLAIN_DIGITS
+        digits = _TEST_DIGITS if "p_value" in self or "sum_sq" in self else _PLAIN_DIGITS
         return {name: [cell or "" for cell in self._format(name, digits)] for name in self.columns}
 
     def _coefficient_cells(self) -> dict[str, list[str]]:
