@@ -1,0 +1,72 @@
+"""How large a batch is, and how many tasks fit in memory at once."""
+
+import math
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bigreg.engine.units import format_bytes
+from bigreg.errors import OptionError
+
+BATCH_BYTES = 24_000_000
+PROCESS_BYTES = 170_000_000  # Python with numpy, scipy, pyarrow, polars and dask loaded.
+BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
+_STATE_COPIES = 3  # Two states and their merger.
+
+
+def batch_rows(width: int) -> int:
+    """The rows in a batch. They follow from the width alone, since they decide the order of sums."""
+    return min(max(BATCH_BYTES // (8 * width) // 1024 * 1024, 8192), 262_144)
+
+
+@dataclass(frozen=True)
+class Need:
+    """The memory that a pass takes."""
+
+    batch: int
+    state: int = 0
+    leaves: int = 1
+
+    @property
+    def task(self) -> int:
+        return max(1, BATCH_COPIES * self.batch + _STATE_COPIES * self.state)
+
+    @property
+    def waiting(self) -> int:
+        """States wait for their neighbours, one at each level of the merge tree."""
+        return self.state * int(math.log2(self.leaves))
+
+    def check(self, memory: int | None) -> None:
+        """Refuse a budget that one task alone would break."""
+        if memory is not None and self.batch + _STATE_COPIES * self.state + self.waiting > memory:
+            enough = format_bytes(PROCESS_BYTES + self.task + self.waiting)
+            remedy = ", or use a model with fewer columns" if self.state > self.batch else ""
+            raise OptionError(
+                f"This pass needs about {enough} even with one task at a time, and memory is "
+                f"{format_bytes(memory)}; raise it{remedy}."
+            )
+
+    def tasks_within(self, memory: float, processes: bool = False) -> int:
+        """How many tasks may run at once; with `processes`, each pays for an interpreter."""
+        each = self.task + (PROCESS_BYTES if processes else 0)
+        return max(1, int((memory - PROCESS_BYTES - self.waiting) // each))
+
+
+def cores() -> int:
+    """The cores that this process may use, given its affinity, its cgroup and dask's `num_workers`."""
+    import dask.config
+    import dask.system
+
+    return dask.config.get("num_workers", None) or dask.system.cpu_count()
+
+
+def default_memory() -> float:
+    """Half of what the machine or the container has."""
+    limits = []
+    with suppress(AttributeError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits, default=16e9) / 2

@@ -1,0 +1,189 @@
+"""Partial results kept between runs, one file for each leaf.
+
+An entry is named by fingerprints of its file's name, of the reduction, and of the partitions' keys.
+Entries never change and appear atomically, so jobs share a folder without locks. The time of an
+entry's file is that of its last use.
+"""
+
+import hashlib
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Self
+
+from bigreg import __version__, storage
+from bigreg.engine.protocols import Reduction
+from bigreg.engine.reading import log
+from bigreg.engine.tree import Leaf
+from bigreg.engine.units import parse_bytes, parse_seconds
+from bigreg.errors import BigregError, OptionError
+
+_KIND = "cache entry"
+_ENTRY = re.compile(r"([0-9a-f]{12})-([0-9a-f]{20})-[0-9a-f]{32}\.bigreg-part")
+_UNFINISHED = re.compile(rf"\.{_ENTRY.pattern}\.[0-9a-f]+\.tmp")
+_ABANDONED_AFTER = 3600  # Seconds after which an unfinished entry is taken to be a killed job's.
+_MISSES_SHOWN = 20
+
+
+@dataclass
+class Entry:
+    """The place of one leaf's state. Trouble with it never fails a fit, and is noted in `warnings`."""
+
+    path: str
+    origin: str
+    warnings: list[str] = field(default_factory=list)
+
+    def load(self) -> tuple[Any] | None:
+        """The state, alone in a tuple, if it is there and sound."""
+        if not os.path.exists(self.path):
+            return None
+        try:
+            name, state = storage.read(self.path, _KIND)
+        except BigregError:
+            name = state = None
+        if name != os.path.basename(self.path):
+            self.warnings.append(
+                f"cache miss for {self.origin!r}: its entry was damaged, so it was read again"
+            )
+            return None
+        with suppress(OSError):
+            os.utime(self.path)
+        return (state,)
+
+    def save(self, state: Any) -> None:
+        folder, name = os.path.split(self.path)
+        try:
+            os.makedirs(folder, exist_ok=True)
+            storage.write(self.path, _KIND, (name, state))
+        except (BigregError, OSError) as error:
+            reason = getattr(error.__cause__ or error, "strerror", None) or "an entry is not a regular file"
+            self.warnings.append(f"cannot write to the cache {folder} ({reason}); the result is not affected")
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The entries of one reduction in a folder."""
+
+    folder: str
+    question: str  # A fingerprint of all but the data that affects a state.
+
+    @classmethod
+    def open(cls, folder: str, reduction: Reduction[Any], max_rows: int) -> Self | None:
+        """None if the reduction is not a record, and so has no fingerprint."""
+        try:
+            os.makedirs(folder, exist_ok=True)
+        except OSError as error:
+            raise OptionError(
+                f"Cannot use {folder} as the cache ({error.strerror}); give a folder that can be written to."
+            ) from error
+        try:
+            return cls(folder, storage.digest((__version__, max_rows, reduction))[:20])
+        except (KeyError, TypeError):
+            log.debug("%s cannot be cached", type(reduction).__name__)
+            return None
+
+    def entry(self, leaf: Leaf) -> Entry | None:
+        """None for rows in memory."""
+        keys = [partition.key for partition in leaf]
+        if None in keys:
+            return None
+        origin = leaf[0].origin
+        name = f"{_hash(origin)[:12]}-{self.question}-{_hash(keys)[:32]}.bigreg-part"
+        return Entry(os.path.join(self.folder, name), origin)
+
+    def log_misses(self, leaves: Sequence[Leaf]) -> None:
+        """Say, for each file that must be read, why."""
+        if not log.isEnabledFor(logging.INFO):
+            return
+        stored: dict[str, dict[str, str]] = {}
+        with suppress(OSError):
+            for match in filter(None, map(_ENTRY.fullmatch, os.listdir(self.folder))):
+                stored.setdefault(match[1], {})[match[0]] = match[2]
+        wanted: dict[str, set[str]] = {}
+        for entry in filter(None, map(self.entry, leaves)):
+            wanted.setdefault(entry.origin, set()).add(os.path.basename(entry.path))
+        if not wanted:
+            log.info("the cache is not used for rows in memory")
+        misses = 0
+        for origin, names in wanted.items():
+            if reason := self._reason(names, stored.get(_hash(origin)[:12], {})):
+                misses += 1
+                level = logging.INFO if misses <= _MISSES_SHOWN else logging.DEBUG
+                log.log(level, "cache miss for %r: %s", origin, reason)
+        if misses > _MISSES_SHOWN:
+            log.info("cache miss for %d more files", misses - _MISSES_SHOWN)
+
+    def _reason(self, wanted: set[str], stored: dict[str, str]) -> str | None:
+        found = len(wanted & stored.keys())
+        if found == len(wanted):
+            return None
+        if found:
+            return f"only {found} of its {len(wanted)} parts are there"
+        if self.question in stored.values():
+            return "the file has changed, or is read differently"
+        if stored:
+            return (
+                "it was cached for another formula, other options, other learned transforms "
+                "(basis= freezes them) or another version of bigreg"
+            )
+        return "the file is new to this cache"
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """What `prune_cache` removed, and what is left."""
+
+    entries: int
+    bytes: int
+    entries_kept: int
+    bytes_kept: int
+
+
+def prune_cache(
+    directory: storage.PathLike,
+    older_than: str | float | timedelta | None = None,
+    max_size: str | float | None = None,
+) -> Pruned:
+    """Remove cache entries unused for `older_than`, then the least recently used beyond `max_size`.
+
+    `older_than` is text such as "30d", a timedelta or seconds; `max_size` is text such as "5GB" or
+    bytes. With neither, only what killed jobs left unfinished is removed. Other files, links and
+    subfolders are never touched, and running jobs are safe.
+    """
+    age = float("inf") if older_than is None else parse_seconds("older_than", older_than)
+    room = float("inf") if max_size is None else parse_bytes("max_size", max_size)
+    removed: list[int] = []
+    kept: list[int] = []
+    now = time.time()
+    try:
+        for used, size, path, finished in sorted(_cache_files(directory), reverse=True):
+            room -= size if finished else 0
+            if (now - used >= age or room < 0) if finished else now - used > _ABANDONED_AFTER:
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+                    removed.append(size)
+            elif finished:
+                kept.append(size)
+    except OSError as error:
+        raise OptionError(f"Cannot prune the cache {os.fspath(directory)}: {error.strerror}.") from error
+    return Pruned(len(removed), sum(removed), len(kept), sum(kept))
+
+
+def _cache_files(directory: storage.PathLike) -> Iterator[tuple[float, int, str, bool]]:
+    """Each entry's time of use, size, path, and whether it is finished."""
+    with os.scandir(os.path.expanduser(directory)) as files:
+        for file in files:
+            finished = bool(_ENTRY.fullmatch(file.name))
+            if (finished or _UNFINISHED.fullmatch(file.name)) and file.is_file(follow_symlinks=False):
+                with suppress(FileNotFoundError):
+                    status = file.stat()
+                    yield status.st_mtime, status.st_size, file.path, finished

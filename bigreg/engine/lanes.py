@@ -1,0 +1,109 @@
+"""A row map on threads, a batch at a time.
+
+Each open partition is a lane. One thread at a time decodes a lane's next batch, and then maps it
+while another decodes. So threads share both many small partitions and one huge one.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from bigreg.errors import BigregError
+from bigreg.sources.base import Batch
+
+_END = object()
+_AHEAD = 3  # Results that a lane may hold before its turn.
+
+
+@dataclass
+class _Lane:
+    batches: Iterator[Batch]
+    results: deque[Future[Any]] = field(default_factory=deque)
+    free: bool = True  # It has not ended, and no thread is decoding it.
+
+
+class Lanes:
+    def __init__(self, function: Callable[[Batch], Any], threads: int) -> None:
+        self._function, self._threads = function, threads
+        self._lanes: deque[_Lane] = deque()
+        self._changed = threading.Condition()
+        self._closed = False
+
+    def map(self, partitions: Iterator[Iterator[Batch]]) -> Generator[Any, None, None]:
+        """The function of every batch, in order."""
+        # Daemons, so that an iterator that was never closed does not keep Python from exiting.
+        threads = [
+            threading.Thread(target=self._work, name="bigreg", daemon=True) for _ in range(self._threads)
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            while True:
+                self._open(partitions)
+                if not self._lanes:
+                    return
+                while (result := self._take().result()) is not _END:
+                    yield result
+                with self._changed:
+                    self._lanes.popleft()
+                    self._changed.notify_all()
+        finally:
+            with self._changed:
+                self._closed = True
+                self._changed.notify_all()
+            for thread in threads:
+                if thread is not threading.current_thread():
+                    thread.join()
+
+    def _open(self, partitions: Iterator[Iterator[Batch]]) -> None:
+        while len(self._lanes) < self._threads:
+            try:
+                lane = _Lane(next(partitions))
+            except StopIteration:
+                return
+            except BigregError as error:
+                # The error of a stream waits its turn, behind the rows that came before it.
+                lane = _Lane(iter(()), deque([Future()]), free=False)
+                lane.results[0].set_exception(error)
+            with self._changed:
+                self._lanes.append(lane)
+                self._changed.notify_all()
+
+    def _take(self) -> Future[Any]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._lanes[0].results)
+            self._changed.notify_all()
+            return self._lanes[0].results.popleft()
+
+    def _next_lane(self) -> _Lane | None:
+        for place, lane in enumerate(self._lanes):
+            if lane.free and len(lane.results) < (_AHEAD if place else max(_AHEAD, self._threads)):
+                return lane
+        return None
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or self._next_lane())
+                if self._closed or (lane := self._next_lane()) is None:
+                    return
+                result: Future[Any] = Future()
+                lane.free = False
+                lane.results.append(result)
+                self._changed.notify_all()
+            try:
+                result.set_result(self._step(lane))
+            except BaseException as error:
+                result.set_exception(error)
+
+    def _step(self, lane: _Lane) -> Any:
+        batch = next(lane.batches, None)
+        if batch is None:
+            return _END
+        with self._changed:
+            lane.free = True
+            self._changed.notify_all()
+        return self._function(batch)

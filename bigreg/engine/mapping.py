@@ -1,0 +1,122 @@
+"""One pass of a row map."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from bigreg.engine.blas import single_threaded_blas
+from bigreg.engine.lanes import Lanes
+from bigreg.engine.options import Execution
+from bigreg.engine.planning import Plan
+from bigreg.engine.protocols import RowMap
+from bigreg.engine.reading import Control, bound, read
+from bigreg.engine.tree import cost, dependencies
+from bigreg.sources.base import Batch, Partition, Source
+
+T = TypeVar("T")
+Mapped = tuple[Any, int, float]  # A batch's result, rows and work.
+
+_STRETCH = 4  # Batches whose results travel together from another process.
+
+
+def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Generator[T, None, None]:
+    """`row_map` of every batch, in row order, computed a few batches ahead. Closing it stops the work."""
+    plan = Plan.of(row_map, source, execution)
+    run = _elsewhere if plan.workers.remote else _here
+    with (
+        closing(plan.progress),
+        single_threaded_blas(),
+        closing(run(partial(_apply, row_map), plan)) as mapped,
+    ):
+        for result, rows, work in mapped:
+            plan.progress.advance(rows, work)
+            yield result
+
+
+def _apply(row_map: RowMap[Any], batch: Batch) -> Mapped:
+    return row_map(batch), batch.table.num_rows, batch.progress
+
+
+def _batches(partition: Partition, max_rows: int, control: Control, *frames: Any) -> Iterator[Batch]:
+    work = cost([partition])
+    for batch in read(bound(partition, iter(frames)), max_rows, control, 0):
+        yield replace(batch, progress=batch.progress * work)
+
+
+def _here(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Mapped, None, None]:
+    partitions = (_batches(partition, plan.max_rows, plan.control) for (partition,) in plan.leaves)
+    if plan.slots == 1:
+        for batches in partitions:
+            yield from map(function, batches)
+    else:
+        yield from Lanes(function, plan.slots).map(partitions)
+
+
+# The partitions that this process has read part of: by pass and place, the next batch and the rest.
+_readers: dict[tuple[str, int], tuple[int, Iterator[Batch]]] = {}
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """A task that maps a few batches, going on from where this process left the partition if it can."""
+
+    function: Callable[[Batch], Mapped]
+    partition: Partition
+    max_rows: int
+    control: Control
+    place: int
+    start: int = 0
+
+    def __call__(self, *frames: Any) -> list[Mapped]:
+        key = self.control.token, self.place
+        for other in list(_readers):
+            # Another process has finished these, or will.
+            if len(_readers) > 4 * self.control.at_once and other != key:
+                _readers.pop(other, None)
+        position, batches = _readers.pop(key, (0, None))
+        if batches is None or position > self.start:
+            position, batches = 0, _batches(self.partition, self.max_rows, self.control, *frames)
+        skipped = self.start - position
+        with self.control.gate, single_threaded_blas():
+            results = list(map(self.function, islice(batches, skipped, skipped + _STRETCH)))
+        if len(results) == _STRETCH:
+            _readers[key] = self.start + _STRETCH, batches
+        return results
+
+
+def _forget_readers(token: str) -> None:
+    for key in list(_readers):
+        if key[0] == token:
+            _readers.pop(key, None)
+
+
+def _elsewhere(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Mapped, None, None]:
+    workers = plan.workers
+
+    def submit(task: _Stretch) -> tuple[_Stretch, Any]:
+        return task, workers.submit(
+            task, dependencies([task.partition]), home=(plan.control.token, task.place)
+        )
+
+    tasks = (
+        _Stretch(function, partition, plan.max_rows, plan.control, place)
+        for place, (partition,) in enumerate(plan.leaves)
+    )
+    pending: deque[tuple[_Stretch, Any]] = deque()
+    try:
+        with workers.running(plan.control, plan.slots):
+            while True:
+                pending.extend(map(submit, islice(tasks, plan.slots + 1 - len(pending))))
+                if not pending:
+                    return
+                task, future = pending.popleft()
+                results = workers.result(future)
+                if len(results) == _STRETCH:
+                    pending.appendleft(submit(replace(task, start=task.start + _STRETCH)))
+                yield from results
+    finally:
+        workers.everywhere(partial(_forget_readers, plan.control.token))

@@ -1,0 +1,114 @@
+"""The options of everything that reads data."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, TypedDict, Unpack
+
+from bigreg.engine.units import parse_bytes
+from bigreg.engine.workers import Processes, Threads, Workers
+from bigreg.errors import OptionError, suggestion
+from bigreg.storage import PathLike
+
+_NAMES = ("threads", "sync", "processes")
+_DASK_SPELLINGS = {
+    "threading": "threads",
+    "synchronous": "sync",
+    "single-threaded": "sync",
+    "multiprocessing": "processes",
+}
+_ADDRESS = re.compile(r"\w+://\S+|\S+:\d+")
+
+
+class Options(TypedDict, total=False):
+    scheduler: Any
+    cache: PathLike | None
+    memory: int | float | str | None
+    progress: bool | None
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where and how the passes of one call run. None of this changes a result."""
+
+    scheduler: Any = None  # A name, a dask Client or an address. None: the active Client, else threads.
+    cache: str | None = None
+    memory: int | None = None  # Bytes for this process, or for each worker of a cluster.
+    progress: bool | None = None  # None: a bar on terminals and in notebooks.
+
+    @classmethod
+    def of(cls, **options: Unpack[Options]) -> Self:
+        """Check the options that a user gave."""
+        for name in options:
+            if name not in Options.__annotations__:
+                raise OptionError(f"There is no option {name!r}{suggestion(name, Options.__annotations__)}")
+        memory, progress = options.get("memory"), options.get("progress")
+        if progress not in (None, True, False):
+            raise OptionError(f"progress must be True, False or None, not {progress!r}.")
+        return cls(
+            _checked_scheduler(options.get("scheduler")),
+            _checked_cache(options.get("cache")),
+            None if memory is None else parse_bytes("memory", memory),
+            progress,
+        )
+
+    def workers(self) -> Workers:
+        """What runs the next pass."""
+        scheduler = _active_client() if self.scheduler is None else self.scheduler
+        if scheduler in (None, "threads", "sync"):
+            return Threads(serial=scheduler == "sync")
+        if self.scheduler is None:
+            return _cluster(scheduler)
+        return self._lasting_workers
+
+    @cached_property
+    def _lasting_workers(self) -> Workers:
+        """A pool or a connection that serves every pass, and closes when this object goes."""
+        return Processes() if self.scheduler == "processes" else _cluster(self.scheduler)
+
+
+def _cluster(scheduler: Any) -> Workers:
+    from bigreg.engine.cluster import Cluster
+
+    return Cluster(scheduler)
+
+
+def _active_client() -> Any:
+    distributed = sys.modules.get("distributed")
+    # Inside a task of the user's own, waiting for other tasks could take every thread of the cluster.
+    if distributed is None or hasattr(distributed.worker.thread_state, "execution_state"):
+        return None
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+def _checked_scheduler(scheduler: Any) -> Any:
+    if isinstance(scheduler, str):
+        name = _DASK_SPELLINGS.get(scheduler, scheduler)
+        if name in _NAMES or _ADDRESS.fullmatch(name):
+            return name
+        raise OptionError(
+            f"scheduler {scheduler!r} is neither an address such as 'tcp://host:8786' nor a known name"
+            + suggestion(scheduler, _NAMES)
+        )
+    distributed = sys.modules.get("distributed")
+    if scheduler is None or (distributed and isinstance(scheduler, distributed.Client)):
+        return scheduler
+    raise OptionError(
+        "scheduler must be 'threads', 'sync', 'processes', a dask Client or an address, "
+        f"not a {type(scheduler).__name__}."
+    )
+
+
+def _checked_cache(cache: object) -> str | None:
+    if cache is None:
+        return None
+    if not isinstance(cache, str | os.PathLike) or not os.fspath(cache):
+        raise OptionError(f"cache must be the path of a folder, not {cache!r}.")
+    if "://" in os.fspath(cache):
+        raise OptionError("cache must be a folder on a local or mounted file system, not a URL.")
+    return os.path.abspath(os.path.expanduser(cache))

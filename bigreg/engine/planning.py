@@ -1,0 +1,53 @@
+"""What every pass does first: find its partitions, fit it to the memory, and announce it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from bigreg.engine.budget import Need, batch_rows
+from bigreg.engine.options import Execution
+from bigreg.engine.progress import Progress
+from bigreg.engine.protocols import Reduction, RowMap, label_of, width_of
+from bigreg.engine.reading import Control, log
+from bigreg.engine.tree import SMALLEST_TASK, Leaf, cost, dependencies, leaves_of
+from bigreg.engine.workers import Workers
+from bigreg.sources.base import Source
+
+
+@dataclass(frozen=True)
+class Plan:
+    workers: Workers
+    leaves: Iterable[Leaf]  # A list, or an iterator for a stream.
+    max_rows: int
+    slots: int  # Tasks at once.
+    control: Control
+    progress: Progress
+
+    @classmethod
+    def of(
+        cls, work: Reduction[Any] | RowMap[Any], source: Source, execution: Execution, state_bytes: int = 0
+    ) -> Self:
+        workers = execution.workers()
+        width = width_of(work)
+        max_rows = batch_rows(width)
+        partitions = source.partitions(work.columns, workers.map)
+        leaves: Iterable[Leaf] = leaves_of(partitions, state_bytes)
+        if isinstance(partitions, Sequence):
+            leaves = list(leaves)
+            # Where the rows are not counted, each takes at least a byte.
+            longest = max((part.rows or part.size or max_rows for part in partitions), default=0)
+            need = Need(8 * width * min(max_rows, longest), state_bytes, max(1, len(leaves)))
+            total, extent = cost(partitions), f"{len(partitions):,} partition(s)"
+            small = total <= SMALLEST_TASK and not dependencies(partitions)
+            alone = small or (len(leaves) == 1 and not callable(work))
+        else:
+            need = Need(8 * width * max_rows, state_bytes)
+            total, extent, alone = None, "a stream", False
+        need.check(execution.memory)
+        # Counting the cores imports dask, which a small pass can do without.
+        slots, at_once = (1, 1) if alone and not workers.remote else workers.capacity(need, execution.memory)
+        log.info(
+            "pass over %s (%s): %s, %d at a time %s", source.name, label_of(work), extent, slots, workers
+        )
+        progress = Progress(label_of(work), total, execution.progress)
+        return cls(workers, leaves, max_rows, slots, Control(at_once), progress)

@@ -1,0 +1,87 @@
+"""Reading a partition inside a task: retried when that may help, and stopped when it is not needed."""
+
+import logging
+import math
+import threading
+import time
+import uuid
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from bigreg.engine.tree import dependency_of
+from bigreg.errors import DataError
+from bigreg.sources.base import Batch, Partition
+
+log = logging.getLogger("bigreg.engine")
+
+RETRY_WAITS = (0.1, 0.5, 2.0, 5.0)
+
+
+class TransientError(DataError):
+    """A read error that is worth retrying."""
+
+
+class Stopped(Exception):
+    """The pass no longer needs this task."""
+
+
+class Control:
+    """What the tasks of one pass share within a process. Each worker process gets one copy."""
+
+    def __init__(self, at_once: int, token: str | None = None) -> None:
+        self.token = token or uuid.uuid4().hex
+        self.at_once = at_once
+        self.gate = threading.Semaphore(at_once)
+        self._last = math.inf
+
+    def stop(self, after: int = -1) -> None:
+        """Stop the leaves that follow leaf `after`. Earlier ones go on: they may hold an earlier error."""
+        with _lock:
+            self._last = min(self._last, after)
+
+    def check(self, place: int) -> None:
+        if place > self._last:
+            raise Stopped
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _copy_here, (self.at_once, self.token)
+
+
+_lock = threading.Lock()
+_copies: weakref.WeakValueDictionary[str, Control] = weakref.WeakValueDictionary()
+
+
+def _copy_here(at_once: int, token: str) -> Control:
+    with _lock:
+        return _copies.setdefault(token, Control(at_once, token))
+
+
+def bound(partition: Any, frames: Iterator[Any]) -> Partition:
+    """The partition with its frame, if it depends on one: the next of `frames`, or else computed here."""
+    delayed = dependency_of(partition)
+    if delayed is None:
+        return partition
+    frame = next(frames, None)
+    return partition.bind(delayed.compute(scheduler="sync") if frame is None else frame)
+
+
+def read(partition: Partition, max_rows: int, control: Control, place: int) -> Iterator[Batch]:
+    """The batches of a partition, each once. After a passing fault it is reopened and read on."""
+    delivered = 0
+    for wait in (*RETRY_WAITS, None):
+        control.check(place)
+        try:
+            for number, batch in enumerate(partition.batches(max_rows)):
+                control.check(place)
+                if number == delivered:
+                    delivered += 1
+                    yield batch
+            return
+        except TransientError as error:
+            if wait is None:
+                raise DataError(f"{error} It was tried {len(RETRY_WAITS) + 1} times.") from error
+            log.info("retrying in %g s: %s", wait, error)
+            for _ in range(math.ceil(wait / 0.1)):
+                control.check(place)
+                time.sleep(min(wait, 0.1))

@@ -1,0 +1,84 @@
+"""One pass of a reduction."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from typing import TypeVar
+
+from bigreg.engine.blas import single_threaded_blas
+from bigreg.engine.cache import Cache
+from bigreg.engine.job import Job, Partial
+from bigreg.engine.options import Execution
+from bigreg.engine.planning import Plan
+from bigreg.engine.protocols import Outcome, Reduction, Run, state_bytes_of
+from bigreg.engine.reading import log
+from bigreg.engine.tree import Branch, dependencies, divide, fold
+from bigreg.sources.base import Source
+
+S = TypeVar("S")
+
+
+def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Outcome[S]:
+    """The state of all the rows of `source`, the same to the bit whatever `execution` says.
+
+    Of several errors in the data, the one in the earliest rows is raised.
+    """
+    started = time.perf_counter()
+    plan = Plan.of(reduction, source, execution, state_bytes_of(reduction))
+    cache = Cache.open(execution.cache, reduction, plan.max_rows) if execution.cache else None
+    if cache and isinstance(plan.leaves, list):
+        cache.log_misses(plan.leaves)
+    job = Job(reduction, plan.max_rows, cache, plan.control, None if plan.workers.remote else plan.progress)
+    with closing(plan.progress), single_threaded_blas(), plan.workers.running(plan.control, plan.slots):
+        result = _run(plan, job)
+    if result is None:
+        return Outcome(reduction.start(), Run())
+    for warning in sorted(result.warnings):
+        log.warning("%s", warning)
+    log.info(
+        "read %s rows from %d partition(s) and reused %d in %.2f s",
+        f"{result.run.rows_read:,}",
+        result.run.partitions_read,
+        result.run.partitions_reused,
+        time.perf_counter() - started,
+    )
+    return Outcome(result.state, result.run)
+
+
+def _run(plan: Plan, job: Job) -> Partial | None:
+    workers, leaves = plan.workers, plan.leaves
+
+    def done(result: Partial) -> None:
+        if workers.remote:
+            plan.progress.advance(result.run.rows_read, result.work)
+
+    if not isinstance(leaves, list) or not leaves:
+        return _checked(fold(_one_by_one(plan, job), job.merge))
+    first = leaves[0][0]
+    lazy = bool(dependencies([first]))
+    if workers.remote and first.key is None and not lazy:
+        # A graph would hold a copy of all the rows in memory.
+        return _checked(fold(_one_by_one(plan, job), job.merge))
+    if plan.slots == 1 and not workers.remote and not lazy:
+        return _checked(job.reduce_branch(Branch(0, leaves)))
+    return _checked(
+        workers.compute(divide(leaves, plan.slots * workers.tasks_per_slot), job, plan.slots, done)
+    )
+
+
+def _one_by_one(plan: Plan, job: Job) -> Iterator[Partial]:
+    """A task for each leaf, made only when there is room for it."""
+    tasks = (partial(job.reduce_branch, Branch(place, [leaf])) for place, leaf in enumerate(plan.leaves))
+    for result in plan.workers.in_order(map(plan.workers.submit, tasks), plan.slots + 1):
+        if plan.workers.remote:
+            plan.progress.advance(result.run.rows_read, result.work)
+        yield result
+        if result.error:
+            return
+
+
+def _checked(result: Partial | None) -> Partial | None:
+    if result and result.error:
+        raise result.error
+    return result

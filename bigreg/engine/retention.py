@@ -1,0 +1,140 @@
+"""Decoded batches kept in memory between the passes of an iterated fit."""
+
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from bigreg.engine import budget
+from bigreg.engine.options import Execution
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source
+
+_DEFAULT_MEMORY = 500_000_000
+
+
+@contextmanager
+def retained(source: Source, columns: Sequence[str], execution: Execution) -> Iterator[Source]:
+    """`source`, keeping what it decodes of `columns` as far as the memory allows, until the block ends.
+
+    Batches stay in the process that read them. They serve later passes of the same columns and
+    width, which therefore see exactly the batches that they would have read.
+    """
+    workers = execution.workers()
+    token = uuid.uuid4().hex
+    try:
+        yield _RetainedSource(source, frozenset(columns), token, execution)
+    finally:
+        workers.everywhere(partial(_release, token))
+
+
+@dataclass
+class _Store:
+    room: int
+    batches: dict[Any, list[Batch]] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def reserve(self, size: int) -> bool:
+        """Take `size` bytes if they are free; a negative size gives them back."""
+        with self.lock:
+            if size > self.room:
+                return False
+            self.room -= size
+            return True
+
+
+_stores: dict[str, _Store] = {}
+
+
+def _release(token: str) -> None:
+    if _stores.pop(token, None):
+        pa.default_memory_pool().release_unused()
+
+
+@dataclass(frozen=True)
+class _RetainedPartition:
+    inner: Partition
+    home: tuple[str, tuple[str, ...], int]  # The store, the columns, and the partition's place.
+    room: int
+
+    @property
+    def origin(self) -> str:
+        return self.inner.origin
+
+    @property
+    def size(self) -> int:
+        return self.inner.size
+
+    @property
+    def rows(self) -> int | None:
+        return self.inner.rows
+
+    @property
+    def key(self) -> str | None:
+        return self.inner.key
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        store = _stores.setdefault(self.home[0], _Store(self.room))
+        if (self.home, max_rows) in store.batches:
+            yield from store.batches[self.home, max_rows]
+            return
+        kept: list[Batch] | None = []
+        reserved = 0
+        try:
+            for batch in self.inner.batches(max_rows):
+                if kept is not None and store.reserve(size := batch.table.get_total_buffer_size()):
+                    kept.append(batch)
+                    reserved += size
+                else:
+                    store.reserve(-reserved)
+                    kept, reserved = None, 0
+                yield batch
+            if kept is not None:
+                store.batches[self.home, max_rows], reserved = kept, 0
+        finally:
+            store.reserve(-reserved)
+
+
+class _RetainedSource(Source):
+    def __init__(self, inner: Source, columns: frozenset[str], token: str, execution: Execution) -> None:
+        self.name, self.one_shot = inner.name, inner.one_shot
+        self._inner, self._columns, self._token, self._execution = inner, columns, token, execution
+        self._plans: dict[tuple[str, ...], list[Partition]] = {}
+
+    def column_names(self) -> list[str]:
+        return self._inner.column_names()
+
+    def index_columns(self) -> list[str]:
+        return self._inner.index_columns()
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        return self._inner.schema(columns)
+
+    def describe(self) -> Any:
+        return self._inner.describe()
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
+        names = tuple(columns)
+        if names not in self._plans:
+            partitions = self._inner.partitions(columns, parallel_map)
+            if not isinstance(partitions, Sequence) or not self._columns.issuperset(names):
+                return partitions
+            room = self._room(partitions)
+            self._plans[names] = [
+                part if part.key is None else _RetainedPartition(part, (self._token, names, place), room)
+                for place, part in enumerate(partitions)
+            ]
+        return self._plans[names]
+
+    def _room(self, partitions: Sequence[Partition]) -> int:
+        """What each process has left once its running tasks are served."""
+        memory = self._execution.memory
+        need = budget.Need(budget.BATCH_BYTES)
+        workers = self._execution.workers()
+        slots, at_once = workers.capacity(need, memory) if len(partitions) > 1 else (1, 1)
+        share = (memory or _DEFAULT_MEMORY) // (slots if workers.shares_memory else 1)
+        return share - budget.PROCESS_BYTES - at_once * need.task

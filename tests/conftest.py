@@ -1,0 +1,16 @@
+import logging
+
+import pytest
+
+
+@pytest.fixture
+def passes(caplog):
+    """A function that gives the number of passes over data since it was last called."""
+    caplog.set_level(logging.INFO, logger="bigreg.engine")
+
+    def count():
+        records = [record for record in caplog.records if record.name == "bigreg.engine"]
+        caplog.clear()
+        return sum(record.getMessage().startswith("pass") for record in records)
+
+    return count
