@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from bigreg.errors import FormulaError, suggestion
 from bigreg.formula.expansion import MAX_TERMS, Expansion, Term, is_dot
@@ -52,6 +53,7 @@ def parse_formula(text: str, dot_columns: Sequence[str] = ()) -> Formula:
     expansion = Expansion(text)
     taken = {node.name for side in (left, effects) if side for node in walk(side) if isinstance(node, Name)}
 
+    @cache
     def dot() -> list[Term]:
         return [frozenset([expansion.variable(Name(name))]) for name in dot_columns if name not in taken]
 

@@ -1,0 +1,198 @@
+"""Arrow columns become vectors. Buffers are viewed directly, as `to_numpy` would load pandas."""
+
+import json
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.design.levels import Order, level_label, positions
+from bigreg.design.values import Level
+from bigreg.design.vectors import KIND_WORDS, SECONDS_A_DAY, Kind, Vector, logical, numbers, recode
+from bigreg.errors import DataError
+from bigreg.storage import record
+
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_NUMBER_TYPES = {
+    pa.from_numpy_dtype(dtype).id: dtype
+    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+}
+
+
+@record("column")
+@dataclass(frozen=True)
+class Column:
+    """What a column was when the model was fitted. Later data is read as the same kind."""
+
+    name: str
+    kind: Kind
+    whole: bool = False
+    zone: str | None = None
+    levels: tuple[Level, ...] = ()  # A declared order.
+
+
+def describe_column(field: pa.Field) -> Column:
+    if declared := (field.metadata or {}).get(b"levels"):
+        levels = tuple(json.loads(declared))
+        return Column(field.name, "factor", all(type(level) is int for level in levels), levels=levels)
+    kind = _kind(field.name, field.type)
+    stored = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    return Column(field.name, kind, pa.types.is_integer(stored), getattr(field.type, "tz", None))
+
+
+def read_numbers(array: pa.Array) -> np.ndarray | None:
+    """Plain numbers in their own type, which nulls turn to float. None for any other column."""
+    dtype = _NUMBER_TYPES.get(array.type.id)
+    return None if dtype is None else _with_nulls(_view(array, dtype), array, np.nan)
+
+
+def read_column(array: pa.Array, column: Column) -> Vector:
+    """The values of `array` as the kind that `column` says."""
+    if array.null_count == len(array):
+        found = Vector(np.full(len(array), np.nan), column.kind)
+        if found.coded:
+            levels = (False, True) if column.kind == "logical" else ()
+            found = Vector(np.full(len(array), -1), column.kind, levels=levels)
+    else:
+        found = _read(array, _kind(column.name, array.type))
+    if found.kind != column.kind or column.levels:
+        found = _convert(found, column)
+    order = Order(column.levels, complete=bool(column.levels))
+    return replace(found, kind=column.kind, whole=column.whole, zone=column.zone, order=order)
+
+
+def from_numpy(values: np.ndarray, arrow_type: pa.DataType | None = None) -> pa.Array:
+    arrow_type = arrow_type or pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
+
+
+def encode_numbers(x: Vector) -> Vector:
+    """The distinct values of numbers, dates or times, as the levels of a factor."""
+    values = x.data if x.data.ndim == 1 else numbers(x)
+    if (encoded := _encode_close_integers(values)) is None:
+        hashed = from_numpy(values.astype(np.float32) if values.itemsize < 4 else values).dictionary_encode()
+        encoded = _view(hashed.indices, np.dtype(np.int32)), _view(hashed.dictionary, None)
+    codes, distinct = encoded
+    levels: "list[Level | None]"
+    if distinct.dtype.kind != "f":
+        levels = (distinct if x.whole else distinct.astype(np.float64)).tolist()
+    else:
+        # As in R, numbers that print alike are one level. A float32 stands for its shortest decimal.
+        exact = distinct.tolist() if distinct.itemsize == 8 else [float(str(value)) for value in distinct]
+        levels = [_number_level(value, x.whole) for value in exact]
+    return recode(Vector(codes, "factor", x.fixed), levels)
+
+
+def _number_level(value: float, whole: bool) -> "Level | None":
+    if value.is_integer():
+        return int(value) if whole else value + 0.0
+    return None if value != value else float(f"{value:.15g}")
+
+
+def _encode_close_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Codes and distinct values by subtraction, if the values are whole and lie close together."""
+    if not len(values):
+        return np.zeros(0, np.intp), values
+    low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
+    if not (low > -(2**53) and high < 2**53 and high - low < max(4 * len(values), 256)):
+        return None
+    codes = values.astype(np.intp)
+    missing = codes != values if values.dtype.kind == "f" else np.False_
+    if gaps := missing.any():
+        if not np.array_equal(missing, np.isnan(values)):
+            return None
+        codes[missing] = low
+    codes -= int(low)
+    distinct = np.arange(int(low), int(high) + 1)
+    if len(distinct) > 256:
+        seen = np.zeros(len(distinct), bool)
+        seen[codes] = True
+        codes, distinct = (np.cumsum(seen) - 1).take(codes), distinct[seen]
+    if gaps:
+        codes[missing] = -1
+    return codes, distinct
+
+
+def _kind(name: str, arrow_type: pa.DataType) -> Kind:
+    types = pa.types
+    if arrow_type.id in _NUMBER_TYPES or types.is_null(arrow_type) or types.is_decimal(arrow_type):
+        return "number"
+    if types.is_dictionary(arrow_type):
+        kind = _kind(name, arrow_type.value_type)
+        return "factor" if kind == "number" else kind
+    if types.is_string(arrow_type) or types.is_large_string(arrow_type) or types.is_string_view(arrow_type):
+        return "text"
+    if types.is_boolean(arrow_type):
+        return "logical"
+    if types.is_temporal(arrow_type) and not types.is_interval(arrow_type):
+        return "date" if types.is_date(arrow_type) else "time" if types.is_timestamp(arrow_type) else "number"
+    raise DataError(f"Column {name!r} has the type {arrow_type}, which a model cannot use; convert it first.")
+
+
+def _read(array: pa.Array, kind: Kind) -> Vector:
+    if kind in ("text", "factor"):
+        if not pa.types.is_dictionary(array.type):
+            array = array.dictionary_encode()
+        codes = _with_nulls(_view(array.indices, None).astype(np.intp), array.indices, -1)
+        levels = [level if level == level else None for level in array.dictionary.to_pylist()]
+        return recode(Vector(codes, kind), levels)
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if kind == "logical":
+        return logical(_bits(array, 1), ~_bits(array, 0) if array.null_count else None)
+    if pa.types.is_decimal(array.type):  # Arrow's own cast misrounds.
+        array = array.cast(pa.string()).cast(pa.float64())
+    if (values := read_numbers(array)) is not None:
+        return Vector(values, whole=pa.types.is_integer(array.type))
+    ticks = _view(array, np.dtype(f"i{array.type.bit_width // 8}"))
+    if kind == "date":
+        values = ticks / (SECONDS_A_DAY * 1000 if ticks.itemsize == 8 else 1)
+    else:  # Nanoseconds since 1970 do not fit a float64, so whole seconds are taken out first.
+        seconds, rest = np.divmod(ticks, _TICKS_A_SECOND[array.type.unit])
+        values = seconds + rest / _TICKS_A_SECOND[array.type.unit]
+    return Vector(_with_nulls(values, array, np.nan), kind)
+
+
+def _convert(found: Vector, column: Column) -> Vector:
+    """Read a column as the kind that it had in the fit, where the meaning is plain."""
+    match column.kind, found.kind:
+        case "number", "logical":
+            return Vector(numbers(found))
+        case "number", "factor":
+            return Vector(found.lookup(found.levels, np.nan))
+        case "logical", "number" if np.isin(found.data[~found.missing()], (0, 1)).all():
+            return logical(found.data == 1, found.missing())
+        case "date", "time":
+            return Vector(np.floor(found.data / SECONDS_A_DAY))
+        case "time", "date":
+            return Vector(found.data * SECONDS_A_DAY)
+        case (("text" | "factor"), ("number" | "logical" | "text" | "factor")):
+            coded = found if found.coded else encode_numbers(replace(found, whole=True))
+            places = positions(coded.levels, column.levels)
+            spelt = map(level_label, coded.levels) if column.kind == "text" else coded.levels
+            return recode(
+                coded, [v if k < 0 else column.levels[k] for k, v in zip(places, spelt, strict=True)]
+            )
+    raise DataError(
+        f"Column {column.name!r} holds {KIND_WORDS[found.kind]} here, but the model was fitted on "
+        f"{KIND_WORDS[column.kind]}; convert the column, or set its type with scan(types=)."
+    )
+
+
+def _view(array: pa.Array, dtype: np.dtype | None) -> np.ndarray:
+    dtype = _NUMBER_TYPES[array.type.id] if dtype is None else dtype
+    if not len(array):
+        return np.zeros(0, dtype)
+    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    values.flags.writeable = False  # The memory may be the user's own frame.
+    return values
+
+
+def _bits(array: pa.Array, buffer: int) -> np.ndarray:
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(array.buffers()[buffer], np.uint8)[first:]
+    return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:].view(bool)
+
+
+def _with_nulls(values: np.ndarray, array: pa.Array, fill: float) -> np.ndarray:
+    return np.where(_bits(array, 0), values, fill) if array.null_count else values

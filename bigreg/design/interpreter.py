@@ -1,0 +1,93 @@
+"""Evaluate expression trees on a batch of rows. Only the functions on the allowed list can run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.design import dates, factors, functions, polynomials, splines, summaries  # noqa: F401
+from bigreg.design.arrow import Column, read_column
+from bigreg.design.basis import Basis, Request, Unlearned
+from bigreg.design.calls import apply
+from bigreg.design.operators import binary, unary
+from bigreg.design.vectors import Misuse, Vector, constants
+from bigreg.errors import DataError, suggestion
+from bigreg.formula import Call, Constant, Expr, Group, Name, Operation, Unary, parse_expression, walk
+from bigreg.formula.nodes import NAMED_CONSTANTS, error_at
+
+parse = lru_cache(maxsize=16_384)(parse_expression)
+
+
+class Interpreter:
+    """Evaluates expressions on one batch, converting each column once.
+
+    Without a table it evaluates on no rows, which checks an expression and reveals its kind.
+    """
+
+    def __init__(self, columns: Iterable[Column], basis: Basis, table: pa.RecordBatch | None = None) -> None:
+        self.columns = {column.name: column for column in columns}
+        self.basis = basis
+        self.table = table
+        self._read: dict[str, Vector] = {}
+
+    def run(self, text: str) -> Vector:
+        """One value for each row."""
+        result = self._run(parse(text), text)
+        if not result.fixed:
+            return result
+        if len(result.data) != 1:
+            raise error_at(
+                text, 0, f"This is {len(result.data)} constants, where a value for each row is needed."
+            )
+        return replace(result, data=result.data.repeat(len(self.table or ())), fixed=False)
+
+    def requests(self, text: str) -> list[Request]:
+        """What can be learned next for this expression. Its other faults are raised now."""
+        found: list[Request] = []
+        for node in walk(tree := parse(text)):
+            if node is tree or (found and isinstance(node, Call)):
+                try:
+                    self._run(node, text)
+                except Unlearned as unlearned:
+                    found += unlearned.requests
+        return found
+
+    def _run(self, expr: Expr, text: str) -> Vector:
+        def evaluate(node: Expr) -> Vector:
+            try:
+                return replace(compute(node), expr=node)
+            except Misuse as misuse:
+                raise error_at(text, node.start, str(misuse)) from None
+
+        def compute(node: Expr) -> Vector:
+            match node:
+                case Name(name):
+                    return self._column(name)
+                case Constant(value):
+                    return constants(value if isinstance(value, tuple) else [value])
+                case Group(inner):
+                    return evaluate(inner)
+                case Unary(operator, operand):
+                    return unary(operator, evaluate(operand))
+                case Operation(operators, operands):
+                    result = evaluate(operands[0])
+                    for operator, operand in zip(operators, operands[1:], strict=True):
+                        result = binary(operator, result, evaluate(operand))
+                    return result
+                case Call():
+                    return apply(node, evaluate, self.basis)
+
+        with np.errstate(all="ignore"):  # As in R, log(-1) is missing and log(0) infinite.
+            return evaluate(expr)
+
+    def _column(self, name: str) -> Vector:
+        if name not in self.columns:
+            if name in NAMED_CONSTANTS:
+                return constants([NAMED_CONSTANTS[name]])
+            raise DataError(f"Column {name!r} is not in the data{suggestion(name, self.columns)}")
+        if name not in self._read:
+            array = pa.nulls(0) if self.table is None else self.table.column(name)
+            self._read[name] = read_column(array, self.columns[name])
+        return self._read[name]

@@ -1,0 +1,116 @@
+"""R's operators: arithmetic, comparison, three-valued logic, `%in%` and `:`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bigreg.design.dates import as_same_time
+from bigreg.design.factors import as_factor, as_text, cross
+from bigreg.design.functions import seq
+from bigreg.design.levels import level_label, positions
+from bigreg.design.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths
+
+_ARITHMETIC = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": np.power,
+    "%%": np.mod,
+    "%/%": np.floor_divide,
+}
+_COMPARISONS = {
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+
+
+def unary(operator: str, x: Vector) -> Vector:
+    if operator == "!":
+        codes = truths(x)
+        return logical(codes == 0, codes < 0, x.fixed)
+    if operator == "~":
+        raise Misuse("~ cannot stand inside an expression; the negation of a condition is written !.")
+    values = numbers(x, matrix=True)
+    return Vector(-values if operator == "-" else values, fixed=x.fixed, suffixes=x.suffixes)
+
+
+def binary(operator: str, left: Vector, right: Vector) -> Vector:
+    if operator in _ARITHMETIC:
+        return _arithmetic(operator, left, right)
+    if operator in _COMPARISONS:
+        return _compare(operator, *as_same_time(left, right))
+    if operator in ("&", "&&", "|", "||"):
+        fixed, a, b = all_fixed(left, right), truths(left), truths(right)
+        decisive = int(operator[0] == "|")  # TRUE | NA is TRUE, and FALSE & NA is FALSE.
+        decided = (a == decisive) | (b == decisive)
+        return logical(decided if decisive else ~decided, ((a < 0) | (b < 0)) & ~decided, fixed)
+    if operator == "%in%":
+        return _among(*as_same_time(left, right))
+    if operator == ":":
+        if left.textual and right.textual:
+            return cross([left, right], ":", first_varies_fastest=False)
+        ends = [numbers(end) for end in (left, right)]
+        if not (left.fixed and right.fixed and all(len(end) == 1 and np.isfinite(end[0]) for end in ends)):
+            raise Misuse("Inside a function, : needs two constants, as in 1:5, or two factors.")
+        return seq(ends[0].item(), ends[1].item())
+    if operator == "=":
+        raise Misuse("A comparison is written ==.")
+    raise Misuse(f"The operator {operator} cannot be used in an expression.")
+
+
+def _arithmetic(operator: str, left: Vector, right: Vector) -> Vector:
+    fixed = all_fixed(left, right)
+    if operator == "-":
+        left, right = as_same_time(left, right)
+    # Transposed, a vector pairs with each column of a matrix.
+    a, b = numbers(left, matrix=True).T, numbers(right, matrix=True).T
+    if a.ndim == b.ndim == 2 and len(a) != len(b):
+        raise Misuse(f"{left.text} and {right.text} have different numbers of columns.")
+    # numpy takes its short cuts for squares and roots only if the power is a scalar.
+    values = a ** b.item() if operator == "^" and right.fixed and len(b) == 1 else _ARITHMETIC[operator](a, b)
+    result = Vector(values.T, fixed=fixed, suffixes=max(left.suffixes, right.suffixes, key=len))
+    moments = [x for x in (left, right) if x.kind in ("date", "time")]
+    if len(moments) == 1 and (operator == "+" or (operator == "-" and moments[0] is left)):
+        return replace(result, kind=moments[0].kind, zone=moments[0].zone)
+    return result
+
+
+def _compare(operator: str, left: Vector, right: Vector) -> Vector:
+    fixed, compare = all_fixed(left, right), _COMPARISONS[operator]
+    if not (left.textual or right.textual):
+        return logical(compare(numbers(left), numbers(right)), left.missing() | right.missing(), fixed)
+    factor = next((x for x in (left, right) if x.kind == "factor" and operator not in ("==", "!=")), None)
+    if factor is not None and not (factor.ordered or factor.order.complete):
+        raise Misuse(f"The levels of {factor.text} have no order; use ordered(), or == and %in%.")
+    for number, text in ((left, right), (right, left)):
+        if number.kind == "number" and text.kind == "text" and operator not in ("==", "!="):
+            raise Misuse(
+                f"{text.text} is text and {number.text} is a number, so {operator} cannot order them."
+            )
+    left, right = as_factor(left), as_factor(right)
+    # Both sides become ranks in one list of levels, in which a level and its label are the same.
+    first, second = (right, left) if factor is not None and factor.expr is right.expr else (left, right)
+    extra = [v for v, k in zip(second.levels, positions(second.levels, first.levels), strict=True) if k < 0]
+    ranked = [*first.levels, *extra]
+    if operator not in ("==", "!="):
+        if first.order.complete and -1 in (places := positions(extra, first.order.leading)):
+            raise Misuse(f"{level_label(extra[places.index(-1)])!r} is not a level of {first.text}.")
+        ranked = first.order.sort(ranked)
+    a, b = (x.lookup(positions(x.levels, ranked), -1) for x in (left, right))
+    return logical(compare(a, b), left.missing() | right.missing(), fixed)
+
+
+def _among(x: Vector, table: Vector) -> Vector:
+    if not table.fixed:
+        raise Misuse("The right side of %in% must be constants, as in g %in% c('a', 'b').")
+    if x.textual or table.textual:
+        x, wanted = as_factor(x), items(table if table.kind == "number" else as_text(table))
+        found = np.array(positions(x.levels, [item for item in wanted if item is not None])) >= 0
+        return logical(x.lookup(found, None in wanted), fixed=x.fixed)
+    values, listed = numbers(x), numbers(table)
+    return logical(np.isin(values, listed) | (np.isnan(values) & np.isnan(listed).any()), fixed=x.fixed)

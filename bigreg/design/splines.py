@@ -1,0 +1,132 @@
+"""`bs` and `ns`: the B-spline and natural cubic spline bases of R's splines package."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bigreg.design.basis import Basis
+from bigreg.design.calls import Numbers, check_width, function
+from bigreg.design.summaries import moments, quantiles
+from bigreg.design.vectors import Misuse, Vector, count_below, matrix, numbers
+from bigreg.formula import Call, Constant, Operation
+
+MAX_DEGREE = 25
+_CHUNK = 8_192  # Rows whose intermediate results stay in the processor's cache.
+
+
+@function("bs")
+def bs(
+    basis: Basis,
+    x: Vector,
+    df: int | None = None,
+    knots: Numbers | None = None,
+    degree: int = 3,
+    intercept: bool = False,
+    boundary_knots: Numbers | None = None,
+) -> Vector:
+    """Past the boundary knots, the outermost polynomial pieces continue."""
+    if not 1 <= degree <= MAX_DEGREE:
+        raise Misuse(f"The degree of bs() must be from 1 to {MAX_DEGREE}.")
+    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - degree - intercept)
+    values = numbers(x)
+    columns = _b_splines(values, np.sort([*inner, *ends * (degree + 1)]), ends, degree)
+    return _finish(columns if intercept else columns[1:], values)
+
+
+@function("ns")
+def ns(
+    basis: Basis,
+    x: Vector,
+    df: int | None = None,
+    knots: Numbers | None = None,
+    intercept: bool = False,
+    boundary_knots: Numbers | None = None,
+) -> Vector:
+    """Cubic B-splines, combined so that they have no curvature at the boundary and are straight past it."""
+    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - 1 - intercept)
+    all_knots, values, first = np.sort([*inner, *ends * 4]), numbers(x), 0 if intercept else 1
+    slopes, curvatures = (_derivatives(all_knots, ends, 3, order)[first:] for order in (1, 2))
+    # R's basis is the last columns of Householder's Q. A zero pivot must count as positive, so not be -0.
+    combinations = np.linalg.qr(curvatures + 0.0, mode="complete").Q[:, 2:].T
+    inside = np.clip(values, ends[0], ends[1])
+    columns = np.empty((len(combinations), len(values)))
+    for start in range(0, len(values), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        columns[:, rows] = combinations @ _b_splines(inside[rows], all_knots, ends, 3)[first:]
+    for slope, past in zip((combinations @ slopes).T, (values < ends[0], values > ends[1]), strict=True):
+        columns[:, past] += np.outer(slope, values[past] - inside[past])
+    return _finish(columns, values)
+
+
+def _knots(
+    basis: Basis, x: Vector, inner: Numbers | None, ends: Numbers | None, count: int
+) -> tuple[Numbers, Numbers]:
+    """The interior and boundary knots: those given, or else `count` quantiles and the range."""
+    check_width(count)
+    if x.fixed or x.expr is None:
+        raise Misuse("A spline needs a column of the data.")
+    if ends is not None:
+        ends = _checked_ends(x, tuple(sorted(ends)))
+    if inner is None and count > 0:
+        probabilities = tuple(np.linspace(0, 1, count + 2).tolist())
+        if ends is None:
+            low, *found, high = quantiles(basis, x, probabilities)
+            inner, ends = tuple(found), (low, high)
+        else:
+            numbers(x)
+            tests = [
+                Operation((op,), (x.expr, Constant(end))) for op, end in zip((">=", "<="), ends, strict=True)
+            ]
+            within = Call("ifelse", (Operation(("&",), tuple(tests)), x.expr, Constant(None)), (None,) * 3)
+            inner = quantiles(basis, replace(x, expr=within), probabilities[1:-1])
+    if not np.isfinite(inner or ()).all():
+        raise Misuse(f"The knots of a spline must be finite; look for infinite values in {x.text}.")
+    return inner or (), _checked_ends(x, ends or moments(basis, x, "min", "max"))
+
+
+def _checked_ends(x: Vector, ends: Numbers) -> Numbers:
+    if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
+        raise Misuse(
+            f"A spline of {x.text} needs two different, finite boundary knots, not "
+            f"{' and '.join(f'{end:g}' for end in ends) or 'none'}; unless given, they are its range."
+        )
+    return ends
+
+
+def _b_splines(x: np.ndarray, knots: np.ndarray, ends: Numbers, degree: int) -> np.ndarray:
+    """A row for each B-spline, by de Boor's recurrence, whose zeros are exact."""
+    columns = np.zeros((len(knots) - degree - 1, len(x)))
+    # Each piece is named by the last of the knots at its left end.
+    pieces = np.flatnonzero((knots[:-1] < knots[1:]) & (knots[:-1] >= ends[0]) & (knots[1:] <= ends[1]))
+    for first in range(0, len(x), _CHUNK):
+        chunk = x[first : first + _CHUNK]
+        piece = pieces.take(count_below(knots[pieces[1:]], chunk, inclusive=True))
+        right = [knots[j + 1 :].take(piece) - chunk for j in range(degree)]
+        left = [chunk - knots.take(piece - j) for j in range(degree)]
+        values = [np.ones(len(chunk))]
+        for j in range(degree):
+            carried: np.ndarray | float = 0.0
+            for r in range(j + 1):
+                share = values[r] / (right[r] + left[j - r])
+                values[r] = carried + right[r] * share
+                carried = left[j - r] * share
+            values.append(np.asarray(carried))
+        places = (piece - degree) * len(x) + np.arange(first, first + len(chunk))
+        for r, value in enumerate(values):
+            columns.reshape(-1)[r * len(x) :][places] = value
+    return columns
+
+
+def _derivatives(knots: np.ndarray, ends: Numbers, degree: int, order: int) -> np.ndarray:
+    """A derivative of each B-spline at the two boundary knots, from the inside."""
+    if order == 0:
+        return _b_splines(np.array(ends), knots, ends, degree)
+    spans = (knots[degree:] - knots[:-degree])[:, None]
+    lower = np.where(spans > 0, _derivatives(knots, ends, degree - 1, order - 1) / spans, 0)
+    return degree * (lower[:-1] - lower[1:])
+
+
+def _finish(columns: np.ndarray, x: np.ndarray) -> Vector:
+    if (odd := ~np.isfinite(x)).any():
+        columns[:, odd] = x[odd]
+    return matrix(columns)

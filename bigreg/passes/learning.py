@@ -1,0 +1,242 @@
+"""The earlier passes in which `poly`, `scale`, splines and their like learn from all rows."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bigreg.design.arrow import Column
+from bigreg.design.basis import Basis, Request
+from bigreg.design.calls import MAX_COLUMNS
+from bigreg.design.factors import as_factor
+from bigreg.design.interpreter import Interpreter, parse
+from bigreg.design.polynomials import Quadrature
+from bigreg.design.values import Level
+from bigreg.design.variables import describe_inputs
+from bigreg.design.vectors import Vector, numbers
+from bigreg.engine import Execution, Together, reduce
+from bigreg.errors import DataError
+from bigreg.formula import Name, column_names
+from bigreg.passes.quantiles import QuantileSearch
+from bigreg.sources.base import Batch, Source
+from bigreg.storage import record
+
+
+def learn(
+    expression_texts: Iterable[str], source: Source, execution: Execution, known: Basis | None = None
+) -> Basis:
+    """All that the expressions need to know of the data, taken from `known` where it is there.
+
+    Every pass serves all the transforms that can use it. There is none if nothing learns, one for
+    most transforms, usually two for quantiles, and as many again for each level of nesting.
+    """
+    texts = [text for text in dict.fromkeys(expression_texts) if not isinstance(parse(text), Name)]
+    available = set(source.column_names())
+    names = dict.fromkeys(name for text in texts for name in column_names(parse(text), available))
+    if not names:
+        return {}
+    schema = source.schema(list(names))
+    inputs = {text: describe_inputs(text, schema) for text in texts}
+    basis: Basis = {}
+    searches: dict[Request, QuantileSearch] = {}
+    while True:
+        waiting = {text: Interpreter(inputs[text], basis).requests(text) for text in texts}
+        texts = [text for text in texts if waiting[text]]
+        requests = list(dict.fromkeys(request for text in texts for request in waiting[text]))
+        if not requests:
+            return dict(sorted(basis.items()))
+        if reused := {r.key: known[r.key] for r in requests if known and r.key in known}:
+            basis |= reused
+            continue
+        if source.one_shot:
+            raise DataError(
+                f"{texts[0]} must read all rows before the fit does, but {source.name} can be read only "
+                "once; write it to a file, spell out the constants, or pass an earlier model as basis."
+            )
+        steps: list[Any] = []
+        for request in requests:
+            argument = _Argument.of(request.expression, describe_inputs(request.expression, schema), basis)
+            if request.statistic == "quantiles":
+                new = QuantileSearch(argument, argument.columns, request.parameters)
+                steps.append(searches.setdefault(request, new).reduction)
+            else:
+                steps.append(_REDUCTIONS[request.statistic](argument, argument.columns, request.parameters))
+        states = reduce(Together(tuple(steps)), source, execution).state
+        for request, step, state in zip(requests, steps, states, strict=True):
+            if request.statistic != "quantiles":
+                basis[request.key] = step.answer(state)
+                continue
+            search = searches[request] = searches[request].advance(state)
+            if search.done:
+                _check_present(request.expression, search.count)
+                basis[request.key] = search.result
+
+
+@record("learned argument")
+@dataclass(frozen=True)
+class _Argument:
+    """The expression that a transform learns from, as a function of a batch."""
+
+    expression: str
+    inputs: tuple[Column, ...]
+    basis: Basis
+
+    @classmethod
+    def of(cls, expression: str, inputs: tuple[Column, ...], basis: Basis) -> "_Argument":
+        """Holds only the part of `basis` that it uses, so that other terms cannot change its cache key."""
+        used: Basis = {}
+        while requests := Interpreter(inputs, used).requests(expression):
+            used |= {request.key: basis[request.key] for request in requests}
+        return cls(expression, inputs, used)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.inputs)
+
+    def vector(self, batch: Batch | None) -> Vector:
+        return Interpreter(self.inputs, self.basis, batch and batch.table).run(self.expression)
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        return numbers(self.vector(batch))
+
+    def finite(self, batch: Batch) -> np.ndarray:
+        """The values that are present. An infinite one is an error."""
+        values = self(batch)
+        if (finite := np.isfinite(values)).all():
+            return values
+        if np.isinf(values).any():
+            raise DataError(
+                f"{self.expression} is infinite in a row of {batch.origin}, and a transform learns from all "
+                "rows, even those outside subset; make such values missing with ifelse()."
+            )
+        return values[finite]
+
+
+def _check_present(expression: str, count: float | None) -> None:
+    if not count:
+        raise DataError(f"{expression} is missing in every row, so nothing can be learned from it.")
+
+
+@record("moments")
+@dataclass(frozen=True)
+class _Moments:
+    """The mean is `origin + offset`, so that its rounding does not enter the sum of squares."""
+
+    count: int = 0
+    origin: float = 0.0
+    offset: float = 0.0
+    squares: float = 0.0
+    total: float = 0.0
+    low: float = math.inf
+    high: float = -math.inf
+
+
+@record("learn moments")
+@dataclass(frozen=True)
+class _LearnMoments:
+    argument: _Argument
+    columns: tuple[str, ...]
+    wanted: tuple[str, ...]
+
+    def start(self) -> _Moments:
+        return _Moments()
+
+    def absorb(self, state: _Moments, batch: Batch) -> _Moments:
+        values = self.argument.finite(batch)
+        if not (count := len(values)):
+            return state
+        with np.errstate(all="ignore"):
+            total = float(values.sum())
+            centred = values - total / count
+            offset = float(centred.mean())
+            squares = float(centred @ centred) - count * offset * offset
+        low, high = float(values.min()), float(values.max())
+        return self.merge(state, _Moments(count, total / count, offset, squares, total, low, high))
+
+    def merge(self, left: _Moments, right: _Moments) -> _Moments:
+        if not (left.count and right.count):
+            return left if left.count else right
+        count = left.count + right.count
+        gap = (right.origin - left.origin) + (right.offset - left.offset)
+        return _Moments(
+            count,
+            left.origin,
+            left.offset + gap * right.count / count,
+            left.squares + right.squares + gap * gap * left.count * right.count / count,
+            left.total + right.total,
+            min(left.low, right.low),
+            max(left.high, right.high),
+        )
+
+    def answer(self, state: _Moments) -> tuple[float, ...]:
+        _check_present(self.argument.expression, state.count)
+        constant = state.low == state.high
+        found = {
+            "count": float(state.count),
+            "sum": state.total,
+            "mean": state.low if constant else state.origin + state.offset,
+            "sd": 0.0 if constant else math.sqrt(max(state.squares, 0) / (state.count - 1)),
+            "min": state.low,
+            "max": state.high,
+        }
+        return tuple(found[name] for name in self.wanted)
+
+
+@record("learn polynomials")
+@dataclass(frozen=True)
+class _LearnPolynomials:
+    argument: _Argument
+    columns: tuple[str, ...]
+    degree: tuple[int]
+
+    def start(self) -> Quadrature:
+        return Quadrature.of(np.zeros(0), self.degree[0] + 1)
+
+    def absorb(self, state: Quadrature, batch: Batch) -> Quadrature:
+        return state.merge(Quadrature.of(self.argument.finite(batch), state.size))
+
+    def merge(self, left: Quadrature, right: Quadrature) -> Quadrature:
+        return left.merge(right)
+
+    def answer(self, state: Quadrature) -> tuple[Any, ...]:
+        _check_present(self.argument.expression, distinct := len(state.nodes))
+        if distinct < state.size:
+            raise DataError(
+                f"The degree of poly() must be less than the number of distinct values of "
+                f"{self.argument.expression}, which is {distinct}; lower it."
+            )
+        return tuple(state.recurrence())
+
+
+@record("learn levels")
+@dataclass(frozen=True)
+class _LearnLevels:
+    argument: _Argument
+    columns: tuple[str, ...]
+    parameters: tuple[()]
+
+    def start(self) -> tuple[Level, ...]:
+        return ()
+
+    def absorb(self, state: tuple[Level, ...], batch: Batch) -> tuple[Level, ...]:
+        with np.errstate(all="ignore"):
+            factor = as_factor(self.argument.vector(batch))
+        met = np.flatnonzero(np.bincount(factor.data.astype(np.intp) + 1)[1:])
+        return self.merge(state, tuple(factor.levels[code] for code in met))
+
+    def merge(self, left: tuple[Level, ...], right: tuple[Level, ...]) -> tuple[Level, ...]:
+        levels = tuple(dict.fromkeys(left + right))
+        if len(levels) > MAX_COLUMNS:
+            raise DataError(
+                f"{self.argument.expression} has more than {MAX_COLUMNS:,} levels, too many to number or "
+                "label; compute that as a column of the data."
+            )
+        return levels
+
+    def answer(self, state: tuple[Level, ...]) -> tuple[Level, ...]:
+        return tuple(self.argument.vector(None).order.sort(state))
+
+
+_REDUCTIONS = {"moments": _LearnMoments, "polynomials": _LearnPolynomials, "levels": _LearnLevels}

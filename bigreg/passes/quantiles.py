@@ -1,0 +1,195 @@
+"""Exact quantiles (R's type 7) of any number of rows, in bounded memory.
+
+Floats are mapped to integers of the same order, and a pass counts them by their leading bits: all 64
+if the distinct values fit in the histogram, and otherwise as many as do. The next pass looks only
+inside the cells that hold the wanted ranks. Counts are exact and do not depend on the order of rows.
+
+Up to 65,536 distinct values take one pass, and smooth data takes two up to about a billion rows.
+Every pass settles at least ten more bits, so no data takes more than seven.
+
+    search = QuantileSearch(values, columns, (0.25, 0.5))
+    while not search.done:
+        search = search.advance(reduce(search.reduction, source, execution).state)
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from bigreg.engine import Execution, Together, reduce
+from bigreg.errors import DataError
+from bigreg.sources.base import Batch, Source
+from bigreg.storage import record
+
+FIRST_CELLS = 1 << 16
+LATER_CELLS = 1 << 20  # Shared by the windows of a pass, though each gets `_LEAST_CELLS`.
+_LEAST_CELLS = 1 << 10
+_SIGN = np.uint64(1 << 63)
+
+# The keys from a first to a last, both included.
+Window = tuple[int, int]
+_EVERYTHING: Window = (0, (1 << 64) - 1)
+
+
+@record("histogram")
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Sorted, distinct `cells`, which are keys less their last `shift` bits, and their counts."""
+
+    shift: int
+    cells: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, cells: np.ndarray, counts: np.ndarray | None, shift: int, limit: int) -> Self:
+        """Gather sorted cells, dropping the fewest further bits that leave at most `limit` of them."""
+        if not len(cells):
+            return cls(shift, cells, np.zeros(0, np.int64))
+        # Two neighbours stay apart for as long as the highest bit in which they differ is kept.
+        differences = cells[1:] ^ cells[:-1]
+        extra = 0
+        if np.count_nonzero(differences) >= limit:
+            extra = int(np.partition(differences, -limit)[-limit]).bit_length()
+        starts = np.concatenate([[0], np.flatnonzero(differences >= np.uint64(1 << extra)) + 1])
+        totals = np.diff(starts, append=len(cells)) if counts is None else np.add.reduceat(counts, starts)
+        return cls(shift + extra, cells[starts] >> np.uint64(extra), totals)
+
+    def merge(self, other: Self, limit: int) -> Self:
+        if not (len(self.cells) and len(other.cells)):
+            return self if len(self.cells) else other
+        shift = max(self.shift, other.shift)
+        cells = np.concatenate([part.cells >> np.uint64(shift - part.shift) for part in (self, other)])
+        order = np.argsort(cells, kind="stable")  # Merges the two sorted runs in linear time.
+        return self.of(cells[order], np.concatenate([self.counts, other.counts])[order], shift, limit)
+
+
+@record("count by leading bits")
+@dataclass(frozen=True)
+class CountCells:
+    """The reduction of one pass: a histogram of the values in each window. NaN is skipped."""
+
+    values: Callable[[Batch], np.ndarray]
+    columns: tuple[str, ...]
+    windows: tuple[Window, ...]
+    limit: int
+
+    def start(self) -> tuple[Histogram, ...]:
+        return (Histogram.of(np.zeros(0, np.uint64), None, 0, self.limit),) * len(self.windows)
+
+    def absorb(self, state: tuple[Histogram, ...], batch: Batch) -> tuple[Histogram, ...]:
+        keys = _keys(self.values(batch))
+        if self.windows != (_EVERYTHING,) and len(self.windows) <= 32:  # Cheaper than sorting them all.
+            wanted = np.zeros(len(keys), bool)
+            for first, last in self.windows:
+                wanted |= (keys >= np.uint64(first)) & (keys <= np.uint64(last))
+            keys = keys[wanted]
+        keys.sort()
+        parts = []
+        for (first, last), known in zip(self.windows, state, strict=True):
+            inside = keys[keys.searchsorted(np.uint64(first)) : keys.searchsorted(np.uint64(last), "right")]
+            parts.append(Histogram.of(inside >> np.uint64(known.shift), None, known.shift, self.limit))
+        return self.merge(state, tuple(parts))
+
+    def merge(self, left: tuple[Histogram, ...], right: tuple[Histogram, ...]) -> tuple[Histogram, ...]:
+        return tuple(a.merge(b, self.limit) for a, b in zip(left, right, strict=True))
+
+
+@dataclass(frozen=True)
+class QuantileSearch:
+    """The search for some quantiles of `values(batch)`, between two of its passes.
+
+    `values` must be picklable and give the same numbers in every pass. If it is a record too, the
+    passes can be cached.
+    """
+
+    values: Callable[[Batch], np.ndarray]
+    columns: tuple[str, ...]
+    probabilities: tuple[float, ...]
+    count: int | None = None  # The number of values, once the first pass has counted them.
+    # For each rank wanted: the window that holds it, and its rank within the window.
+    places: tuple[tuple[int, Window, int], ...] = ()
+
+    @property
+    def done(self) -> bool:
+        return self.count is not None and not self._open_windows()
+
+    @property
+    def reduction(self) -> CountCells:
+        """The next pass, which may be shared with any other reduction."""
+        if self.count is None:
+            return CountCells(self.values, self.columns, (_EVERYTHING,), FIRST_CELLS)
+        windows = self._open_windows()
+        return CountCells(self.values, self.columns, windows, max(LATER_CELLS // len(windows), _LEAST_CELLS))
+
+    def advance(self, state: Sequence[Histogram]) -> Self:
+        """The search after `reduction` has given `state`."""
+        count, places = self.count, self.places
+        if count is None:
+            count = int(state[0].counts.sum())
+            positions = [_position(count, p) for p in self.probabilities if count]
+            ranks = {side(position) for position in positions for side in (math.floor, math.ceil)}
+            places = tuple((rank, _EVERYTHING, rank) for rank in sorted(ranks))
+        counted = {w: (h, np.cumsum(h.counts)) for w, h in zip(self.reduction.windows, state, strict=True)}
+        narrowed = []
+        for rank, window, within in places:
+            if window in counted:
+                histogram, cumulative = counted[window]
+                cell = int(cumulative.searchsorted(within, "right"))
+                if cell == len(cumulative):
+                    raise DataError("The data changed while it was being read; run again once it is at rest.")
+                first = int(histogram.cells[cell]) << histogram.shift
+                window = (first, first + (1 << histogram.shift) - 1)
+                within -= int(cumulative[cell] - histogram.counts[cell])
+            narrowed.append((rank, window, within))
+        return replace(self, count=count, places=tuple(narrowed))
+
+    @property
+    def result(self) -> tuple[float, ...]:
+        """The quantiles of a search that is done. They are NaN if there were no values."""
+        if not self.count:
+            return (math.nan,) * len(self.probabilities)
+        value = {rank: _value(window[0]) for rank, window, _ in self.places}
+        found = []
+        for probability in self.probabilities:
+            position = _position(self.count, probability)
+            low, high, share = value[math.floor(position)], value[math.ceil(position)], position % 1
+            found.append(low if low == high else (1 - share) * low + share * high)
+        return tuple(found)
+
+    def _open_windows(self) -> tuple[Window, ...]:
+        return tuple(dict.fromkeys(window for _, window, _ in self.places if window[0] < window[1]))
+
+
+def quantiles(
+    searches: Sequence[QuantileSearch], source: Source, execution: Execution
+) -> list[tuple[float, ...]]:
+    """Finish the searches, new or under way, in passes that they share."""
+    searches = list(searches)
+    while unfinished := [number for number, search in enumerate(searches) if not search.done]:
+        together = Together(tuple(searches[number].reduction for number in unfinished))
+        for number, state in zip(unfinished, reduce(together, source, execution).state, strict=True):
+            searches[number] = searches[number].advance(state)
+    return [search.result for search in searches]
+
+
+def _position(count: int, probability: float) -> float:
+    """The rank from zero, rounded as R's rank from one is, so that a knot falls on the same side of a tie."""
+    return (1 + (count - 1) * probability) - 1
+
+
+def _keys(values: np.ndarray) -> np.ndarray:
+    """Unsigned integers in the order of the values that are not NaN."""
+    values = np.add(values, 0.0, dtype=np.float64)  # A copy, in which -0 has become 0.
+    if (missing := np.isnan(values)).any():
+        values = values[~missing]
+    keys = values.view(np.uint64)
+    keys ^= (values.view(np.int64) >> 63).view(np.uint64) | _SIGN
+    return keys
+
+
+def _value(key: int) -> float:
+    bits = np.uint64(key) ^ _SIGN if key >> 63 else ~np.uint64(key)
+    return float(bits.view(np.float64))
