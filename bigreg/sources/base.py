@@ -7,8 +7,19 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from bigreg.errors import DataError
+
 # An ordered, possibly parallel `map`, which the engine hands in for planning.
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+
+class TransientError(DataError):
+    """A read failed for a reason that may pass, such as a dropped connection."""
+
+
+def serial_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The `ParallelMap` that works on the calling thread."""
+    return [function(item) for item in items]
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,11 @@ class Batch:
 
 
 class Partition(Protocol):
-    """A piece of a source that one task reads. It can be sent to a worker, and read more than once."""
+    """A piece of a source that one task reads. It can be sent to a worker, and read more than once.
+
+    A partition of a dask frame has an attribute `dependency`, the Delayed of its pandas frame (for
+    others it is absent or None), and `bind(frame)` gives the partition that reads the computed frame.
+    """
 
     @property
     def origin(self) -> str: ...
@@ -69,7 +84,8 @@ class Source(ABC):
     def schema(self, columns: Sequence[str]) -> pa.Schema:
         """The types of `columns`. An unknown or doubled one is a DataError.
 
-        A declared order of levels is a JSON list under the field's metadata key `levels`.
+        A declared order of levels is a JSON list under the field's metadata key `levels`. Such a column
+        is a factor even if it holds numbers; an empty list declares a factor and no order.
         """
 
     @abstractmethod
@@ -82,3 +98,22 @@ class Source(ABC):
         None for rows in memory.
         """
         return None
+
+    def files(self) -> tuple[str, ...]:
+        """The canonical path or URL of every file. Empty for rows in memory."""
+        return ()
+
+    def verbatim(self, columns: Sequence[str]) -> "Source":
+        """The same rows, with `columns` made fit to be passed through rather than modelled.
+
+        They lose nothing (leading zeros, long integers, decimals), and have in every batch the very type
+        that `schema` gives. Finding that type costs CSV a pass.
+        """
+        return self
+
+    def reopened(self) -> "Source":
+        """The same source, having forgotten what its files looked like.
+
+        A source refuses a file that changed since it first looked, so each fit starts from a reopened one.
+        """
+        return self

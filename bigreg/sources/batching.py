@@ -1,0 +1,58 @@
+"""Evening out the sizes of batches, and reading ahead of their consumer."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import TypeVar
+
+import pyarrow as pa
+
+from bigreg.sources.base import Batch
+
+T = TypeVar("T")
+
+# Copying costs more than a batch's fixed overhead once it is this large.
+_LARGE_ENOUGH = 4 << 20
+
+
+def even_batches(
+    chunks: Iterable[tuple[pa.RecordBatch, float]], max_rows: int, origin: str
+) -> Iterator[Batch]:
+    """Batches of nearly `max_rows` rows from chunks of any size, each given with its share of the work.
+
+    Long chunks are sliced into equal parts and short ones are joined.
+    """
+    for _, alike in groupby((chunk for chunk in chunks if len(chunk[0])), lambda chunk: chunk[0].schema):
+        held: list[pa.RecordBatch] = []
+        rows, progress = 0, 0.0
+        for chunk, share in alike:
+            step = -(-len(chunk) // -(-len(chunk) // max_rows))
+            for start in range(0, len(chunk), step):
+                part = chunk if step == len(chunk) else chunk.slice(start, min(step, len(chunk) - start))
+                if rows + len(part) > max_rows:
+                    yield Batch(_joined(held), origin, progress)
+                    held, rows, progress = [], 0, 0.0
+                held.append(part)
+                rows += len(part)
+                progress += share * len(part) / len(chunk)
+                if 3 * rows > 2 * max_rows or 8 * len(part) * part.num_columns >= _LARGE_ENOUGH:
+                    yield Batch(_joined(held), origin, progress)
+                    held, rows, progress = [], 0, 0.0
+        if held:
+            yield Batch(_joined(held), origin, progress)
+
+
+def _joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The items, each made on another thread while the one before is in use.
+
+    This gives a second core to input that cannot be cut into partitions.
+    """
+    with ThreadPoolExecutor(1, "bigreg-read") as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

@@ -1,0 +1,110 @@
+"""Several sources, one after another."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from bigreg import storage
+from bigreg.errors import DataError
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source
+from bigreg.sources.columns import conform, is_verbatim, kind, merged_levels, widest_field
+
+
+@storage.record("chain")
+@dataclass(frozen=True)
+class Chain:
+    """The descriptions of the parts."""
+
+    parts: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Widened:
+    """A partition whose pass-through columns take the types that hold every part."""
+
+    inner: Any
+    schema: pa.Schema
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "inner":
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    def bind(self, frame: Any) -> "_Widened":
+        return _Widened(self.inner.bind(frame), self.schema)
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        for batch in self.inner.batches(max_rows):
+            yield dataclasses.replace(batch, table=conform(batch.table, self.schema, batch.origin))
+
+
+class ChainSource(Source):
+    """Its columns are those that all the parts have."""
+
+    def __init__(self, parts: Sequence[Source]) -> None:
+        self.parts = [
+            one for part in parts for one in (part.parts if isinstance(part, ChainSource) else [part])
+        ]
+        names = list(dict.fromkeys(part.name for part in self.parts))
+        self.name = " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more"
+        self.one_shot = any(part.one_shot for part in self.parts)
+
+    def column_names(self) -> list[str]:
+        shared = set.intersection(*(set(part.column_names()) for part in self.parts))
+        return [name for name in self.parts[0].column_names() if name in shared]
+
+    def index_columns(self) -> list[str]:
+        index = {name for part in self.parts for name in part.index_columns()}
+        return [name for name in self.column_names() if name in index]
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        schemas = [part.schema(columns) for part in self.parts]
+        return pa.schema([self._field(fields) for fields in zip(*schemas, strict=True)])
+
+    def _field(self, fields: Sequence[pa.Field]) -> pa.Field:
+        typed = [field for field in fields if not pa.types.is_null(field.type)] or fields
+        first = typed[0]
+        if is_verbatim(first):
+            return widest_field(first.name, {field.type for field in typed}, self.name)
+        if len(kinds := {kind(field.type) for field in typed}) > 1:
+            raise DataError(
+                f"Column {first.name!r} is of type {' and '.join(sorted(kinds))} in {self.name}; "
+                "give it one type throughout."
+            )
+        orders = [
+            json.loads(field.metadata[b"levels"]) for field in typed if b"levels" in (field.metadata or ())
+        ]
+        return first.with_metadata({"levels": json.dumps(merged_levels(orders))}) if orders else first
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
+        schema = self.schema(list(dict.fromkeys(columns)))
+        parts = [part.partitions(columns, parallel_map) for part in self.parts]
+        chained: Iterator[Any] = itertools.chain.from_iterable(parts)
+        if any(map(is_verbatim, schema)):
+            chained = (_Widened(partition, schema) for partition in chained)
+        return list(chained) if all(isinstance(part, list) for part in parts) else chained
+
+    def describe(self) -> Chain | None:
+        parts = tuple(part.describe() for part in self.parts)
+        return None if None in parts else Chain(parts)
+
+    def files(self) -> tuple[str, ...]:
+        return tuple(path for part in self.parts for path in part.files())
+
+    def verbatim(self, columns: Sequence[str]) -> "ChainSource":
+        return ChainSource([part.verbatim(columns) for part in self.parts])
+
+    def reopened(self) -> "ChainSource":
+        return ChainSource([part.reopened() for part in self.parts])
+
+
+def concat(sources: Sequence[Source]) -> Source:
+    """The rows of all the sources, in order."""
+    if not sources:
+        raise DataError("There is no data: the list is empty.")
+    return sources[0] if len(sources) == 1 else ChainSource(sources)

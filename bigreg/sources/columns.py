@@ -1,0 +1,196 @@
+"""The kinds of column, and bringing a batch's columns to the kinds that a schema promises."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.errors import DataError, suggestion
+
+_KINDS = {
+    "number": (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal),
+    "text": (
+        *(pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view),
+        *(pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view),
+    ),
+    "boolean": (pa.types.is_boolean,),
+    "date": (pa.types.is_date,),
+    "timestamp": (pa.types.is_timestamp,),
+    "time": (pa.types.is_time,),
+    "duration": (pa.types.is_duration,),
+    "empty": (pa.types.is_null,),
+}
+_CHANGED = "write it with one type throughout"
+
+
+def plain(dtype: pa.DataType) -> pa.DataType:
+    """The type of the values, without dictionary encoding."""
+    return dtype.value_type if pa.types.is_dictionary(dtype) else dtype
+
+
+def kind(dtype: pa.DataType) -> str:
+    """What a type holds, in a word. Types of one kind may alternate between files."""
+    dtype = plain(dtype)
+    return next((name for name, tests in _KINDS.items() if any(test(dtype) for test in tests)), str(dtype))
+
+
+def check_names(columns: Sequence[str], names: Sequence[str], origin: str) -> None:
+    """Refuse a column that is not among `names`, or is there twice."""
+    counts = Counter(names)
+    for column in columns:
+        if not counts[column]:
+            raise DataError(f"Column {column!r} is not in {origin}{suggestion(column, names)}")
+        if counts[column] > 1:
+            raise DataError(f"{origin} has {counts[column]} columns named {column!r}; rename all but one.")
+
+
+def model_field(name: str, dtype: pa.DataType, levels: Sequence[object] | None = None) -> pa.Field:
+    """A stored column as a model sees it, with its declared levels if it has any."""
+    dtype = plain(dtype)
+    if kind(dtype) == "text":
+        dtype = pa.string()
+    elif pa.types.is_decimal(dtype):
+        dtype = pa.float64()
+    elif pa.types.is_float16(dtype):
+        dtype = pa.float32()
+    declared = levels is not None and kind(dtype) in ("text", "number", "boolean")
+    return pa.field(name, dtype, metadata={"levels": json.dumps(levels, default=float)} if declared else None)
+
+
+def verbatim_field(name: str, dtype: pa.DataType) -> pa.Field:
+    """A stored column that is only passed through."""
+    dtype = plain(dtype)
+    if pa.types.is_string(dtype) or pa.types.is_string_view(dtype):
+        dtype = pa.large_string()
+    return pa.field(name, dtype, metadata={"verbatim": "true"})
+
+
+def is_verbatim(field: pa.Field) -> bool:
+    return b"verbatim" in (field.metadata or ())
+
+
+def widest_field(name: str, dtypes: Collection[pa.DataType], origin: str) -> pa.Field:
+    """The pass-through column that can hold all of `dtypes`."""
+    try:
+        schemas = [pa.schema([verbatim_field(name, dtype)]) for dtype in dtypes]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0)
+    except pa.ArrowException as error:
+        types = " and ".join(sorted(map(str, dtypes)))
+        raise DataError(f"Column {name!r} has the types {types} in {origin}; {_CHANGED}.") from error
+
+
+def declared_levels(field: pa.Field, column: pa.Array | None) -> list[object] | None:
+    """The order that a polars Enum or an ordered dictionary declares."""
+    if packed := (field.metadata or {}).get(b"_PL_ENUM_VALUES2"):
+        levels: list[object] = []
+        end = 0
+        while end < len(packed):  # Each level is its length in bytes, a semicolon, and its text.
+            start = packed.index(b";", end) + 1
+            end = start + int(packed[end : start - 1])
+            levels.append(packed[start:end].decode())
+        return levels
+    if pa.types.is_dictionary(field.type) and field.type.ordered and column is not None:
+        return column.dictionary.to_pylist()
+    return None
+
+
+def merged_levels(orders: Sequence[Sequence[object]]) -> list[object]:
+    """One order of levels from several, each perhaps of only some of them. Earlier orders prevail."""
+    merged = list(orders[0])
+    for order in orders[1:]:
+        known, place = set(merged), len(merged)
+        if known.issuperset(order):
+            continue
+        for level in reversed(order):
+            if level in known:
+                place = merged.index(level)
+            else:
+                merged.insert(place, level)
+    return merged
+
+
+def conform(batch: pa.RecordBatch, schema: pa.Schema, origin: str) -> pa.RecordBatch:
+    """The columns of `schema` from `batch`, as `Batch` promises them."""
+    if not len(schema):
+        return batch.select([])
+    if batch.schema.names != schema.names:
+        batch = batch.select(schema.names)
+    if batch.schema.equals(schema):
+        return batch
+    columns = [_conform(column, field, origin) for column, field in zip(batch.columns, schema, strict=True)]
+    return pa.RecordBatch.from_arrays(columns, schema.names)
+
+
+def _conform(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
+    dtype, wanted = column.type, field.type
+    if dtype == wanted or (pa.types.is_dictionary(dtype) and _is_coded_text(column, field)):
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), wanted)
+    try:
+        if pa.types.is_dictionary(dtype):
+            return _conform_dictionary(column, field, origin)
+        if kind(dtype) != kind(wanted):
+            raise DataError(
+                f"Column {field.name!r} is of type {kind(dtype)} in {origin} but {kind(wanted)} "
+                f"elsewhere; {_CHANGED}."
+            )
+        if is_verbatim(field):
+            return column.cast(wanted)
+        if pa.types.is_decimal(dtype):
+            return _decimal_to_float(column)
+        if pa.types.is_float16(dtype):
+            return column.cast(pa.float32())
+        if kind(dtype) == "text" and not pa.types.is_large_string(dtype):
+            return column.cast(pa.large_string())
+        if pa.types.is_timestamp(dtype) and dtype.tz != wanted.tz:
+            return column.cast(pa.timestamp(dtype.unit, wanted.tz))
+        return column
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(
+            f"Column {field.name!r} of {origin} cannot be read as {wanted} ({error}); {_CHANGED}."
+        ) from error
+
+
+def _is_coded_text(column: pa.DictionaryArray, field: pa.Field) -> bool:
+    coded = column.type.value_type in (pa.string(), pa.large_string()) and not column.dictionary.null_count
+    return coded and field.type == pa.string() and not is_verbatim(field)
+
+
+def _conform_dictionary(column: pa.DictionaryArray, field: pa.Field, origin: str) -> pa.Array:
+    values = _conform(column.dictionary, field, origin)
+    coded = pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
+    return coded if _is_coded_text(coded, field) else values.take(column.indices)
+
+
+def _decimal_to_float(column: pa.Array) -> pa.Array:
+    """Correctly rounded, which Arrow's own cast is not."""
+    scale = column.type.scale
+    if column.type.bit_width == 128 and 0 <= scale <= 22:
+        words = np.frombuffer(column.buffers()[1], np.int64, 2 * (column.offset + len(column)))
+        low, high = words[0::2], words[1::2]
+        if np.array_equal(high, low >> 63) and low.min() >= -(2**53) and low.max() <= 2**53:
+            # Both operands are exact, so the division rounds once.
+            buffers = [column.buffers()[0], pa.py_buffer(low / float(10**scale))]
+            return pa.Array.from_buffers(pa.float64(), len(column), buffers, offset=column.offset)
+    return column.cast(pa.string()).cast(pa.float64())
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    """An Arrow view of numbers. Like `text_array`, it stands in for `pa.array`, which imports pandas."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def text_array(value: str) -> pa.Array:
+    """An array of one string."""
+    encoded = value.encode()
+    offsets = pa.py_buffer(np.array([0, len(encoded)], np.int32))
+    return pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(encoded)])
+
+
+def blank_rows(count: int) -> pa.RecordBatch:
+    """Rows with no columns."""
+    return pa.RecordBatch.from_arrays([pa.nulls(count)], ["_"]).select([])

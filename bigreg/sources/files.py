@@ -1,0 +1,285 @@
+"""A list of files as one source: its schema, its partitions, and noticing files that change."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from bigreg import storage
+from bigreg.errors import DataError
+from bigreg.sources.base import Batch, ParallelMap, Source
+from bigreg.sources.batching import even_batches
+from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
+from bigreg.sources.formats import Piece, Reader, open_reader
+from bigreg.sources.hive import hive_column, hive_type
+from bigreg.sources.listing import File, canonical_paths, store_of
+from bigreg.sources.options import ReadOptions
+from bigreg.sources.stores import Stamp
+
+_SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
+_JURY = 8  # The number of files, spread over the list, from which types are judged.
+_PLANNING_TASKS = 1024
+
+
+@storage.record("files")
+@dataclass(frozen=True)
+class Files:
+    """Which files a source reads, and how."""
+
+    name: str
+    paths: tuple[str, ...]
+    hive_keys: tuple[str, ...]
+    options: ReadOptions
+    store_options: dict[str, Any]  # Endpoint and region, never credentials.
+    opened: Sequence[File] | None = storage.unsaved()  # With their credentials, while this process lasts.
+
+
+class FileSource(Source):
+    def __init__(self, description: Files, verbatim: frozenset[str] = frozenset()) -> None:
+        self.name = description.name
+        self.options = description.options
+        self._description = description
+        self._verbatim = verbatim
+        self._fields: dict[str, pa.Field] = {}
+        self._stamps: dict[str, Stamp] = {}
+
+    def __repr__(self) -> str:
+        return f"<bigreg source: {self.name}, {len(self._description.paths):,} file(s)>"
+
+    @cached_property
+    def members(self) -> Sequence[File]:
+        """The files in order."""
+        given = self._description
+        return given.opened or [File(path, store_of(path, given.store_options)) for path in given.paths]
+
+    def describe(self) -> Files:
+        return self._description
+
+    def files(self) -> tuple[str, ...]:
+        return canonical_paths(self.members)
+
+    def reopened(self) -> "FileSource":
+        return FileSource(self._description, self._verbatim)
+
+    def verbatim(self, columns: Sequence[str]) -> "FileSource":
+        source = FileSource(self._description, self._verbatim | frozenset(columns))
+        source._stamps = self._stamps
+        return source
+
+    @cached_property
+    def _header(self) -> tuple[File, list[str], list[str]]:
+        """The first file that has rows, with its columns and its index columns."""
+        headers = []
+        for file in self.members:
+            self._remember(file, _stamp(file))
+            with open_reader(file, self.options) as reader:
+                headers.append((file, reader.names, reader.index))
+                if not reader.is_empty():
+                    return headers[-1]
+        return headers[0]
+
+    def column_names(self) -> list[str]:
+        stored = self._header[1]
+        return stored + [key for key in self._description.hive_keys if key not in stored]
+
+    def index_columns(self) -> list[str]:
+        return list(self._header[2])
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        given = dict(self.options.types)
+        check_names([*columns, *given], self.column_names(), self._header[0].path)
+        if new := [column for column in dict.fromkeys(columns) if column not in self._fields]:
+            stored = set(self._header[1])
+            fields = self._judge([column for column in new if column in stored])
+            fields |= self._exact([fields[column] for column in fields if column in self._verbatim])
+            for key in (column for column in new if column not in stored):
+                dtype = hive_type({file.hive_values().get(key) for file in self.members}, given.get(key))
+                fields[key] = (
+                    widest_field(key, [dtype], self.name) if key in self._verbatim else pa.field(key, dtype)
+                )
+            self._fields |= fields
+        return pa.schema([self._fields[column] for column in columns])
+
+    def _judge(self, columns: list[str]) -> dict[str, pa.Field]:
+        """Types from files spread over the list, and from the others only for columns still without a value."""
+        fields = {column: pa.field(column, pa.null()) for column in columns}
+        stride = -(-len(self.members) // _JURY)
+        for start in range(stride):
+            if not (open_columns := [name for name, field in fields.items() if pa.types.is_null(field.type)]):
+                break
+            with ExitStack() as stack:
+                readers = []
+                for file in self.members[start::stride]:
+                    reader = stack.enter_context(open_reader(file, self.options))
+                    if not reader.is_empty():
+                        check_names(open_columns, reader.names, file.path)
+                        readers.append(reader)
+                for reader_type in dict.fromkeys(map(type, readers)):
+                    alike = [reader for reader in readers if type(reader) is reader_type]
+                    for field in reader_type.fields(alike, open_columns):
+                        if pa.types.is_null(fields[field.name].type):
+                            fields[field.name] = field
+        return fields
+
+    def _exact(self, fields: list[pa.Field]) -> dict[str, pa.Field]:
+        """The pass-through types of some columns, which takes a look at every file."""
+        seen: dict[str, set[pa.DataType]] = {field.name: {pa.null()} for field in fields}
+        for file in self.members if fields else ():
+            with open_reader(file, self.options) as reader:
+                if not reader.is_empty():
+                    check_names(list(seen), reader.names, file.path)
+                    for field, dtype in zip(fields, reader.exact_types(fields), strict=True):
+                        seen[field.name].add(dtype)
+        exact = {}
+        for field in fields:
+            spelling, dtypes = field.metadata or {}, seen[field.name]
+            if (
+                b"spelling" in spelling and pa.large_string() in dtypes
+            ):  # Any cell of CSV can be kept as text.
+                dtypes = {pa.large_string()}
+            widest = widest_field(field.name, dtypes, self.name)
+            exact[field.name] = widest.with_metadata({**spelling, **widest.metadata})
+        return exact
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list["FilePartition"]:
+        schema = self.schema(list(dict.fromkeys(columns)))
+        stored = set(self._header[1])
+        plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options)
+        files = self.members
+        survey = partial(_survey, [name for name in schema.names if name in stored], self.options)
+        # Looking at a few local files takes less time than handing out the work.
+        if len(files) <= _JURY and not any(file.store.scheme for file in files):
+            surveys = [survey(files)]
+        else:
+            step = max(-(-len(files) // _PLANNING_TASKS), 4 if files[0].store.scheme else 64)
+            surveys = parallel_map(survey, [files[i : i + step] for i in range(0, len(files), step)])
+        partitions = []
+        for file, (stamp, pieces) in zip(files, (found for some in surveys for found in some), strict=True):
+            self._remember(file, stamp)
+            partitions += [FilePartition(file, stamp, piece, plan) for piece in pieces]
+        return partitions
+
+    def _remember(self, file: File, stamp: Stamp) -> None:
+        if self._stamps.setdefault(file.path, stamp) != stamp:
+            raise _changed(file)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What all the partitions of a pass share."""
+
+    schema: pa.Schema
+    hive_keys: tuple[str, ...]
+    options: ReadOptions
+
+    @cached_property
+    def stored(self) -> pa.Schema:
+        return pa.schema([field for field in self.schema if field.name not in self.hive_keys])
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all that affects the rows. Other files decide a number's width, so that is left out."""
+        described = [
+            (
+                field.name,
+                str(field.type)
+                if is_verbatim(field) or pa.types.is_timestamp(field.type)
+                else kind(field.type),
+                (field.metadata or {}).get(b"spelling", b"").decode(),
+            )
+            for field in self.schema
+        ]
+        return storage.digest([described, self.hive_keys, dataclasses.astuple(self.options)])
+
+
+@dataclass(frozen=True, slots=True)
+class FilePartition:
+    file: File
+    stamp: Stamp
+    piece: Piece
+    plan: _Plan = dataclasses.field(repr=False)
+
+    @property
+    def origin(self) -> str:
+        return self.file.path
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    @property
+    def rows(self) -> int | None:
+        return self.piece.rows
+
+    @property
+    def key(self) -> str:
+        identity = (self.file.path, self.stamp, self.piece.start, self.piece.stop, self.plan.digest)
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        return even_batches(self._chunks(self.plan, max_rows), max_rows, self.origin)
+
+    def count(self) -> int:
+        """The number of rows, without decoding a column."""
+        no_columns = _Plan(pa.schema([]), (), self.plan.options)
+        return sum(len(chunk) for chunk, _ in self._chunks(no_columns, 1 << 20))
+
+    def check_unchanged(self) -> None:
+        """Refuse a file that is not what it was when the pass was planned."""
+        if _stamp(self.file) != self.stamp:
+            raise _changed(self.file)
+
+    def _chunks(self, plan: _Plan, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+        try:
+            with open_reader(self.file, plan.options) as reader:
+                if not reader.is_empty():
+                    check_names(plan.stored.names, reader.names, self.origin)
+                    for chunk, share in reader.read(self.piece, plan.stored, max_rows):
+                        yield conform(self._with_hive(chunk, plan), plan.schema, self.origin), share
+        except DataError:
+            self.check_unchanged()  # A file that is being rewritten looks damaged.
+            raise
+        self.check_unchanged()
+
+    def _with_hive(self, chunk: pa.RecordBatch, plan: _Plan) -> pa.RecordBatch:
+        if not plan.hive_keys:
+            return chunk
+        values = self.file.hive_values()
+        if lacking := [key for key in plan.hive_keys if key not in values]:
+            raise DataError(
+                f"{self.origin} is in no {lacking[0]}=... folder, as the other files are; move it."
+            )
+        added = [
+            hive_column(values[key], plan.schema.field(key), len(chunk), self.origin)
+            for key in plan.hive_keys
+        ]
+        return pa.RecordBatch.from_arrays([*chunk.columns, *added], [*chunk.schema.names, *plan.hive_keys])
+
+
+def _survey(
+    columns: list[str], options: ReadOptions, files: Sequence[File]
+) -> list[tuple[Stamp, list[Piece]]]:
+    """The identity and the pieces of each file."""
+    found = []
+    for file in files:
+        stamp = _stamp(file)
+        pieces = [Piece(stamp[0])]
+        if stamp[0] > _SMALL_FILE:
+            with open_reader(file, options) as reader:
+                pieces = reader.pieces(columns) or pieces
+        found.append((stamp, pieces))
+    return found
+
+
+def _stamp(file: File) -> Stamp:
+    with file.store.reading(file.path):
+        return file.store.stamp(file.path)
+
+
+def _changed(file: File) -> DataError:
+    return DataError(f"{file.path} changed while it was being read; run again once it has been written.")

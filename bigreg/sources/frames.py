@@ -1,0 +1,193 @@
+"""Frames in memory: polars, pandas and Arrow."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from bigreg.errors import DataError
+from bigreg.sources.base import Batch, ParallelMap, Source
+from bigreg.sources.batching import even_batches
+from bigreg.sources.columns import (
+    blank_rows,
+    check_names,
+    conform,
+    declared_levels,
+    kind,
+    merged_levels,
+    model_field,
+    verbatim_field,
+)
+from bigreg.sources.formats import piece_size
+from bigreg.sources.typed import index_names, is_index_name
+
+FRAME = "the data frame"
+
+
+def is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance` that imports nothing: no object can come from a module that was never loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_frame(value: object) -> bool:
+    return (
+        isinstance(value, pa.Table | pa.RecordBatch)
+        or is_instance(value, "polars", "DataFrame")
+        or is_instance(value, "pandas", "DataFrame")
+    )
+
+
+def frame_names(frame: Any) -> list[str]:
+    return (
+        frame.schema.names if isinstance(frame, pa.Table | pa.RecordBatch) else list(map(str, frame.columns))
+    )
+
+
+def frame_index(frame: Any) -> list[str]:
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return index_names(frame.schema)
+    return list(filter(is_index_name, frame_names(frame)))
+
+
+def frame_table(frame: Any, columns: Sequence[str], origin: str) -> pa.Table:
+    """Some columns of a frame in Arrow's form, mostly without copying."""
+    names = frame_names(frame)
+    check_names(columns, names, origin)
+    if not columns:
+        return pa.Table.from_batches([blank_rows(len(frame))])
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        selected = frame.select(columns)
+        return selected if isinstance(selected, pa.Table) else pa.Table.from_batches([selected])
+    if is_instance(frame, "polars", "DataFrame"):
+        arrays = [_from_polars(frame.get_column(column), origin) for column in columns]
+    else:
+        places = {name: place for place, name in enumerate(names)}
+        arrays = [_from_pandas(frame.iloc[:, places[column]], origin) for column in columns]
+    return pa.Table.from_arrays(arrays, list(columns))
+
+
+def _from_polars(series: Any, origin: str) -> pa.ChunkedArray:
+    import polars as pl
+
+    if series.dtype == pl.Object:
+        raise _mixed(series.name, origin)
+    if series.dtype in (pl.Int128, pl.UInt128):
+        series = series.cast(pl.Float64)
+    column = series.to_frame().to_arrow().column(0)
+    if series.dtype != pl.Enum:
+        return column
+    levels = series.dtype.categories.to_arrow()
+    ordered = [pa.DictionaryArray.from_arrays(chunk.indices, levels, ordered=True) for chunk in column.chunks]
+    return pa.chunked_array(ordered) if ordered else column
+
+
+def _from_pandas(series: Any, origin: str) -> pa.Array | pa.ChunkedArray:
+    if series.dtype == "category":
+        levels = series.cat.categories
+        if levels.dtype.kind not in "iufb":  # Such as the intervals of pandas.cut.
+            series = series.cat.rename_categories([str(level) for level in levels])
+        series = series.cat.as_ordered()
+    elif hasattr(series.array, "to_dense"):
+        series = series.sparse.to_dense()
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise _mixed(series.name, origin) from error
+
+
+def _mixed(column: object, origin: str) -> DataError:
+    return DataError(
+        f"Column {column!r} of {origin} holds mixed or unknown objects; make it numbers or text."
+    )
+
+
+def table_schema(table: pa.Table, verbatim: frozenset[str]) -> pa.Schema:
+    """The schema that a source gives to the columns of `table`."""
+    fields = []
+    for field, column in zip(table.schema, table.columns, strict=True):
+        if field.name in verbatim:
+            fields.append(verbatim_field(field.name, field.type))
+            continue
+        levels: list[object] | None = None
+        if pa.types.is_dictionary(field.type):
+            declared = (declared_levels(field, chunk) for chunk in column.chunks)
+            if orders := [order for order in declared if order is not None]:
+                levels = merged_levels(orders)
+            elif kind(field.type) == "number":
+                levels = []
+        fields.append(model_field(field.name, field.type, levels))
+    return pa.schema(fields)
+
+
+@dataclass(frozen=True, eq=False)
+class TablePartition:
+    table: pa.Table
+    schema: pa.Schema
+    origin: str
+    key = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.table)
+
+    @property
+    def size(self) -> int:
+        return 8 * self.rows * max(len(self.schema), 1)
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        # Bounds must not depend on how the frame happens to be chunked.
+        step = -(-self.rows // -(-self.rows // max_rows)) if self.rows else 1
+        for start in range(0, self.rows, step):
+            rows = min(step, self.rows - start)
+            part = (
+                self.table.slice(start, rows).combine_chunks().to_batches()
+                if self.schema
+                else [blank_rows(rows)]
+            )
+            chunks = ((conform(chunk, self.schema, self.origin), len(chunk) / self.rows) for chunk in part)
+            yield from even_batches(chunks, max_rows, self.origin)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would send the whole frame along with every slice of it.
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.table.schema) as writer:
+            writer.write_table(self.table)
+        return _unpacked, (sink.getvalue(), self.schema, self.origin)
+
+
+def _unpacked(packed: pa.Buffer, schema: pa.Schema, origin: str) -> TablePartition:
+    return TablePartition(pa.ipc.open_stream(packed).read_all(), schema, origin)
+
+
+def table_partitions(table: pa.Table, schema: pa.Schema, origin: str) -> list[TablePartition]:
+    """A table in slices of equal length."""
+    rows = len(table)
+    size = 8 * rows * max(len(schema), 1)
+    count = max(min(round(size / piece_size(size)), rows), 1)
+    bounds = [(rows * part // count, rows * (part + 1) // count) for part in range(count)]
+    return [TablePartition(table.slice(start, stop - start), schema, origin) for start, stop in bounds]
+
+
+class FrameSource(Source):
+    name = FRAME
+
+    def __init__(self, frame: Any, verbatim: frozenset[str] = frozenset()) -> None:
+        self._frame, self._verbatim = frame, verbatim
+
+    def column_names(self) -> list[str]:
+        return frame_names(self._frame)
+
+    def index_columns(self) -> list[str]:
+        return frame_index(self._frame)
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        return table_schema(frame_table(self._frame, columns, self.name), self._verbatim)
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list[TablePartition]:
+        table = frame_table(self._frame, list(dict.fromkeys(columns)), self.name)
+        return table_partitions(table, table_schema(table, self._verbatim), self.name)
+
+    def verbatim(self, columns: Sequence[str]) -> "FrameSource":
+        return FrameSource(self._frame, self._verbatim | frozenset(columns))

@@ -1,0 +1,197 @@
+"""Each row's place in the whole data, and random splits that follow from it."""
+
+import dataclasses
+import hashlib
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg import storage
+from bigreg.errors import OptionError
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source
+from bigreg.sources.columns import blank_rows, from_numpy
+
+
+def row_uniforms(row_numbers: np.ndarray, seed: int, salt: str = "folds") -> np.ndarray:
+    """A uniform number in [0, 1) for each row, from its number and the seed alone.
+
+    Different salts give independent numbers. It is SplitMix64, jumped straight to each row's place.
+    """
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
+        raise OptionError(f"seed must be a whole number, not {seed!r}.")
+    state = int.from_bytes(hashlib.sha256(f"{salt} {int(seed)}".encode()).digest()[:8], "little")
+    mixed = np.asarray(row_numbers).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(state)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(multiplier)
+    mixed ^= mixed >> np.uint64(31)
+    return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+@storage.record("split")
+@dataclass(frozen=True)
+class Share:
+    """The rows of a source whose uniform number is at least `low` and below `high`."""
+
+    source: Any
+    low: float
+    high: float
+    seed: int
+    depth: int  # How many splits this one lies inside, so that they are independent.
+
+    def choose(self, batch: Batch) -> Batch:
+        uniforms = row_uniforms(batch.row_numbers, self.seed, f"split {self.depth}")
+        chosen = np.flatnonzero((uniforms >= self.low) & (uniforms < self.high))
+        table = batch.table.take(from_numpy(chosen)) if batch.table.num_columns else blank_rows(len(chosen))
+        return dataclasses.replace(batch, table=table, row_numbers=batch.row_numbers[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class NumberedPartition:
+    inner: Any
+    first_row: int
+    inner_rows: int
+    shares: tuple[Share, ...]
+
+    @property
+    def origin(self) -> str:
+        return self.inner.origin
+
+    @property
+    def size(self) -> int:
+        return self.inner.size
+
+    @property
+    def rows(self) -> int | None:
+        return None if self.shares else self.inner_rows
+
+    @property
+    def key(self) -> str | None:
+        key = self.inner.key
+        return key and storage.digest([key, self.first_row, self.shares])
+
+    @property
+    def dependency(self) -> Any:
+        return getattr(self.inner, "dependency", None)
+
+    def bind(self, frame: Any) -> "NumberedPartition":
+        return dataclasses.replace(self, inner=self.inner.bind(frame))
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        start = self.first_row
+        for batch in self.inner.batches(max_rows):
+            stop = start + len(batch.table)
+            batch = dataclasses.replace(batch, row_numbers=np.arange(start, stop, dtype=np.int64))
+            for share in self.shares:
+                batch = share.choose(batch)
+            if len(batch.table):
+                yield batch
+            start = stop
+
+
+class NumberedSource(Source):
+    """A source whose batches carry row numbers, less the rows that splits leave out."""
+
+    def __init__(
+        self, inner: Source, shares: tuple[Share, ...] = (), counts: dict[str, int] | None = None
+    ) -> None:
+        self.name = f"a split of {inner.name}" if shares else inner.name
+        self.one_shot = inner.one_shot
+        self._inner, self._shares = inner, shares
+        self._counts = {} if counts is None else counts  # By the partitions' keys, so never out of date.
+
+    def __repr__(self) -> str:
+        return f"<bigreg source: {self.name}>"
+
+    def column_names(self) -> list[str]:
+        return self._inner.column_names()
+
+    def index_columns(self) -> list[str]:
+        return self._inner.index_columns()
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        return self._inner.schema(columns)
+
+    def files(self) -> tuple[str, ...]:
+        return self._inner.files()
+
+    def describe(self) -> Any:
+        described = self._inner.describe()
+        for share in self._shares if described is not None else ():
+            described = dataclasses.replace(share, source=described)
+        return described
+
+    def verbatim(self, columns: Sequence[str]) -> "NumberedSource":
+        return NumberedSource(self._inner.verbatim(columns), self._shares, self._counts)
+
+    def reopened(self) -> "NumberedSource":
+        return NumberedSource(self._inner.reopened(), self._shares, self._counts)
+
+    def share(self, low: float, high: float, seed: int) -> "NumberedSource":
+        """The rows whose uniform number is in a range. They keep their numbers in the whole data."""
+        share = Share(None, low, high, seed, len(self._shares))
+        return NumberedSource(self._inner, (*self._shares, share), self._counts)
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
+        partitions = self._inner.partitions(columns, parallel_map)
+        if not isinstance(partitions, list):
+            return self._number(partitions, count_rows)
+        counts = iter(row_counts(partitions, parallel_map, self._counts))
+        return list(self._number(partitions, lambda _: next(counts)))
+
+    def _number(
+        self, partitions: Iterable[Partition], count: Callable[[Partition], int]
+    ) -> Iterator[Partition]:
+        first_row = 0
+        for partition in partitions:
+            rows = count(partition)
+            yield NumberedPartition(partition, first_row, rows, self._shares)
+            first_row += rows
+
+
+def numbered(source: Source) -> NumberedSource:
+    """The source with `row_numbers` in its batches. CSV and dask frames pay for it with a counting pass."""
+    return source if isinstance(source, NumberedSource) else NumberedSource(source)
+
+
+def count_rows(partition: Any) -> int:
+    """The number of rows of a partition, by the cheapest means that it has."""
+    if partition.rows is not None:
+        return partition.rows
+    if hasattr(partition, "count"):
+        return partition.count()
+    return sum(len(batch.table) for batch in partition.batches(1 << 18))
+
+
+def row_counts(partitions: Sequence[Any], parallel_map: ParallelMap, known: dict[str, int]) -> list[int]:
+    """The number of rows of each partition. `known` holds earlier counts by key, and gains the new ones."""
+    counts = {i: known.get(p.key) if p.rows is None else p.rows for i, p in enumerate(partitions)}
+    unknown = [i for i, count in counts.items() if count is None]
+    if delayed := [i for i in unknown if getattr(partitions[i], "dependency", None) is not None]:
+        import dask
+
+        lengths = [dask.delayed(_count_bound)(partitions[i].bind, partitions[i].dependency) for i in delayed]
+        counts.update(zip(delayed, dask.compute(*lengths), strict=True))
+    if stored := [i for i in unknown if counts[i] is None]:
+        step = -(-len(stored) // 1024)
+        groups = [
+            [partitions[i] for i in stored[start : start + step]] for start in range(0, len(stored), step)
+        ]
+        counted = (count for group in parallel_map(_count_each, groups) for count in group)
+        for i, count in zip(stored, counted, strict=True):
+            counts[i] = count
+            if key := partitions[i].key:
+                known[key] = count
+    return [count or 0 for count in counts.values()]
+
+
+def _count_bound(bind: Callable[[Any], Any], frame: Any) -> int:
+    return count_rows(bind(frame))
+
+
+def _count_each(partitions: Sequence[Partition]) -> list[int]:
+    return [count_rows(partition) for partition in partitions]

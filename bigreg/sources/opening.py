@@ -1,0 +1,165 @@
+"""From whatever a user calls data to a source."""
+
+import numbers
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.errors import DataError, OptionError
+from bigreg.sources import options
+from bigreg.sources.base import Source
+from bigreg.sources.chain import Chain, concat
+from bigreg.sources.dask_frames import DaskSource
+from bigreg.sources.files import Files, FileSource
+from bigreg.sources.frames import FrameSource, is_frame, is_instance
+from bigreg.sources.listing import expand, refuse_repeats
+from bigreg.sources.numbering import Share, numbered, row_uniforms
+from bigreg.sources.stores import public_url
+from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames
+from bigreg.storage import PathLike
+
+
+def scan(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    quote: str = '"',
+    encoding: str | None = None,
+    skip: int | None = None,
+    header: bool | None = None,
+    na: str | float | Iterable[str | float] | None = None,
+    types: Mapping[str, object] | None = None,
+    date_format: str | None = None,
+    format: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Source:
+    """Files, folders, globs or URLs as data, with any guess about them overridden. Reads no rows.
+
+    Args:
+        sep: The character between the cells of CSV.
+        decimal: The decimal mark, "." or ",".
+        thousands: The mark between groups of digits, or "" for none.
+        quote: The quotation mark, or "" if there is no quoting.
+        encoding: The text encoding, if it is not UTF-8.
+        skip: The number of lines above the header.
+        header: False if there is no header; the columns are then V1, V2 and so on, as in R.
+        na: The marks of a missing value in any column, in place of the usual ones. Empty cells always are.
+        types: For some columns, "number", "integer", "text", "boolean", "date" or "timestamp".
+        date_format: How dates and timestamps are written, such as "%d/%m/%Y".
+        format: "csv", "parquet" or "arrow", if neither the first bytes nor the name should decide.
+        storage_options: Credentials and endpoint for an object store. Credentials are never saved.
+    """
+    chosen = options.ReadOptions(
+        format=format,
+        sep=options.separator(sep),
+        decimal=decimal,
+        thousands=thousands,
+        quote=quote,
+        encoding=options.encoding_name(encoding),
+        skip=skip,
+        header=header,
+        na=options.missing_marks(na),
+        types=options.column_types(types),
+        date_format=date_format,
+    )
+    if storage_options is not None and not isinstance(storage_options, Mapping):
+        raise OptionError("storage_options must be a dict, such as {'key': ..., 'secret': ...}.")
+    given = [paths] if _is_path(paths) or is_frame(paths) or not isinstance(paths, Iterable) else list(paths)
+    if not given or not all(map(_is_path, given)):
+        raise DataError("There are no files to read; name a path, a folder, a glob, a URL or a list of them.")
+    locations = [os.fsdecode(path) for path in given]  # type: ignore[arg-type]
+    files, hive_keys = expand(locations, storage_options)
+    name = public_url(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
+    where = next((file.store.public_options() for file in files if file.store.scheme), {})
+    return FileSource(Files(name, tuple(file.path for file in files), hive_keys, chosen, where, files))
+
+
+def open_source(data: Any) -> Source:
+    """The source for anything that may be given as `data`, or for the value of `Source.describe`."""
+    match data:
+        case Source():
+            return data.reopened()
+        case Files():
+            return FileSource(data)
+        case Chain():
+            return concat([open_source(part) for part in data.parts])
+        case Share():
+            return numbered(open_source(data.source)).share(data.low, data.high, data.seed)
+        case Mapping():
+            return FrameSource(_table_of(data))
+    if _is_path(data):
+        return scan(data)
+    if is_frame(data):
+        return FrameSource(data)
+    if is_instance(data, "polars", "LazyFrame"):
+        return StreamSource(QueryFrames(data))
+    if is_instance(data, "dask.dataframe", "DataFrame"):
+        return DaskSource(data)
+    if is_instance(data, "pandas", "Series") or is_instance(data, "polars", "Series"):
+        return open_source(list(data))
+    if hasattr(data, "__arrow_c_stream__"):
+        return StreamSource(arrow_frames(data))
+    if isinstance(data, Iterable) and not (isinstance(data, np.ndarray) and data.dtype.kind not in "OU"):
+        return _open_many(data)
+    raise DataError(
+        f"Data of type {type(data).__name__} cannot be read; pass a path, a glob, a list of them, a polars, "
+        "pandas, Arrow or dask frame, or an iterable of frames."
+    )
+
+
+def split(data: Any, fraction: float = 0.8, *, seed: int = 0) -> tuple[Source, Source]:
+    """A training source with about `fraction` of the rows, and a test source with the rest. Copies nothing.
+
+    A row's side follows from the seed and its number in the whole data, whatever the format or the files.
+    """
+    if not (isinstance(fraction, numbers.Real) and 0 < float(fraction) < 1):
+        raise OptionError(f"fraction must be between 0 and 1, such as 0.8, not {fraction!r}.")
+    row_uniforms(np.arange(0), seed)  # Refuses a bad seed now rather than at the first pass.
+    source = numbered(open_source(data))
+    if source.one_shot:
+        raise DataError(
+            f"The rows of {source.name} can be read only once, and a split reads them for each side; save "
+            "them to Parquet files first."
+        )
+    return source.share(0.0, float(fraction), int(seed)), source.share(float(fraction), 1.0, int(seed))
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def _open_many(items: Iterable[Any]) -> Source:
+    if isinstance(items, list | tuple) and items and not all(map(is_frame, items)):
+        return scan(items) if all(map(_is_path, items)) else _open_mixed(items)
+    if hasattr(items, "read") and hasattr(items, "seek"):
+        raise DataError("An open file cannot be shared between tasks; pass its path instead.")
+    frames = Frames(lambda: iter(items), "the frames", one_shot=isinstance(items, Iterator))
+    if isinstance(items, list | tuple):
+        return StreamSource(frames) if items else concat([])
+    # Only the first item tells frames from paths, which Path.glob yields in no particular order.
+    rest = iter(items)
+    first = next(rest, None)
+    if _is_path(first):
+        return scan(sorted([first, *rest], key=str))
+    return StreamSource(frames.begun([] if first is None else [first], rest))
+
+
+def _open_mixed(items: Iterable[Any]) -> Source:
+    if any(isinstance(item, Mapping | list | tuple | numbers.Number) for item in items):
+        raise DataError("A list of rows or values is not data; make a frame of it, as with polars.DataFrame.")
+    source = concat([open_source(item) for item in items])
+    if not any(isinstance(item, Source) for item in items):  # The two sides of a split share their files.
+        refuse_repeats(source.files())
+    return source
+
+
+def _table_of(columns: Mapping[Any, Any]) -> pa.Table:
+    try:
+        return pa.table({str(name): values for name, values in columns.items()})
+    except (pa.ArrowException, TypeError) as error:
+        raise DataError(f"The dict is not a table of equally long columns ({error}).") from error

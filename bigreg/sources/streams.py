@@ -1,0 +1,184 @@
+"""Frames that arrive one after another: iterables, Arrow streams and polars queries."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from bigreg.errors import DataError
+from bigreg.sources.base import ParallelMap, Source
+from bigreg.sources.columns import check_names
+from bigreg.sources.frames import (
+    TablePartition,
+    frame_index,
+    frame_names,
+    frame_table,
+    is_frame,
+    table_partitions,
+    table_schema,
+)
+
+_GATHERED_CELLS = 1 << 21  # Small frames are joined up to this size, since each partition costs a task.
+_PEEKED_CELLS = 1 << 24  # How far to look for the type of a column that starts without values.
+
+
+class Frames:
+    """Frames in order, of which the first few can be looked at before any pass."""
+
+    def __init__(self, start: Callable[[], Iterator[Any]], name: str, one_shot: bool) -> None:
+        self.name, self.one_shot = name, one_shot
+        self._start = start
+        self._peeked: list[Any] = []
+        self._rest: Iterator[Any] | None = None
+        self._spent = False
+
+    def begun(self, taken: list[Any], rest: Iterator[Any]) -> "Frames":
+        """These frames, when the first pass has already `taken` some."""
+        self._rest = self._checked(itertools.chain(taken, rest))
+        return self
+
+    def peek(self) -> Iterator[Any]:
+        yield from self._peeked
+        if self._spent:
+            return
+        self._rest = self._rest or self._checked(self._start())
+        for frame in self._rest:
+            self._peeked.append(frame)
+            yield frame
+
+    def read(self, columns: Sequence[str]) -> Iterator[Any]:
+        if not self._spent:
+            self._spent = True
+            return itertools.chain(self._peeked, self._rest or self._checked(self._start()))
+        if self.one_shot:
+            raise DataError(
+                f"The rows of {self.name} can be read only once, and have been; save them to Parquet files, "
+                "or pass a list of frames."
+            )
+        return self._checked(self._start())
+
+    def _checked(self, frames: Iterator[Any]) -> Iterator[Any]:
+        for frame in frames:
+            if not is_frame(frame):
+                raise DataError(
+                    f"An item of {self.name} is of type {type(frame).__name__}; each must be a polars, "
+                    "pandas or Arrow frame."
+                )
+            yield frame
+
+
+def arrow_frames(stream: Any) -> Frames:
+    """Anything that exports an Arrow stream. Only a query that can be run again is read twice."""
+    name = "the Arrow stream"
+
+    def start() -> Iterator[pa.RecordBatch]:
+        with _blaming(name, (pa.ArrowException, OSError)):
+            reader = pa.RecordBatchReader.from_stream(stream)
+            yield pa.RecordBatch.from_arrays(
+                [pa.nulls(0, f.type) for f in reader.schema], schema=reader.schema
+            )
+            yield from reader
+
+    return Frames(start, name, one_shot=type(stream).__name__ != "DuckDBPyRelation")
+
+
+class QueryFrames(Frames):
+    """A polars LazyFrame, run anew for each pass and for the needed columns alone."""
+
+    def __init__(self, query: Any) -> None:
+        import polars as pl
+
+        super().__init__(lambda: iter(()), "the LazyFrame", one_shot=False)
+        self._query, self._errors = query, (pl.exceptions.PolarsError, OSError)
+
+    def peek(self) -> Iterator[Any]:
+        import polars as pl
+
+        with _blaming(self.name, self._errors):
+            yield pl.DataFrame(schema=self._query.collect_schema())
+
+    def read(self, columns: Sequence[str]) -> Iterator[Any]:
+        import polars as pl
+
+        with _blaming(self.name, self._errors):
+            names = self._query.collect_schema().names()
+            needed = self._query.select(pl.nth([names.index(column) for column in columns] or [0]))
+            yield from needed.collect_batches(chunk_size=_GATHERED_CELLS // max(len(columns), 1) + 1)
+
+
+@contextmanager
+def _blaming(name: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise DataError(f"Cannot read {name} ({reason}); check that it runs on its own.") from error
+
+
+class StreamSource(Source):
+    def __init__(self, frames: Frames, verbatim: frozenset[str] = frozenset()) -> None:
+        self.name, self.one_shot = frames.name, frames.one_shot
+        self._frames, self._verbatim = frames, verbatim
+
+    @cached_property
+    def _first(self) -> Any:
+        for frame in self._frames.peek():
+            return frame
+        raise DataError(f"There are no rows in {self.name}; if it is a generator, it may have been used up.")
+
+    def column_names(self) -> list[str]:
+        return frame_names(self._first)
+
+    def index_columns(self) -> list[str]:
+        return frame_index(self._first)
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        """Each column's type in the first frame where it has a value."""
+        check_names(columns, self.column_names(), self.name)
+        fields = {
+            f.name: f for f in table_schema(frame_table(self._first, columns, self.name), self._verbatim)
+        }
+        undecided, cells = list(fields), 0
+        for frame in self._frames.peek():
+            table = frame_table(frame, undecided, self.name)
+            for field, column in zip(table_schema(table, self._verbatim), table.columns, strict=True):
+                if column.null_count < len(column):
+                    fields[field.name] = field
+                    undecided.remove(field.name)
+            cells += len(frame) * len(frame_names(frame))
+            if not undecided or cells > _PEEKED_CELLS:
+                break
+        return pa.schema([fields[column] for column in columns])
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterator[TablePartition]:
+        schema = self.schema(list(dict.fromkeys(columns)))
+        return self._partitions(self._frames.read(schema.names), schema)
+
+    def _partitions(self, frames: Iterator[Any], schema: pa.Schema) -> Iterator[TablePartition]:
+        tables = (
+            frame_table(frame, schema.names, f"frame {number:,} of {self.name}")
+            for number, frame in enumerate(frames, 1)
+            if len(frame)
+        )
+        for _, alike in itertools.groupby(tables, lambda table: table.schema):
+            for table in _gathered(alike):
+                yield from table_partitions(table, schema, self.name)
+
+    def verbatim(self, columns: Sequence[str]) -> "StreamSource":
+        return StreamSource(self._frames, self._verbatim | frozenset(columns))
+
+
+def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    cells = 0
+    for table in tables:
+        held += table.to_batches()
+        cells += len(table) * max(table.num_columns, 1)
+        if cells >= _GATHERED_CELLS:
+            yield pa.Table.from_batches(held)
+            held, cells = [], 0
+    if held:
+        yield pa.Table.from_batches(held)

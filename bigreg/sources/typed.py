@@ -1,0 +1,71 @@
+"""What the formats that store their own types share."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from bigreg.errors import OptionError
+from bigreg.sources.columns import kind, merged_levels, model_field, plain
+from bigreg.sources.formats import Reader
+
+
+def index_names(schema: pa.Schema) -> list[str]:
+    """The columns in which pandas stored a frame's index."""
+    listed = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    return [name for name in schema.names if name in listed or is_index_name(name)]
+
+
+def is_index_name(name: str) -> bool:
+    """Whether a name is one that pandas, dask or R gives to row names."""
+    return re.fullmatch(r"|__index_level_\d+__|__null_dask_index__|Unnamed: 0", name) is not None
+
+
+class TypedReader(Reader):
+    stored: pa.Schema
+
+    @cached_property
+    def index(self) -> list[str]:  # type: ignore[override]
+        return index_names(self.stored)
+
+    @abstractmethod
+    def has_values(self, column: str) -> bool:
+        """False if the column is known to be all null, when its stored type means little."""
+
+    @abstractmethod
+    def levels(self, column: str) -> list[list[object]]:
+        """The orders of levels that parts of the file declare for a column."""
+
+    @classmethod
+    def fields(cls, readers: Sequence[Self], columns: Sequence[str]) -> list[pa.Field]:
+        return [cls._field(readers, column) for column in columns]
+
+    @classmethod
+    def _field(cls, readers: Sequence[Self], column: str) -> pa.Field:
+        dtypes, orders = [], []
+        for reader in readers:
+            with reader.file.store.reading(reader.file.path):
+                if reader.has_values(column):
+                    dtypes.append(reader.stored.field(column).type)
+                    orders += reader.levels(column)
+        dtype = dtypes[0] if dtypes else pa.null()
+        levels = merged_levels(orders) if orders else None
+        given = dict(readers[0].options.types).get(column)
+        if given == "text" and kind(dtype) == "number":
+            levels = levels or []
+        elif given and dtypes and given.replace("integer", "number") != kind(dtype):
+            raise OptionError(
+                f"Column {column!r} is stored as {kind(dtype)} in {readers[0].file.path}, and types cannot "
+                f"make it {given}; convert it in the formula, as with as.numeric()."
+            )
+        return model_field(column, dtype, levels)
+
+    def exact_types(self, fields: Sequence[pa.Field]) -> list[pa.DataType]:
+        return [
+            plain(self.stored.field(field.name).type) if self.has_values(field.name) else pa.null()
+            for field in fields
+        ]
