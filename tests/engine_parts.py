@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.errors import DataError
-from bigreg.sources.base import Batch, Source
-from bigreg.engine.reading import TransientError
+from bigreg.sources.base import Batch, Source, TransientError
 from bigreg.storage import record
 
 

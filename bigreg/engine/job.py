@@ -24,6 +24,9 @@ class Partial:
     warnings: frozenset[str] = frozenset()
     error: Exception | None = None
 
+    def tally(self) -> tuple[int, int]:
+        return self.run.rows_read, self.work
+
 
 @dataclass(frozen=True)
 class Job:

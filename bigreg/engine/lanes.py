@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from bigreg.errors import BigregError
+from bigreg.engine.blas import single_threaded_blas
 from bigreg.sources.base import Batch
 
 _END = object()
@@ -60,16 +60,11 @@ class Lanes:
 
     def _open(self, partitions: Iterator[Iterator[Batch]]) -> None:
         while len(self._lanes) < self._threads:
-            try:
-                lane = _Lane(next(partitions))
-            except StopIteration:
+            batches = next(partitions, None)
+            if batches is None:
                 return
-            except BigregError as error:
-                # The error of a stream waits its turn, behind the rows that came before it.
-                lane = _Lane(iter(()), deque([Future()]), free=False)
-                lane.results[0].set_exception(error)
             with self._changed:
-                self._lanes.append(lane)
+                self._lanes.append(_Lane(batches))
                 self._changed.notify_all()
 
     def _take(self) -> Future[Any]:
@@ -106,4 +101,5 @@ class Lanes:
         with self._changed:
             lane.free = True
             self._changed.notify_all()
-        return self._function(batch)
+        with single_threaded_blas():
+            return self._function(batch)

@@ -98,9 +98,7 @@ def _elsewhere(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Map
     workers = plan.workers
 
     def submit(task: _Stretch) -> tuple[_Stretch, Any]:
-        return task, workers.submit(
-            task, dependencies([task.partition]), home=(plan.control.token, task.place)
-        )
+        return task, workers.submit(task, dependencies([task.partition]), home=task.place)
 
     tasks = (
         _Stretch(function, partition, plan.max_rows, plan.control, place)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack
 
 from bigreg.engine.units import parse_bytes
-from bigreg.engine.workers import Processes, Threads, Workers
+from bigreg.engine.workers import Threads, Workers
 from bigreg.errors import OptionError, suggestion
 from bigreg.storage import PathLike
 
@@ -60,16 +60,20 @@ class Execution:
         if scheduler in (None, "threads", "sync"):
             return Threads(serial=scheduler == "sync")
         if self.scheduler is None:
-            return _cluster(scheduler)
+            return _other_processes(scheduler)
         return self._lasting_workers
 
     @cached_property
     def _lasting_workers(self) -> Workers:
         """A pool or a connection that serves every pass, and closes when this object goes."""
-        return Processes() if self.scheduler == "processes" else _cluster(self.scheduler)
+        return _other_processes(self.scheduler)
 
 
-def _cluster(scheduler: Any) -> Workers:
+def _other_processes(scheduler: Any) -> Workers:
+    if scheduler == "processes":
+        from bigreg.engine.processes import Processes
+
+        return Processes()
     from bigreg.engine.cluster import Cluster
 
     return Cluster(scheduler)

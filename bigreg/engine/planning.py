@@ -8,10 +8,12 @@ from bigreg.engine.budget import Need, batch_rows
 from bigreg.engine.options import Execution
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Reduction, RowMap, label_of, width_of
-from bigreg.engine.reading import Control, log
-from bigreg.engine.tree import SMALLEST_TASK, Leaf, cost, dependencies, leaves_of
+from bigreg.engine.reading import Control, faults_in_turn, log
+from bigreg.engine.tree import Leaf, cost, dependencies, leaves_of
 from bigreg.engine.workers import Workers
 from bigreg.sources.base import Source
+
+_SMALL = 1_000_000  # Bytes of work that are not worth sharing out.
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,17 @@ class Plan:
         width = width_of(work)
         max_rows = batch_rows(width)
         partitions = source.partitions(work.columns, workers.map)
-        leaves: Iterable[Leaf] = leaves_of(partitions, state_bytes)
+        leaves: Iterable[Leaf]
         if isinstance(partitions, Sequence):
-            leaves = list(leaves)
+            leaves = list(leaves_of(partitions, state_bytes))
             # Where the rows are not counted, each takes at least a byte.
             longest = max((part.rows or part.size or max_rows for part in partitions), default=0)
             need = Need(8 * width * min(max_rows, longest), state_bytes, max(1, len(leaves)))
             total, extent = cost(partitions), f"{len(partitions):,} partition(s)"
-            small = total <= SMALLEST_TASK and not dependencies(partitions)
+            small = total <= _SMALL and not dependencies(partitions)
             alone = small or (len(leaves) == 1 and not callable(work))
         else:
+            leaves = leaves_of(faults_in_turn(partitions), state_bytes)
             need = Need(8 * width * max_rows, state_bytes)
             total, extent, alone = None, "a stream", False
         need.check(execution.memory)

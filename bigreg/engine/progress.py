@@ -13,7 +13,7 @@ class Progress:
 
     def __init__(self, label: str, total: int | None, wanted: bool | None) -> None:
         self._label, self._total = label, total
-        self._shown = _watched() if wanted is None else wanted
+        self.shown = _watched() if wanted is None else wanted
         self._started = time.monotonic()
         self._due = self._started + (0 if wanted else _DELAY)
         self._lock = threading.Lock()
@@ -21,13 +21,13 @@ class Progress:
         self._rows, self._work = 0, 0.0
 
     def advance(self, rows: int, work: float) -> None:
-        if not self._shown:
+        if not self.shown:
             return
         with self._lock:
             self._rows += rows
             self._work += work
             now = time.monotonic()
-            if self._shown and now >= self._due:
+            if self.shown and now >= self._due:
                 self._due = now + 0.1
                 self._draw(max(now - self._started, 1e-6))
 
@@ -37,9 +37,16 @@ class Progress:
             if self._total is not None:
                 self._total -= work
 
+    def finish(self, rows: int, work: int) -> None:
+        """Count a whole task of another process."""
+        if rows:
+            self.advance(rows, work)
+        else:
+            self.skip(work)
+
     def close(self) -> None:
         with self._lock:
-            self._shown = False
+            self.shown = False
             if self._bar is not None:
                 self._bar.close()
 

@@ -6,20 +6,17 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from bigreg.engine.tree import dependency_of
-from bigreg.errors import DataError
-from bigreg.sources.base import Batch, Partition
+from bigreg.errors import BigregError, DataError
+from bigreg.sources.base import Batch, Partition, TransientError
 
 log = logging.getLogger("bigreg.engine")
 
 RETRY_WAITS = (0.1, 0.5, 2.0, 5.0)
-
-
-class TransientError(DataError):
-    """A read error that is worth retrying."""
 
 
 class Stopped(Exception):
@@ -35,7 +32,7 @@ class Control:
         self.gate = threading.Semaphore(at_once)
         self._last = math.inf
 
-    def stop(self, after: int = -1) -> None:
+    def stop(self, after: float = -1) -> None:
         """Stop the leaves that follow leaf `after`. Earlier ones go on: they may hold an earlier error."""
         with _lock:
             self._last = min(self._last, after)
@@ -45,16 +42,38 @@ class Control:
             raise Stopped
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copy_here, (self.at_once, self.token)
+        return _copy_here, (self.at_once, self.token, self._last)
 
 
 _lock = threading.Lock()
 _copies: weakref.WeakValueDictionary[str, Control] = weakref.WeakValueDictionary()
 
 
-def _copy_here(at_once: int, token: str) -> Control:
+def _copy_here(at_once: int, token: str, last: float) -> Control:
     with _lock:
-        return _copies.setdefault(token, Control(at_once, token))
+        control = _copies.setdefault(token, Control(at_once, token))
+    control.stop(after=last)
+    return control
+
+
+def faults_in_turn(stream: Iterable[Partition]) -> Iterator[Partition]:
+    """A stream whose own error waits behind any in the rows before it, however far ahead it is read."""
+    try:
+        yield from stream
+    except BigregError as error:
+        yield _Fault(error)
+
+
+@dataclass(frozen=True)
+class _Fault:
+    error: BigregError
+    origin = "the stream"
+    size = 0
+    rows = None
+    key = None
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        raise self.error
 
 
 def bound(partition: Any, frames: Iterator[Any]) -> Partition:

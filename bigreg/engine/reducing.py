@@ -13,7 +13,7 @@ from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import Outcome, Reduction, Run, state_bytes_of
 from bigreg.engine.reading import log
-from bigreg.engine.tree import Branch, dependencies, divide, fold
+from bigreg.engine.tree import Branch, dependency_of, divide, fold
 from bigreg.sources.base import Source
 
 S = TypeVar("S")
@@ -34,6 +34,8 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
         result = _run(plan, job)
     if result is None:
         return Outcome(reduction.start(), Run())
+    if result.error:
+        raise result.error
     for warning in sorted(result.warnings):
         log.warning("%s", warning)
     log.info(
@@ -48,23 +50,16 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
 
 def _run(plan: Plan, job: Job) -> Partial | None:
     workers, leaves = plan.workers, plan.leaves
-
-    def done(result: Partial) -> None:
-        if workers.remote:
-            plan.progress.advance(result.run.rows_read, result.work)
-
-    if not isinstance(leaves, list) or not leaves:
-        return _checked(fold(_one_by_one(plan, job), job.merge))
-    first = leaves[0][0]
-    lazy = bool(dependencies([first]))
-    if workers.remote and first.key is None and not lazy:
-        # A graph would hold a copy of all the rows in memory.
-        return _checked(fold(_one_by_one(plan, job), job.merge))
-    if plan.slots == 1 and not workers.remote and not lazy:
-        return _checked(job.reduce_branch(Branch(0, leaves)))
-    return _checked(
-        workers.compute(divide(leaves, plan.slots * workers.tasks_per_slot), job, plan.slots, done)
-    )
+    if isinstance(leaves, list) and leaves:
+        first = leaves[0][0]
+        lazy = dependency_of(first) is not None
+        if plan.slots == 1 and not workers.remote and not lazy:
+            return job.reduce_branch(Branch(0, leaves))
+        # For other processes, a graph of rows in memory would hold a copy of them all.
+        if lazy or first.key is not None or not workers.remote:
+            tree = divide(leaves, plan.slots * workers.tasks_per_slot)
+            return workers.compute(tree, job, plan.slots, plan.progress)
+    return fold(_one_by_one(plan, job), job.merge)
 
 
 def _one_by_one(plan: Plan, job: Job) -> Iterator[Partial]:
@@ -72,13 +67,7 @@ def _one_by_one(plan: Plan, job: Job) -> Iterator[Partial]:
     tasks = (partial(job.reduce_branch, Branch(place, [leaf])) for place, leaf in enumerate(plan.leaves))
     for result in plan.workers.in_order(map(plan.workers.submit, tasks), plan.slots + 1):
         if plan.workers.remote:
-            plan.progress.advance(result.run.rows_read, result.work)
+            plan.progress.finish(*result.tally())
         yield result
         if result.error:
             return
-
-
-def _checked(result: Partial | None) -> Partial | None:
-    if result and result.error:
-        raise result.error
-    return result

@@ -58,8 +58,9 @@ def _release(token: str) -> None:
 @dataclass(frozen=True)
 class _RetainedPartition:
     inner: Partition
-    home: tuple[str, tuple[str, ...], int]  # The store, the columns, and the partition's place.
+    name: tuple[str, tuple[str, ...], int]  # The store, the columns, and the partition's place.
     room: int
+    stays = True  # Its tasks should go to the same worker in every pass.
 
     @property
     def origin(self) -> str:
@@ -78,9 +79,9 @@ class _RetainedPartition:
         return self.inner.key
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
-        store = _stores.setdefault(self.home[0], _Store(self.room))
-        if (self.home, max_rows) in store.batches:
-            yield from store.batches[self.home, max_rows]
+        store = _stores.setdefault(self.name[0], _Store(self.room))
+        if (self.name, max_rows) in store.batches:
+            yield from store.batches[self.name, max_rows]
             return
         kept: list[Batch] | None = []
         reserved = 0
@@ -94,7 +95,7 @@ class _RetainedPartition:
                     kept, reserved = None, 0
                 yield batch
             if kept is not None:
-                store.batches[self.home, max_rows], reserved = kept, 0
+                store.batches[self.name, max_rows], reserved = kept, 0
         finally:
             store.reserve(-reserved)
 

@@ -18,7 +18,6 @@ Leaf = tuple[Partition, ...]
 
 _LARGE_STATE = 2_000_000
 _PARTITION_COST = 64_000  # Opening a partition and merging its state, in bytes of work.
-SMALLEST_TASK = 1_000_000
 _LONG_TASK = 512_000_000
 _MOST_TASKS = 1000
 

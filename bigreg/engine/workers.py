@@ -1,13 +1,9 @@
-"""What runs tasks on this machine: threads, or a pool of processes."""
+"""What runs tasks, and its simplest kind: the threads of this process."""
 
-import os
-import signal
-import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import count
@@ -15,9 +11,9 @@ from typing import Any
 
 from bigreg.engine import budget
 from bigreg.engine.job import Job, Partial
+from bigreg.engine.progress import Progress
 from bigreg.engine.reading import Control
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
-from bigreg.errors import BigregError
 
 _FEW = 8  # Items that are planned faster than threads are started.
 
@@ -41,7 +37,7 @@ class Workers(ABC):
         """The span of a pass. Leaving it by an exception stops the tasks."""
 
     @abstractmethod
-    def submit(self, task: Callable[..., Any], needs: Sequence[Any] = (), home: Any = None) -> Any:
+    def submit(self, task: Callable[..., Any], needs: Sequence[Any] = (), home: int | None = None) -> Any:
         """Start a task, and give a future.
 
         The task is given the values of the Delayed objects that it `needs`, or none, to compute them
@@ -55,18 +51,25 @@ class Workers(ABC):
         """Tidy up in every process that has run tasks and outlives the call."""
         task()
 
-    def compute(self, tree: Tree, job: Job, slots: int, done: Callable[[Partial], None]) -> Partial:
-        """Run the tree as a dask graph, telling `done` of each branch's result."""
+    def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Partial:
+        """Run the tree as a dask graph."""
         from dask.callbacks import Callback
         from dask.local import get_async
 
         graph, root = _graph(tree, job)
+        branches = {key: key[1] for key in graph if key[0] == f"reduce-{job.control.token}"}
+
+        def in_row_order(_: Any, state: dict[str, Any]) -> None:
+            # dask's own order could leave an error in the first file for the middle of the pass.
+            state["ready"].sort(key=lambda key: -branches.get(key, 0))
 
         def finished(key: Any, result: Any, *_: Any) -> None:
-            if key[0] == f"reduce-{job.control.token}":
-                done(result)
+            if self.remote and key in branches:
+                progress.finish(*result.tally())
+                if result.error:
+                    job.control.stop(after=result.last)
 
-        callbacks = [*Callback.active, (None, None, None, finished, None)]
+        callbacks = [*Callback.active, (None, in_row_order, None, finished, None)]
         return get_async(self._submit_call, slots, graph, root, callbacks=callbacks, chunksize=1)
 
     def _submit_call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -75,15 +78,10 @@ class Workers(ABC):
     def in_order(self, futures: Iterable[Any], ahead: int) -> Iterator[Any]:
         """The results of futures that are made on demand, at most `ahead` before they are taken."""
         pending: deque[Any] = deque()
-        try:
-            for future in futures:
-                pending.append(future)
-                if len(pending) >= ahead:
-                    yield self.result(pending.popleft())
-        except BigregError:
-            # The error of a stream comes after any in the rows that it has already given.
-            yield from map(self.result, pending)
-            raise
+        for future in futures:
+            pending.append(future)
+            if len(pending) >= ahead:
+                yield self.result(pending.popleft())
         while pending:
             yield self.result(pending.popleft())
 
@@ -158,7 +156,7 @@ class Threads(Workers):
             if self._pool:
                 self._pool.shutdown(cancel_futures=True)
 
-    def submit(self, task: Callable[..., Any], needs: Sequence[Any] = (), home: Any = None) -> Any:
+    def submit(self, task: Callable[..., Any], needs: Sequence[Any] = (), home: int | None = None) -> Any:
         if self._pool:
             return self._pool.submit(task)
         future: Future[Any] = Future()
@@ -167,67 +165,3 @@ class Threads(Workers):
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return each(function, items) if self._serial else super().map(function, items)
-
-
-class Processes(Workers):
-    """A pool of processes, started at the first pass and kept until one fails or this object goes."""
-
-    remote = True
-    tasks_per_slot = 8
-    shares_memory = True
-
-    def __init__(self) -> None:
-        self._pool: Any = None
-
-    def __str__(self) -> str:
-        return "in a pool of processes"
-
-    def capacity(self, need: budget.Need, memory: int | None) -> tuple[int, int]:
-        return min(budget.cores(), need.tasks_within(memory or budget.default_memory(), processes=True)), 1
-
-    @contextmanager
-    def running(self, control: Control, slots: int) -> Iterator[None]:
-        import multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
-
-        if self._pool is None:
-            # A forked child would hang in polars.
-            context = multiprocessing.get_context("spawn")
-            lifeline, self._hang_up = context.Pipe(duplex=False)
-            self._pool = ProcessPoolExecutor(slots, context, _prepare_process, (lifeline,))
-            self._close = weakref.finalize(self, self._pool.shutdown, cancel_futures=True)
-        try:
-            yield
-        except BaseException as error:
-            self._hang_up.close()
-            self._close()
-            self._pool = None
-            if isinstance(error, BrokenExecutor):
-                raise BigregError(
-                    "A worker process died: lower memory= if it ran out of memory, and in a script, make "
-                    "the call under `if __name__ == '__main__':`."
-                ) from error
-            raise
-
-    def submit(self, task: Callable[..., Any], needs: Sequence[Any] = (), home: Any = None) -> Any:
-        import cloudpickle
-
-        return self._pool.submit(_run_pickled, cloudpickle.dumps(task))
-
-
-def _run_pickled(task: bytes) -> Any:
-    import pickle
-
-    return pickle.loads(task)()
-
-
-def _prepare_process(lifeline: Any) -> None:
-    """Leave Ctrl-C to the parent, and end as soon as it hangs up or is killed."""
-
-    def end_with_parent() -> None:
-        lifeline.poll(None)
-        os._exit(0)
-
-    os.environ.setdefault("POLARS_MAX_THREADS", "1")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()

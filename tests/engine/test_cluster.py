@@ -1,0 +1,258 @@
+"""Real clusters on loopback: a LocalCluster, and `dask scheduler` with `dask worker` processes."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import engine_parts
+import pytest
+from distributed import Client, LocalCluster
+from engine_parts import Origins, Parts, Probe, Total, bits, blas_threads, decoded, traced, wait_until
+
+import bigreg
+from bigreg.engine import Execution, Run, cluster, map_rows, reduce, retained
+from bigreg.errors import BigregError, DataError
+
+SYNC = Execution.of(scheduler="sync")
+PARTS = str(Path(engine_parts.__file__).parent)
+
+
+@pytest.fixture(scope="module")
+def client():
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def execution(client):
+    return Execution.of(scheduler=client)
+
+
+@pytest.mark.parametrize("source", [Parts.of(1), Parts.of(45), Parts.of(9, stored=False), Parts([])])
+def test_same_bits_as_one_thread(execution, source):
+    expected = bits(reduce(Total(), source, SYNC))
+    assert bits(reduce(Total(), source, execution)) == expected
+    assert bits(reduce(Total(), Parts(iter(source.parts)), execution)) == expected
+
+
+def test_the_active_client_is_used_unless_a_scheduler_is_named(client):
+    with Client(client.scheduler.address):
+        assert os.getpid() not in reduce(Probe(os.getpid), Parts.of(1, size=10), Execution()).state
+        assert reduce(Probe(os.getpid), Parts.of(3), Execution.of(scheduler="threads")).state == {os.getpid()}
+    assert reduce(Probe(os.getpid), Parts.of(3), Execution()).state == {os.getpid()}
+
+
+def test_a_fit_inside_a_task_runs_on_its_worker(client):
+    def fit():
+        from distributed import get_client
+
+        get_client()
+        return reduce(Probe(os.getpid), Parts.of(3), Execution()).state == {os.getpid()}
+
+    assert client.submit(fit).result(timeout=60)
+
+
+def test_one_connection_serves_a_call_and_then_closes(client):
+    def clients():
+        return client.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.clients))
+
+    before = clients()
+    execution = Execution.of(scheduler=client.scheduler.address.removeprefix("tcp://"))
+    reduce(Total(), Parts.of(3), execution)
+    first = clients() - before
+    reduce(Total(), Parts.of(3), execution)
+    assert len(first) == 1
+    assert clients() - before == first
+    del execution
+    wait_until(lambda: not clients() & first)
+
+
+def test_workers_are_not_oversubscribed(execution):
+    def threads():
+        import polars
+
+        return polars.thread_pool_size(), *blas_threads()
+
+    (counts,) = reduce(Probe(threads), Parts.of(4), execution).state
+    assert set(counts) == {1}
+
+
+def test_the_earliest_data_error_comes_back_once_and_work_stops(client, execution, tmp_path, capfd):
+    trace = tmp_path / "trace"
+    source = Parts.of(8, count=10**6, delay=0.01, trace=trace).but(0, count=20).but(1, bad=True)
+    with pytest.raises(DataError, match=r"^part 1 is bad\.$"):
+        reduce(Total(), source.but(2, bad=True), execution)
+    wait_until(lambda: not any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()))
+    assert "is bad" not in str(client.get_worker_logs()) + capfd.readouterr().err
+
+
+def test_passing_faults_are_retried(execution, tmp_path):
+    source = Parts.of(4, trace=tmp_path / "trace")
+    assert bits(reduce(Total(), source.but(2, faults=1), execution)) == bits(reduce(Total(), source, SYNC))
+
+
+def test_workers_fill_and_use_the_cache_and_report_progress(client, tmp_path, capsys):
+    execution = Execution.of(scheduler=client, cache=tmp_path, progress=True)
+    assert reduce(Total(), Parts.of(9), execution).run == Run(180, 9, 0)
+    assert "rows/s" in capsys.readouterr().err
+    assert reduce(Total(), Parts.of(10), Execution.of(cache=tmp_path)).run == Run(20, 1, 9)
+    assert reduce(Total(), Parts.of(10), execution).run == Run(0, 0, 10)
+
+
+def test_rows_are_mapped_in_order_and_a_huge_partition_in_stretches(execution, tmp_path):
+    source = Parts.of(5, count=9)
+    assert list(map_rows(Origins(), source, execution)) == list(map_rows(Origins(), source, SYNC))
+    results = map_rows(Origins(), Parts.of(1, count=10**6, trace=tmp_path / "trace"), execution)
+    assert [next(results) for _ in range(40)] == [f"0.{index}" for index in range(40)]
+    results.close()
+    assert len(decoded(tmp_path / "trace")) < 100
+
+
+def test_batches_are_retained_on_the_workers_and_freed(client, execution, tmp_path):
+    def stores():
+        from bigreg.engine.retention import _stores
+
+        return len(_stores)
+
+    source = Parts.of(2, trace=tmp_path / "trace")
+    with retained(source, ["x"], execution) as kept:
+        results = [bits(reduce(Total(), kept, execution)) for _ in range(5)]
+        assert any(client.run(stores).values())
+    assert len(decoded(tmp_path / "trace")) <= 8
+    assert results == [bits(reduce(Total(), source, SYNC))] * 5
+    assert not any(client.run(stores).values())
+
+
+def test_many_files_are_planned_on_the_workers(execution):
+    results = execution.workers().map(lambda item: (item, os.getpid()), range(1000))
+    assert [item for item, _ in results] == list(range(1000))
+    assert os.getpid() not in {pid for _, pid in results}
+
+
+def test_an_unreachable_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(BigregError, match=f"Cannot reach a dask scheduler at {address}"):
+            reduce(Total(), Parts.of(1), Execution.of(scheduler=address))
+
+
+def test_a_closed_client_is_refused(client):
+    with Client(client.scheduler.address, set_as_default=False) as closed:
+        execution = Execution.of(scheduler=closed)
+        reduce(Total(), Parts.of(1), execution)
+    for each in (execution, Execution.of(scheduler=closed)):
+        with pytest.raises(BigregError, match="closed"):
+            reduce(Total(), Parts.of(1), each)
+
+
+@contextmanager
+def dask_command(*arguments, folder, package=None):
+    """Run `dask`; `package` is the source of a module that takes the place of bigreg there."""
+    folder.mkdir(exist_ok=True)
+    if package:
+        (folder / "bigreg.py").write_text(package)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), PARTS])}
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    command = [sys.executable, "-m", "dask", *arguments, *local]
+    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+NO_BIGREG = "raise ModuleNotFoundError(\"No module named 'bigreg'\", name='bigreg')"
+
+
+@contextmanager
+def scheduler_process(folder):
+    """A scheduler that has no bigreg, and its address."""
+    file = folder / "scheduler.json"
+    arguments = "scheduler", "--port", "0", "--scheduler-file", str(file)
+    with dask_command(*arguments, folder=folder, package=NO_BIGREG) as process:
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        yield process, json.loads(file.read_text())["address"]
+
+
+@pytest.fixture(scope="module")
+def remote(tmp_path_factory):
+    with (
+        scheduler_process(tmp_path_factory.mktemp("scheduler")) as (_, address),
+        Client(address, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def add_worker(remote, tmp_path):
+    with ExitStack() as stack:
+
+        def add(package=None):
+            before = set(remote.nthreads())
+            arguments = "worker", remote.scheduler.address, "--no-nanny", "--nthreads", "1"
+            process = stack.enter_context(
+                dask_command(*arguments, folder=tmp_path / "worker", package=package)
+            )
+            wait_until(lambda: set(remote.nthreads()) - before)
+            (process.address,) = set(remote.nthreads()) - before
+            return process
+
+        yield add
+    wait_until(lambda: not remote.nthreads())
+
+
+def test_same_bits_when_a_worker_is_killed_and_another_joins(remote, add_worker, tmp_path):
+    trace = tmp_path / "trace"
+    first = add_worker()
+    source = Parts.of(16, count=5, delay=0.02, trace=trace)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(reduce, Total(), source, Execution.of(scheduler=remote.scheduler.address))
+        wait_until(lambda: len(decoded(trace)) > 25)
+        first.kill()
+        second = add_worker()
+        outcome = running.result(timeout=60)
+    assert {pid for _, _, pid in traced(trace)} == {first.pid, second.pid}
+    assert bits(outcome) == bits(reduce(Total(), Parts.of(16, count=5), SYNC))
+    assert outcome.run == Run(800, 16, 0)
+
+
+@pytest.mark.parametrize(
+    ("package", "fault"), [(NO_BIGREG, "cannot import bigreg"), ("__version__ = '0.0.1'", "has bigreg 0.0.1")]
+)
+def test_an_unfit_worker_is_named_whenever_it_joins(remote, add_worker, caplog, package, fault):
+    execution = Execution.of(scheduler=remote)
+    with ThreadPoolExecutor(1) as pool:
+        early = pool.submit(reduce, Total(), Parts.of(4), execution)
+        wait_until(lambda: "waiting for workers" in caplog.text)
+        worker = add_worker(package)
+        late = pool.submit(reduce, Total(), Parts.of(4), execution)
+    for attempt in (early, late):
+        with pytest.raises(BigregError) as raised:
+            attempt.result()
+        assert str(raised.value) == (
+            f"The worker {worker.address} {fault}; install bigreg {bigreg.__version__} on every worker."
+        )
+
+
+def test_a_lost_scheduler_is_named(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+    with scheduler_process(tmp_path) as (process, address), ThreadPoolExecutor(1) as pool:
+        running = pool.submit(reduce, Total(), Parts.of(4), Execution.of(scheduler=address))
+        wait_until(lambda: "waiting for workers" in caplog.text)
+        time.sleep(0.2)
+        process.kill()
+        with pytest.raises(BigregError, match=f"scheduler at {address} was lost"):
+            running.result(timeout=60)
