@@ -68,19 +68,26 @@ def from_numpy(values: np.ndarray, arrow_type: pa.DataType | None = None) -> pa.
 
 def encode_numbers(x: Vector) -> Vector:
     """The distinct values of numbers, dates or times, as the levels of a factor."""
+    if x.integers is not None:
+        missing = x.missing()
+        filled = np.where(missing, x.integers[missing.argmin()], x.integers)
+        coded = encode_numbers(Vector(filled, whole=x.whole))
+        return replace(coded, data=np.where(missing, -1, coded.data))
     values = x.data if x.data.ndim == 1 else numbers(x)
     if (encoded := _encode_close_integers(values)) is None:
         hashed = from_numpy(values.astype(np.float32) if values.itemsize < 4 else values).dictionary_encode()
         encoded = _view(hashed.indices, np.dtype(np.int32)), _view(hashed.dictionary, None)
     codes, distinct = encoded
-    levels: "list[Level | None]"
     if distinct.dtype.kind != "f":
-        levels = (distinct if x.whole else distinct.astype(np.float64)).tolist()
-    else:
-        # As in R, numbers that print alike are one level. A float32 stands for its shortest decimal.
-        exact = distinct.tolist() if distinct.itemsize == 8 else [float(str(value)) for value in distinct]
-        levels = [_number_level(value, x.whole) for value in exact]
-    return recode(Vector(codes, "factor", x.fixed), levels)
+        # Past 2**53, floats would merge distinct identifiers.
+        as_floats = not x.whole and (np.abs(distinct) < 2**53).all()
+        levels = (distinct.astype(np.float64) if as_floats else distinct).tolist()
+        return Vector(codes, "factor", x.fixed, levels=tuple(levels))
+    # As in R, numbers that print alike are one level. A fraction in float32 stands for its shortest decimal.
+    exact = distinct.tolist()
+    if distinct.itemsize < 8:
+        exact = [value if value.is_integer() else float(str(np.float32(value))) for value in exact]
+    return recode(Vector(codes, "factor", x.fixed), [_number_level(value, x.whole) for value in exact])
 
 
 def _number_level(value: float, whole: bool) -> "Level | None":
@@ -134,7 +141,14 @@ def _read(array: pa.Array, kind: Kind) -> Vector:
         if not pa.types.is_dictionary(array.type):
             array = array.dictionary_encode()
         codes = _with_nulls(_view(array.indices, None).astype(np.intp), array.indices, -1)
-        levels = [level if level == level else None for level in array.dictionary.to_pylist()]
+        dictionary = array.dictionary
+        if len(dictionary) > max(len(array), 256):  # A slice of a frame carries the whole frame's dictionary.
+            used, codes = np.unique(codes, return_inverse=True)
+            dictionary = dictionary.take(from_numpy(used[used >= 0]))
+            codes -= used[0] < 0
+        levels = dictionary.to_pylist()
+        if pa.types.is_floating(dictionary.type):
+            levels = [None if level is None else _number_level(level, whole=False) for level in levels]
         return recode(Vector(codes, kind), levels)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
@@ -143,7 +157,10 @@ def _read(array: pa.Array, kind: Kind) -> Vector:
     if pa.types.is_decimal(array.type):  # Arrow's own cast misrounds.
         array = array.cast(pa.string()).cast(pa.float64())
     if (values := read_numbers(array)) is not None:
-        return Vector(values, whole=pa.types.is_integer(array.type))
+        whole = pa.types.is_integer(array.type)
+        return Vector(
+            values, whole=whole, integers=_view(array, None) if whole and array.null_count else None
+        )
     ticks = _view(array, np.dtype(f"i{array.type.bit_width // 8}"))
     if kind == "date":
         values = ticks / (SECONDS_A_DAY * 1000 if ticks.itemsize == 8 else 1)

@@ -39,7 +39,7 @@ def _map_text(x: Vector, change: Callable[[str], str]) -> Vector:
 
 def all_levels(basis: Basis, x: Vector) -> tuple[Level, ...]:
     """Every level in order. Unless they are declared, that takes a pass."""
-    if x.order.complete:
+    if x.order.complete and not x.dropped:
         return x.order.leading
     if x.fixed:
         return tuple(x.order.sort(x.levels))
@@ -49,7 +49,9 @@ def all_levels(basis: Basis, x: Vector) -> tuple[Level, ...]:
 def _declare(x: Vector, levels: Sequence[Level], labels: Sequence[Level]) -> Vector:
     """Rename `levels` as `labels`, in that order. Any other level becomes missing."""
     renamed = recode(x, [None if place < 0 else labels[place] for place in positions(x.levels, levels)])
-    return replace(renamed, order=Order(tuple(dict.fromkeys(labels)), complete=True), reference=None)
+    return replace(
+        renamed, order=Order(tuple(dict.fromkeys(labels)), complete=True), dropped=False, reference=None
+    )
 
 
 @function("factor")
@@ -62,9 +64,8 @@ def factor(
     ordered: bool | None = None,
 ) -> Vector:
     coded = as_factor(x)
-    # factor() forgets the declared levels that do not occur, and any contrast.
     ordered = coded.ordered if ordered is None else ordered
-    coded = replace(coded, order=replace(coded.order, complete=False), ordered=ordered, contrast=None)
+    coded = replace(coded, dropped=True, ordered=ordered, contrast=None)
     if not exclude:
         raise Misuse("NA cannot be kept as a level; use ifelse(is.na(x), 'missing', x).")
     excluded = [item for item in exclude if item is not None]

@@ -160,7 +160,7 @@ def xor(x: Vector, y: Vector) -> Vector:
 
 @function("is.na", "isnan")
 def is_na(x: Vector) -> Vector:
-    return logical(x.missing() if x.coded else np.isnan(numbers(x)), fixed=x.fixed)
+    return logical(x.missing(), fixed=x.fixed)
 
 
 @function("is.finite", "isfinite")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigreg.design.dates import as_same_time
-from bigreg.design.factors import as_factor, as_text, cross
+from bigreg.design.factors import as_factor, as_numeric, as_text, cross
 from bigreg.design.functions import seq
 from bigreg.design.levels import level_label, positions
 from bigreg.design.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths
@@ -84,25 +84,37 @@ def _compare(operator: str, left: Vector, right: Vector) -> Vector:
     fixed, compare = all_fixed(left, right), _COMPARISONS[operator]
     if not (left.textual or right.textual):
         return logical(compare(numbers(left), numbers(right)), left.missing() | right.missing(), fixed)
-    factor = next((x for x in (left, right) if x.kind == "factor" and operator not in ("==", "!=")), None)
-    if factor is not None and not (factor.ordered or factor.order.complete):
-        raise Misuse(f"The levels of {factor.text} have no order; use ordered(), or == and %in%.")
-    for number, text in ((left, right), (right, left)):
-        if number.kind == "number" and text.kind == "text" and operator not in ("==", "!="):
-            raise Misuse(
-                f"{text.text} is text and {number.text} is a number, so {operator} cannot order them."
-            )
-    left, right = as_factor(left), as_factor(right)
-    # Both sides become ranks in one list of levels, in which a level and its label are the same.
-    first, second = (right, left) if factor is not None and factor.expr is right.expr else (left, right)
-    extra = [v for v, k in zip(second.levels, positions(second.levels, first.levels), strict=True) if k < 0]
-    ranked = [*first.levels, *extra]
-    if operator not in ("==", "!="):
-        if first.order.complete and -1 in (places := positions(extra, first.order.leading)):
-            raise Misuse(f"{level_label(extra[places.index(-1)])!r} is not a level of {first.text}.")
-        ranked = first.order.sort(ranked)
-    a, b = (x.lookup(positions(x.levels, ranked), -1) for x in (left, right))
-    return logical(compare(a, b), left.missing() | right.missing(), fixed)
+    missing = left.missing() | right.missing()
+    if operator in ("==", "!="):
+        left, right = as_factor(left), as_factor(right)
+        return logical(
+            compare(left.lookup(positions(left.levels, right.levels), -1), right.data), missing, fixed
+        )
+    if right.kind == "factor" and left.kind != "factor":
+        b, a = _ranks(right, left)
+    else:
+        a, b = _ranks(left, right)
+    return logical(compare(a, b), missing, fixed)
+
+
+def _ranks(x: Vector, other: Vector) -> tuple[np.ndarray, np.ndarray]:
+    """The places of both sides' values in the order of `x`."""
+    if x.kind == "factor" and (x.order.parts or not (x.ordered or x.order.complete)):
+        raise Misuse(f"The levels of {x.text} have no order; use ordered(), or == and %in%.")
+    if x.kind != "factor" and x.kind != other.kind:
+        raise Misuse(f"Text and numbers have no common order, so {x.text} and {other.text} need == or %in%.")
+    other = as_factor(other)
+    if x.order.complete:
+        ranked = list(x.order.leading)
+        if other.fixed and -1 in (places := positions(other.levels, ranked)):
+            raise Misuse(f"{level_label(other.levels[places.index(-1)])!r} is not a level of {x.text}.")
+    else:
+        # A level need not occur in this batch, so it takes the type of those that do.
+        other = as_text(other)
+        if x.levels and not isinstance(x.levels[0], str):
+            other = as_factor(as_numeric({}, other))
+        ranked = x.order.sort({*x.levels, *other.levels})
+    return x.lookup(positions(x.levels, ranked), -1), other.lookup(positions(other.levels, ranked), -1)
 
 
 def _among(x: Vector, table: Vector) -> Vector:

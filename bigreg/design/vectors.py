@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -39,9 +39,11 @@ class Vector:
     fixed: bool = False
     suffixes: tuple[str, ...] = ("",)  # More than one make `data` a matrix.
     whole: bool = False  # R would hold these numbers as integers, which it labels 100000, not 1e+05.
+    integers: np.ndarray | None = None  # A column's exact integers, where nulls made `data` float.
     zone: str | None = None
     levels: tuple[Level, ...] = ()
     order: Order = Order()  # noqa: RUF009
+    dropped: bool = False  # The levels of `order` that occur in no row have no position.
     ordered: bool = False
     contrast: str | None = None
     reference: "Level | None" = None  # A level that the formula puts first, and that has to turn up.
@@ -60,7 +62,7 @@ class Vector:
         return deparse(self.expr, exact=True) if self.expr else "this value"
 
     def missing(self) -> np.ndarray:
-        return self.data < 0 if self.coded else np.isnan(self.data)
+        return self.data < 0 if self.coded else np.isnan(numbers(self))
 
     def lookup(self, table: Sequence[Any] | np.ndarray, missing: float) -> np.ndarray:
         """For each row, the entry of `table` that its level has."""
@@ -132,9 +134,9 @@ def matrix(columns: np.ndarray, suffixes: Sequence[str] | None = None) -> Vector
 
 def recode(x: Vector, levels: "Sequence[Level | None]") -> Vector:
     """Give each code of `x` a new level. Equal levels merge, and None makes its rows missing."""
+    if len(unique := set(levels)) == len(levels) and None not in unique:
+        return replace(x, levels=cast("tuple[Level, ...]", tuple(levels)))
     distinct = tuple(level for level in dict.fromkeys(levels) if level is not None)
-    if len(distinct) == len(levels):
-        return replace(x, levels=distinct)
     code: dict[Level | None, int] = {level: number for number, level in enumerate(distinct)}
     return replace(x, data=x.lookup([code.get(level, -1) for level in levels], -1), levels=distinct)
 

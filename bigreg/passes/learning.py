@@ -62,7 +62,7 @@ def learn(
                 new = QuantileSearch(argument, argument.columns, request.parameters)
                 steps.append(searches.setdefault(request, new).reduction)
             else:
-                steps.append(_REDUCTIONS[request.statistic](argument, argument.columns, request.parameters))
+                steps.append(_REDUCTIONS[request.statistic](argument, request.parameters))
         states = reduce(Together(tuple(steps)), source, execution).state
         for request, step, state in zip(requests, steps, states, strict=True):
             if request.statistic != "quantiles":
@@ -133,13 +133,21 @@ class _Moments:
     high: float = -math.inf
 
 
-@record("learn moments")
 @dataclass(frozen=True)
-class _LearnMoments:
-    argument: _Argument
-    columns: tuple[str, ...]
-    wanted: tuple[str, ...]
+class _Learner:
+    """A reduction whose `answer` to a request comes from the state of one pass."""
 
+    argument: _Argument
+    parameters: tuple[Any, ...]
+    label = "Learning transforms"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.argument.columns
+
+
+@record("learn moments")
+class _LearnMoments(_Learner):
     def start(self) -> _Moments:
         return _Moments()
 
@@ -181,18 +189,13 @@ class _LearnMoments:
             "min": state.low,
             "max": state.high,
         }
-        return tuple(found[name] for name in self.wanted)
+        return tuple(found[name] for name in self.parameters)
 
 
 @record("learn polynomials")
-@dataclass(frozen=True)
-class _LearnPolynomials:
-    argument: _Argument
-    columns: tuple[str, ...]
-    degree: tuple[int]
-
+class _LearnPolynomials(_Learner):
     def start(self) -> Quadrature:
-        return Quadrature.of(np.zeros(0), self.degree[0] + 1)
+        return Quadrature.of(np.zeros(0), self.parameters[0] + 1)
 
     def absorb(self, state: Quadrature, batch: Batch) -> Quadrature:
         return state.merge(Quadrature.of(self.argument.finite(batch), state.size))
@@ -211,12 +214,7 @@ class _LearnPolynomials:
 
 
 @record("learn levels")
-@dataclass(frozen=True)
-class _LearnLevels:
-    argument: _Argument
-    columns: tuple[str, ...]
-    parameters: tuple[()]
-
+class _LearnLevels(_Learner):
     def start(self) -> tuple[Level, ...]:
         return ()
 

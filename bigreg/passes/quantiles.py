@@ -75,6 +75,11 @@ class CountCells:
     columns: tuple[str, ...]
     windows: tuple[Window, ...]
     limit: int
+    label = "Finding quantiles"
+
+    @property
+    def state_bytes(self) -> int:
+        return 16 * self.limit * len(self.windows)
 
     def start(self) -> tuple[Histogram, ...]:
         return (Histogram.of(np.zeros(0, np.uint64), None, 0, self.limit),) * len(self.windows)
@@ -111,6 +116,7 @@ class QuantileSearch:
     count: int | None = None  # The number of values, once the first pass has counted them.
     # For each rank wanted: the window that holds it, and its rank within the window.
     places: tuple[tuple[int, Window, int], ...] = ()
+    most_values: int = 0  # The most values in any of those windows.
 
     @property
     def done(self) -> bool:
@@ -122,7 +128,8 @@ class QuantileSearch:
         if self.count is None:
             return CountCells(self.values, self.columns, (_EVERYTHING,), FIRST_CELLS)
         windows = self._open_windows()
-        return CountCells(self.values, self.columns, windows, max(LATER_CELLS // len(windows), _LEAST_CELLS))
+        limit = min(max(LATER_CELLS // len(windows), _LEAST_CELLS), self.most_values)
+        return CountCells(self.values, self.columns, windows, limit)
 
     def advance(self, state: Sequence[Histogram]) -> Self:
         """The search after `reduction` has given `state`."""
@@ -133,7 +140,7 @@ class QuantileSearch:
             ranks = {side(position) for position in positions for side in (math.floor, math.ceil)}
             places = tuple((rank, _EVERYTHING, rank) for rank in sorted(ranks))
         counted = {w: (h, np.cumsum(h.counts)) for w, h in zip(self.reduction.windows, state, strict=True)}
-        narrowed = []
+        narrowed, most = [], 0
         for rank, window, within in places:
             if window in counted:
                 histogram, cumulative = counted[window]
@@ -143,8 +150,9 @@ class QuantileSearch:
                 first = int(histogram.cells[cell]) << histogram.shift
                 window = (first, first + (1 << histogram.shift) - 1)
                 within -= int(cumulative[cell] - histogram.counts[cell])
+                most = max(most, int(histogram.counts[cell]))
             narrowed.append((rank, window, within))
-        return replace(self, count=count, places=tuple(narrowed))
+        return replace(self, count=count, places=tuple(narrowed), most_values=most)
 
     @property
     def result(self) -> tuple[float, ...]:
