@@ -28,7 +28,7 @@ def csv_rows(frame: pl.DataFrame, separator: str = ",") -> bytes:
 def json_rows(frame: pl.DataFrame) -> bytes:
     """The rows as JSON objects with commas between them. NaN and infinities become null."""
     for column in frame:
-        if column.dtype == pl.Binary:
+        if _holds_bytes(column.dtype):
             raise _unwritable(column, "JSON")
     return frame.write_ndjson().encode().rstrip(b"\n").replace(b"\n", b",\n")
 
@@ -47,6 +47,12 @@ def _csv_column(column: pl.Series) -> pl.Series:
     if not runs.any():
         return text
     return ("'" + text).zip_with(runs & ~text.str.contains(_NUMBER), text)
+
+
+def _holds_bytes(dtype: object) -> bool:
+    if isinstance(dtype, pl.Struct):
+        return any(_holds_bytes(field.dtype) for field in dtype.fields)
+    return _holds_bytes(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype == pl.Binary
 
 
 def _unwritable(column: pl.Series, kind: str) -> DataError:

@@ -98,4 +98,4 @@ def _common_spec(values: Sequence[float], digits: int) -> str:
         exponent_digits = max(exponent_digits, len(power) - 1)
     fixed_width = before + after + (after > 0)
     scientific_width = (min(values) < 0) + significant + (significant > 1) + 2 + exponent_digits
-    return f".{after}f" if fixed_width <= scientific_width else f".{significant - 1}e"
+    return f".{after}f" if fixed_width <= scientific_width else f"{scientific_width}.{significant - 1}e"
