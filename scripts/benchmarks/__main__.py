@@ -1,0 +1,96 @@
+"""Time bigreg beside its peers, and print the tables as Markdown."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.contenders import Contender, ContenderError, Job, Result
+from benchmarks.workloads import Workload, all_workloads
+
+
+def parse_arguments(workloads: dict[str, Workload]) -> argparse.Namespace:
+    names = sorted({contender.name for workload in workloads.values() for contender in workload.contenders})
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    add = parser.add_argument
+    add(
+        "--only",
+        nargs="+",
+        choices=workloads,
+        default=list(workloads),
+        metavar="NAME",
+        help="workloads to run",
+    )
+    add("--contenders", nargs="+", choices=names, default=names, metavar="NAME", help="contenders to run")
+    add("--list", action="store_true", help="name the workloads and their contenders")
+    add("--scale", type=float, default=1.0, help="share of the rows, such as 0.01 for a quick run")
+    add("--data", type=Path, default=Path(__file__).parents[2] / ".benchmark", help="folder for the data")
+    add("--json", type=Path, metavar="FILE", help="also write the measurements here")
+    add("--rscript", default="Rscript", help="R's Rscript (default: the one on PATH)")
+    add("--timeout", type=float, default=900, help="seconds allowed to a contender's process (default: 900)")
+    options = parser.parse_args()
+    if not options.scale > 0:
+        parser.error("--scale must be above 0")
+    return options
+
+
+def measure(workload: Workload, contender: Contender, options: argparse.Namespace) -> Result:
+    data = contender.data or workload.data
+    folder = options.data.resolve() / ("" if options.scale == 1 else f"scale-{options.scale:g}")
+    path = folder / data.name
+    if not path.exists():
+        print(f"Writing {path}", file=sys.stderr)
+        request = {
+            "workload": workload.name,
+            "data": contender.name,
+            "folder": str(folder),
+            "scale": options.scale,
+        }
+        subprocess.run([sys.executable, "-m", "benchmarks.child", "create", json.dumps(request)], check=True)
+    print(f"Timing {workload.name}: {contender.name}", file=sys.stderr)
+    warm(folder / (data.of or data).name)
+    with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
+        formula, rscript = workload.formula or data.formula, shutil.which(options.rscript)
+        try:
+            return contender.measure(
+                Job(workload.name, data, str(path), formula, scratch, rscript, options.timeout)
+            )
+        except ContenderError as error:
+            return Result(failed=str(error))
+
+
+def warm(path: Path) -> None:
+    """Read the data into the page cache, from which a hungry contender may have pushed it."""
+    buffer = bytearray(1 << 20)
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass
+
+
+def main() -> None:
+    workloads = all_workloads()
+    options = parse_arguments(workloads)
+    run = {"scale": options.scale, "machine": report.machine(), "workloads": []}
+    for workload in (workloads[name] for name in options.only):
+        chosen = [contender for contender in workload.contenders if contender.name in options.contenders]
+        if options.list:
+            print(
+                f"{workload.name}: {workload.title}\n    {'; '.join(contender.name for contender in chosen)}"
+            )
+        elif chosen:
+            results = {contender.name: measure(workload, contender, options) for contender in chosen}
+            run["workloads"].append(report.workload_record(workload, results, options.scale))
+            print(report.workload_markdown(run["workloads"][-1]), flush=True)
+            if options.json:
+                options.json.write_text(json.dumps(run, indent=2) + "\n")
+    if run["workloads"]:
+        print(report.machine_markdown(run))
+
+
+if __name__ == "__main__":
+    main()
