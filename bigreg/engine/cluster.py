@@ -13,27 +13,29 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any
 
 import cloudpickle
+import dask.config
 
 from bigreg import __version__
 from bigreg.engine.budget import Need
 from bigreg.engine.job import Job, Partial
 from bigreg.engine.progress import Progress
-from bigreg.engine.reading import Control, Stopped, log
+from bigreg.engine.reading import Control, Stopped, log, retried
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
-from bigreg.engine.workers import Workers, chunked, each
+from bigreg.engine.workers import Workers
 from bigreg.errors import BigregError, DataError, import_extra
 
 distributed = import_extra("distributed", "cluster", "Running on a cluster")
 
 CONNECT_SECONDS = 5.0
-_PLANNED_HERE = 256  # Fewer items are planned sooner by this process's threads.
+_PLANNED_HERE = 4  # So few items are planned sooner by this process's threads.
+_ROWS_INSIDE = 1_000_000
 _WORKER_SHARE = 0.6  # Of a worker's memory limit: beyond it, dask starts to spill.
 
 
@@ -101,9 +103,8 @@ class Cluster(Workers):
             return super().map(function, items)
         with self._explained():
             ahead = 2 * max(8, sum(self._client.nthreads().values()))
-            chunks = chunked(items, max(64, len(items) // 500))
-            futures = (self._submit("plan", partial(each, function, chunk)) for chunk in chunks)
-            return [result for chunk in self.in_order(futures, ahead) for result in chunk]
+            futures = (self._submit("plan", partial(retried, function, item)) for item in items)
+            return list(self.in_order(futures, ahead))
 
     def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Partial:
         needs = walk(tree, lambda branch: dependencies(branch.partitions), list.__add__)
@@ -147,7 +148,10 @@ class Cluster(Workers):
             place = {"workers": [self._threads[home % len(self._threads)]], "allow_other_workers": True}
         key = f"bigreg-{kind}-{uuid.uuid4().hex}"
         payload = _packed(partial(_call, task))
-        return self._client.submit(self._open, payload, *inputs, key=key, fifo_timeout="0 ms", **place)
+        # Rows in memory must travel, and only a few tasks' worth are under way at once.
+        quiet = {"distributed.admin.large-graph-warning-threshold": 2**62}
+        with dask.config.set(quiet) if len(payload) > _ROWS_INSIDE else nullcontext():
+            return self._client.submit(self._open, payload, *inputs, key=key, fifo_timeout="0 ms", **place)
 
     def _check_open(self) -> None:
         if self._client.status != "running" or self._client.asynchronous:
@@ -186,7 +190,9 @@ def _connect(address: str) -> Any:
 
 
 def _packed(task: Callable[..., Any]) -> bytes:
-    return zlib.compress(cloudpickle.dumps(task), 1)
+    pickled = cloudpickle.dumps(task)
+    # Lists of files shrink manyfold; anything larger is rows, which would hardly shrink.
+    return zlib.compress(pickled, 1 if len(pickled) < _ROWS_INSIDE else 0)
 
 
 def _opener() -> Callable[..., Any]:

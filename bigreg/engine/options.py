@@ -56,7 +56,7 @@ class Execution:
 
     def workers(self) -> Workers:
         """What runs the next pass."""
-        scheduler = _active_client() if self.scheduler is None else self.scheduler
+        scheduler = self.scheduler or _active_client()
         if scheduler in (None, "threads", "sync"):
             return Threads(serial=scheduler == "sync")
         if self.scheduler is None:

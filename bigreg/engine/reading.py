@@ -6,8 +6,10 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from typing import Any
 
 from bigreg.engine.tree import dependency_of
@@ -88,7 +90,7 @@ def bound(partition: Any, frames: Iterator[Any]) -> Partition:
 def read(partition: Partition, max_rows: int, control: Control, place: int) -> Iterator[Batch]:
     """The batches of a partition, each once. After a passing fault it is reopened and read on."""
     delivered = 0
-    for wait in (*RETRY_WAITS, None):
+    for attempt in count():
         control.check(place)
         try:
             for number, batch in enumerate(partition.batches(max_rows)):
@@ -98,9 +100,23 @@ def read(partition: Partition, max_rows: int, control: Control, place: int) -> I
                     yield batch
             return
         except TransientError as error:
-            if wait is None:
-                raise DataError(f"{error} It was tried {len(RETRY_WAITS) + 1} times.") from error
-            log.info("retrying in %g s: %s", wait, error)
-            for _ in range(math.ceil(wait / 0.1)):
-                control.check(place)
-                time.sleep(min(wait, 0.1))
+            _wait_or_give_up(error, attempt, partial(control.check, place))
+
+
+def retried(function: Callable[[Any], Any], item: Any, attempt: int = 0) -> Any:
+    """`function(item)`, tried again after passing faults."""
+    try:
+        return function(item)
+    except TransientError as error:
+        _wait_or_give_up(error, attempt, lambda: None)
+    return retried(function, item, attempt + 1)
+
+
+def _wait_or_give_up(error: TransientError, attempt: int, check: Callable[[], None]) -> None:
+    if attempt == len(RETRY_WAITS):
+        raise DataError(f"{error} It was tried {attempt + 1} times.") from error
+    wait = RETRY_WAITS[attempt]
+    log.info("retrying in %g s: %s", wait, error)
+    for _ in range(math.ceil(wait / 0.1)):
+        check()
+        time.sleep(min(wait, 0.1))

@@ -13,10 +13,12 @@ from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import Outcome, Reduction, Run, state_bytes_of
 from bigreg.engine.reading import log
-from bigreg.engine.tree import Branch, dependency_of, divide, fold
+from bigreg.engine.tree import Branch, dependencies, dependency_of, divide, fold
 from bigreg.sources.base import Source
 
 S = TypeVar("S")
+
+_ROWS_IN_GRAPH = 8_000_000  # Bytes. A graph for other processes holds a copy of its rows in memory.
 
 
 def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Outcome[S]:
@@ -50,22 +52,27 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
 
 def _run(plan: Plan, job: Job) -> Partial | None:
     workers, leaves = plan.workers, plan.leaves
-    if isinstance(leaves, list) and leaves:
-        first = leaves[0][0]
-        lazy = dependency_of(first) is not None
-        if plan.slots == 1 and not workers.remote and not lazy:
-            return job.reduce_branch(Branch(0, leaves))
-        # For other processes, a graph of rows in memory would hold a copy of them all.
-        if lazy or first.key is not None or not workers.remote:
-            tree = divide(leaves, plan.slots * workers.tasks_per_slot)
-            return workers.compute(tree, job, plan.slots, plan.progress)
-    return fold(_one_by_one(plan, job), job.merge)
+    if not isinstance(leaves, list) or not leaves:
+        return fold(_one_by_one(plan, job), job.merge)
+    whole = Branch(0, leaves)
+    if workers.remote:
+        in_memory = (part for part in whole.partitions if dependency_of(part) is None and part.key is None)
+        if sum(part.size for part in in_memory) > _ROWS_IN_GRAPH:
+            return fold(_one_by_one(plan, job), job.merge)
+    elif plan.slots == 1 and not dependencies(whole.partitions):
+        return job.reduce_branch(whole)
+    return workers.compute(
+        divide(leaves, plan.slots * workers.tasks_per_slot), job, plan.slots, plan.progress
+    )
 
 
 def _one_by_one(plan: Plan, job: Job) -> Iterator[Partial]:
     """A task for each leaf, made only when there is room for it."""
-    tasks = (partial(job.reduce_branch, Branch(place, [leaf])) for place, leaf in enumerate(plan.leaves))
-    for result in plan.workers.in_order(map(plan.workers.submit, tasks), plan.slots + 1):
+    futures = (
+        plan.workers.submit(partial(job.reduce_branch, Branch(place, [leaf])), dependencies(leaf))
+        for place, leaf in enumerate(plan.leaves)
+    )
+    for result in plan.workers.in_order(futures, plan.slots + 1):
         if plan.workers.remote:
             plan.progress.finish(*result.tally())
         yield result

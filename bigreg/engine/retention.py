@@ -22,7 +22,8 @@ def retained(source: Source, columns: Sequence[str], execution: Execution) -> It
     """`source`, keeping what it decodes of `columns` as far as the memory allows, until the block ends.
 
     Batches stay in the process that read them. They serve later passes of the same columns and
-    width, which therefore see exactly the batches that they would have read.
+    width, which therefore see exactly the batches that they would have read. Number the rows of
+    a source before retaining it, not after.
     """
     workers = execution.workers()
     token = uuid.uuid4().hex
@@ -117,6 +118,12 @@ class _RetainedSource(Source):
 
     def describe(self) -> Any:
         return self._inner.describe()
+
+    def files(self) -> tuple[str, ...]:
+        return self._inner.files()
+
+    def verbatim(self, columns: Sequence[str]) -> Source:
+        return self._inner.verbatim(columns)
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
         names = tuple(columns)

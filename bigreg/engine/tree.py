@@ -80,10 +80,11 @@ def divide(leaves: Sequence[Leaf], tasks: int) -> Tree:
     total = before[-1]
     target = max(min(total / tasks, _LONG_TASK), total / max(_MOST_TASKS, min(tasks, 2 * _MOST_TASKS)))
     # A task holds all the frames that it depends on, so each gets its own.
-    lazy = dependency_of(leaves[0][0]) is not None
+    frames_before = [0, *accumulate(len(dependencies(leaf)) for leaf in leaves)]
 
     def cut(start: int, stop: int) -> Tree:
-        if stop - start == 1 or (not lazy and before[stop] - before[start] <= target):
+        small = before[stop] - before[start] <= target and frames_before[stop] - frames_before[start] <= 1
+        if small or stop - start == 1:
             return Branch(start, leaves[start:stop])
         middle = start + (1 << (stop - start - 1).bit_length() - 1)
         return cut(start, middle), cut(middle, stop)

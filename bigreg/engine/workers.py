@@ -12,10 +12,10 @@ from typing import Any
 from bigreg.engine import budget
 from bigreg.engine.job import Job, Partial
 from bigreg.engine.progress import Progress
-from bigreg.engine.reading import Control
+from bigreg.engine.reading import Control, retried
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
 
-_FEW = 8  # Items that are planned faster than threads are started.
+_PLANNING_THREADS = 8
 
 
 class Workers(ABC):
@@ -87,22 +87,13 @@ class Workers(ABC):
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """An ordered, parallel map for planning, which mostly waits for storage."""
-        if len(items) <= _FEW:
-            return each(function, items)
-        pool = ThreadPoolExecutor(_FEW, "bigreg-plan")
+        if len(items) <= 1:
+            return [retried(function, item) for item in items]
+        pool = ThreadPoolExecutor(_PLANNING_THREADS, "bigreg-plan")
         try:
-            chunks = pool.map(partial(each, function), chunked(items, min(len(items) // _FEW, 32)))
-            return [result for chunk in chunks for result in chunk]
+            return list(pool.map(partial(retried, function), items))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-
-
-def each(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    return [function(item) for item in items]
-
-
-def chunked(items: Sequence[Any], size: int) -> Iterator[Sequence[Any]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _graph(tree: Tree, job: Job) -> tuple[dict[Any, Any], Any]:
@@ -164,4 +155,4 @@ class Threads(Workers):
         return future
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return each(function, items) if self._serial else super().map(function, items)
+        return [retried(function, item) for item in items] if self._serial else super().map(function, items)

@@ -135,8 +135,8 @@ def test_batches_are_retained_on_the_workers_and_freed(client, execution, tmp_pa
 
 
 def test_many_files_are_planned_on_the_workers(execution):
-    results = execution.workers().map(lambda item: (item, os.getpid()), range(1000))
-    assert [item for item, _ in results] == list(range(1000))
+    results = execution.workers().map(lambda item: (item, os.getpid()), range(40))
+    assert [item for item, _ in results] == list(range(40))
     assert os.getpid() not in {pid for _, pid in results}
 
 
