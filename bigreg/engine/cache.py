@@ -3,6 +3,9 @@
 An entry is named by fingerprints of its file's name, of the reduction, and of the partitions' keys.
 Entries never change and appear atomically, so jobs share a folder without locks. The time of an
 entry's file is that of its last use.
+
+The merged state of each block of leaves is an entry too: a shortcut that saves a warm run most of
+its loading and merging.
 """
 
 import hashlib
@@ -12,57 +15,22 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
 
 from bigreg import __version__, storage
+from bigreg.engine.entries import Damaged, read_entry, write_entry
 from bigreg.engine.protocols import Reduction
 from bigreg.engine.reading import log
-from bigreg.engine.tree import Leaf
+from bigreg.engine.tree import BLOCK, Leaf
 from bigreg.engine.units import parse_bytes, parse_seconds
-from bigreg.errors import BigregError, OptionError
+from bigreg.errors import OptionError
 
-_KIND = "cache entry"
 _ENTRY = re.compile(r"([0-9a-f]{12})-([0-9a-f]{20})-[0-9a-f]{32}\.bigreg-part")
 _UNFINISHED = re.compile(rf"\.{_ENTRY.pattern}\.[0-9a-f]+\.tmp")
 _ABANDONED_AFTER = 3600  # Seconds after which an unfinished entry is taken to be a killed job's.
 _MISSES_SHOWN = 20
-
-
-@dataclass
-class Entry:
-    """The place of one leaf's state. Trouble with it never fails a fit, and is noted in `warnings`."""
-
-    path: str
-    origin: str
-    warnings: list[str] = field(default_factory=list)
-
-    def load(self) -> tuple[Any] | None:
-        """The state, alone in a tuple, if it is there and sound."""
-        if not os.path.exists(self.path):
-            return None
-        try:
-            name, state = storage.read(self.path, _KIND)
-        except BigregError:
-            name = state = None
-        if name != os.path.basename(self.path):
-            self.warnings.append(
-                f"cache miss for {self.origin!r}: its entry was damaged, so it was read again"
-            )
-            return None
-        with suppress(OSError):
-            os.utime(self.path)
-        return (state,)
-
-    def save(self, state: Any) -> None:
-        folder, name = os.path.split(self.path)
-        try:
-            os.makedirs(folder, exist_ok=True)
-            storage.write(self.path, _KIND, (name, state))
-        except (BigregError, OSError) as error:
-            reason = getattr(error.__cause__ or error, "strerror", None) or "an entry is not a regular file"
-            self.warnings.append(f"cannot write to the cache {folder} ({reason}); the result is not affected")
 
 
 @dataclass(frozen=True)
@@ -87,14 +55,52 @@ class Cache:
             log.debug("%s cannot be cached", type(reduction).__name__)
             return None
 
-    def entry(self, leaf: Leaf) -> Entry | None:
-        """None for rows in memory."""
+    def name(self, leaf: Leaf) -> str | None:
+        """The name of a leaf's entry. None for rows in memory."""
         keys = [partition.key for partition in leaf]
-        if None in keys:
+        return None if None in keys else self._name(leaf[0].origin, keys)
+
+    def block_name(self, names: Sequence[str | None]) -> str | None:
+        """The name of the entry that merges those `names`, if they are a whole block."""
+        return self._name("", list(names)) if len(names) == BLOCK and all(names) else None
+
+    def _name(self, origin: str, keys: list[Any]) -> str:
+        return f"{_hash(origin)[:12]}-{self.question}-{_hash(keys)[:32]}.bigreg-part"
+
+    def blocks_held(self, leaves: Sequence[Leaf]) -> set[int]:
+        """The places at which blocks begin that need no work."""
+        return {
+            start
+            for start in range(0, len(leaves) - BLOCK + 1, BLOCK)
+            if (name := self.block_name([self.name(leaf) for leaf in leaves[start : start + BLOCK]]))
+            and os.path.exists(os.path.join(self.folder, name))
+        }
+
+    def touch(self, name: str) -> bool:
+        """Note that an entry is in use. False if it is not there."""
+        path = os.path.join(self.folder, name)
+        try:
+            os.utime(path)
+        except OSError:
+            return os.path.exists(path)
+        return True
+
+    def load(self, name: str) -> tuple[Any] | None:
+        """An entry's state, alone in a tuple. None if it is damaged or gone."""
+        try:
+            return (read_entry(os.path.join(self.folder, name)),)
+        except (Damaged, OSError):
             return None
-        origin = leaf[0].origin
-        name = f"{_hash(origin)[:12]}-{self.question}-{_hash(keys)[:32]}.bigreg-part"
-        return Entry(os.path.join(self.folder, name), origin)
+
+    def save(self, name: str, state: Any) -> frozenset[str]:
+        """Store a state. Trouble never fails a fit, and comes back as a warning."""
+        try:
+            if not os.path.isdir(self.folder):
+                os.makedirs(self.folder, exist_ok=True)
+            write_entry(os.path.join(self.folder, name), state)
+        except OSError as error:
+            return frozenset([f"cannot write to the cache {self.folder} ({error.strerror}); the fit goes on"])
+        return frozenset()
 
     def log_misses(self, leaves: Sequence[Leaf]) -> None:
         """Say, for each file that must be read, why."""
@@ -105,8 +111,9 @@ class Cache:
             for match in filter(None, map(_ENTRY.fullmatch, os.listdir(self.folder))):
                 stored.setdefault(match[1], {})[match[0]] = match[2]
         wanted: dict[str, set[str]] = {}
-        for entry in filter(None, map(self.entry, leaves)):
-            wanted.setdefault(entry.origin, set()).add(os.path.basename(entry.path))
+        for leaf in leaves:
+            if name := self.name(leaf):
+                wanted.setdefault(leaf[0].origin, set()).add(name)
         if not wanted:
             log.info("the cache is not used for rows in memory")
         misses = 0

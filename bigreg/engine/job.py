@@ -1,6 +1,6 @@
 """The tasks of a reduction: reduce a branch, and merge two results."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +9,9 @@ from bigreg.engine.cache import Cache
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Reduction, Run
 from bigreg.engine.reading import Control, Stopped, bound, read
-from bigreg.engine.tree import Branch, Leaf, cost, fold
+from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold
 from bigreg.errors import BigregError
+from bigreg.sources.base import Partition
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,18 @@ class Partial:
     run: Run = Run()  # noqa: RUF009
     work: int = 0
     warnings: frozenset[str] = frozenset()
+    entries: tuple[str, ...] = ()  # The leaves' cache entries, as long as they are less than a block.
     error: Exception | None = None
 
     def tally(self) -> tuple[int, int]:
         return self.run.rows_read, self.work
+
+
+def until_failure(partials: Iterator[Partial]) -> Iterator[Partial]:
+    for partial in partials:
+        yield partial
+        if partial.error:
+            return
 
 
 @dataclass(frozen=True)
@@ -41,9 +50,7 @@ class Job:
     def reduce_branch(self, branch: Branch, *frames: Any) -> Partial:
         """`frames` are the values of the partitions' dependencies."""
         with self.control.gate, single_threaded_blas():
-            partial = fold(self._partials(branch, iter(frames)), self.merge)
-        assert partial is not None
-        return partial
+            return self._merged(self._blocks(branch, iter(frames)))
 
     def merge(self, left: Partial, right: Partial) -> Partial:
         if left.error or right.error:
@@ -54,34 +61,63 @@ class Job:
                 state = self.reduction.merge(left.state, right.state)
         except (BigregError, Stopped) as error:
             return self._failure(right.last, error)
-        return Partial(
-            right.last, state, left.run + right.run, left.work + right.work, left.warnings | right.warnings
-        )
+        warnings = left.warnings | right.warnings
+        entries = left.entries + right.entries if left.entries and right.entries else ()
+        if self.cache and (name := self.cache.block_name(entries)):
+            warnings, entries = warnings | self.cache.save(name, state), ()
+        return Partial(right.last, state, left.run + right.run, left.work + right.work, warnings, entries)
 
-    def _partials(self, branch: Branch, frames: Iterator[Any]) -> Iterator[Partial]:
-        for place, leaf in enumerate(branch.leaves, branch.first):
-            try:
-                self.control.check(place)
-                yield self._reuse_or_read(leaf, place, frames)
-            except (BigregError, Stopped) as error:
-                yield self._failure(place, error)
-                return
+    def _merged(self, partials: Iterator[Partial]) -> Partial:
+        merged = fold(until_failure(partials), self.merge)
+        assert merged is not None
+        return merged
+
+    def _blocks(self, branch: Branch, frames: Iterator[Any]) -> Iterator[Partial]:
+        for start in range(0, len(branch.leaves), BLOCK):
+            first, leaves = branch.first + start, branch.leaves[start : start + BLOCK]
+            yield self._cached_block(leaves, first) or self._merged(
+                self._leaf(leaf, place, frames) for place, leaf in enumerate(leaves, first)
+            )
+
+    def _cached_block(self, leaves: Sequence[Leaf], first: int) -> Partial | None:
+        if self.cache is None or len(leaves) < BLOCK:
+            return None
+        names = [self.cache.name(leaf) for leaf in leaves]
+        name = self.cache.block_name(names)
+        # The leaves' own entries stay in use: they serve when a rolling window shifts the blocks.
+        if name and all(map(self.cache.touch, [name, *filter(None, names)])):
+            return self._reused(name, [part for leaf in leaves for part in leaf], first + BLOCK - 1)
+        return None
+
+    def _leaf(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Partial:
+        try:
+            self.control.check(place)
+            return self._reuse_or_read(leaf, place, frames)
+        except (BigregError, Stopped) as error:
+            return self._failure(place, error)
 
     def _failure(self, place: int, error: Exception) -> Partial:
         self.control.stop(after=place)
         return Partial(place, error=error)
 
     def _reuse_or_read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Partial:
-        entry = self.cache.entry(leaf) if self.cache else None
-        if entry is None:
+        if self.cache is None or (name := self.cache.name(leaf)) is None:
             return self._read(leaf, place, frames)
-        if found := entry.load():
-            if self.progress:
-                self.progress.skip(cost(leaf))
-            return Partial(place, found[0], Run(partitions_reused=len(leaf)), cost(leaf))
+        warnings: frozenset[str] = frozenset()
+        if self.cache.touch(name):
+            if reused := self._reused(name, leaf, place):
+                return replace(reused, entries=(name,))
+            warnings |= {f"cache miss for {leaf[0].origin!r}: its entry was damaged, so it was read again"}
         partial = self._read(leaf, place, frames)
-        entry.save(partial.state)
-        return replace(partial, warnings=frozenset(entry.warnings))
+        return replace(partial, warnings=warnings | self.cache.save(name, partial.state), entries=(name,))
+
+    def _reused(self, name: str, partitions: Sequence[Partition], last: int) -> Partial | None:
+        found = self.cache and self.cache.load(name)
+        if not found:
+            return None
+        if self.progress:
+            self.progress.skip(cost(partitions))
+        return Partial(last, found[0], Run(partitions_reused=len(partitions)), cost(partitions))
 
     def _read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Partial:
         state, rows = self.reduction.start(), 0

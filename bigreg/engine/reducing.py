@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
-from bigreg.engine.job import Job, Partial
+from bigreg.engine.job import Job, Partial, until_failure
 from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import Outcome, Reduction, Run, state_bytes_of
@@ -53,17 +53,17 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
 def _run(plan: Plan, job: Job) -> Partial | None:
     workers, leaves = plan.workers, plan.leaves
     if not isinstance(leaves, list) or not leaves:
-        return fold(_one_by_one(plan, job), job.merge)
+        return fold(until_failure(_one_by_one(plan, job)), job.merge)
     whole = Branch(0, leaves)
     if workers.remote:
         in_memory = (part for part in whole.partitions if dependency_of(part) is None and part.key is None)
         if sum(part.size for part in in_memory) > _ROWS_IN_GRAPH:
-            return fold(_one_by_one(plan, job), job.merge)
+            return fold(until_failure(_one_by_one(plan, job)), job.merge)
     elif plan.slots == 1 and not dependencies(whole.partitions):
         return job.reduce_branch(whole)
-    return workers.compute(
-        divide(leaves, plan.slots * workers.tasks_per_slot), job, plan.slots, plan.progress
-    )
+    cached = job.cache.blocks_held(leaves) if job.cache else ()
+    tree = divide(leaves, plan.slots * workers.tasks_per_slot, cached)
+    return workers.compute(tree, job, plan.slots, plan.progress)
 
 
 def _one_by_one(plan: Plan, job: Job) -> Iterator[Partial]:
@@ -76,5 +76,3 @@ def _one_by_one(plan: Plan, job: Job) -> Iterator[Partial]:
         if plan.workers.remote:
             plan.progress.finish(*result.tally())
         yield result
-        if result.error:
-            return

@@ -5,7 +5,7 @@ branch always holds the largest power of two. A task is any branch of that tree,
 sized for the workers at hand without changing a bit of the result.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
@@ -15,6 +15,8 @@ from bigreg.sources.base import Partition
 
 T = TypeVar("T")
 Leaf = tuple[Partition, ...]
+
+BLOCK = 16  # Leaves whose merged state is cached too. A power of two, so that they are a branch.
 
 _LARGE_STATE = 2_000_000
 _PARTITION_COST = 64_000  # Opening a partition and merging its state, in bytes of work.
@@ -74,9 +76,16 @@ def cost(partitions: Iterable[Partition]) -> int:
     return sum(partition.size + _PARTITION_COST for partition in partitions)
 
 
-def divide(leaves: Sequence[Leaf], tasks: int) -> Tree:
-    """Cut the tree into about `tasks` branches of like cost, or more if they would be long."""
-    before = [0, *accumulate(map(cost, leaves))]
+def divide(leaves: Sequence[Leaf], tasks: int, cached: Container[int] = ()) -> Tree:
+    """Cut the tree into about `tasks` branches of like cost, or more if they would be long.
+
+    The blocks that begin at the places in `cached` cost almost nothing, and are not cut.
+    """
+    costs = (
+        _PARTITION_COST // BLOCK if place - place % BLOCK in cached else cost(leaf)
+        for place, leaf in enumerate(leaves)
+    )
+    before = [0, *accumulate(costs)]
     total = before[-1]
     target = max(min(total / tasks, _LONG_TASK), total / max(_MOST_TASKS, min(tasks, 2 * _MOST_TASKS)))
     # A task holds all the frames that it depends on, so each gets its own.
@@ -84,7 +93,7 @@ def divide(leaves: Sequence[Leaf], tasks: int) -> Tree:
 
     def cut(start: int, stop: int) -> Tree:
         small = before[stop] - before[start] <= target and frames_before[stop] - frames_before[start] <= 1
-        if small or stop - start == 1:
+        if small or stop - start == 1 or (stop - start == BLOCK and start in cached):
             return Branch(start, leaves[start:stop])
         middle = start + (1 << (stop - start - 1).bit_length() - 1)
         return cut(start, middle), cut(middle, stop)

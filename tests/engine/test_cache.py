@@ -5,10 +5,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import numpy as np
 import pytest
 from engine_parts import Part, Parts, Probe, Total, bits
 
-from bigreg.engine import Execution, Pruned, Run, Together, prune_cache, reduce
+from bigreg.engine import Execution, Pruned, Run, Together, cache, prune_cache, reduce
+from bigreg.engine.entries import read_entry, write_entry
 from bigreg.errors import DataError, OptionError
 
 
@@ -37,6 +39,51 @@ def test_only_new_and_changed_partitions_are_read(cached, folder):
     assert cached(Parts.of(11).but(4, count=3)) == Run(30, 1, 10)
     assert cached(Parts(Parts.of(12).parts[3:])) == Run(20, 1, 8)
     assert cached(Parts.of(10), Total(columns=("x", "y"))) == Run(200, 10, 0)
+
+
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+def test_a_warm_run_loads_blocks_rather_than_every_entry(folder, monkeypatch, scheduler):
+    execution = Execution.of(cache=folder, scheduler=scheduler)
+    reduce(Total(), Parts.of(100), execution)
+    loaded = []
+    monkeypatch.setattr(cache, "read_entry", lambda path: loaded.append(path) or read_entry(path))
+    outcome = reduce(Total(), Parts.of(101), execution)
+    assert outcome.run == Run(20, 1, 100)
+    assert len(loaded) == 6 + 4
+    assert bits(outcome) == bits(reduce(Total(), Parts.of(101), Execution()))
+
+
+def test_blocks_keep_their_entries_alive_for_a_rolling_window(cached, folder):
+    parts = Parts.of(51).parts
+    cached(Parts(parts[:50]))
+    for entry in folder.iterdir():
+        age(entry, 40)
+    cached(Parts(parts[:50]))
+    assert prune_cache(folder, older_than="30d").entries == 0
+    assert cached(Parts(parts[1:])) == Run(20, 1, 49)
+    assert cached(Parts(parts[1:]).but(20, count=1)) == Run(10, 1, 49)
+    for entry in folder.iterdir():
+        entry.write_bytes(b"")
+    assert cached(Parts(parts[1:])) == Run(1000, 50, 0)
+
+
+def test_an_entry_gives_back_arrays_as_they_were(tmp_path):
+    square = np.arange(12.0).reshape(3, 4)
+    arrays = [
+        square,
+        square.T,
+        square[::2, 1:],
+        np.zeros((0, 3)),
+        np.array(2),
+        np.array(["a", "bc"]),
+        square > 3,
+    ]
+    write_entry(str(tmp_path / "entry"), {"arrays": arrays, "array": (Run(1), float("inf"), None)})
+    found = read_entry(str(tmp_path / "entry"))
+    assert found["array"] == (Run(1), float("inf"), None)
+    for array, copy in zip(arrays, found["arrays"], strict=True):
+        np.testing.assert_array_equal(copy, array, strict=True)
+        assert (copy.flags.fnc, copy.flags.writeable) == (array.flags.fnc, True)
 
 
 def test_large_states_are_cached_for_several_partitions(cached, folder):
@@ -87,9 +134,9 @@ def test_damage_to_any_byte_of_an_entry_never_changes_the_result(cached, folder,
     cached(source)
     (entry,) = folder.iterdir()
     sound = entry.read_bytes()
-    for place in range(0, len(sound), 5):
+    for place in range(0, len(sound)):
         entry.write_bytes(sound[:place] + bytes([sound[place] ^ 0x11]) + sound[place + 1 :])
-        cached(source)
+        assert cached(source).partitions_read == 1
     for damaged in (b"", sound[:-9], bytes(len(sound))):
         caplog.clear()
         entry.write_bytes(damaged)
@@ -119,7 +166,7 @@ def test_a_full_disk_costs_one_warning(cached, folder, caplog, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(os, "fsync", full)
+    monkeypatch.setattr(os, "replace", full)
     assert cached(Parts.of(5)).partitions_read == 5
     (warning,) = caplog.messages
     assert "No space left on device" in warning

@@ -1,0 +1,74 @@
+"""The file of a cache entry.
+
+It holds what a container of `bigreg.storage` holds, but an entry may stand for only milliseconds of
+work, so it is laid out for speed: a checksum, a line of JSON, and the arrays' bytes. Nor is it
+flushed to the disk, since one that a power cut tears fails its checksums and is computed again.
+"""
+
+import json
+import os
+import secrets
+import zlib
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from bigreg.storage import _decode, _encode
+
+
+class Damaged(Exception):
+    """The file is not what was written under its name."""
+
+
+def write_entry(path: str, value: Any) -> None:
+    folder, name = os.path.split(path)
+    arrays: list[np.ndarray] = []
+    encoded = _encode(value, arrays)
+    contents = [_bytes_of(array) for array in arrays]
+    layouts = [
+        (dtype_to_descr(array.dtype), array.shape, "F" if array.flags.fnc else "C", zlib.crc32(content))
+        for array, content in zip(arrays, contents, strict=True)
+    ]
+    lines = f"{json.dumps(layouts)}\n{json.dumps(encoded)}\n".encode()
+    temporary = os.path.join(folder, f".{name}.{secrets.token_hex(6)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            file.writelines([_checksum(name, lines), lines, *contents])
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def read_entry(path: str) -> Any:
+    arrays = {}
+    with open(path, "rb") as file:
+        checksum, layouts, encoded = file.readline(), file.readline(), file.readline()
+        if checksum != _checksum(os.path.basename(path), layouts + encoded):
+            raise Damaged
+        try:
+            for number, (descr, shape, order, crc) in enumerate(json.loads(layouts)):
+                arrays[f"{number}.npy"] = array = np.empty(shape, descr_to_dtype(descr), order)
+                content = _bytes_of(array)
+                if file.readinto(content) != array.nbytes or zlib.crc32(content) != crc:
+                    raise Damaged
+
+            def with_arrays(node: dict[str, Any]) -> Any:
+                member = node.get("array")
+                return arrays[member] if len(node) == 1 and isinstance(member, str) else node
+
+            return _decode(json.loads(encoded, object_hook=with_arrays), None)  # type: ignore[arg-type]
+        except (ValueError, LookupError, TypeError) as error:
+            raise Damaged from error
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    """An array's own memory if it is contiguous. numpy refuses this view of Python objects."""
+    return array.ravel("A").view(np.uint8).data
+
+
+def _checksum(name: str, lines: bytes) -> bytes:
+    return b"bigreg cache entry %08x\n" % zlib.crc32(name.encode() + lines)
