@@ -75,11 +75,13 @@ def factor(
             raise Misuse("The levels of a factor must differ from one another.")
     elif labels is not None:
         levels = list(all_levels(basis, coded))
+    if levels is None and not excluded:
+        return coded
     if levels is None:
         places = positions(coded.levels, excluded)
         return recode(coded, [v if k < 0 else None for v, k in zip(coded.levels, places, strict=True)])
     levels = [v for v, k in zip(levels, positions(levels, excluded), strict=True) if k < 0]
-    if labels is not None and len(labels) == 1 < len(levels):
+    if labels and labels[0] is not None and len(labels) == 1 < len(levels):
         labels = [f"{level_label(labels[0])}{number + 1}" for number in range(len(levels))]
     return _declare(coded, levels, levels if labels is None else _labels(labels, len(levels)))
 

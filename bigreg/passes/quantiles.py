@@ -85,12 +85,14 @@ class CountCells:
         return (Histogram.of(np.zeros(0, np.uint64), None, 0, self.limit),) * len(self.windows)
 
     def absorb(self, state: tuple[Histogram, ...], batch: Batch) -> tuple[Histogram, ...]:
-        keys = _keys(self.values(batch))
+        values = np.asarray(self.values(batch), np.float64)
         if self.windows != (_EVERYTHING,) and len(self.windows) <= 32:  # Cheaper than sorting them all.
-            wanted = np.zeros(len(keys), bool)
+            wanted = np.zeros(len(values), bool)
             for first, last in self.windows:
-                wanted |= (keys >= np.uint64(first)) & (keys <= np.uint64(last))
-            keys = keys[wanted]
+                # A window may reach past an infinity, where keys stand for NaN and compare as false.
+                wanted |= ~((values < _value(first)) | (values > _value(last)))
+            values = values[wanted]
+        keys = _keys(values)
         keys.sort()
         parts = []
         for (first, last), known in zip(self.windows, state, strict=True):
@@ -190,11 +192,13 @@ def _position(count: int, probability: float) -> float:
 
 def _keys(values: np.ndarray) -> np.ndarray:
     """Unsigned integers in the order of the values that are not NaN."""
-    values = np.add(values, 0.0, dtype=np.float64)  # A copy, in which -0 has become 0.
+    values = values + 0.0  # A copy, in which -0 has become 0.
     if (missing := np.isnan(values)).any():
         values = values[~missing]
     keys = values.view(np.uint64)
-    keys ^= (values.view(np.int64) >> 63).view(np.uint64) | _SIGN
+    flips = (values.view(np.int64) >> 63).view(np.uint64)  # All bits of a negative number.
+    flips |= _SIGN
+    keys ^= flips
     return keys
 
 
