@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # R's significant digits for a table of coefficients, a table of tests, and any other table.
 COEFFICIENT_DIGITS, _TEST_DIGITS, _PLAIN_DIGITS = 4, 5, 7
+_ARRAY_KINDS: dict[str, type] = {"U": str, "b": bool, "i": int, "u": int, "f": float}
 
 
 class UnknownColumnError(OptionError, KeyError):
@@ -37,7 +38,7 @@ class Table:
         notes: Sequence[str] = (),
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        self.columns = {name: [plain(value) for value in values] for name, values in columns.items()}
+        self.columns = {name: _as_list(values) for name, values in columns.items()}
         self.title, self.notes, self.headers = title, tuple(notes), dict(headers or {})
         if len({len(values) for values in self.columns.values()}) > 1:
             raise ValueError("The columns of a table must have one length.")
@@ -89,22 +90,20 @@ class Table:
     def _layout(self) -> tuple[Grid, str]:
         """The printed cells, and the legend if any row has earned a significance code."""
         label = next((name for name, kind in self._kinds.items() if kind is str), None)
-        names = range(1, len(self) + 1) if label is None else self.columns[label]
-        cells = self._coefficient_cells() if self._is_coefficients() else self._cells()
-        columns = [[self.headers.get(name, name), *cells[name]] for name in self.columns if name != label]
-        codes = numbers.stars(self.columns.get("p_value", []))
+        rows = [_text(row) for row in (range(1, len(self) + 1) if label is None else self.columns[label])]
+        shown = [name for name in self.columns if name != label]
+        # The columns of a square matrix are named after the user's variables, whose names mean nothing.
+        meant = set() if shown == rows else {name for name in shown if self._kinds[name] in (int, float)}
+        if {"estimate", "std_error"} <= meant:
+            cells = self._coefficient_cells()
+        else:
+            digits = _TEST_DIGITS if meant & {"p_value", "sum_sq"} else _PLAIN_DIGITS
+            cells = {name: [cell or "" for cell in self._format(name, digits)] for name in shown}
+        columns = [[self.headers.get(name, name), *cells[name]] for name in shown]
+        codes = numbers.stars(self["p_value"]) if "p_value" in meant else None
         if codes:
-            columns.insert(
-                [name for name in self.columns if name != label].index("p_value") + 1, ["", *codes]
-            )
-        return Grid([_text(name) for name in names], columns), numbers.LEGEND if codes else ""
-
-    def _is_coefficients(self) -> bool:
-        return "estimate" in self and "std_error" in self
-
-    def _cells(self) -> dict[str, list[str]]:
-        digits = _TEST_DIGITS if "p_value" in self or "sum_sq" in self else _PLAIN_DIGITS
-        return {name: [cell or "" for cell in self._format(name, digits)] for name in self.columns}
+            columns.insert(shown.index("p_value") + 1, ["", *codes])
+        return Grid(rows, columns), numbers.LEGEND if codes else ""
 
     def _coefficient_cells(self) -> dict[str, list[str]]:
         """An aliased row reads NA, and a number that cannot be computed for an estimate reads NaN."""
@@ -119,13 +118,15 @@ class Table:
 
     def _format(self, name: str, digits: int) -> numbers.Cells:
         values = self.columns[name]
-        if name == "p_value":
-            return numbers.format_p_values(values, digits - 1)
         if self._kinds[name] is not float:
             return [_text(value) for value in values]
-        if name == "statistic" and digits != _PLAIN_DIGITS:
+        if digits == _PLAIN_DIGITS or name.startswith("df"):
+            return numbers.format_numbers(values, digits)
+        if name == "p_value":
+            return numbers.format_p_values(values, digits - 1)
+        if name == "statistic":
             return numbers.format_rounded(values, digits - 1, digits)
-        if digits == _TEST_DIGITS and not name.startswith("df"):
+        if digits == _TEST_DIGITS:
             return numbers.format_zapped(values, digits, kept=digits)
         return numbers.format_numbers(values, digits)
 
@@ -137,10 +138,16 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and value != value else value
 
 
+def _as_list(values: Sequence[Any] | np.ndarray) -> list[Any]:
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f" and not np.isnan(values).any():
+        return values.tolist()  # A covariance matrix may have millions of cells.
+    return [plain(value) for value in values]
+
+
 def _kind(given: Sequence[Any] | np.ndarray, values: list[Any]) -> type:
+    if isinstance(given, np.ndarray) and given.dtype.kind in _ARRAY_KINDS:
+        return _ARRAY_KINDS[given.dtype.kind]
     kinds = {type(value) for value in values if value is not None}
-    if not kinds and isinstance(given, np.ndarray):
-        return {"U": str, "b": bool, "i": int, "u": int}.get(given.dtype.kind, float)
     if len(kinds) == 1:
         return kinds.pop()
     return float if kinds <= {int, float} else str

@@ -89,3 +89,8 @@ pl.DataFrame(table), render(table, "csv")
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_variable_named_like_a_statistic_keeps_its_numbers():
+    table = Table({"term": ["p_value", "x"], "p_value": [2.0, -0.5], "x": [-0.5, 3.0]})
+    assert str(table).splitlines() == ["        p_value    x", "p_value     2.0 -0.5", "x          -0.5  3.0"]
