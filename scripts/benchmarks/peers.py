@@ -83,7 +83,7 @@ def glum_fit(job: Job, family: str = "normal") -> Answer:
         frame, names = scan(job).collect(), job.data.numbers
         x, y = frame.select(names).to_numpy(order="fortran", writable=True), frame["y"].to_numpy()
         del frame
-        model = GeneralizedLinearRegressor(copy_X=False, **options).fit(x, y)
+        model = GeneralizedLinearRegressor(copy_X=False, check_input=False, **options).fit(x, y)
     return {INTERCEPT: model.intercept_, **dict(zip(names, model.coef_, strict=True))}
 
 
