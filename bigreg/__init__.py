@@ -1,3 +1,48 @@
-"""Regression on data larger than memory, with R's answers."""
+"""Regression on data larger than memory, with R's answers.
+
+The names below load on first use, so that importing bigreg, and `bigreg --help`, cost nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bigreg.errors import BigregError, DataError, FormulaError, ModelError, OptionError
+
+if TYPE_CHECKING:
+    from bigreg.engine import prune_cache as prune_cache
+    from bigreg.models.base import Model as Model
+    from bigreg.models.inspecting import inspect as inspect
+    from bigreg.models.linear import LinearModel as LinearModel
+    from bigreg.models.linear import lm as lm
+    from bigreg.models.loading import load as load
+    from bigreg.models.row_output import RowStream as RowStream
+    from bigreg.output.table import Table as Table
+    from bigreg.sources import scan as scan
+    from bigreg.sources import split as split
 
 __version__ = "0.1.0"
+
+_MODULES = {
+    "LinearModel": "models.linear",
+    "Model": "models.base",
+    "RowStream": "models.row_output",
+    "Table": "output.table",
+    "inspect": "models.inspecting",
+    "lm": "models.linear",
+    "load": "models.loading",
+    "prune_cache": "engine",
+    "scan": "sources",
+    "split": "sources",
+}
+__all__ = ["BigregError", "DataError", "FormulaError", "ModelError", "OptionError"]
+__all__ += _MODULES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'bigreg' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"bigreg.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

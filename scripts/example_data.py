@@ -39,7 +39,7 @@ def month_of_trips(month: int, rows: int) -> pl.DataFrame:
             "start": np.datetime64(f"2026-{month:02}-01") + seconds,
         }
     )
-    return trips.with_columns(pl.when(rng.random(rows) > 0.01).then("rain"))
+    return trips.with_columns(pl.when(pl.Series(rng.random(rows) > 0.01)).then("rain"))
 
 
 def write(folder: Path, rows: int) -> None:

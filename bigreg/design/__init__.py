@@ -1,0 +1,1 @@
+"""Batches to numeric blocks: variables, levels, bases and contrasts."""

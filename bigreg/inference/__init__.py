@@ -1,0 +1,1 @@
+"""Pure functions from a factor to tables of plain columns."""

@@ -1,0 +1,1 @@
+"""The triangular factor: absorb rows, merge, move columns, decide rank, solve."""

@@ -1,0 +1,1 @@
+"""The reductions and row maps that the engine runs."""

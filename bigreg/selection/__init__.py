@@ -1,0 +1,1 @@
+"""Pure functions from a factor to sub-models and shrunken ones."""

@@ -1,0 +1,157 @@
+"""The options that commands share. Each group reaches its command as one argument."""
+
+import functools
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import click
+
+import bigreg
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def bundle(name: str, *options: Decorator) -> Decorator:
+    """Declare options, and hand those that were given to the command as the dict `name`."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def bundled(**arguments: Any) -> Any:
+            values = {key: arguments.pop(key) for key in keys}
+            return command(
+                **arguments, **{name: {k: v for k, v in values.items() if v not in (None, (), {})}}
+            )
+
+        for option in reversed(options):
+            option(bundled)
+        keys = [
+            param.name for param in vars(bundled)["__click_params__"][-len(options) :] if param.expose_value
+        ]
+        return bundled
+
+    return decorate
+
+
+def pairs(_: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    """The callback of a repeated NAME=VALUE option."""
+    if not all("=" in value for value in values):
+        raise click.BadParameter(f"write it as {param.metavar}.")
+    return dict(value.rsplit("=", 1) for value in values)
+
+
+def _verbosity(_: click.Context, param: click.Parameter, count: int) -> None:
+    if count:
+        logging.basicConfig(format="%(asctime)s %(message)s" if param.name == "verbose" else "%(message)s")
+        level = logging.ERROR if param.name == "quiet" else logging.INFO if count == 1 else logging.DEBUG
+        logging.getLogger("bigreg").setLevel(level)
+
+
+def _progress(ctx: click.Context, _: click.Parameter, wanted: bool | None) -> bool | None:
+    return False if wanted is None and logging.getLogger("bigreg").level == logging.ERROR else wanted
+
+
+reading = bundle(
+    "reading",
+    click.option("--sep", help="The character between CSV cells, or 'tab'. Guessed by default."),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--thousands", help="The mark between groups of digits, or '' for none."),
+    click.option("--quote", help="The quotation mark, or '' for none."),
+    click.option("--encoding", help="The text encoding, if it is not UTF-8."),
+    click.option("--skip", type=click.IntRange(0), metavar="N", help="The lines above the header."),
+    click.option("--header/--no-header", default=None, help="Without a header the columns are V1, V2, ..."),
+    click.option(
+        "--na", multiple=True, help="A mark of a missing value, in place of the usual ones. Repeatable."
+    ),
+    click.option(
+        "--type",
+        "types",
+        multiple=True,
+        metavar="COLUMN=TYPE",
+        callback=pairs,
+        help="number, integer, text, boolean, date or timestamp. Repeatable.",
+    ),
+    click.option("--date-format", metavar="PATTERN", help="How dates are written, such as %d/%m/%Y."),
+    click.option(
+        "--input-format", type=click.Choice(["csv", "parquet", "arrow"]), help="Guessed by default."
+    ),
+    click.option(
+        "--storage-option",
+        "storage_options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=pairs,
+        help="For an object store, such as its endpoint. Keep keys in the environment. Repeatable.",
+    ),
+)
+
+running = bundle(
+    "running",
+    click.option("--scheduler", metavar="ADDRESS", help="A dask scheduler, or threads, sync or processes."),
+    click.option(
+        "--cache", metavar="DIR", help="Keep partial results here, to resume and to skip old files."
+    ),
+    click.option("--memory", metavar="SIZE", help="The memory budget, such as 2GB."),
+    click.option(
+        "--progress/--no-progress", default=None, callback=_progress, help="By default, shown on a terminal."
+    ),
+    click.option(
+        "-v",
+        "--verbose",
+        count=True,
+        expose_value=False,
+        callback=_verbosity,
+        help="Log passes and cache misses.",
+    ),
+    click.option(
+        "-q",
+        "--quiet",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_verbosity,
+        help="Print only results and errors.",
+    ),
+)
+
+formatted = click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "csv"]),
+    default="text",
+    help="How to print results.",
+)
+model_argument = click.argument("model_file", metavar="MODEL")
+
+
+def source(paths: Sequence[str], reading: Mapping[str, Any]) -> Any:
+    """The data that paths and the `reading` options name, or None if there are no paths."""
+    if not paths:
+        if reading:
+            raise click.UsageError("The options for reading files need the files too.")
+        return None
+    return bigreg.scan(list(paths), **{"format" if k == "input_format" else k: v for k, v in reading.items()})
+
+
+def show(result: Any, form: str, **extra: Any) -> None:
+    """Print a result. `extra` adds objects to JSON."""
+    from bigreg.output.render import render
+
+    click.echo(render(result, form, extra), nl=False)
+
+
+def method(model: Any, name: str) -> Callable[..., Any]:
+    """A method that only some kinds of model have."""
+    if not hasattr(model, name):
+        raise bigreg.ModelError(f"This kind of model has no {name}: {model.call}.")
+    return getattr(model, name)
+
+
+def writable(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+    """The callback of an output option: a path that cannot be written fails before the work, not after."""
+    if path is not None:
+        folder = os.path.dirname(os.path.abspath(os.path.expanduser(path)))
+        if os.path.isdir(path) or not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            raise click.BadParameter(f"{path} is not a file in a folder that exists and can be written.")
+    return path

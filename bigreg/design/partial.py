@@ -1,0 +1,162 @@
+"""The least-squares summary of some rows. It depends on those rows alone, and merges by label."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from bigreg.design.coding import Monomial, Term
+from bigreg.design.layout import Layout
+from bigreg.design.rows import Rows
+from bigreg.design.values import Coded, Level
+from bigreg.linalg.absorb import Grouping, factor_rows
+from bigreg.linalg.block import joint_codes, split_codes
+from bigreg.linalg.grouped import GroupedFactor
+from bigreg.storage import record
+
+K = TypeVar("K")
+Cell: TypeAlias = tuple[Level, ...]
+# A monomial on the rows where some factors take the levels of a cell, and zero elsewhere.
+Column: TypeAlias = tuple[Monomial, Term, Cell]
+RESPONSE: Column = ((("<response>", 0),), (), ())
+
+
+@record("counts")
+@dataclass(frozen=True)
+class Counts:
+    """What became of the rows."""
+
+    nobs: int = 0  # Used, with a positive weight.
+    n_zero_weight: int = 0
+    n_missing: int = 0
+    missing: Mapping[str, int] = field(default_factory=dict)
+    log_weights: float = 0.0  # The sum of the logs of the positive weights.
+
+    @classmethod
+    def of(cls, rows: Rows, weights: np.ndarray | None) -> Self:
+        positive = np.zeros(0) if weights is None else weights[weights > 0]
+        nobs = len(rows) if weights is None else len(positive)
+        return cls(nobs, len(rows) - nobs, rows.n_missing, rows.missing, float(np.log(positive).sum()))
+
+    def __add__(self, other: Self) -> Self:
+        missing = {
+            n: self.missing.get(n, 0) + other.missing.get(n, 0) for n in {**self.missing, **other.missing}
+        }
+        return type(self)(
+            self.nobs + other.nobs,
+            self.n_zero_weight + other.n_zero_weight,
+            self.n_missing + other.n_missing,
+            missing,
+            self.log_weights + other.log_weights,
+        )
+
+
+@record("partial")
+@dataclass(frozen=True, eq=False)
+class Partial:
+    """A grouped factor with the meaning of its columns. Its groups are the cells of `grouped_by`."""
+
+    counts: Counts = field(default_factory=Counts)
+    levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)  # Those met, in any order.
+    grouped_by: Term = ()
+    groups: tuple[Cell, ...] = ()
+    columns: tuple[Column, ...] = ()
+    factor: GroupedFactor = field(default_factory=GroupedFactor.empty)
+
+    @classmethod
+    def of(cls, layout: Layout, rows: Rows, response: np.ndarray, weights: np.ndarray | None) -> Self:
+        """Summarise `rows`, with a response and weights that need not be the spec's own."""
+        counts = Counts.of(rows, weights)
+        factors = {label: compact(rows.factor(label)) for label in layout.factors}
+        layout.limit.check({label: len(coded.levels) for label, coded in factors.items()})
+        # As in R, a level counts even if all its rows have zero weight.
+        levels = {label: coded.levels for label, coded in factors.items()}
+        if not counts.nobs:
+            return cls(counts, levels)
+        if weights is not None and counts.n_zero_weight:
+            positive = np.flatnonzero(weights)
+            rows, response, weights = rows.take(positive), response.take(positive), weights.take(positive)
+            factors = {label: compact(rows.factor(label)) for label in layout.factors}
+
+        cells = {term: crossed([factors[label] for label in term]) for term in layout.groupings}
+        order = sorted(cells, key=lambda term: -len(cells[term][1]))
+        groupings = [
+            Grouping(cells[term][0], len(cells[term][1]), [rows.product(m) for m in layout.groupings[term]])
+            for term in order
+        ]
+        columns: list[Column] = [((), term, cell) for term in order[1:] for cell in cells[term][1]]
+        columns += [
+            (m, term, cell) for term in order for m in layout.groupings[term] for cell in cells[term][1]
+        ]
+        columns += [(monomial, (), ()) for monomial in layout.numbers]
+        factor = factor_rows(groupings, [*map(rows.product, layout.numbers), response], weights)
+        grouped_by, groups = (order[0], cells[order[0]][1]) if order else ((), ((),))
+        return cls(counts, levels, grouped_by, groups, (*columns, RESPONSE), factor)
+
+    def merge(self, other: Self, layout: Layout) -> Self:
+        """The summary of both sets of rows."""
+        counts = self.counts + other.counts
+        levels = {
+            label: _aligned(self.levels.get(label, ()), other.levels.get(label, ()))[0]
+            for label in layout.factors
+        }
+        layout.limit.check({label: len(met) for label, met in levels.items()})
+        if not (self.groups and other.groups):
+            return replace(self if self.groups else other, counts=counts, levels=levels)
+        grouped_by = max(self, other, key=lambda partial: len(partial.groups)).grouped_by
+        left, right = self.regrouped(grouped_by), other.regrouped(grouped_by)
+        groups, group_places = _aligned(left.groups, right.groups)
+        columns, column_places = _aligned(left.columns, right.columns)
+        factor = left.factor.merge(right.factor, group_places, column_places)
+        return type(self)(counts, levels, grouped_by, groups, columns, factor)
+
+    def regrouped(self, term: Term) -> Self:
+        """The same summary, grouped by another of its layout's sets of factors."""
+        if term == self.grouped_by:
+            return self
+        chosen = [place for place, column in enumerate(self.columns) if column[:2] == ((), term)]
+        others = [column for column in self.columns if column[:2] != ((), term)]
+        return replace(
+            self,
+            grouped_by=term,
+            groups=tuple(self.columns[place][2] for place in chosen),
+            columns=(*(((), self.grouped_by, cell) for cell in self.groups), *others),
+            factor=self.factor.regroup(np.array(chosen)),
+        )
+
+
+def compact(coded: Coded) -> Coded:
+    """A factor without missing values, with its unused levels dropped and its codes as intp."""
+    codes, met = _dense_codes(coded.codes.astype(np.intp, copy=False), len(coded.levels))
+    whole = len(met) == len(coded.levels)
+    return Coded(codes, coded.levels if whole else tuple(coded.levels[code] for code in met.tolist()))
+
+
+def crossed(factors: Sequence[Coded]) -> tuple[np.ndarray, tuple[Cell, ...]]:
+    """Each row's cell, and the occupied cells, of some compact factors."""
+    if len(factors) == 1:
+        return factors[0].codes, tuple((level,) for level in factors[0].levels)
+    sizes = [len(factor.levels) for factor in factors]
+    codes, met = _dense_codes(joint_codes([factor.codes for factor in factors], sizes), int(np.prod(sizes)))
+    margins = zip(factors, split_codes(met, sizes), strict=True)
+    levels = [[factor.levels[code] for code in margin.tolist()] for factor, margin in margins]
+    return codes, tuple(zip(*levels, strict=True))
+
+
+def _dense_codes(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Codes renumbered without gaps, and the old code of each."""
+    # Usually every level shows up early, which spares a look at the other rows.
+    seen = np.bincount(codes[: 32 * size], minlength=size) > 0
+    if not seen.all():
+        seen[codes] = True
+    return codes if seen.all() else (np.cumsum(seen) - 1).take(codes), np.flatnonzero(seen)
+
+
+def _aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], np.ndarray]:
+    """The keys of both, the left ones first, and the places of the right ones among them."""
+    if left == right:
+        return left, np.arange(len(left))
+    places = {key: place for place, key in enumerate(left)}
+    found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
+    return tuple(places), found

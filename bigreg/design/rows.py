@@ -1,0 +1,166 @@
+"""The usable rows of a batch: in the subset, complete and finite."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.design.coding import Monomial
+from bigreg.design.spec import SUBSET, WEIGHTS, Spec
+from bigreg.design.values import Coded, Values
+from bigreg.design.variables import Variable, evaluate
+from bigreg.errors import DataError
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The values of a spec's variables on some rows of a batch, none of them missing."""
+
+    spec: Spec
+    values: Mapping[str, Values]
+    origin: str
+    n_read: int  # The rows of the batch.
+    index: np.ndarray | None  # Which of them these are; None for all.
+    n_missing: int  # Those left out for a missing value.
+    missing: Mapping[str, int]  # The same by column, where a row may count more than once.
+
+    def __len__(self) -> int:
+        return self.n_read if self.index is None else len(self.index)
+
+    def number(self, label: str, column: int = 0) -> np.ndarray:
+        """A column of a numeric or logical variable, in any numeric type."""
+        values = self.values[label]
+        if isinstance(values, Coded):
+            return values.codes
+        return values if values.ndim == 1 else values[:, column]
+
+    def factor(self, label: str) -> Coded:
+        values = self.values[label]
+        assert isinstance(values, Coded)
+        return values
+
+    def product(self, monomial: Monomial) -> np.ndarray:
+        """A monomial that is not the constant, in any numeric type."""
+        result = self.number(*monomial[0])
+        for other in monomial[1:]:
+            result = np.multiply(result, self.number(*other), dtype=float)
+        return result
+
+    @property
+    def response(self) -> np.ndarray:
+        return self.number(self.spec.response.label).astype(float, copy=False)
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return self.number(WEIGHTS).astype(float, copy=False) if WEIGHTS in self.values else None
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        offsets = [self.number(label).astype(float, copy=False) for label in self.spec.formula.offsets]
+        return sum(offsets[1:], offsets[0]) if offsets else None
+
+    @property
+    def target(self) -> np.ndarray:
+        """What least squares explains: the response less the offset."""
+        offset = self.offset
+        return self.response if offset is None else self.response - offset
+
+    def take(self, chosen: np.ndarray) -> Self:
+        """The rows at the places `chosen`."""
+        values = {key: _take(values, chosen) for key, values in self.values.items()}
+        return replace(self, values=values, index=chosen if self.index is None else self.index.take(chosen))
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A value for each row of the batch, from one for each of these rows: NaN for the others."""
+        if self.index is None:
+            return values
+        result = np.full((self.n_read, *values.shape[1:]), np.nan, order="F")
+        result[self.index] = values
+        return result
+
+
+def usable_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:
+    """Evaluate the variables, and keep the rows that R would. An infinite value in them is an error."""
+    values = dict(
+        zip(spec.variables, evaluate(list(spec.variables.values()), spec.basis, table), strict=True)
+    )
+    rows = Rows(spec, values, origin, table.num_rows, None, 0, {})
+    suspects = [key for key, value in values.items() if not _surely_finite(value)]
+
+    if suspects or SUBSET in values:
+        # As in R, a row whose condition is missing counts as incomplete.
+        wanted = rows.number(SUBSET) != 0 if SUBSET in values else np.ones(len(rows), bool)
+        absent = {key: _is_missing(values[key]) & wanted for key in suspects}
+        keep = wanted.copy()
+        for mask in absent.values():
+            keep &= ~mask
+        counts = _missing_by_column([(spec.variables[key], mask) for key, mask in absent.items()], table)
+        rows = replace(rows, n_missing=int(np.count_nonzero(wanted ^ keep)), missing=counts)
+        if not keep.all():
+            rows = rows.take(np.flatnonzero(keep))
+
+    weights = rows.weights
+    if weights is not None and (lowest := weights.min(initial=0)) < 0:
+        raise DataError(
+            f"The weights ({spec.variables[WEIGHTS].label}) are negative in {origin}, as low as {lowest:g}; "
+            "a weight must be zero or more."
+        )
+    for key in suspects:
+        if key not in spec.formula.unused:
+            _check_finite(spec.variables[key], rows.values[key], origin)
+    return rows
+
+
+def _surely_finite(values: Values) -> bool:
+    if isinstance(values, Coded):
+        return values.codes.min(initial=0) >= 0
+    if values.dtype.kind != "f":
+        return True
+    flat = values.ravel(order="K")
+    return bool(np.isfinite(np.vdot(flat, flat)))  # The quickest look at every number, and it never warns.
+
+
+def _is_missing(values: Values) -> np.ndarray:
+    if isinstance(values, Coded):
+        return values.codes < 0
+    return np.isnan(values) if values.ndim == 1 else np.isnan(values.min(axis=1))
+
+
+def _take(values: Values, chosen: np.ndarray) -> Values:
+    if isinstance(values, Coded):
+        return Coded(values.codes.take(chosen), values.levels)
+    return values.T.take(chosen, axis=-1).T
+
+
+def _missing_by_column(absent: list[tuple[Variable, np.ndarray]], table: pa.RecordBatch) -> dict[str, int]:
+    """Blame the columns that lack a value, or else the expression, as for the log of a negative."""
+    blamed: dict[str, np.ndarray] = {}
+    for variable, mask in absent:
+        if not mask.any():
+            continue
+        unexplained = mask
+        for name in variable.columns:
+            lacking = mask if variable.stored else mask & _is_null(table.column(name))
+            blamed[name] = blamed[name] | lacking if name in blamed else lacking
+            unexplained = unexplained & ~lacking
+        blamed.setdefault(variable.label, unexplained)
+    return {name: count for name, mask in blamed.items() if (count := int(np.count_nonzero(mask)))}
+
+
+def _is_null(column: pa.Array) -> np.ndarray:
+    return np.from_dlpack(column.is_null(nan_is_null=True).cast(pa.uint8())).view(bool)
+
+
+def _check_finite(variable: Variable, values: Values, origin: str) -> None:
+    if isinstance(values, Coded) or _surely_finite(values) or np.isfinite(values).all():
+        return
+    if variable.stored:
+        what = f"Column {variable.columns[0]!r}"
+    else:
+        what = f"{variable.label}, computed from {' and '.join(map(repr, variable.columns))},"
+    raise DataError(
+        f"{what} has an infinite value in {origin}; mend it, or leave such rows out with a subset "
+        f"such as is.finite({variable.label})."
+    )

@@ -1,0 +1,103 @@
+"""What a model asks of the data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pyarrow as pa
+
+from bigreg.design.contrasts import contrast_name
+from bigreg.design.variables import Basis, Variable, compile_variable
+from bigreg.errors import FormulaError, OptionError, suggestion
+from bigreg.formula import Formula
+from bigreg.storage import record
+
+# The keys of these two among the variables. No expression is spelled like them.
+WEIGHTS, SUBSET = "<weights>", "<subset>"
+
+
+@record("spec")
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """A formula with its compiled variables.
+
+    A row is used if it is in the subset and has all of `variables`. They may be more than the formula
+    names, which keeps a sub-model on its parent's rows.
+    """
+
+    formula: Formula
+    variables: dict[str, Variable]
+    basis: Basis
+
+    @classmethod
+    def compile(
+        cls, formula: Formula, expressions: Mapping[str, str], schema: pa.Schema, basis: Basis
+    ) -> Self:
+        """`expressions` are the formula's, and those of `WEIGHTS` and `SUBSET` if there are any."""
+        variables = {
+            key: compile_variable(text if key in (WEIGHTS, SUBSET) else key, text, schema, basis)
+            for key, text in expressions.items()
+        }
+        for key in (WEIGHTS, *formula.offsets):
+            if key in variables and (variables[key].kind == "factor" or len(variables[key].suffixes) > 1):
+                role = "The weights" if key == WEIGHTS else "An offset"
+                raise FormulaError(
+                    f"{role} must be one number for each row, and {variables[key].label} is not."
+                )
+        if SUBSET in variables and variables[SUBSET].kind != "logical":
+            raise FormulaError(
+                f"The subset must be a condition such as x > 0, and {variables[SUBSET].label} is not."
+            )
+        return cls(formula, variables, basis)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns to read."""
+        return tuple(dict.fromkeys(name for variable in self.variables.values() for name in variable.columns))
+
+    @property
+    def response(self) -> Variable:
+        return self.variables[self.formula.response or ""]
+
+    @property
+    def weighted(self) -> bool:
+        return WEIGHTS in self.variables
+
+    @property
+    def width(self) -> int:
+        """About how many numbers a row becomes."""
+        return max(len(self.columns), sum(len(variable.suffixes) for variable in self.variables.values()))
+
+    def for_new_data(self, also: Iterable[str] = ()) -> Self:
+        """What a prediction needs: the predictors and offsets, and the variables `also`."""
+        terms = (*self.formula.terms, *self.formula.absorbed, self.formula.offsets, also)
+        needed = {label for term in terms for label in term}
+        return replace(self, variables={key: v for key, v in self.variables.items() if key in needed})
+
+    def check_response(self) -> None:
+        """Refuse a response that is not one number for each row."""
+        if self.response.kind == "factor":
+            raise FormulaError(
+                f"The response {self.response.label} is text or a factor, and must be a number; for a "
+                'yes-or-no outcome use glm with family="binomial".'
+            )
+        if len(self.response.suffixes) > 1:
+            raise FormulaError(f"The response {self.response.label} has several columns; fit one at a time.")
+
+    def contrasts(self, given: Mapping[str, str] | None) -> dict[str, str]:
+        """A user's choice of contrasts, by the labels of the factors."""
+        if not isinstance(given, Mapping | None):
+            raise OptionError('contrasts must map factors to contrasts, such as {"region": "sum"}.')
+        factors = {
+            label for term in self.formula.terms for label in term if self.variables[label].kind != "number"
+        }
+        chosen = {}
+        for name, kind in (given or {}).items():
+            label = name if name in factors else f"`{name}`"
+            if label not in factors:
+                raise OptionError(
+                    f"contrasts names {name!r}, which is not a factor of the formula"
+                    + suggestion(str(name), sorted(factors))
+                )
+            chosen[label] = contrast_name(kind)
+        return chosen

@@ -1,0 +1,118 @@
+"""Rows of codes and numbers to their grouped factor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigreg.linalg.block import Block, Strip
+from bigreg.linalg.cholesky_qr import TooLarge, Unsuited, cholesky_qr
+from bigreg.linalg.grouped import GroupedFactor
+from bigreg.linalg.triangular import triangle
+
+_SMALL_WORK = 1_000_000  # Up to about this many flops, Householder QR beats the guard's fixed cost.
+_MAX_DENSE = 3_000_000  # Numbers in a block whose factors are spelled out.
+_ORIGIN_SAMPLE = 15
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A partition of the rows: an indicator column for each group, and one for each group and slope."""
+
+    codes: np.ndarray  # intp. Every code below `size` occurs.
+    size: int
+    slopes: Sequence[np.ndarray] = ()
+
+
+def factor_rows(
+    groupings: Sequence[Grouping], numbers: Sequence[np.ndarray], weights: np.ndarray | None = None
+) -> GroupedFactor:
+    """The factor of finite rows with positive weights, grouped by the first grouping, or all in one group.
+
+    Its columns are the other groupings' indicators, then every grouping's slopes, then `numbers`.
+    """
+    n = len(numbers[0])
+    groupings = groupings or [Grouping(np.zeros(n, np.intp), 1)]
+    root = None if weights is None else np.sqrt(weights)
+
+    # Columns are moved by one of their own values, which costs no pass and makes a constant exactly zero.
+    sample = np.array([column[:: -(-n // _ORIGIN_SAMPLE)] for column in numbers], dtype=float)
+    origin = np.sort(sample)[:, sample.shape[1] // 2]
+    dense = np.empty((len(numbers), n))
+    for column, centre, out in zip(numbers, origin, dense, strict=True):
+        np.subtract(column, centre, out=out)
+        if root is not None:
+            out *= root
+
+    strips = [Strip(grouping.codes, grouping.size, root) for grouping in groupings]
+    moved = []
+    for number, grouping in enumerate(groupings):
+        for slope in grouping.slopes:
+            centres = np.empty(grouping.size)
+            centres[grouping.codes] = slope
+            values = slope - centres.take(grouping.codes)
+            moved.append((number, len(strips), centres))
+            strips.append(Strip(grouping.codes, grouping.size, values if root is None else values * root))
+
+    block = Block(strips, dense)
+    factor = _factor_block(block, len(groupings))
+    starts = block.starts - block.starts[1]
+    for indicators, strip, centres in moved:
+        columns = starts[strip] + np.arange(len(centres))
+        if indicators == 0:
+            factor.means[np.arange(len(centres)), columns] += centres
+        else:
+            for rows in (factor.means, factor.within):
+                rows[:, columns] += rows[:, starts[indicators] : starts[indicators + 1]] * centres
+    factor.origin[starts[-1] :] = origin
+    return factor
+
+
+def _factor_block(block: Block, n_indicators: int) -> GroupedFactor:
+    size = block.width - block.strips[0].size
+    try:
+        if block.n_rows > size and block.n_rows * size * (size + 10) > _SMALL_WORK:
+            weights, means, within = cholesky_qr(block, n_indicators)
+            return GroupedFactor(weights, np.zeros(size), means, within)
+    except TooLarge:
+        halves = _pieces(block, -(-block.n_rows // 2))
+        return _merged(block, ((_factor_block(half, n_indicators), kept) for half, kept in halves))
+    except Unsuited:
+        pass
+    if block.n_rows * size <= _MAX_DENSE:
+        return _householder(block)
+    pieces = _pieces(block, _MAX_DENSE // size)
+    return _merged(block, ((_householder(piece), kept) for piece, kept in pieces))
+
+
+def _householder(block: Block) -> GroupedFactor:
+    groups, x = block.strips[0], block.to_dense()
+    weights = groups.sums(groups.values)
+    means = np.zeros((groups.size, len(x)))
+    for _ in range(2):  # The second centring removes the rounding of the first.
+        step = Block([groups], x).sparse_cross(x) / weights[:, None]
+        means += step
+        centres = step.T if groups.size == 1 else step.T[:, groups.codes]
+        x -= centres if groups.values is None else centres * groups.values
+    return GroupedFactor(weights, np.zeros(len(x)), means, triangle(x.T))
+
+
+def _pieces(block: Block, rows: int) -> Iterator[tuple[Block, np.ndarray]]:
+    """Runs of rows without their empty columns, each with the places of the columns that it keeps."""
+    for first in range(0, block.n_rows, rows):
+        piece = block.rows(slice(first, first + rows))
+        strips, kept = [], []
+        for strip, start in zip(piece.strips, block.starts, strict=False):
+            met, codes = np.unique(strip.codes, return_inverse=True)
+            strips.append(Strip(codes, len(met), strip.values))
+            kept.append(start + met)
+        yield Block(strips, piece.dense), np.concatenate([*kept, np.arange(block.starts[-1], block.width)])
+
+
+def _merged(block: Block, factors: Iterator[tuple[GroupedFactor, np.ndarray]]) -> GroupedFactor:
+    groups = block.strips[0].size
+    size = block.width - groups
+    total = GroupedFactor(np.zeros(groups), np.zeros(size), np.zeros((groups, size)), np.zeros((size, size)))
+    for factor, kept in factors:
+        total = total.merge(factor, kept[kept < groups], kept[kept >= groups] - groups)
+    return total

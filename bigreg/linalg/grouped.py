@@ -1,0 +1,109 @@
+"""The mergeable factor of columns that are centred within groups."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bigreg.linalg.triangular import triangle
+from bigreg.storage import record
+
+
+@record("grouped factor")
+@dataclass(frozen=True, eq=False)
+class GroupedFactor:
+    """The triangular factor of [A X], where A indicates groups and so has a diagonal block.
+
+    Only the rest is kept, so one factor costs memory in proportion to its levels, and numbers keep
+    their digits however far apart the groups are. Without factors the one group is the intercept.
+    """
+
+    weights: np.ndarray  # (groups,) The total weight of each group.
+    origin: np.ndarray  # (columns,) Taken off X first, so that the means keep their small differences.
+    means: np.ndarray  # (groups, columns) The group means of X - origin.
+    within: np.ndarray  # (any, columns) Has the cross-product of X less its group means.
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0)))
+
+    def merge(self, other: Self, groups: np.ndarray, columns: np.ndarray) -> Self:
+        """The factor of both sets of rows, where `groups` and `columns` say where the other's belong.
+
+        New groups and columns come after this factor's own. A column that one side lacks is zero there.
+        """
+        own_groups, own_columns = self.means.shape
+        n_groups = max(own_groups, groups.max(initial=-1) + 1)
+        size = max(own_columns, columns.max(initial=-1) + 1)
+
+        origin = np.zeros(size)
+        if not own_groups:
+            origin[columns] = other.origin
+        origin[:own_columns] = self.origin
+        weights, means = np.zeros(n_groups), np.zeros((n_groups, size))
+        weights[:own_groups], means[:own_groups, :own_columns] = self.weights, self.means
+
+        gap = np.tile(-origin, (len(groups), 1))
+        gap[:, columns] = other.means + (other.origin - origin[columns])
+        gap -= means[groups]
+        before = weights[groups]
+        weights[groups] += other.weights
+        share = other.weights / weights[groups]
+        means[groups] += share[:, None] * gap
+
+        # Pooling a group adds one row to the scatter: the gap between its two means.
+        shared = before > 0
+        rows = [_placed(other.within, columns, size), np.sqrt(before * share)[shared, None] * gap[shared]]
+        onto = np.zeros((size, size))
+        if len(self.within) == own_columns and not np.tril(self.within, -1).any():
+            onto[:own_columns, :own_columns] = self.within
+        else:
+            rows.append(_placed(self.within, np.arange(own_columns), size))
+        return type(self)(weights, origin, means, triangle(np.vstack(rows), onto))
+
+    def regroup(self, indicators: np.ndarray) -> Self:
+        """The same rows, grouped by the columns `indicators`, which must partition them.
+
+        The columns become the present groups' indicators, followed by the other columns.
+        """
+        root = np.sqrt(self.weights)
+        rows = np.block(
+            [
+                [np.diag(root), root[:, None] * self.means],
+                [np.zeros((len(self.within), len(root))), self.within],
+            ]
+        )
+        chosen = len(root) + indicators
+        a, x = rows[:, chosen], np.delete(rows, chosen, axis=1)
+        weights = np.einsum("ij,ij->j", a, a)
+        means = np.zeros((len(weights), x.shape[1]))
+        for _ in range(2):  # The second projection removes the rounding of the first.
+            step = a.T @ x / weights[:, None]
+            means += step
+            x -= a @ step
+        origin = np.concatenate([np.zeros(len(root)), np.delete(self.origin, indicators)])
+        return type(self)(weights, origin, means, x)
+
+    def dense(self) -> np.ndarray:
+        """A matrix with the cross-product of [1 A X], whose first column is zero below its first row.
+
+        So its other rows are centred, and a QR decomposition that starts with the intercept leaves them so.
+        """
+        n_groups, size = self.means.shape
+        total = self.weights.sum()
+        shares, root = self.weights / total, np.sqrt(self.weights)
+        mean = shares @ self.means
+        matrix = np.zeros((1 + n_groups + len(self.within), 1 + n_groups + size), order="F")
+        matrix[0] = np.sqrt(total) * np.concatenate([[1], shares, self.origin + mean])
+        between, groups = matrix[1 : 1 + n_groups], np.arange(n_groups)
+        np.multiply.outer(root, -shares, out=between[:, 1 : 1 + n_groups])
+        between[groups, 1 + groups] = root * ((total - self.weights) / total)
+        between[:, 1 + n_groups :] = root[:, None] * (self.means - mean)
+        matrix[1 + n_groups :, 1 + n_groups :] = self.within
+        return matrix
+
+
+def _placed(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
+    result = np.zeros((len(rows), size))
+    result[:, columns] = rows
+    return result

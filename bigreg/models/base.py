@@ -1,0 +1,148 @@
+"""What every fitted model can do: give its coefficients, predict, and be saved."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from bigreg import storage
+from bigreg.design.coding import Coding
+from bigreg.design.matrix import Multiplier
+from bigreg.design.spec import SUBSET, WEIGHTS, Spec
+from bigreg.design.variables import Basis
+from bigreg.engine import Execution, Options
+from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.models.provenance import Provenance, check_target
+from bigreg.models.row_output import Out, per_row
+from bigreg.output.table import Table, plain
+from bigreg.passes.per_row import ModelColumns, Prediction, RowValues
+from bigreg.passes.scoring import Scorer, Witness
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(ABC):
+    """A fitted model. It is immutable and holds no rows."""
+
+    spec: Spec
+    contrasts: dict[str, str]
+    provenance: Provenance
+
+    @property
+    @abstractmethod
+    def _coding(self) -> Coding: ...
+
+    @property
+    @abstractmethod
+    def _coefficients(self) -> np.ndarray:
+        """One for each column of the coding; NaN where it is aliased."""
+
+    @property
+    @abstractmethod
+    def _witness(self) -> Witness: ...
+
+    @property
+    @abstractmethod
+    def call(self) -> str:
+        """The call that makes this model, as R would print it."""
+
+    @property
+    def formula(self) -> str:
+        return self.spec.formula.text
+
+    def coef(self) -> dict[str, float | None]:
+        """The estimates by R's names for them; None for an aliased one."""
+        return dict(zip(self._coding.names, map(plain, self._coefficients), strict=True))
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write the model to one file, atomically. `bigreg.load` reads it."""
+        check_target(path, self.provenance.source)
+        storage.write(path, "model", self)
+
+    def predict(
+        self,
+        data: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+        *,
+        unseen: str = "error",
+        keep: str | Sequence[str] = (),
+        out: Out = None,
+        **options: Unpack[Options],
+    ) -> "pl.DataFrame | None":
+        """Predict each row of `data`, in order and in one pass; null where a predictor is missing.
+
+        `interval` is "confidence" or "prediction", and adds `lower` and `upper` to `fitted`. A new row
+        has unit weight. Without `data`, these are the rows of the fit, with their own weights, and
+        null where the fit left them out. A level that the fit never met is an error, or with
+        `unseen="null"` gives nulls. `keep` names columns to pass through. With `out`, the rows are
+        streamed to that Parquet or CSV file, and nothing is returned.
+        """
+        check_choice("interval", interval, (None, "none", "confidence", "prediction"))
+        values = self._prediction(None if interval == "none" else interval, level)
+        return self._per_row(values, data, unseen, keep, out, options)
+
+    def model_matrix(
+        self,
+        data: Any = None,
+        *,
+        unseen: str = "error",
+        keep: str | Sequence[str] = (),
+        out: Out = None,
+        **options: Unpack[Options],
+    ) -> "pl.DataFrame | None":
+        """R's `model.matrix`, with a row for each input row. The arguments are those of `predict`."""
+        if len(set(self._coding.names)) < self._coding.width:
+            raise ModelError("Two columns of the model matrix have one name; rename a column of the data.")
+        return self._per_row(ModelColumns(self._coding.names), data, unseen, keep, out, options)
+
+    def __repr__(self) -> str:
+        return str(self._overview())
+
+    def _repr_html_(self) -> str:
+        return self._overview()._repr_html_()
+
+    def _overview(self) -> Table:
+        columns: dict[str, Any] = {"term": self._coding.names, "estimate": self._coefficients}
+        return Table(columns, f"Call:\n{self.call}\n\nCoefficients:", headers={"estimate": "Estimate"})
+
+    def _prediction(self, interval: str | None, level: float) -> RowValues:
+        if interval:
+            raise OptionError("This model has no standard errors, so it gives no intervals.")
+        return Prediction()
+
+    def _scorer(self) -> Scorer:
+        """Scores the rows of the fit."""
+        return Scorer(self.spec, self._coding, Multiplier.of(self._coding, np.nan_to_num(self._coefficients)))
+
+    def _per_row(
+        self, values: RowValues, data: Any, unseen: str, keep: str | Sequence[str], out: Out, options: Options
+    ) -> "pl.DataFrame | None":
+        """`values` on new `data`, or else on the rows of the fit."""
+        check_choice("unseen", unseen, ("error", "null"))
+        execution, scorer = Execution.of(**options), self._scorer()
+        if data is not None:
+            scorer = replace(scorer, spec=self.spec.for_new_data(), drop_unseen=unseen == "null")
+        witness = self._witness if data is None else None
+        return per_row(scorer, values, self.provenance.open(data), witness, keep, out, execution)
+
+    def _spelled_call(self, function: str, **arguments: object) -> str:
+        variables = self.spec.variables
+        parts = {"formula": self.formula, **arguments, "data": self.provenance.name}
+        for name, key in (("subset", SUBSET), ("weights", WEIGHTS)):
+            if key in variables:
+                parts[name] = variables[key].label
+        return f"{function}({', '.join(f'{name} = {value}' for name, value in parts.items())})"
+
+
+def basis_of(model: Model | None) -> Basis | None:
+    """What the transforms of the model given as `basis=` learned."""
+    if not isinstance(model, Model | None):
+        raise OptionError(
+            f"basis must be a fitted model, not a {type(model).__name__}; bigreg.load reads one."
+        )
+    return None if model is None else model.spec.basis

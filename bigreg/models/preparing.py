@@ -1,0 +1,74 @@
+"""From a user's formula and data to a spec, which every fitting function starts with."""
+
+from collections.abc import Sequence
+
+from bigreg.design.partial import Counts
+from bigreg.design.spec import SUBSET, WEIGHTS, Spec
+from bigreg.design.variables import Basis
+from bigreg.engine import Execution
+from bigreg.errors import DataError, FormulaError, OptionError
+from bigreg.formula import Formula, Name, column_names, parse_expression, parse_formula, quote_name
+from bigreg.passes.learning import learn
+from bigreg.sources.base import Source
+
+
+def prepare(
+    formula: str,
+    source: Source,
+    execution: Execution,
+    weights: str | None = None,
+    subset: str | None = None,
+    basis: Basis | None = None,
+    reserved: Sequence[str] = (),
+) -> Spec:
+    """Parse and compile a model, after the passes that its transforms need. `.` leaves out `reserved`."""
+    if not isinstance(formula, str):
+        raise OptionError(f'The formula must be text such as "y ~ x + g", not a {type(formula).__name__}.')
+    names = source.column_names()
+    given = {WEIGHTS: ("weights", weights), SUBSET: ("subset", subset)}
+    extras = {
+        key: _expression(option, text, names) for key, (option, text) in given.items() if text is not None
+    }
+
+    left_out = {*source.index_columns(), *reserved}
+    if WEIGHTS in extras and isinstance(column := parse_expression(extras[WEIGHTS]), Name):
+        left_out.add(column.name)
+    parsed = parse_formula(formula, [name for name in names if name not in left_out])
+    if parsed.response is None:
+        raise FormulaError(f"The formula {parsed.text} has no response; put one before the ~.")
+    return compile_spec(parsed, extras, source, execution, basis)
+
+
+def compile_spec(
+    formula: Formula, extras: dict[str, str], source: Source, execution: Execution, known: Basis | None
+) -> Spec:
+    """`extras` are the expressions of variables beside the formula's, such as the weights."""
+    expressions = formula.expressions | extras
+    present = set(source.column_names())
+    used = (name for text in expressions.values() for name in column_names(parse_expression(text), present))
+    schema = source.schema(list(dict.fromkeys(used)))
+    return Spec.compile(formula, expressions, schema, learn(expressions.values(), source, execution, known))
+
+
+def check_usable(counts: Counts, spec: Spec, source: Source) -> None:
+    """Refuse a fit without rows, saying where they went."""
+    if counts.nobs:
+        return
+    if counts.n_zero_weight:
+        reason = "every complete row has zero weight"
+    elif counts.n_missing:
+        worst = sorted(counts.missing.items(), key=lambda item: -item[1])[:5]
+        reason = f"all {counts.n_missing:,} lack a value ({', '.join(f'{name}: {n:,}' for name, n in worst)})"
+    elif SUBSET in spec.variables:
+        reason = f"none meets the subset {spec.variables[SUBSET].label}"
+    else:
+        reason = "it is empty"
+    raise DataError(f"There are no usable rows in {source.name}: {reason}.")
+
+
+def _expression(option: str, text: object, columns: Sequence[str]) -> str:
+    if not isinstance(text, str):
+        raise OptionError(
+            f"{option} must be a column's name or an R expression in text, not a {type(text).__name__}."
+        )
+    return quote_name(text) if text in columns else text

@@ -1,0 +1,45 @@
+"""Where a model's rows came from, so that later passes can read them again."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+from bigreg.engine import Run
+from bigreg.errors import DataError, OptionError
+from bigreg.sources import open_source
+from bigreg.sources.base import Source
+from bigreg.storage import PathLike, record, unsaved
+
+
+@record("provenance")
+@dataclass(frozen=True, eq=False)
+class Provenance:
+    name: str
+    description: Any  # The files and how they are read; None for rows in memory.
+    run: Run
+    source: Source | None = unsaved()  # noqa: RUF009
+
+    @classmethod
+    def of(cls, source: Source, run: Run) -> Self:
+        return cls(source.name, source.describe(), run, None if source.one_shot else source)
+
+    def open(self, data: Any = None) -> Source:
+        """The fit's source, or `data` in its place."""
+        if data is not None:
+            return open_source(data)
+        if self.source is not None:
+            return self.source
+        if self.description is None:
+            raise DataError(
+                f"This needs the rows of the fit, and the model cannot reach {self.name}; pass them as data=."
+            )
+        return open_source(self.description)
+
+
+def check_target(path: PathLike, source: Source | None) -> None:
+    """Refuse to write over one of the files that were read."""
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"Give the path of a file to write, not a {type(path).__name__}.")
+    target = os.path.realpath(os.path.expanduser(path))
+    if source and os.path.exists(target) and target in map(os.path.realpath, source.files()):
+        raise OptionError(f"{os.fspath(path)} is part of the data and would be lost; write to another file.")

@@ -1,0 +1,86 @@
+"""Results with a row for each input row: collected into a frame, or streamed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.engine import Execution, map_rows
+from bigreg.errors import OptionError
+from bigreg.models.provenance import check_target
+from bigreg.output.writers import stream_batches, write_batches
+from bigreg.passes.per_row import PerRow, RowValues
+from bigreg.passes.scoring import Scorer, Witness
+from bigreg.sources.base import Source
+from bigreg.storage import PathLike
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_MAX_COLLECTED = 4 << 30  # Bytes of a frame that is returned, unless memory= says otherwise.
+
+
+@dataclass(frozen=True)
+class RowStream:
+    """An open binary stream to give as `out=`, such as standard output. The format is "csv" or "json"."""
+
+    stream: BinaryIO
+    format: str = "csv"
+
+
+Out: TypeAlias = PathLike | RowStream | None
+
+
+def per_row(
+    scorer: Scorer,
+    values: RowValues,
+    source: Source,
+    witness: Witness | None,
+    keep: str | Sequence[str],
+    out: Out,
+    execution: Execution,
+) -> "pl.DataFrame | None":
+    """Compute `values` in one pass. Given a `witness`, the rows must be those of the fit."""
+    keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    for name in keep:
+        if name in values.names:
+            raise OptionError(f"Column {name!r} cannot be kept, for the result has one of that name.")
+    source.schema([*scorer.spec.columns, *keep])  # Refuses an unknown column before any output is begun.
+    source = source.verbatim([name for name in keep if name not in scorer.spec.columns])
+    row_map = PerRow(scorer, values, source.schema(keep).remove_metadata(), witness is not None)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        total = np.zeros(2)
+        for table, tally in results:
+            total += tally
+            yield table
+        if witness:
+            witness.check(total, source.name)
+
+    with closing(map_rows(row_map, source, execution)) as results:
+        if out is None:
+            return _collect(batches(), row_map.schema, execution.memory or _MAX_COLLECTED)
+        if isinstance(out, RowStream):
+            stream_batches(batches(), row_map.schema, out.stream, out.format)
+        else:
+            check_target(out, source)
+            write_batches(batches(), row_map.schema, out)
+    return None
+
+
+def _collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, limit: int) -> "pl.DataFrame":
+    import polars as pl
+
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.nbytes
+        if size > limit:
+            raise OptionError(
+                f"The result is larger than the {limit / 1e6:,.0f} MB that may be held in memory; stream it "
+                'to a file with out="result.parquet", or raise memory=.'
+            )
+    return pl.DataFrame(pa.Table.from_batches(held, schema))

@@ -1,0 +1,103 @@
+"""The row map behind every result that has a row for each input row."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.design.matrix import Multiplier
+from bigreg.passes.scoring import Scored, Scorer
+from bigreg.sources.base import Batch
+
+
+class RowValues(Protocol):
+    """Some numbers for each scored row. It must be picklable."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    def __call__(self, scored: Scored) -> Iterable[np.ndarray]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class PerRow:
+    """Gives each batch's kept columns and values, null where a row is not usable, and its tally."""
+
+    scorer: Scorer
+    values: RowValues
+    kept: pa.Schema
+    tallied: bool
+
+    label = "Scoring"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.scorer.spec.columns, *self.kept.names]))
+
+    @property
+    def width(self) -> int:
+        return self.scorer.spec.width + len(self.kept) + len(self.values.names)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.kept, *((name, pa.float64()) for name in self.values.names)])
+
+    def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, np.ndarray]:
+        scored = self.scorer(batch)
+        arrays = [_typed(batch.table.column(field.name), field.type) for field in self.kept]
+        arrays += [_with_nulls(scored.rows.spread(column)) for column in self.values(scored)]
+        table = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        return table, scored.tally() if self.tallied else np.zeros(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """An interval around the linear predictor."""
+
+    root: Multiplier  # Of the covariance of the coefficients.
+    quantile: float
+    variance: float = 0.0  # Of a new response of unit weight; zero for a confidence interval.
+
+    def reach(self, scored: Scored) -> np.ndarray:
+        variance, weights = self.root.squared_norms(scored.matrix), scored.rows.weights
+        if self.variance:
+            with np.errstate(divide="ignore"):
+                variance += self.variance if weights is None else self.variance / weights
+        return self.quantile * np.sqrt(variance)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    band: Band | None = None
+
+    @property
+    def names(self) -> Sequence[str]:
+        return ("fitted", "lower", "upper") if self.band else ("fitted",)
+
+    def __call__(self, scored: Scored) -> Iterable[np.ndarray]:
+        yield scored.linear
+        if self.band:
+            reach = self.band.reach(scored)
+            yield from (scored.linear - reach, scored.linear + reach)
+
+
+@dataclass(frozen=True)
+class ModelColumns:
+    names: Sequence[str]
+
+    def __call__(self, scored: Scored) -> Iterable[np.ndarray]:
+        return scored.matrix.dense().T
+
+
+def _typed(column: pa.Array, wanted: pa.DataType) -> pa.Array:
+    return column if column.type == wanted else column.cast(wanted)
+
+
+def _with_nulls(values: np.ndarray) -> pa.Array:
+    """NaN becomes null. This goes through buffers because `pa.array` would load pandas."""
+    values = np.ascontiguousarray(values, dtype=float)
+    present = values == values
+    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    return pa.Array.from_buffers(pa.float64(), len(values), [validity, pa.py_buffer(values)])
