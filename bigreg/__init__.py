@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from bigreg.models.base import Model as Model
     from bigreg.models.inspecting import inspect as inspect
     from bigreg.models.linear import LinearModel as LinearModel
-    from bigreg.models.linear import lm as lm
+    from bigreg.models.lm import lm as lm
     from bigreg.models.loading import load as load
     from bigreg.models.row_output import RowStream as RowStream
     from bigreg.output.table import Table as Table
@@ -28,7 +28,11 @@ _MODULES = {
     "RowStream": "models.row_output",
     "Table": "output.table",
     "inspect": "models.inspecting",
-    "lm": "models.linear",
+    "lm": "models.lm",
+    "anova": "models.comparing",
+    "cv": "models.cv",
+    "lm_by": "models.by_group",
+    "merge": "models.merging",
     "load": "models.loading",
     "prune_cache": "engine",
     "scan": "sources",

@@ -3,12 +3,21 @@
 import click
 
 from bigreg import __version__
-from bigreg.cli import data, fitting, results
+from bigreg.cli import checking, data, fitting, pipeline, results, selecting
 from bigreg.cli.process import Commands, run
 
 bigreg = Commands(
     "bigreg",
-    commands=[fitting.fit, results.summary, results.anova, results.predict, data.inspect, data.cache],
+    commands=[
+        fitting.fit,
+        results.summary,
+        results.predict,
+        *selecting.COMMANDS,
+        *checking.COMMANDS,
+        *pipeline.COMMANDS,
+        data.inspect,
+        data.cache,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     help="""Regression on data larger than memory, with R's answers.
 

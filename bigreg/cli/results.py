@@ -20,14 +20,6 @@ def summary(model_file: str, form: str) -> None:
 
 @click.command()
 @model_argument
-@formatted
-def anova(model_file: str, form: str) -> None:
-    """Print a saved model's analysis of variance."""
-    show(method(bigreg.load(model_file), "anova")(), form)
-
-
-@click.command()
-@model_argument
 @click.argument("paths", metavar="[DATA]...", nargs=-1)
 @click.option("-o", "--out", metavar="FILE", callback=writable, help="A Parquet or CSV file to write.")
 @click.option(

@@ -16,7 +16,7 @@ from bigreg.linalg.block import Block, Strip
 from bigreg.linalg.triangular import solve_upper
 
 _EPS = float(np.finfo(float).eps)
-_SAFE_SHARE = 2e-4  # Loses about 1e-12.
+_SAFE_SHARE = 2e-3  # Long sums are off by some tens of eps, so this loses about 1e-12.
 _REDUNDANT_SHARE = 1e-11  # In exact counts: above rounding, and below what one row in a block can add.
 _MAX_ROUNDS = 6  # Each gains at least eight digits, unless the columns form a long chain of near-copies.
 _MAX_RESIDUALS = 6_000_000  # Numbers held at once.
