@@ -129,22 +129,15 @@ class FileSource(Source):
     def _exact(self, fields: list[pa.Field]) -> dict[str, pa.Field]:
         """The pass-through types of some columns, which takes a look at every file."""
         seen: dict[str, set[pa.DataType]] = {field.name: {pa.null()} for field in fields}
+        exact_field = Reader.exact_field
         for file in self.members if fields else ():
             with open_reader(file, self.options) as reader:
                 if not reader.is_empty():
                     check_names(list(seen), reader.names, file.path)
-                    for field, dtype in zip(fields, reader.exact_types(fields), strict=True):
-                        seen[field.name].add(dtype)
-        exact = {}
-        for field in fields:
-            spelling, dtypes = field.metadata or {}, seen[field.name]
-            if (
-                b"spelling" in spelling and pa.large_string() in dtypes
-            ):  # Any cell of CSV can be kept as text.
-                dtypes = {pa.large_string()}
-            widest = widest_field(field.name, dtypes, self.name)
-            exact[field.name] = widest.with_metadata({**spelling, **widest.metadata})
-        return exact
+                    exact_field = reader.exact_field
+                    for field, dtypes in zip(fields, reader.exact_types(fields), strict=True):
+                        seen[field.name] |= dtypes
+        return {field.name: exact_field(field, seen[field.name], self.name) for field in fields}
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list["FilePartition"]:
         schema = self.schema(list(dict.fromkeys(columns)))

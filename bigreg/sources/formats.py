@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,7 @@ from typing import Self
 import pyarrow as pa
 
 from bigreg.errors import DataError
+from bigreg.sources.columns import widest_field
 from bigreg.sources.listing import File, named_format
 from bigreg.sources.options import ReadOptions
 
@@ -50,8 +51,13 @@ class Reader(ABC):
         """The columns' types, judged from some files together; the null type where they hold no value."""
 
     @abstractmethod
-    def exact_types(self, fields: Sequence[pa.Field]) -> list[pa.DataType]:
-        """For each of the fields, the type that holds this file's values without loss."""
+    def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
+        """For each of the fields, the types that hold parts of this file's values without loss."""
+
+    @classmethod
+    def exact_field(cls, field: pa.Field, dtypes: Collection[pa.DataType], origin: str) -> pa.Field:
+        """The field as it is passed through, given the exact types of all the files."""
+        return widest_field(field.name, dtypes, origin)
 
     @abstractmethod
     def pieces(self, columns: Sequence[str]) -> list[Piece]:

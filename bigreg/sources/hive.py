@@ -16,7 +16,7 @@ _PATTERNS = {
     "boolean": r"(?i)true|false",
     "date": r"\d{4}-(0\d|1[012])-[0-3]\d",
 }
-_TYPES = {
+TYPES = {
     "integer": pa.int64(),
     "number": pa.float64(),
     "boolean": pa.bool_(),
@@ -30,7 +30,7 @@ def hive_type(values: Collection[str | None], given: str | None) -> pa.DataType:
     """The type of a partition key, from all of its values."""
     present = [value for value in values if value is not None]
     fitting = (name for name, pattern in _PATTERNS.items() if all(re.fullmatch(pattern, v) for v in present))
-    return _TYPES[given or next(fitting, "text")]
+    return TYPES[given or next(fitting, "text")]
 
 
 def hive_column(value: str | None, field: pa.Field, rows: int, origin: str) -> pa.Array:

@@ -64,8 +64,8 @@ class TypedReader(Reader):
             )
         return model_field(column, dtype, levels)
 
-    def exact_types(self, fields: Sequence[pa.Field]) -> list[pa.DataType]:
+    def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
         return [
-            plain(self.stored.field(field.name).type) if self.has_values(field.name) else pa.null()
+            {plain(self.stored.field(field.name).type)} if self.has_values(field.name) else set()
             for field in fields
         ]

@@ -1,33 +1,153 @@
-"""Plain CSV files."""
+"""CSV files: sampled for their types, cut by bytes, and read in blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
+import numpy as np
+import polars as pl
 import pyarrow as pa
-from pyarrow import csv
 
-from bigreg.sources.columns import model_field
-from bigreg.sources.formats import Piece, Reader
+from bigreg.errors import DataError
+from bigreg.sources.batching import read_ahead
+from bigreg.sources.columns import verbatim_field
+from bigreg.sources.delimited import guess
+from bigreg.sources.delimited.cells import Spelling
+from bigreg.sources.delimited.dialect import find_dialect
+from bigreg.sources.delimited.layout import Layout
+from bigreg.sources.delimited.parsing import Parser, cell_texts
+from bigreg.sources.delimited.text import Text
+from bigreg.sources.formats import Piece, Reader, piece_size
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
+
+_BLOCK = 4 << 20
+_SAMPLE = 1 << 18
+_WINDOWS = 16
+_EVIDENCE = 20_000  # Cells from which the marks in numbers are judged.
 
 
 class CsvReader(Reader):
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
-        stream.seek(0)
-        self._table = csv.read_csv(stream, convert_options=csv.ConvertOptions(strings_can_be_null=True))
-        self.names, self.index = self._table.column_names, [""]
+        self._text = Text(file, stream, options.encoding)
+        self._dialect = find_dialect(self._text, options)
+        self.names, self.index = self._dialect.names, self._dialect.index
+        # Each column of a block has a fixed cost, so wide files get longer blocks.
+        self._block = min(max(_BLOCK, len(self.names) << 16), 4 * _BLOCK)
+
+    def dialect(self) -> dict[str, object]:
+        numbers = self._number_spelling([self])
+        return {
+            "sep": self._dialect.sep,
+            "decimal": numbers.decimal,
+            "thousands": numbers.thousands,
+            "quote": self.options.quote,
+            "encoding": self.options.encoding,
+            "skip": self._dialect.skip,
+            "header": self.options.header is not False,
+            "compression": self._text.compression,
+        }
+
+    def _blocks(self, start: int, stop: int | None, size: int) -> Iterator[tuple[Layout, int, int]]:
+        return self._text.blocks(start, stop, size, self._dialect.sep, self.options.quote)
+
+    def _cut(self, place: int) -> int:
+        return self._text.cut(place, self._dialect.first, self._dialect.sep, self.options.quote)
+
+    @cached_property
+    def _sample(self) -> Layout:
+        """Lines from all over the file, or from its start if it can only be read in order."""
+        first, size = self._dialect.first, self._text.size
+        budget = max(_SAMPLE, len(self.names) << 10)
+        starts = [first]
+        if self._text.seekable and size > budget:
+            windows = _WINDOWS // 4 if self.file.store.scheme else _WINDOWS
+            budget //= windows
+            starts += [
+                self._cut(first + (size - first - budget) * n // (windows - 1)) for n in range(1, windows)
+            ]
+        parts = []
+        for start in dict.fromkeys(starts):
+            with suppress(DataError, StopIteration):  # Reading reports a fault, and the first one first.
+                parts.append(next(self._blocks(start, None, budget))[0].data)
+        return Layout(b"".join(parts), self._dialect.sep, self.options.quote)
+
+    def _cells(self, layout: Layout, column: int) -> pl.Series:
+        """A column's cells, on those lines that have the right number."""
+        return cell_texts(layout, np.flatnonzero(layout.widths == len(self.names)), column, len(self.names))
+
+    @staticmethod
+    def _number_spelling(readers: Sequence["CsvReader"]) -> Spelling:
+        found = []
+        for reader in readers:
+            sample = reader._sample
+            lines = np.flatnonzero(sample.widths == len(reader.names))
+            step = len(lines) * len(reader.names) * len(readers) // _EVIDENCE + 1
+            found += [cell.decode(errors="replace") for line in lines[::step] for cell in sample.line(line)]
+        options = readers[0].options
+        texts = pl.Series(found, dtype=pl.String).str.strip_chars(f" \t\r{options.quote}")
+        return guess.number_spelling(texts, readers[0]._dialect.sep, options)
 
     @classmethod
     def fields(cls, readers: Sequence[Self], columns: Sequence[str]) -> list[pa.Field]:
-        return [model_field(column, readers[0]._table[column].type) for column in columns]
+        options, numbers = readers[0].options, cls._number_spelling(readers)
+        values, fields, unsure = {}, {}, []
+        for name in columns:
+            found = pl.concat([reader._cells(reader._sample, reader.names.index(name)) for reader in readers])
+            values[name] = guess.present(found, options)
+            fields[name], sure = guess.guess_field(name, values[name], numbers, options)
+            unsure += [] if sure else [name]
+        # Read on for the columns that the sample leaves open, such as those in which it met no value.
+        for reader in readers:
+            with reader.file.store.reading(reader.file.path):
+                for layout, _, _ in (
+                    reader._blocks(reader._dialect.first, None, reader._block) if unsure else ()
+                ):
+                    for name in list(unsure):
+                        found = guess.present(reader._cells(layout, reader.names.index(name)), options)
+                        values[name] = pl.concat([values[name].unique(), found])
+                        fields[name], sure = guess.guess_field(name, values[name], numbers, options)
+                        if sure:
+                            unsure.remove(name)
+                    if not unsure:
+                        break
+        return list(fields.values())
 
-    def exact_types(self, fields: Sequence[pa.Field]) -> list[pa.DataType]:
-        return [self._table[field.name].type for field in fields]
+    def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
+        found: list[set[pa.DataType]] = [
+            {pa.large_string()} if f.type == pa.string() else set() for f in fields
+        ]
+        for layout, _, _ in self._blocks(self._dialect.first, None, self._block):
+            for field, dtypes in zip(fields, found, strict=True):
+                if pa.large_string() not in dtypes:
+                    dtypes.add(
+                        guess.exact_type(
+                            self._cells(layout, self.names.index(field.name)), field, self.options
+                        )
+                    )
+            if all(pa.large_string() in dtypes for dtypes in found):
+                break
+        return found
+
+    @classmethod
+    def exact_field(cls, field: pa.Field, dtypes: Collection[pa.DataType], origin: str) -> pa.Field:
+        exact = verbatim_field(field.name, guess.common_type(dtypes))
+        return exact.with_metadata({**(field.metadata or {}), **exact.metadata})
 
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
-        return [Piece(self.stream.size())]
+        size = self._text.size
+        count = max(round(size / piece_size(size)), 1) if self._text.seekable else 1
+        bounds = [size * part // count for part in range(count + 1)]
+        return [Piece(stop - start, start, stop if stop < size else None) for start, stop in pairwise(bounds)]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        return ((batch, len(batch) / len(self._table)) for batch in self._table.to_batches())
+        parser = Parser(self._text, self.names, schema, self.options)
+        stop = None if piece.stop is None else self._cut(piece.stop)
+        blocks = self._blocks(self._cut(piece.start), stop, self._block)
+        if not self._text.seekable and piece.size > _SAMPLE:
+            blocks = read_ahead(blocks)
+        for layout, start, stored in blocks:
+            yield parser.parse(layout, start), stored / piece.size

@@ -1,0 +1,179 @@
+"""From the text of cells to numbers, booleans, dates and levels."""
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+import pyarrow as pa
+
+from bigreg.sources.columns import is_verbatim, kind
+
+_NOT_A_VALUE = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "#na", "<na>", "\\n", "n.a.", ".", "?")
+_TRUTH = {**dict.fromkeys(("true", "t"), True), **dict.fromkeys(("false", "f"), False)}
+_TOLD_TRUTH = {**dict.fromkeys(("yes", "y", "1"), True), **dict.fromkeys(("no", "n", "0"), False)}
+SPACES = " \u00a0\u202f"
+UNITS = "$€£¥₹%"
+CLOCK = r"[ T][0-9]{1,2}:[0-9]{2}.*"
+_CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M", "%H:%M%#z", "%I:%M:%S%.f %p", "%I:%M %p")
+_DAY, _YEAR, _MONTH = "[0-9]{1,2}", "[0-9]{4}", "[A-Za-z]{3,9}"
+_PARTS = {"%d": _DAY, "%m": _DAY, "%Y": _YEAR, "%y": "[0-9]{2}", "%B": _MONTH, ".": r"\."}
+DATE_FORMATS = (
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *(
+        "%d/%m/%y",
+        "%m/%d/%y",
+        "%d.%m.%y",
+        "%d-%B-%Y",
+        "%d-%B-%y",
+        "%d %B %Y",
+        "%d%B%Y",
+        "%B %d, %Y",
+        "%B %d %Y",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a column's values are written. It travels in the metadata of the column's field."""
+
+    decimal: str = "."
+    thousands: str = ""
+    date_format: str = DATE_FORMATS[0]
+    ambiguous: bool = False  # The file does not show whether day or month comes first, or what 1.234 means.
+    told: bool = False  # The user gave the type.
+
+    @classmethod
+    def of(cls, field: pa.Field) -> Self:
+        return cls(**json.loads((field.metadata or {}).get(b"spelling", "{}")))
+
+    def field(self, name: str, dtype: pa.DataType) -> pa.Field:
+        given = {
+            key: value for key, value in dataclasses.asdict(self).items() if value != getattr(Spelling, key)
+        }
+        return pa.field(name, dtype, metadata={"spelling": json.dumps(given)})
+
+
+class BadCell(Exception):
+    """A cell is not of its column's type. Its value is None if it is not even text."""
+
+    def __init__(self, row: int, value: str | None) -> None:
+        self.row, self.value = row, value
+
+
+def unquote(cells: pl.Series, quote: str) -> pl.Series:
+    """Cells without the quotes around them. Quotes that do not enclose a whole cell are text."""
+    if not quote:
+        return cells
+    quoted = cells.str.contains(f"^[ \t]*{quote}(?:[^{quote}]|{quote}{quote})*{quote}[ \t]*$")
+    if not quoted.any():
+        return cells
+    inner = cells.str.strip_chars().str.strip_prefix(quote).str.strip_suffix(quote)
+    return inner.str.replace_all(2 * quote, quote, literal=True).zip_with(quoted, cells)
+
+
+def is_missing(cells: pl.Series, na: tuple[str, ...] | None, as_text: bool) -> pl.Series:
+    """Which of some cells without padding are missing. Text has fewer marks, as "None" may be a level."""
+    if as_text:
+        return cells.is_in(["", *(("NA",) if na is None else na)]).fill_null(True)
+    return (cells.is_in(["", *(na or ())]) | cells.str.to_lowercase().is_in(_NOT_A_VALUE)).fill_null(True)
+
+
+def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa.Array:
+    """Unquoted cells as the field's type. Raises BadCell for the first that is not."""
+    what, spelling = kind(field.type), Spelling.of(field)
+    if what == "empty":
+        return pa.nulls(len(cells))
+    if what == "text":
+        if is_verbatim(field):
+            return cells.set(is_missing(cells.str.strip_chars(), na, as_text=True), None).to_arrow()
+        return _levels(cells, na)
+    cells = cells.str.strip_chars()
+    if what == "number":
+        values = to_numbers(cells, spelling, pl.Int64 if is_long(field) else pl.Float64)
+    elif what == "boolean":
+        truth = _TRUTH | _TOLD_TRUTH if spelling.told else _TRUTH
+        values = cells.str.to_lowercase().replace_strict(truth, default=None, return_dtype=pl.Boolean)
+    else:
+        values = to_dates(cells, spelling, timed=what == "timestamp")
+    if values.has_nulls():
+        rows = values.is_null().arg_true()
+        if len(bad := rows.filter(~is_missing(cells.gather(rows), na, as_text=False))):
+            raise BadCell(bad[0], cells[bad[0]])
+    if na:
+        values = (
+            without_marks(values, spelling, na) if what == "number" else values.set(cells.is_in(na), None)
+        )
+    array = values.to_arrow()
+    return array if what == "number" and not is_verbatim(field) else array.cast(field.type)
+
+
+def is_long(field: pa.Field) -> bool:
+    """Whether a column is read as integers. Others that seem whole may yet hold a fraction."""
+    return field.type == pa.int64()
+
+
+def _levels(cells: pl.Series, na: tuple[str, ...] | None) -> pa.DictionaryArray:
+    coded = cells.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
+    found = pl.Series(coded.dictionary)
+    levels = found.str.strip_chars()
+    missing = is_missing(levels, na, as_text=True)
+    if not missing.any() and levels.equals(found):
+        return pa.DictionaryArray.from_arrays(coded.indices, levels.to_arrow(), safe=False)
+    return levels.set(missing, None).to_arrow().dictionary_encode().take(coded.indices)
+
+
+def to_numbers(cells: pl.Series, spelling: Spelling, dtype: type[pl.DataType]) -> pl.Series:
+    """The numbers in cells without padding; null where there is none."""
+    if spelling == Spelling() and not (values := cells.cast(dtype, strict=False)).has_nulls():
+        return values
+    cells = cells.str.replace("\u2212", "-", literal=True)
+    if spelling.told:
+        cells = cells.str.replace(f"^([-+]?)[{UNITS}]", "${1}").str.strip_chars_end(UNITS).str.strip_chars()
+    if spelling.thousands:
+        mark = f"[{SPACES if spelling.thousands == ' ' else spelling.thousands}]"
+        grouped = (
+            f"^[-+]?[1-9][0-9]{{0,2}}({mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}([{spelling.decimal}][0-9]*)?$"
+        )
+        cells = cells.str.replace_all(mark, "").zip_with(cells.str.contains(grouped), cells)
+    if spelling.decimal == ",":
+        cells = cells.str.replace_many([".", ","], ["?", "."])
+    elif spelling.ambiguous:
+        cells = cells.set(cells.str.contains(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"), None)
+    return cells.cast(dtype, strict=False)
+
+
+def without_marks(values: pl.Series, spelling: Spelling, na: tuple[str, ...] | None) -> pl.Series:
+    """Numbers, less those such as -999 that were named as marks of a missing value."""
+    if not na:
+        return values
+    marks = to_numbers(pl.Series(na), spelling, type(values.dtype)).drop_nulls()
+    return values.set(values.is_in(marks.implode()), None) if len(marks) else values
+
+
+def date_shape(date_format: str) -> str:
+    """A regular expression for one of `DATE_FORMATS`, which on its own would read the year 24 as 24 AD."""
+    return re.sub(r"%.|\.", lambda part: _PARTS[part[0]], date_format)
+
+
+def to_dates(cells: pl.Series, spelling: Spelling, timed: bool) -> pl.Series:
+    """The dates or timestamps in cells without padding; null where there is none. Offsets give UTC."""
+    day, dtype = spelling.date_format, pl.Datetime("us") if timed else pl.Date()
+    values = pl.Series(dtype=dtype).clear(len(cells))
+    if spelling.ambiguous:
+        return values
+    formats = [day]
+    if day in DATE_FORMATS:
+        cells = cells.set(~cells.str.contains(f"^{date_shape(day)}({CLOCK})?$"), None)
+        if timed:
+            cells = cells.str.replace(r"([0-9])T", "${1} ").str.replace(r" ?(Z|UTC|GMT)$", "")
+            formats = [*(f"{day} {clock}" for clock in _CLOCKS), day]
+    for pattern in formats:
+        if values.null_count() == cells.null_count():
+            break
+        parsed = cells.str.strptime(dtype, pattern, strict=False)
+        values = values.fill_null(parsed.dt.replace_time_zone(None) if timed else parsed)
+    return values

@@ -1,0 +1,180 @@
+"""Judging the types of columns, and how their values are written, from a sample of cells."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection
+
+import polars as pl
+import pyarrow as pa
+
+from bigreg.errors import OptionError
+from bigreg.sources.delimited import cells
+from bigreg.sources.delimited.cells import CLOCK, DATE_FORMATS, SPACES, UNITS, BadCell, Spelling
+from bigreg.sources.hive import TYPES
+from bigreg.sources.options import ReadOptions
+
+# Whatever is meant as a number, readable or not. Reading then refuses it, where a factor would be silent.
+_NUMERIC = (
+    rf"^(?:[-+\u2212(]?[{UNITS}]? ?[-+]?[.,]?[0-9]+(?:[.,'{SPACES}][0-9]{{2,3}})*(?:[.,][0-9]*)?"
+    rf"(?:[eE][-+]?[0-9]+)? ?[{UNITS})]?|[-+]?(?i-u:inf|infinity))$"
+)
+_DATED = r"^[0-9A-Za-z]{1,9}[-/. ]?[0-9A-Za-z]{1,9},?[-/. ]?[0-9]{1,4}(?:" + CLOCK + ")?$"
+_MANY_NUMBERS = 10
+_GROUP = "[1-9][0-9]{0,2}"
+# Whole numbers that float64 holds exactly. They are read as floats, for a fraction may come on any line.
+SHORT_INTEGER = pa.int32()
+
+
+def number_spelling(sample: pl.Series, sep: str, options: ReadOptions) -> Spelling:
+    """The decimal and thousands marks, from the cells of all columns that can be read in only one way."""
+    marked = sample.filter(
+        sample.str.contains(f"^[-+]?[0-9]*[.,'{SPACES}][0-9.,'{SPACES}]+(?:[eE][-+]?[0-9]+)?$")
+    )
+    decimals: Counter[str] = Counter()
+    groups: Counter[str] = Counter()
+    for decimal, other in (".,", ",."):
+        if not marked.str.contains(decimal, literal=True).any():
+            continue
+        fractions = marked.str.contains(f"^[-+]?[0-9]*[{decimal}][0-9]+(?:[eE].*)?$")
+        decimals[decimal] += int(
+            (fractions & ~marked.str.contains(f"^[-+]?{_GROUP}[{decimal}][0-9]{{3}}$")).sum()
+        )
+        plain = f"^[-+]?{_GROUP}[{decimal}][0-9]{{3}}(?:(?:[{decimal}][0-9]{{3}})+|(?:[{decimal}][0-9]{{3}})*[{other}][0-9]+)$"
+        groups[decimal] = int(marked.str.contains(plain).sum())
+        decimals[other] += groups[decimal]
+    for mark, marks in ((" ", SPACES), ("'", "'")):
+        groups[mark] = int(
+            marked.str.contains(f"^[-+]?{_GROUP}(?:[{marks}][0-9]{{3}})+(?:[.,][0-9]+)?$").sum()
+        )
+    chosen = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
+    if chosen is None and decimals.total():
+        chosen = "," if decimals[","] > decimals["."] else "."
+    ambiguous = False
+    if chosen is None:
+        # Only 1,234 and 1.234 are left. Semicolons go with decimal commas, so they put the second in doubt.
+        has_commas = bool(marked.str.contains(",", literal=True).any())
+        chosen = "," if sep == ";" and has_commas else "."
+        ambiguous = chosen == "." and (sep == ";" or has_commas) and options.thousands is None
+    del groups[chosen]
+    thousands = (
+        max(+groups, key=groups.__getitem__, default="") if options.thousands is None else options.thousands
+    )
+    return Spelling(chosen, thousands, ambiguous=ambiguous)
+
+
+def present(sample: pl.Series, options: ReadOptions) -> pl.Series:
+    """The cells that are a value whatever their column's type, without padding."""
+    sample = sample.str.strip_chars()
+    return sample.filter(~cells.is_missing(sample, options.na, as_text=False))
+
+
+def guess_field(
+    name: str, values: pl.Series, numbers: Spelling, options: ReadOptions
+) -> tuple[pa.Field, bool]:
+    """A column's field from some of its present cells, and whether more of them could not change it.
+
+    The majority decides, so that a slip in a column of numbers is an error wherever it is.
+    """
+    told = dict(options.types).get(name)
+    if told in ("number", "integer"):
+        return dataclasses.replace(numbers, told=True).field(name, TYPES[told]), True
+    if told in ("text", "boolean"):
+        return Spelling(told=True).field(name, TYPES[told]), True
+    if told is None and values.is_empty():
+        return Spelling().field(name, pa.null()), False
+    # 2024.01.02 may look like a number, and with a date_format so may 20240102.
+    if told or options.date_format or not _is_most(values.cast(pl.Float64, strict=False).is_not_null()):
+        if dated := _date_field(name, values, told, options.date_format):
+            return dated, not Spelling.of(dated).ambiguous
+    if is_numeric(values):
+        return numbers.field(name, _number_type(values)), True
+    words = values.str.to_lowercase()
+    if _is_most(words.is_in(["true", "false"])):
+        return Spelling().field(name, pa.bool_()), True
+    if words.is_in(["true", "false", "t", "f"]).all():  # A run of F alone may be followed by M.
+        return Spelling().field(name, pa.bool_()), words.n_unique() > 1
+    return Spelling().field(name, pa.string()), True
+
+
+def is_numeric(values: pl.Series) -> bool:
+    """Whether most cells are meant as numbers, or most of the distinct ones, as beside a frequent "unknown"."""
+    numeric = values.str.contains(_NUMERIC)
+    if _is_most(numeric):
+        return True
+    distinct = values.filter(numeric).n_unique()
+    return distinct >= _MANY_NUMBERS and distinct >= 0.8 * values.n_unique()
+
+
+def _is_most(flags: pl.Series) -> bool:
+    return 2 * flags.sum() >= len(flags) > 0
+
+
+def _number_type(values: pl.Series) -> pa.DataType:
+    integers = values.cast(pl.Int64, strict=False)
+    if integers.has_nulls():
+        return pa.float64()
+    return SHORT_INTEGER if integers.is_between(-(2**53), 2**53).all() else pa.int64()
+
+
+def _date_field(name: str, values: pl.Series, told: str | None, given: str | None) -> pa.Field | None:
+    clocked = any(part in given for part in ("%H", "%I", "%T", "%R", "%s", "%+")) if given else False
+    if not (told or given or _is_most(values.str.contains(_DATED))):
+        return None
+    timed = told == "timestamp" or clocked or bool(values.str.contains(f"{CLOCK}$").any())
+    counts = {}
+    distinct = values.unique()
+    for pattern in [given] if given and told else [*([given] if given else []), *DATE_FORMATS]:
+        try:
+            parsed = cells.to_dates(distinct, Spelling(date_format=pattern), timed)
+        except pl.exceptions.PolarsError as error:
+            raise OptionError(
+                f"date_format {pattern!r} is not a pattern such as '%d/%m/%Y %H:%M'."
+            ) from error
+        counts[pattern] = values.is_in(distinct.filter(parsed.is_not_null()).implode()).sum()
+        if (
+            counts[pattern] == len(values)
+            and not pattern.startswith(("%d/", "%d-%m"))
+            or pattern == given
+            and counts[pattern]
+        ):
+            break
+    best = max(counts, key=counts.__getitem__)
+    if not told and 2 * counts[best] < len(values):
+        return None
+    swapped = best.replace("%d", "\0").replace("%m", "%d").replace("\0", "%m")
+    ambiguous = best != given and counts.get(swapped) == counts[best] > 0
+    dtype = TYPES["timestamp" if timed and told != "date" else "date"]
+    return Spelling(date_format=best, ambiguous=ambiguous).field(name, dtype)
+
+
+def exact_type(column: pl.Series, field: pa.Field, options: ReadOptions) -> pa.DataType:
+    """The type that loses nothing of some cells: that of `field` if it can, and else text."""
+    values = present(column, options)
+    if field.type == pa.string() or pa.types.is_timestamp(field.type) and not Spelling.of(field).told:
+        return pa.large_string()
+    if values.is_empty():
+        return pa.null()
+    numeric = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+    if numeric and not Spelling.of(field).told:
+        if values.cast(pl.Int64, strict=False).cast(pl.String).equals(values):
+            return _number_type(values)
+        if values.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16})|[1-9][0-9]{19}").any():
+            return pa.large_string()
+        field = field.with_type(pa.float64())
+    try:
+        cells.convert(values, field, options.na)
+    except BadCell:
+        return pa.large_string()
+    return field.type
+
+
+def common_type(dtypes: Collection[pa.DataType]) -> pa.DataType:
+    """The type that holds all of some exact types."""
+    kinds = set(dtypes) - {pa.null()}
+    if SHORT_INTEGER in kinds:
+        kinds = (
+            kinds - {SHORT_INTEGER}
+            if kinds & {pa.int64(), pa.float64()}
+            else kinds - {SHORT_INTEGER} | {pa.int64()}
+        )
+    return kinds.pop() if len(kinds) == 1 else pa.large_string()

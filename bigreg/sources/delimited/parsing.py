@@ -1,0 +1,182 @@
+"""From blocks of lines to batches: by polars where that is provably right, and else cell by cell."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from bigreg.errors import DataError
+from bigreg.sources.columns import blank_rows, is_verbatim, kind
+from bigreg.sources.delimited import cells
+from bigreg.sources.delimited.cells import BadCell, Spelling
+from bigreg.sources.delimited.layout import Layout
+from bigreg.sources.delimited.text import Text
+from bigreg.sources.options import ReadOptions
+
+_SHOWN = 60
+
+
+def cell_texts(layout: Layout, lines: np.ndarray, column: int, width: int, strict: bool = False) -> pl.Series:
+    """One column's cells, unquoted. Bytes that are not UTF-8 are replaced, or if `strict` raise BadCell."""
+    raw = layout.cells(lines, column, width)
+    try:
+        texts = pl.Series(raw.cast(pa.large_string()))
+    except pa.ArrowInvalid:
+        found = raw.to_pylist()
+        texts = pl.Series([cell.decode(errors="replace") for cell in found])
+        if strict:
+            raise BadCell(
+                next(i for i, text in enumerate(texts) if text.encode() != found[i]), None
+            ) from None
+    return cells.unquote(texts, layout.quote)
+
+
+class Parser:
+    """Reads some columns from the blocks of one file."""
+
+    def __init__(self, text: Text, names: Sequence[str], schema: pa.Schema, options: ReadOptions) -> None:
+        self._text, self._schema, self._na = text, schema, options.na
+        self._width = len(names)
+        places = {name: place for place, name in enumerate(names)}
+        self._fields = {places[field.name]: field for field in schema}
+        spellings = {place: Spelling.of(field) for place, field in self._fields.items()}
+        self._comma = any(spelling.decimal == "," for spelling in spellings.values())
+        # The numbers that polars may parse, each with the one mark of a missing value that it is told of.
+        self._marks = {
+            place: "NA"
+            for place, field in self._fields.items()
+            if kind(field.type) == "number"
+            and not (spellings[place].thousands or spellings[place].ambiguous)
+            and (spellings[place].decimal == ",") == self._comma
+        }
+        self._spellings = spellings
+        self._types = {str(place): pl.String() for place in range(self._width)} | {
+            str(place): pl.Int64() if cells.is_long(self._fields[place]) else pl.Float64()
+            for place in self._marks
+        }
+
+    def parse(self, layout: Layout, start: int) -> pa.RecordBatch:
+        """The rows of a block that begins at the place `start`."""
+        if not self._fields:
+            return blank_rows(len(self._full_lines(layout, start)))
+        columns = self._parse_quickly(layout) if layout.is_plain else None
+        if columns is None:
+            columns = self._parse_carefully(layout, start)
+        self._check_text(columns, layout, start)
+        return pa.RecordBatch.from_arrays(columns, self._schema.names)
+
+    def _parse_quickly(self, layout: Layout) -> list[pa.Array] | None:
+        """The columns, or None if the block has anything unusual, such as a blank line or a fault."""
+        # With decimal commas polars accepts points too, so then it must not meet any.
+        direct = not (self._comma and b"." in layout.data)
+        # Looking for a mark slows polars by a tenth.
+        possible = {mark for mark in set(self._marks.values()) if mark.encode()[0] in layout.data}
+        marks = {str(place): mark for place, mark in self._marks.items() if mark in possible}
+        try:
+            frame = pl.read_csv(
+                layout.data,
+                has_header=False,
+                separator=layout.sep,
+                quote_char=layout.quote or None,
+                schema=self._types if direct else dict.fromkeys(self._types, pl.String()),
+                columns=sorted(self._fields) if len(self._fields) < self._width else None,
+                null_values=marks or None,
+                decimal_comma=self._comma and direct,
+            ).rechunk()
+            columns = {place: self._finish(frame.get_column(str(place)), place) for place in self._fields}
+        except (pl.exceptions.PolarsError, OSError, BadCell):
+            return None
+        # polars pads short lines and may cut long ones. If the last column is full, no line is short, and
+        # then the total of separators shows that none is long.
+        last = columns.get(self._width - 1)
+        if last is not None and not last.null_count:
+            sound = layout.separators == frame.height * (self._width - 1)
+        else:
+            sound = len(layout.widths) == frame.height and bool((layout.widths == self._width).all())
+        return list(columns.values()) if sound else None
+
+    def _finish(self, column: pl.Series, place: int) -> pa.Array:
+        if column.dtype == pl.String:
+            return cells.convert(column, self._fields[place], self._na)
+        return cells.without_marks(column, self._spellings[place], self._na).to_arrow()
+
+    def _full_lines(self, layout: Layout, start: int) -> np.ndarray:
+        """The lines that are not blank, all of which must have the header's width."""
+        lines = np.flatnonzero(layout.widths)
+        if len(ragged := lines[layout.widths[lines] != self._width]):
+            found = layout.widths[ragged[0]]
+            remedy = (
+                f"quote any cell that holds {layout.sep!r}"
+                if found > self._width
+                else "complete or delete it"
+            )
+            raise DataError(
+                f"{self._text.where(start + layout.starts[ragged[0]])}: the line has {found} "
+                f"field{'s' * int(found != 1)}, but the header has {self._width}; {remedy}, or give sep= or skip=."
+            )
+        return lines
+
+    def _parse_carefully(self, layout: Layout, start: int) -> list[pa.Array]:
+        lines = self._full_lines(layout, start)
+        columns, faults = [], []
+        for place, field in self._fields.items():
+            try:
+                texts = cell_texts(layout, lines, place, self._width, strict=True)
+                columns.append(cells.convert(texts, field, self._na))
+            except BadCell as fault:
+                faults.append((fault, field))
+                continue
+            if place in self._marks and columns[-1].null_count:
+                seen = texts.filter(pl.Series(columns[-1].is_null()) & (texts != ""))
+                self._marks[place] = seen.first() or self._marks[place]  # type: ignore[assignment]
+        if faults:
+            bad, field = min(faults, key=lambda fault: fault[0].row)
+            raise self._explained(start + layout.starts[lines[bad.row]], bad.value, field)
+        return columns
+
+    def _check_text(self, columns: list[pa.Array], layout: Layout, start: int) -> None:
+        """Refuse numbers in a column that was judged text from the start of a file that cannot be sampled."""
+        if self._text.seekable:
+            return
+        for column, (place, field) in zip(columns, self._fields.items(), strict=True):
+            if field.type == pa.string() and not self._spellings[place].told and not is_verbatim(field):
+                levels = pl.Series(column.dictionary)
+                if len(levels) > 100 and levels.cast(pl.Float64, strict=False).null_count() < 10:
+                    raise DataError(
+                        f"{self._text.where(start)}: column {field.name!r} holds numbers here, but text at the "
+                        f"start; name the marks of a missing value with na=, or give {_as_text(field)}."
+                    )
+
+    def _explained(self, place: int, value: str | None, field: pa.Field) -> DataError:
+        if value is None:
+            return self._text.not_utf8(place)
+        spelling, what = Spelling.of(field), kind(field.type)
+        shown = value if len(value) <= _SHOWN else f"{value[:_SHOWN]}..."
+        start = f"{self._text.where(place)}, column {field.name!r}: {shown!r}"
+        if what in ("date", "timestamp"):
+            if spelling.ambiguous:
+                return DataError(
+                    f"{start} is ambiguous, as the day or the month may come first; give date_format, such as "
+                    f"date_format={spelling.date_format!r}."
+                )
+            what, remedy = f"{what} like the others ({spelling.date_format})", "give date_format="
+        elif what == "number" and re.fullmatch(rf"[-+]?\d*([.,'{cells.SPACES}]\d+)+", value):
+            if cells.is_long(field):
+                return DataError(f"{start} is not a whole number; give types={{{field.name!r}: 'number'}}.")
+            doubt = (
+                "is ambiguous"
+                if re.fullmatch(r"[-+]?\d{1,3}[.,]\d{3}", value)
+                else "is unlike the other numbers"
+            )
+            return DataError(f"{start} {doubt}; say how numbers are written with decimal= and thousands=.")
+        elif what == "number" and not spelling.told and set(value) & set(cells.UNITS):
+            remedy = f"give types={{{field.name!r}: 'number'}} to drop the sign"
+        else:
+            remedy = "give it as na= if it marks a missing value"
+        return DataError(f"{start} is not a {what}; correct it, {remedy}, or give {_as_text(field)}.")
+
+
+def _as_text(field: pa.Field) -> str:
+    return f"types={{{field.name!r}: 'text'}} to make the column a factor"

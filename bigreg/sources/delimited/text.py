@@ -1,0 +1,192 @@
+"""A file's text as UTF-8 bytes, in blocks of whole lines, from any place where a line starts."""
+
+import io
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.errors import DataError
+from bigreg.sources.delimited.layout import Layout, QuoteRuns
+from bigreg.sources.listing import File
+
+LONGEST_LINE = 64 << 20
+LONGEST_QUOTE = 1 << 20  # Of a cell that holds line breaks.
+_PEEK = 1 << 12
+_LINE_END = re.compile(rb"\r\n?|\n")
+_COMPRESSIONS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh\d(1AY&SY|\x17rE8P)": "bz2",
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd",
+    rb"\x04\x22\x4d\x18": "lz4",
+}
+
+
+class Text:
+    """Places are offsets in the UTF-8 text, which are the file's own if it is `seekable`."""
+
+    def __init__(self, file: File, stream: pa.NativeFile, encoding: str) -> None:
+        self.file, self.encoding, self.size = file, encoding, stream.size()
+        self._stream = stream
+        start = stream.read_at(10, 0) if self.size else b""
+        self.compression = next((name for sign, name in _COMPRESSIONS.items() if re.match(sign, start)), None)
+        self.seekable = self.compression is None and encoding == "utf-8"
+
+    def head(self, size: int) -> tuple[bytes, bool]:
+        """The first bytes, and whether they are all."""
+        if self.seekable:
+            return self._read(0, size), size >= self.size
+        head = next(self._decoded(size), (b"", 0))[0]
+        return head, len(head) < size
+
+    def _read(self, start: int, stop: int) -> bytes:
+        stop = min(stop, self.size)
+        return self._stream.read_at(stop - start, start) if start < stop else b""
+
+    def _chunks(self, start: int, stop: int | None, size: int) -> Iterator[tuple[bytes, int]]:
+        """Runs of bytes, each with the number of stored bytes that it stands for."""
+        if not self.seekable:
+            place = 0
+            for chunk, stored in self._decoded(size):
+                yield chunk[max(start - place, 0) : None if stop is None else stop - place], stored
+                place += len(chunk)
+                if stop is not None and place >= stop:
+                    return
+            return
+        stop = self.size if stop is None else stop
+        while start < stop:
+            # Ending at a line's end spares joining the rest of the line to the next chunk.
+            end = stop if stop - start < size + size // 4 else min(self.next_line(start + size), stop)
+            yield self._read(start, end), end - start
+            start = end
+
+    def _decoded(self, size: int) -> Iterator[tuple[bytes, int]]:
+        with self.file.store.open(self.file.path) as raw:
+            stream = (
+                pa.BufferedInputStream(raw, 8 << 20) if self.file.store.scheme and size > 1 << 20 else raw
+            )
+            stream = pa.CompressedInputStream(stream, self.compression) if self.compression else stream
+            if self.encoding != "utf-8":
+                stream = io.TextIOWrapper(stream, self.encoding, newline="")
+            done = 0
+            try:
+                while chunk := stream.read(size):
+                    stored, done = raw.tell() - done, raw.tell()
+                    yield chunk.encode() if isinstance(chunk, str) else chunk, stored
+            except UnicodeError as error:
+                raise DataError(
+                    f"{self.file.path} is not in the encoding {self.encoding}; give its own as encoding=."
+                ) from error
+
+    def blocks(
+        self, start: int, stop: int | None, size: int, sep: str, quote: str
+    ) -> Iterator[tuple[Layout, int, int]]:
+        """Whole lines in blocks of about `size` bytes, each with its place and its number of stored bytes.
+
+        The range must end outside quotes. So if every range of a file passes, all were cut where lines start.
+        """
+        rest, owed = b"", 0
+        for chunk, stored in self._chunks(start, stop, size):
+            data, owed = rest + chunk, owed + stored
+            whole = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+            layout = self._checked(Layout(data[:whole], sep, quote), start)
+            if layout.ends_inside_quotes:
+                closed = int(layout.ends[-1]) + 1 if len(layout.ends) else 0
+                if whole - closed > LONGEST_LINE:
+                    raise self.unclosed(start + layout.open_quote())
+                layout = Layout(data[:closed], sep, quote)
+            if layout.data:
+                yield layout, start, owed
+                start, owed = start + len(layout.data), 0
+            rest = data[len(layout.data) :]
+            if len(data) - whole > LONGEST_LINE:
+                raise self.too_long(start + whole - len(layout.data))
+        if rest:
+            layout = self._checked(Layout(rest + b"\n", sep, quote), start)
+            if layout.ends_inside_quotes:
+                raise self.unclosed(start + layout.open_quote())
+            yield layout, start, owed
+
+    def _checked(self, layout: Layout, start: int) -> Layout:
+        if (place := layout.unclosed_quote()) is not None:
+            raise self.unclosed(start + place)
+        return layout
+
+    def next_line(self, place: int) -> int:
+        """The place after the first line break from `place` on, quoted or not."""
+        size = _PEEK
+        while not (found := _LINE_END.search(window := self._read(place, place + size))):
+            if len(window) < size:
+                return self.size
+            if size >= LONGEST_LINE:
+                raise self.too_long(place)
+            size *= 4
+        return place + found.end()
+
+    def cut(self, place: int, first: int, sep: str, quote: str) -> int:
+        """The start of a line, outside quotes, soon after `place`. The rows begin at `first`."""
+        if place <= first:
+            return first
+        place = self.next_line(place)
+        if not quote or place == self.size or not self._is_quoted(place, first, sep, quote):
+            return place
+        # Read on as from the quote that opened the cell.
+        for size in (_PEEK, 2 * LONGEST_QUOTE, LONGEST_LINE):
+            opened = f"{quote}_".encode()
+            ends = Layout(opened + self._read(place, place + size), sep, quote).ends
+            if len(ends):
+                return place + int(ends[0]) + 1 - len(opened)
+        return place  # The quote is never closed, which the range before this place reports.
+
+    def _is_quoted(self, place: int, first: int, sep: str, quote: str) -> bool:
+        """Whether a line break is inside quotes, judged by the quotes before it."""
+        size = _PEEK
+        while True:
+            start = max(place - size, first)
+            window = self._read(start, place)
+            if quote.encode() in window:
+                if start == first:
+                    return Layout(window, sep, quote).ends_inside_quotes
+                # What precedes the window is unknown, so it must begin with a byte that settles nothing.
+                runs = QuoteRuns(np.frombuffer(window.lstrip(f"{quote} \t".encode()), np.uint8), sep, quote)
+                if (inside := runs.ends_inside()) is not None:
+                    return inside
+                if len(runs.starts) and size < LONGEST_LINE:
+                    if runs.starts[0] > LONGEST_QUOTE:
+                        return bool(runs.inside_after()[-1])
+                    size *= 4
+                    continue
+            if start == first or size >= LONGEST_QUOTE:
+                return False
+            size *= 16
+
+    def where(self, place: int) -> str:
+        """The file and line of a place, for a message. It reads the text up to there."""
+        line, last = 1, b""
+        for chunk, _ in self._decoded(1 << 22):
+            chunk, place = chunk[:place], place - len(chunk)
+            line += chunk.count(b"\n") - (last == b"\r" and chunk[:1] == b"\n")
+            if b"\r" in chunk:
+                line += chunk.count(b"\r") - chunk.count(b"\r\n")
+            if place <= 0:
+                break
+            last = chunk[-1:]
+        return f"{self.file.path}, line {line}"
+
+    def unclosed(self, place: int) -> DataError:
+        return DataError(
+            f"{self.where(place)}: a quote is opened and not closed (a cell with line breaks may hold up to "
+            f"{LONGEST_QUOTE >> 20} MB); close it, or give quote='' if quotes are plain text in this file."
+        )
+
+    def too_long(self, place: int) -> DataError:
+        return DataError(
+            f"{self.where(place)}: the line is longer than {LONGEST_LINE >> 20} MB; check that the file is CSV."
+        )
+
+    def not_utf8(self, place: int) -> DataError:
+        return DataError(
+            f"{self.where(place)}: the text is not UTF-8; give its encoding, such as encoding='cp1252' or "
+            "encoding='utf-16'."
+        )
