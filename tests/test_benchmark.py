@@ -1,0 +1,36 @@
+"""The benchmark's harness, on a few thousand rows. No time is judged."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_contenders_are_measured_compared_or_skipped(tmp_path):
+    contenders = ["bigreg", "bigreg command", "decoding alone", "bare script", "biglm"]
+    options = [
+        "--scale",
+        "0.0001",
+        "--data",
+        tmp_path,
+        "--json",
+        tmp_path / "run.json",
+        "--rscript",
+        "absent",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks", "--only", "tall", "--contenders", *contenders, *options],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "scripts")},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    (workload,) = json.loads((tmp_path / "run.json").read_text())["workloads"]
+    rows = {row["name"]: row for row in workload["contenders"]}
+    assert [row["failed"] for row in rows.values()] == [""] * len(contenders)
+    for name in ["bigreg command", "bare script"]:
+        assert (len(rows[name]["times"]), rows[name]["compared"]) == (3, 21)
+        assert rows[name]["difference"] < 1e-9
+    assert "skipped: Rscript is not on PATH" in done.stdout
+    assert [target["met"] is None for target in workload["targets"]] == [True, True, False, False]
