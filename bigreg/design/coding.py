@@ -151,7 +151,7 @@ def contrasted_factors(formula: Formula, variables: Mapping[str, Variable]) -> l
     """For each term's factors, whether it takes contrasts rather than a column for every level.
 
     It does when the term without it lies within an earlier term. Without an intercept, the first
-    factor that would take contrasts stands in for it.
+    factor of all stands in for it, even one that had a column for every level anyway.
     """
     result = []
     holding: dict[str, set[int]] = {}  # For each variable, the earlier terms that have it.
@@ -163,7 +163,7 @@ def contrasted_factors(formula: Formula, variables: Mapping[str, Variable]) -> l
                 others = [holding.get(other, set()) for other in term if other != label]
                 has_margin = not others or bool(set.intersection(*others))
                 contrasted[label] = has_margin and constant
-                constant = constant or has_margin
+                constant = True
         result.append(contrasted)
         for label in term:
             holding.setdefault(label, set()).add(number)
