@@ -15,7 +15,7 @@ from bigreg.storage import record
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NUMBER_TYPES = {
     pa.from_numpy_dtype(dtype).id: dtype
-    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"])
 }
 
 
@@ -36,8 +36,7 @@ def describe_column(field: pa.Field) -> Column:
         levels = tuple(json.loads(declared))
         return Column(field.name, "factor", all(type(level) is int for level in levels), levels=levels)
     kind = _kind(field.name, field.type)
-    stored = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    return Column(field.name, kind, pa.types.is_integer(stored), getattr(field.type, "tz", None))
+    return Column(field.name, kind, pa.types.is_integer(field.type), getattr(field.type, "tz", None))
 
 
 def read_numbers(array: pa.Array) -> np.ndarray | None:
@@ -75,7 +74,7 @@ def encode_numbers(x: Vector) -> Vector:
         return replace(coded, data=np.where(missing, -1, coded.data))
     values = x.data if x.data.ndim == 1 else numbers(x)
     if (encoded := _encode_close_integers(values)) is None:
-        hashed = from_numpy(values.astype(np.float32) if values.itemsize < 4 else values).dictionary_encode()
+        hashed = from_numpy(values).dictionary_encode()
         encoded = _view(hashed.indices, np.dtype(np.int32)), _view(hashed.dictionary, None)
     codes, distinct = encoded
     if distinct.dtype.kind != "f":
@@ -122,12 +121,9 @@ def _encode_close_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] 
 
 def _kind(name: str, arrow_type: pa.DataType) -> Kind:
     types = pa.types
-    if arrow_type.id in _NUMBER_TYPES or types.is_null(arrow_type) or types.is_decimal(arrow_type):
+    if arrow_type.id in _NUMBER_TYPES or types.is_null(arrow_type):
         return "number"
-    if types.is_dictionary(arrow_type):
-        kind = _kind(name, arrow_type.value_type)
-        return "factor" if kind == "number" else kind
-    if types.is_string(arrow_type) or types.is_large_string(arrow_type) or types.is_string_view(arrow_type):
+    if types.is_string(arrow_type) or types.is_large_string(arrow_type) or types.is_dictionary(arrow_type):
         return "text"
     if types.is_boolean(arrow_type):
         return "logical"
@@ -137,7 +133,7 @@ def _kind(name: str, arrow_type: pa.DataType) -> Kind:
 
 
 def _read(array: pa.Array, kind: Kind) -> Vector:
-    if kind in ("text", "factor"):
+    if kind == "text":
         if not pa.types.is_dictionary(array.type):
             array = array.dictionary_encode()
         codes = _with_nulls(_view(array.indices, None).astype(np.intp), array.indices, -1)
@@ -146,16 +142,9 @@ def _read(array: pa.Array, kind: Kind) -> Vector:
             used, codes = np.unique(codes, return_inverse=True)
             dictionary = dictionary.take(from_numpy(used[used >= 0]))
             codes -= used[0] < 0
-        levels = dictionary.to_pylist()
-        if pa.types.is_floating(dictionary.type):
-            levels = [None if level is None else _number_level(level, whole=False) for level in levels]
-        return recode(Vector(codes, kind), levels)
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        return recode(Vector(codes, kind), dictionary.to_pylist())
     if kind == "logical":
         return logical(_bits(array, 1), ~_bits(array, 0) if array.null_count else None)
-    if pa.types.is_decimal(array.type):  # Arrow's own cast misrounds.
-        array = array.cast(pa.string()).cast(pa.float64())
     if (values := read_numbers(array)) is not None:
         whole = pa.types.is_integer(array.type)
         return Vector(
@@ -175,8 +164,6 @@ def _convert(found: Vector, column: Column) -> Vector:
     match column.kind, found.kind:
         case "number", "logical":
             return Vector(numbers(found))
-        case "number", "factor":
-            return Vector(found.lookup(found.levels, np.nan))
         case "logical", "number" if np.isin(found.data[~found.missing()], (0, 1)).all():
             return logical(found.data == 1, found.missing())
         case "date", "time":

@@ -2,7 +2,7 @@
 
 A function's annotations say what each argument must be: a `Vector` is any value, `Numbers` and
 `Items` are constants, `int`, `float`, `bool` and `str` are one constant, and an `Expr` is left
-unevaluated. A first parameter `basis` receives what has been learned, and a last parameter `names`
+unevaluated. A first parameter `basis` receives what has been learned, and a last parameter `keywords`
 the names of the arguments, whatever they are. R's `include.lowest` is spelt `include_lowest`.
 """
 
@@ -25,6 +25,7 @@ Items: TypeAlias = list[Any]
 Function = TypeVar("Function", bound=Callable[..., Vector])
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {}
+_NEED_ORDER = ("lag", "lead", "shift", "diff", "cumsum", "cumprod", "rank", "seq_along", "row_number")
 _PREFIXES = (
     "base::",
     "stats::",
@@ -52,6 +53,8 @@ def find_function(name: str) -> Callable[..., Vector]:
     bare = next((name.removeprefix(prefix) for prefix in _PREFIXES if name.startswith(prefix)), name)
     if name in FUNCTIONS:
         return FUNCTIONS[name]
+    if bare in _NEED_ORDER:
+        raise Misuse(f"{name}() depends on the order of the rows; compute it as a column of the data.")
     if bare not in FUNCTIONS:
         near = suggestion(bare, FUNCTIONS)
         ending = near if near.endswith("?") else "; compute it as a column of the data."
@@ -65,7 +68,7 @@ def apply(call: Call, evaluate: Callable[[Expr], Vector], basis: Basis) -> Vecto
     parameters = dict(_parameters(implementation))
     rest = next((p for p in parameters.values() if p.kind is p.VAR_POSITIONAL), None)
     positional: list[Any] = [basis] if parameters.pop("basis", None) else []
-    named: dict[str, Any] = {"names": call.keywords} if parameters.pop("names", None) else {}
+    named: dict[str, Any] = {"keywords": call.keywords} if parameters.pop("keywords", None) else {}
     names = [name for name, parameter in parameters.items() if parameter is not rest]
     matched: dict[str, Expr] = {}
     unnamed = []

@@ -229,7 +229,9 @@ def _interval_labels(edges: np.ndarray, right: bool, closed: bool, digits: int) 
     """R's names, with as many digits as it takes to tell the breaks apart."""
     count, digits = len(edges) - 1, min(max(digits, 1), 50)
     for shown in range(digits, max(digits, 12) + 1):
-        ends = [f"{edge + 0.0:.{shown}g}".replace("-inf", "-Inf").replace("inf", " Inf") for edge in edges]
+        ends = [f"{edge + 0.0:.{shown}g}".replace("inf", "Inf") for edge in edges]
+        if ends[0] == "-Inf" and ends[-1] == "Inf":  # R pads the infinities to one width.
+            ends[-1] = " Inf"
         if len(set(ends)) == len(ends):
             opening = ["[" if not right or (closed and k == 0) else "(" for k in range(count)]
             closing = ["]" if right or (closed and k == count - 1) else ")" for k in range(count)]
@@ -306,3 +308,18 @@ def starts_with(x: Vector, prefix: str) -> Vector:
     text = as_text(x)
     found = text.lookup([str(level).startswith(prefix) for level in text.levels], False)
     return logical(found, text.missing(), x.fixed)
+
+
+@function("grepl")
+def grepl(pattern: str, x: Vector, ignore_case: bool = False, *, fixed: bool = False) -> Vector:
+    """As in R, missing text does not match. polars matches in linear time, whatever the pattern."""
+    import polars as pl
+
+    text = as_text(x)
+    regex = ("(?i)" if ignore_case and not fixed else "") + pattern
+    try:
+        # The extra string has the pattern checked even when there are no rows.
+        found = pl.Series([*text.levels, ""]).str.contains(regex, literal=fixed).to_list()[:-1]
+    except (pl.exceptions.ComputeError, UnicodeError):
+        raise Misuse(f"{pattern!r} is not a regular expression; fixed = TRUE matches it as it is.") from None
+    return logical(text.lookup(found, False), fixed=x.fixed)

@@ -195,12 +195,12 @@ def ifelse(test: Vector, yes: Vector, no: Vector) -> Vector:
 
 
 @function("cbind")
-def cbind(*columns: Vector, names: tuple[str | None, ...]) -> Vector:
+def cbind(*columns: Vector, keywords: tuple[str | None, ...]) -> Vector:
     if not columns or all_fixed(*columns):
         raise Misuse("cbind() needs columns of the data.")
     rows = next(len(column.data) for column in columns if not column.fixed)
     suffixes: list[str] = []
-    for name, column in zip(names, columns, strict=True):
+    for name, column in zip(keywords, columns, strict=True):
         own = name or (column.expr.name if isinstance(column.expr, Name) else "")
         suffixes += column.suffixes if column.data.ndim > 1 else [own]
     check_width(len(suffixes))
@@ -209,7 +209,7 @@ def cbind(*columns: Vector, names: tuple[str | None, ...]) -> Vector:
 
 
 @function("c")
-def concatenate(*parts: Vector, names: tuple[str | None, ...]) -> Vector:
+def concatenate(*parts: Vector, keywords: tuple[str | None, ...]) -> Vector:
     for part in parts:
         if not part.fixed:
             raise Misuse(

@@ -8,7 +8,7 @@ from bigreg.design.basis import Basis
 from bigreg.design.calls import Numbers, check_width, function
 from bigreg.design.summaries import moments, quantiles
 from bigreg.design.vectors import Misuse, Vector, count_below, matrix, numbers
-from bigreg.formula import Call, Constant, Operation
+from bigreg.formula import Call, Constant, Group, Operation
 
 MAX_DEGREE = 25
 _CHUNK = 8_192  # Rows whose intermediate results stay in the processor's cache.
@@ -63,8 +63,8 @@ def _knots(
 ) -> tuple[Numbers, Numbers]:
     """The interior and boundary knots: those given, or else `count` quantiles and the range."""
     check_width(count)
-    if x.fixed or x.expr is None:
-        raise Misuse("A spline needs a column of the data.")
+    if x.fixed or x.expr is None or x.textual or x.data.ndim > 1:
+        raise Misuse(f"A spline needs one column of numbers, and {x.text} is not.")
     if ends is not None:
         ends = _checked_ends(x, tuple(sorted(ends)))
     if inner is None and count > 0:
@@ -73,9 +73,9 @@ def _knots(
             low, *found, high = quantiles(basis, x, probabilities)
             inner, ends = tuple(found), (low, high)
         else:
-            numbers(x)
             tests = [
-                Operation((op,), (x.expr, Constant(end))) for op, end in zip((">=", "<="), ends, strict=True)
+                Operation((op,), (Group(x.expr), Constant(end)))
+                for op, end in zip((">=", "<="), ends, strict=True)
             ]
             within = Call("ifelse", (Operation(("&",), tuple(tests)), x.expr, Constant(None)), (None,) * 3)
             inner = quantiles(basis, replace(x, expr=within), probabilities[1:-1])

@@ -98,8 +98,15 @@ def median(basis: Basis, x: Vector, na_rm: bool = True) -> Vector:
 
 @function("quantile")
 def quantile(
-    basis: Basis, x: Vector, probs: Numbers = (0.0, 0.25, 0.5, 0.75, 1.0), na_rm: bool = True
+    basis: Basis,
+    x: Vector,
+    probs: Numbers = (0.0, 0.25, 0.5, 0.75, 1.0),
+    na_rm: bool = True,
+    names: bool = True,
+    type_: int = 7,
 ) -> Vector:
+    if type_ != 7:
+        raise Misuse("quantile() computes only R's default, type 7.")
     if not probs or min(probs) < 0 or max(probs) > 1:
         raise Misuse("The probs of quantile() must lie between 0 and 1.")
     return _constant(*quantiles(basis, x, probs), like=x)

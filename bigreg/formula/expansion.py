@@ -104,6 +104,8 @@ class Expansion:
             return self._products(place, left, right)
         if operator == "%in%":
             return self._products(place, left, [frozenset().union(*right)])
+        if operator in "*/" and not left:  # In R, no terms crossed with some are none.
+            return left
         if operator == "*":
             right = right | self._products(place, left, right)
         elif operator == "/":

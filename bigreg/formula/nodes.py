@@ -90,7 +90,7 @@ def walk(expr: Expr) -> Iterator[Expr]:
         parts = children(node)
         if isinstance(node, Call) and node.function == "C":  # Its second argument names a contrast.
             parts = parts[:1] + tuple(
-                p for p, k in zip(parts[1:], node.keywords[1:], strict=True) if k in ("base", "levels")
+                p for p, k in zip(parts[1:], node.keywords[1:], strict=True) if k == "levels"
             )
         pending.extend(reversed(parts))
 

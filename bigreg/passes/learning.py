@@ -87,8 +87,12 @@ class _Argument:
     def of(cls, expression: str, inputs: tuple[Column, ...], basis: Basis) -> "_Argument":
         """Holds only the part of `basis` that it uses, so that other terms cannot change its cache key."""
         used: Basis = {}
-        while requests := Interpreter(inputs, used).requests(expression):
-            used |= {request.key: basis[request.key] for request in requests}
+
+        class Watched(Basis):
+            def __getitem__(self, key: str) -> Any:
+                return used.setdefault(key, basis[key])
+
+        Interpreter(inputs, Watched(basis)).run(expression)
         return cls(expression, inputs, used)
 
     @property

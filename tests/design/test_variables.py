@@ -1,7 +1,6 @@
 import json
 import random
 from datetime import date, datetime
-from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -117,11 +116,9 @@ def test_a_column_hides_a_constant_of_its_name():
         (pa.array([0.1, None, 3], pa.float32()), ["0.1", None, "3"]),
         (pa.array([0.1 + 0.2, 0.3, -0.0, np.inf, np.nan]), ["0.3", "0.3", "0", "Inf", None]),
         (pa.array([900.0, None, 1.0] * 100), ["900", None, "1"] * 100),
-        (pa.array([Decimal("0.07"), None]), ["0.07", None]),
-        (pa.array(["a", None], pa.string_view()), ["a", None]),
         (pa.DictionaryArray.from_arrays([0, 1, 2, None], ["a", None, "a"]), ["a", None, "a", None]),
         (pa.DictionaryArray.from_arrays([700, None, 3], list(map(str, range(999)))), ["700", None, "3"]),
-        (pa.array([7, None]).dictionary_encode(), ["7", None]),
+        (pa.array([-30_000, 30_000], pa.int16()), ["-30000", "30000"]),
         (pa.array([True, None, False] * 5).slice(10), [None, "FALSE", "TRUE", None, "FALSE"]),
         (pa.array([date(1969, 12, 31)], pa.date64()), ["1969-12-31"]),
         (pa.array([datetime(1969, 12, 31, 23, 59, 59)], pa.timestamp("ns")), ["1969-12-31 23:59:59"]),
@@ -173,6 +170,8 @@ def test_a_misspelt_reference_level_is_an_error():
     [
         ("I(sqr(x))", "did you mean 'sqrt'"),
         ("I(__import__('os'))", "not a function that formulas can use"),
+        ("lag(x)", "order of the rows"),
+        ("grepl('(', g)", "not a regular expression"),
         ("log(g)", "g is text, but numbers are needed"),
         ("I(x + size)", "size is a factor"),
         ("I(g == c('a', 'b'))", "use %in%"),
