@@ -145,3 +145,20 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def write_months(folder, number, first=0, rows=6000):
+    """Parquet files in which a new level appears every month."""
+    import polars as pl
+
+    folder.mkdir(exist_ok=True)
+    for month in range(first, first + number):
+        rng = np.random.default_rng(month)
+        x, level = rng.normal(month, size=rows), rng.integers(0, month + 2, rows)
+        frame = pl.DataFrame({"y": x + level + rng.normal(size=rows), "x": x, "g": level.astype(str)})
+        frame.write_parquet(folder / f"{month:02}.parquet", compression="uncompressed")
+    return folder
+
+
+def fit_bits(fit):
+    return fit.tidy().rows(), fit.glance().rows()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bigreg.engine.blas import single_threaded_blas
+from bigreg.engine.reading import Control
 from bigreg.sources.base import Batch
 
 _END = object()
@@ -26,8 +27,8 @@ class _Lane:
 
 
 class Lanes:
-    def __init__(self, function: Callable[[Batch], Any], threads: int) -> None:
-        self._function, self._threads = function, threads
+    def __init__(self, function: Callable[[Batch], Any], threads: int, control: Control) -> None:
+        self._function, self._threads, self._control = function, threads, control
         self._lanes: deque[_Lane] = deque()
         self._changed = threading.Condition()
         self._closed = False
@@ -51,6 +52,7 @@ class Lanes:
                     self._lanes.popleft()
                     self._changed.notify_all()
         finally:
+            self._control.stop()
             with self._changed:
                 self._closed = True
                 self._changed.notify_all()

@@ -53,7 +53,7 @@ def _here(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Mapped, 
         for batches in partitions:
             yield from map(function, batches)
     else:
-        yield from Lanes(function, plan.slots).map(partitions)
+        yield from Lanes(function, plan.slots, plan.control).map(partitions)
 
 
 # The partitions that this process has read part of: by pass and place, the next batch and the rest.
@@ -74,7 +74,7 @@ class _Stretch:
     def __call__(self, *frames: Any) -> list[Mapped]:
         key = self.control.token, self.place
         for other in list(_readers):
-            # Another process has finished these, or will.
+            # The oldest are likely to have been finished by another process.
             if len(_readers) > 4 * self.control.at_once and other != key:
                 _readers.pop(other, None)
         position, batches = _readers.pop(key, (0, None))

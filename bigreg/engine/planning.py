@@ -41,6 +41,7 @@ class Plan:
             need = Need(8 * width * min(max_rows, longest), state_bytes, max(1, len(leaves)))
             total, extent = cost(partitions), f"{len(partitions):,} partition(s)"
             small = total <= _SMALL and not dependencies(partitions)
+            # A row map, which is callable, shares even a single partition among threads.
             alone = small or (len(leaves) == 1 and not callable(work))
         else:
             leaves = leaves_of(faults_in_turn(partitions), state_bytes)

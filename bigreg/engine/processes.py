@@ -6,6 +6,7 @@ import pickle
 import signal
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ class Processes(Workers):
 
     def __init__(self) -> None:
         self._pool: Any = None
+        self._tidying: deque[Callable[[], Any]] = deque(maxlen=16)
 
     def __str__(self) -> str:
         return "in a pool of processes"
@@ -58,11 +60,15 @@ class Processes(Workers):
             lifeline, self._hang_up = context.Pipe(duplex=False)
             self._pool = ProcessPoolExecutor(budget.cores(), context, _prepare_process, (lifeline,))
             self._close = weakref.finalize(self, self._pool.shutdown, cancel_futures=True)
-        return self._pool.submit(_run_pickled, cloudpickle.dumps(task))
+        return self._pool.submit(_run_pickled, cloudpickle.dumps([*self._tidying, task]))
+
+    def everywhere(self, task: Callable[[], Any]) -> None:
+        # A pool cannot address its processes, so each tidies up before its next task.
+        self._tidying.append(task)
 
 
-def _run_pickled(task: bytes) -> Any:
-    return pickle.loads(task)()
+def _run_pickled(tasks: bytes) -> Any:
+    return [task() for task in pickle.loads(tasks)][-1]
 
 
 def _prepare_process(lifeline: Any) -> None:

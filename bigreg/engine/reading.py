@@ -5,10 +5,9 @@ import math
 import threading
 import time
 import uuid
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
@@ -48,12 +47,13 @@ class Control:
 
 
 _lock = threading.Lock()
-_copies: weakref.WeakValueDictionary[str, Control] = weakref.WeakValueDictionary()
+# Copies outlive their tasks, so that one which starts just after a stop still learns of it.
+_copy = lru_cache(maxsize=256)(Control)
 
 
 def _copy_here(at_once: int, token: str, last: float) -> Control:
     with _lock:
-        control = _copies.setdefault(token, Control(at_once, token))
+        control = _copy(at_once, token)
     control.stop(after=last)
     return control
 

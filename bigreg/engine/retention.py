@@ -4,7 +4,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from bigreg.engine.options import Execution
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source
 
 _DEFAULT_MEMORY = 500_000_000
+IDLE_SECONDS = 600.0
 
 
 @contextmanager
@@ -33,11 +34,22 @@ def retained(source: Source, columns: Sequence[str], execution: Execution) -> It
         workers.everywhere(partial(_release, token))
 
 
-@dataclass
 class _Store:
-    room: int
-    batches: dict[Any, list[Batch]] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    """What one process keeps for one `retained` block."""
+
+    def __init__(self, token: str, room: int) -> None:
+        self.room = room
+        self.batches: dict[Any, list[Batch]] = {}
+        self.lock = threading.Lock()
+        self.used, self.released = threading.Event(), threading.Event()
+        threading.Thread(target=self._expire, args=(token,), name="bigreg-expiry", daemon=True).start()
+
+    def _expire(self, token: str) -> None:
+        """A caller that is killed never ends its block, and its workers live on."""
+        while not self.released.wait(IDLE_SECONDS):
+            if not self.used.is_set():
+                _release(token)
+            self.used.clear()
 
     def reserve(self, size: int) -> bool:
         """Take `size` bytes if they are free; a negative size gives them back."""
@@ -49,10 +61,22 @@ class _Store:
 
 
 _stores: dict[str, _Store] = {}
+_opening = threading.Lock()
+
+
+def _store(token: str, room: int) -> _Store:
+    with _opening:
+        store = _stores[token] = _stores.get(token) or _Store(token, room)
+    store.used.set()
+    return store
 
 
 def _release(token: str) -> None:
-    if _stores.pop(token, None):
+    with _opening:
+        store = _stores.pop(token, None)
+    if store:
+        store.batches.clear()
+        store.released.set()
         pa.default_memory_pool().release_unused()
 
 
@@ -80,9 +104,9 @@ class _RetainedPartition:
         return self.inner.key
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
-        store = _stores.setdefault(self.name[0], _Store(self.room))
-        if (self.name, max_rows) in store.batches:
-            yield from store.batches[self.name, max_rows]
+        store = _store(self.name[0], self.room)
+        if (found := store.batches.get((self.name, max_rows))) is not None:
+            yield from found
             return
         kept: list[Batch] | None = []
         reserved = 0

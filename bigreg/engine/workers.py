@@ -48,7 +48,7 @@ class Workers(ABC):
         return future.result()
 
     def everywhere(self, task: Callable[[], Any]) -> None:
-        """Tidy up in every process that has run tasks and outlives the call."""
+        """Tidy up in every process that runs tasks. The task must bear repeating."""
         task()
 
     def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Partial:

@@ -10,10 +10,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import dask.dataframe as dd
 import engine_parts
+import polars as pl
 import pytest
 from distributed import Client, LocalCluster
-from engine_parts import Origins, Parts, Probe, Total, bits, blas_threads, decoded, traced, wait_until
+from engine_parts import (
+    Origins,
+    Parts,
+    Probe,
+    Total,
+    bits,
+    blas_threads,
+    decoded,
+    fit_bits,
+    traced,
+    wait_until,
+    write_months,
+)
 
 import bigreg
 from bigreg.engine import Execution, Run, cluster, map_rows, reduce, retained
@@ -132,6 +146,45 @@ def test_batches_are_retained_on_the_workers_and_freed(client, execution, tmp_pa
     assert len(decoded(tmp_path / "trace")) <= 8
     assert results == [bits(reduce(Total(), source, SYNC))] * 5
     assert not any(client.run(stores).values())
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "polars", "dask", "large frame", "split"])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_fits_and_predictions_have_the_same_bits(client, tmp_path, kind):
+    data = write_months(tmp_path / "months", 12, rows=70_000 if kind == "large frame" else 6000)
+    frame = pl.read_parquet(data)
+    if kind == "csv":
+        frame.write_csv(data := tmp_path / "all.csv")
+    elif kind == "dask":
+        data = dd.from_pandas(frame.to_pandas(), npartitions=5)
+    elif kind != "parquet":
+        data = bigreg.split(data)[0] if kind == "split" else frame
+    formula = "y ~ poly(x, 2) + factor(g)"
+    here = bigreg.lm(formula, data, scheduler="sync")
+    assert fit_bits(bigreg.lm(formula, data, scheduler=client)) == fit_bits(here)
+    assert fit_bits(bigreg.lm(formula, data)) == fit_bits(here)
+    assert here.predict(data, scheduler=client).equals(here.predict(data))
+
+
+def test_the_command_runs_on_a_cluster_and_reports_a_data_error_as_it_does_here(client, tmp_path):
+    def fit(formula, *options):
+        command = [sys.executable, "-m", "bigreg", "fit", formula, tmp_path, *options]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    write_months(tmp_path, 12)
+    for formula, status in [("y ~ x + g", 0), ("y ~ I(x / 0)", 1)]:
+        there = fit(formula, "--scheduler", client.scheduler.address)
+        assert there == fit(formula)
+        assert there[0] == status
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_worker_without_the_files_is_named(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_months(tmp_path, 1))
+    # This path leads somewhere else in each process, as a local path does on each machine.
+    with pytest.raises(DataError, match=r"On the worker tcp://127.0.0.1:\d+: .*00.parquet.* same paths"):
+        bigreg.lm("y ~ x", "/proc/self/cwd/00.parquet", scheduler=client)
 
 
 def test_many_files_are_planned_on_the_workers(execution):

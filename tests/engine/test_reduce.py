@@ -16,7 +16,17 @@ from dask.callbacks import Callback
 from engine_parts import Part, Parts, Probe, Total, bits, blas_threads, decoded, wait_until
 from threadpoolctl import threadpool_limits
 
-from bigreg.engine import Execution, Run, Together, progress, reading, reduce, retained, single_threaded_blas
+from bigreg.engine import (
+    Execution,
+    Run,
+    Together,
+    progress,
+    reading,
+    reduce,
+    retained,
+    retention,
+    single_threaded_blas,
+)
 from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES, Need, batch_rows
 from bigreg.engine.tree import divide, leaves_of, walk
 from bigreg.errors import DataError, ModelError, OptionError
@@ -297,6 +307,26 @@ def test_retained_batches_are_decoded_once_and_freed(tmp_path):
     assert results == [bits(reduce(Total(), source, execution))] * 3
     gc.collect()
     assert batch() is None
+
+
+def test_retained_batches_are_freed_when_no_pass_comes_back(monkeypatch):
+    monkeypatch.setattr(retention, "IDLE_SECONDS", 0.01)
+    with retained(Parts.of(1), ["x"], Execution()) as kept:
+        batches = list(map(weakref.ref, kept.partitions(["x"], None)[0].batches(100)))
+        wait_until(lambda: batches[0]() is None)
+        assert bits(reduce(Total(), kept, SYNC)) == bits(reduce(Total(), Parts.of(1), SYNC))
+
+
+def test_a_pool_of_processes_frees_what_it_retained():
+    def stores():
+        from bigreg.engine.retention import _stores
+
+        return len(_stores)
+
+    execution = Execution.of(scheduler="processes", memory="4GB")
+    with retained(Parts.of(4), ["x"], execution) as kept:
+        assert reduce(Probe(stores), kept, execution).state == {1}
+    assert reduce(Probe(stores), Parts.of(4), execution).state == {0}
 
 
 def test_only_what_fits_is_retained(tmp_path):
