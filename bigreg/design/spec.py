@@ -88,9 +88,8 @@ class Spec:
         """A user's choice of contrasts, by the labels of the factors."""
         if not isinstance(given, Mapping | None):
             raise OptionError('contrasts must map factors to contrasts, such as {"region": "sum"}.')
-        factors = {
-            label for term in self.formula.terms for label in term if self.variables[label].kind != "number"
-        }
+        named = (label for term in (*self.formula.terms, self.formula.unused) for label in term)
+        factors = {label for label in named if self.variables[label].kind != "number"}
         chosen = {}
         for name, kind in (given or {}).items():
             label = name if name in factors else f"`{name}`"

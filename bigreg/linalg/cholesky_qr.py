@@ -68,23 +68,51 @@ class _Gram:
             self.block, residuals, self.weights, np.hstack([self.sums, cross[:groups]]), squares
         )
 
-    def cholesky(self, columns: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """Pivoted Cholesky within groups, which stops at `share`: the order taken, and the rows made."""
-        if not len(columns):
-            return columns, np.zeros((0, 0))
+    def cholesky(self, done: "_Pivots", columns: np.ndarray, share: float) -> "_Pivots":
+        """Carry a pivoted Cholesky factor on through `columns`, as far as their pivots reach `share`."""
         scale = np.sqrt(self.squares[columns, columns])
-        between = self.sums[:, columns] / np.sqrt(self.weights)[:, None] / scale
-        within = self.squares[np.ix_(columns, columns)] / scale / scale[:, None] - between.T @ between
-        if within.diagonal().max() <= share:  # LAPACK takes any positive first pivot.
-            return np.arange(len(columns)), np.zeros((0, len(columns)))
-        r, order, rank, _ = lapack.dpstrf(within.T, tol=share, overwrite_a=True)
-        order -= 1
-        return order, np.triu(r[:rank]) * scale[order]
+        top = solve_upper(done.triangle, self._within(done.good, columns), transposed=True)
+        rest = (self._within(columns, columns) - top.T @ top) / scale / scale[:, None]
+        order, r = np.arange(len(columns)), rest[:0]
+        if rest.diagonal().max(initial=0) > share:  # LAPACK would take any positive first pivot.
+            r, order, rank, _ = lapack.dpstrf(rest.T, tol=share, overwrite_a=True)
+            order -= 1
+            r = np.triu(r[:rank]) * scale[order]
+        rows = np.block([[done.triangle, top[:, order]], [np.zeros((len(r), len(done.good))), r]])
+        return _Pivots(np.concatenate([done.good, columns[order]]), rows)
 
-    def regression(self, good: np.ndarray, bad: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients of the columns `bad` on the groups and on `good`, from their Cholesky rows."""
-        slopes = solve_upper(r[:, : len(good)], r[:, len(good) :])
-        return (self.sums[:, bad] - self.sums[:, good] @ slopes) / self.weights[:, None], slopes
+    def regression(self, pivots: "_Pivots") -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of the bad columns on the groups and on the good columns."""
+        slopes = solve_upper(pivots.triangle, pivots.rows[:, len(pivots.good) :])
+        sums = self.sums[:, pivots.bad] - self.sums[:, pivots.good] @ slopes
+        return sums / self.weights[:, None], slopes
+
+    def _within(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        between = self.sums[:, left].T @ (self.sums[:, right] / self.weights[:, None])
+        return self.squares[np.ix_(left, right)] - between
+
+
+@dataclass(frozen=True, eq=False)
+class _Pivots:
+    """The rows of a Cholesky factor that stopped early. The good columns gave them, and the bad did not."""
+
+    columns: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def good(self) -> np.ndarray:
+        return self.columns[: len(self.rows)]
+
+    @property
+    def bad(self) -> np.ndarray:
+        return self.columns[len(self.rows) :]
+
+    @property
+    def triangle(self) -> np.ndarray:
+        return self.rows[:, : len(self.rows)]
+
+
+_NO_PIVOTS = _Pivots(np.zeros(0, np.intp), np.zeros((0, 0)))
 
 
 def cholesky_qr(block: Block, n_indicators: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -96,21 +124,16 @@ def cholesky_qr(block: Block, n_indicators: int) -> tuple[np.ndarray, np.ndarray
     if not squares.max() < 1e250 or block.dense[vanishing].any():
         raise Unsuited
 
-    redundant, others, offsets, slopes = _redundant_indicators(gram, n_indicators)
-    taken = squares > 0
-    taken[redundant] = False
-    columns = np.flatnonzero(taken)
-    rows = _guarded(gram, columns, _EPS**2 * squares[columns], _MAX_ROUNDS)
-
-    factor = np.zeros((len(rows), len(squares)))
-    factor[:, columns] = rows
-    factor[:, redundant] = factor[:, others] @ slopes
-    factor[:groups, redundant] += offsets
+    counted, offsets, slopes = _redundant_indicators(gram, n_indicators)
+    columns = np.setdiff1d(np.flatnonzero(squares), counted.bad, assume_unique=True)
+    factor = _guarded(gram, _NO_PIVOTS, columns, _EPS**2 * squares, _MAX_ROUNDS)
+    factor[:, counted.bad] = factor[:, counted.good] @ slopes
+    factor[:groups, counted.bad] += offsets
     return gram.weights, factor[:groups], factor[groups:]
 
 
-def _redundant_indicators(gram: _Gram, n_indicators: int) -> tuple[np.ndarray, ...]:
-    """The indicator columns that are exact sums of others, with those others and their coefficients.
+def _redundant_indicators(gram: _Gram, n_indicators: int) -> tuple[_Pivots, np.ndarray, np.ndarray]:
+    """The indicator columns that are exact sums of others, and their regression on those.
 
     Counts are exact, so they decide this whatever the weights, and no residual need be computed.
     """
@@ -119,9 +142,9 @@ def _redundant_indicators(gram: _Gram, n_indicators: int) -> tuple[np.ndarray, .
         unweighted = [Strip(strip.codes, strip.size) for strip in block.strips[:n_indicators]]
         gram = _Gram.of(Block(unweighted, block.dense[:0]))
     indicators = np.arange(block.starts[n_indicators] - block.starts[1])
-    order, r = gram.cholesky(indicators, _REDUNDANT_SHARE)
-    others, redundant = order[: len(r)], order[len(r) :]
-    return redundant, others, *map(_snapped, gram.regression(others, redundant, r))
+    pivots = gram.cholesky(_NO_PIVOTS, indicators, _REDUNDANT_SHARE)
+    offsets, slopes = gram.regression(pivots)
+    return pivots, _snapped(offsets), _snapped(slopes)
 
 
 def _snapped(coefficients: np.ndarray) -> np.ndarray:
@@ -129,31 +152,30 @@ def _snapped(coefficients: np.ndarray) -> np.ndarray:
     return np.where(abs(coefficients - whole) < 1e-8, whole, coefficients)
 
 
-def _guarded(gram: _Gram, columns: np.ndarray, noise: np.ndarray, rounds: int) -> np.ndarray:
-    """The group means of `columns` above their within-group rows. `noise` is each one's squared rounding."""
-    order, r = gram.cholesky(columns, _SAFE_SHARE)
-    (groups, known), rank = gram.sums.shape, len(r)
-    good, bad = columns[order[:rank]], columns[order[rank:]]
-    result = np.vstack([gram.sums[:, columns[order]] / gram.weights[:, None], r])
+def _guarded(gram: _Gram, done: _Pivots, columns: np.ndarray, noise: np.ndarray, rounds: int) -> np.ndarray:
+    """Group means above within-group rows, for the good columns of `done` and for `columns`; zero for others.
 
-    squares = gram.squares[bad, bad]
-    # What is left of a residual may be no more than the rounding of the column that it came from.
-    if (squares * _SAFE_SHARE > noise[order[rank:]]).any():
-        if not rounds:
-            raise Unsuited
-        if (len(gram.residuals) + len(bad)) * gram.block.n_rows > _MAX_RESIDUALS:
-            raise TooLarge
-        offsets, slopes = gram.regression(good, bad, r)
-        combination = np.zeros((groups + known, len(bad)))
-        combination[:groups], combination[groups + good] = -offsets, -slopes
-        combination[groups + bad, np.arange(len(bad))] = 1
-        gram = gram.with_residuals(combination)
+    `noise` is the squared rounding of each column, or for a residual that of the column it came from.
+    """
+    pivots = gram.cholesky(done, columns, _SAFE_SHARE)
+    (groups, known), good, bad = gram.sums.shape, pivots.good, pivots.bad
+    if not (gram.squares[bad, bad] * _SAFE_SHARE > noise[bad]).any():
+        result = np.zeros((groups + len(good), known))
+        result[:groups, pivots.columns] = gram.sums[:, pivots.columns] / gram.weights[:, None]
+        result[groups:, pivots.columns] = pivots.rows
+        return result
+    if not rounds:
+        raise Unsuited
+    if (len(gram.residuals) + len(bad)) * gram.block.n_rows > _MAX_RESIDUALS:
+        raise TooLarge
 
-        replaced = np.concatenate([good, known + np.arange(len(bad))])
-        nonzero = gram.squares[replaced, replaced] > 0
-        rows = _guarded(gram, replaced[nonzero], noise[order][nonzero], rounds - 1)
-        result = np.zeros((len(rows), len(columns)))
-        result[:, nonzero] = rows
-        result[:, rank:] += result[:, :rank] @ slopes
-        result[:groups, rank:] += offsets
-    return result[:, np.argsort(order)]
+    offsets, slopes = gram.regression(pivots)
+    combination = np.zeros((groups + known, len(bad)))
+    combination[:groups], combination[groups + good] = -offsets, -slopes
+    combination[groups + bad, np.arange(len(bad))] = 1
+    gram = gram.with_residuals(combination)
+    residuals = known + np.flatnonzero(gram.squares.diagonal()[known:] > noise[bad])
+    result = _guarded(gram, pivots, residuals, np.concatenate([noise, noise[bad]]), rounds - 1)
+    result[:, bad] = result[:, known:] + result[:, good] @ slopes
+    result[:groups, bad] += offsets
+    return result[:, :known]

@@ -1,0 +1,69 @@
+"""The model file."""
+
+import json
+import zipfile
+
+import numpy as np
+import polars as pl
+import pytest
+
+import bigreg
+
+
+def fitted(n):
+    rng = np.random.default_rng(0)
+    rows = pl.DataFrame({"y": rng.normal(size=n), "x": rng.normal(size=n), "g": rng.choice(["a", "b"], n)})
+    return bigreg.lm("y ~ poly(x, 2) * g", rows), rows
+
+
+@pytest.fixture
+def path(tmp_path):
+    fitted(50)[0].save(tmp_path / "m.bigreg")
+    return tmp_path / "m.bigreg"
+
+
+def test_a_loaded_model_gives_the_same_bits(path):
+    (fit, rows), loaded = fitted(50), bigreg.load(path)
+    assert str(loaded.summary()) == str(fit.summary())
+    assert loaded.predict(rows, "prediction").equals(fit.predict(rows, "prediction"))
+    with pytest.raises(bigreg.DataError, match="pass them as data="):
+        loaded.predict()
+
+
+def test_the_file_holds_no_rows(path, tmp_path):
+    fitted(50_000)[0].save(tmp_path / "large.bigreg")
+    assert (tmp_path / "large.bigreg").stat().st_size < path.stat().st_size + 200
+
+
+def test_damage_anywhere_is_refused_or_harmless(path):
+    whole, expected = path.read_bytes(), bigreg.load(path).coef()
+    flipped = [whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :] for at in range(0, len(whole), 23)]
+    refused = 0
+    for damaged in [b"", b"y,x\n1,2\n", whole[:-30], *flipped]:
+        path.write_bytes(damaged)
+        try:
+            assert bigreg.load(path).coef() == expected
+        except bigreg.ModelError as error:
+            assert "damaged" in str(error)
+            refused += 1
+    assert refused > len(flipped) * 0.8
+
+
+def test_a_newer_format_is_refused(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("contents.json", json.dumps({"format": "bigreg model", "version": 99}))
+    with pytest.raises(bigreg.ModelError, match="newer bigreg"):
+        bigreg.load(path)
+
+
+def test_saving_keeps_the_permissions_of_the_file_that_it_replaces(path):
+    path.chmod(0o600)
+    bigreg.load(path).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_missing_files_and_folders_are_named(path):
+    with pytest.raises(bigreg.ModelError, match="Cannot open nowhere"):
+        bigreg.load("nowhere")
+    with pytest.raises(bigreg.BigregError, match=r"Cannot write .*nowhere"):
+        bigreg.load(path).save(path.parent / "nowhere" / "m.bigreg")
