@@ -21,6 +21,7 @@ T = TypeVar("T")
 Mapped = tuple[Any, int, float]  # A batch's result, rows and work.
 
 _STRETCH = 4  # Batches whose results travel together from another process.
+_WHOLE = 1 << 30
 
 
 def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Generator[T, None, None]:
@@ -71,6 +72,11 @@ class _Stretch:
     place: int
     start: int = 0
 
+    @property
+    def length(self) -> int:
+        # A frame in memory is mapped whole: sent or computed again, its rows might come in another order.
+        return _STRETCH if self.partition.key else _WHOLE
+
     def __call__(self, *frames: Any) -> list[Mapped]:
         key = self.control.token, self.place
         for other in list(_readers):
@@ -82,9 +88,9 @@ class _Stretch:
             position, batches = 0, _batches(self.partition, self.max_rows, self.control, *frames)
         skipped = self.start - position
         with self.control.gate, single_threaded_blas():
-            results = list(map(self.function, islice(batches, skipped, skipped + _STRETCH)))
-        if len(results) == _STRETCH:
-            _readers[key] = self.start + _STRETCH, batches
+            results = list(map(self.function, islice(batches, skipped, skipped + self.length)))
+        if len(results) == self.length:
+            _readers[key] = self.start + self.length, batches
         return results
 
 
@@ -113,8 +119,8 @@ def _elsewhere(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Map
                     return
                 task, future = pending.popleft()
                 results = workers.result(future)
-                if len(results) == _STRETCH:
-                    pending.appendleft(submit(replace(task, start=task.start + _STRETCH)))
+                if len(results) == task.length:
+                    pending.appendleft(submit(replace(task, start=task.start + task.length)))
                 yield from results
     finally:
         workers.everywhere(partial(_forget_readers, plan.control.token))

@@ -15,6 +15,7 @@ from bigreg.engine.options import Execution
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source
 
 _DEFAULT_MEMORY = 500_000_000
+_FILL = 0.6  # Of the free memory: the allocator rounds buffers up, and leaves gaps between them.
 IDLE_SECONDS = 600.0
 
 
@@ -169,4 +170,4 @@ class _RetainedSource(Source):
         workers = self._execution.workers()
         slots, at_once = workers.capacity(need, memory) if len(partitions) > 1 else (1, 1)
         share = (memory or _DEFAULT_MEMORY) // (slots if workers.shares_memory else 1)
-        return share - budget.PROCESS_BYTES - at_once * need.task
+        return int(_FILL * (share - budget.PROCESS_BYTES - at_once * need.task))

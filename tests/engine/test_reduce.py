@@ -331,7 +331,7 @@ def test_a_pool_of_processes_frees_what_it_retained():
 
 def test_only_what_fits_is_retained(tmp_path):
     # Each partition is two batches of 80 bytes.
-    execution = Execution.of(scheduler="sync", memory=PROCESS_BYTES + Need(BATCH_BYTES).task + 400)
+    execution = Execution.of(scheduler="sync", memory=PROCESS_BYTES + Need(BATCH_BYTES).task + 700)
     with retained(Parts.of(6, trace=tmp_path / "trace"), ["x"], execution) as kept:
         assert bits(reduce(Total(), kept, execution)) == bits(reduce(Total(), kept, execution))
     assert {number for number, _ in decoded(tmp_path / "trace")[12:]} == {2, 3, 4, 5}
