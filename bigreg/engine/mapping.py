@@ -36,6 +36,7 @@ def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Genera
         for result, rows, work in mapped:
             plan.progress.advance(rows, work)
             yield result
+    plan.check_unchanged()
 
 
 def _apply(row_map: RowMap[Any], batch: Batch) -> Mapped:

@@ -55,3 +55,24 @@ class Plan:
         )
         progress = Progress(label_of(work), total, execution.progress)
         return cls(workers, leaves, max_rows, slots, Control(at_once), progress)
+
+    def check_unchanged(self) -> None:
+        """At the end of a pass, refuse a file that changed after it was read, reused or retained."""
+        files = {}
+        for leaf in self.leaves if isinstance(self.leaves, list) else ():
+            for partition in map(_innermost, leaf):
+                if hasattr(partition, "check_unchanged"):
+                    files[partition.origin] = partition
+        partitions = list(files.values())
+        # Each look at an object store is a request, which is worth sharing out.
+        step = max(4 if any("://" in origin for origin in files) else 1000, len(files) // 256)
+        self.workers.map(_check_each, [partitions[at : at + step] for at in range(0, len(files), step)])
+
+
+def _innermost(partition: Any) -> Any:
+    return _innermost(partition.inner) if hasattr(partition, "inner") else partition
+
+
+def _check_each(partitions: Sequence[Any]) -> None:
+    for partition in partitions:
+        partition.check_unchanged()

@@ -38,6 +38,7 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
         return Outcome(reduction.start(), Run())
     if result.error:
         raise result.error
+    plan.check_unchanged()
     for warning in sorted(result.warnings):
         log.warning("%s", warning)
     log.info(

@@ -1,5 +1,6 @@
 """The engine under real fits of real files."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -9,9 +10,11 @@ import dask.dataframe as dd
 import numpy as np
 import polars as pl
 import pytest
-from engine_parts import fit_bits, write_months
+from engine_parts import Origins, Probe, fit_bits, write_months
 
 import bigreg
+from bigreg.engine import Execution, map_rows, reduce
+from bigreg.sources import open_source
 
 FORMULA = "y ~ x * g"
 
@@ -80,6 +83,24 @@ def test_a_dask_frame_is_computed_once_with_the_pass(months):
         fit.tidy()["estimate"], bigreg.lm(FORMULA, frame).tidy()["estimate"], rtol=1e-10
     )
     assert fit.predict(lazy).height == len(frame)
+
+
+@pytest.mark.parametrize("wrap", [open_source, lambda files: bigreg.split(files)[0]])
+@pytest.mark.parametrize("kind", ["reduction", "row map"])
+def test_a_file_that_changes_after_it_was_read_fails_the_pass(months, wrap, kind):
+    batches = itertools.count(1)
+
+    def rewrite_the_first_file():
+        if next(batches) == 4:
+            write_months(months, 1, rows=10)
+
+    source, execution = wrap(months), Execution.of(scheduler="sync")
+    with pytest.raises(bigreg.DataError, match=r"00\.parquet changed"):
+        if kind == "reduction":
+            reduce(Probe(rewrite_the_first_file), source, execution)
+        else:
+            for _ in map_rows(Origins(), source, execution):
+                rewrite_the_first_file()
 
 
 def command(prelude, *arguments):
