@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -20,6 +21,15 @@ class TransientError(DataError):
 def serial_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """The `ParallelMap` that works on the calling thread."""
     return [function(item) for item in items]
+
+
+def map_in_groups(
+    function: Callable[[Any], Any], items: Sequence[Any], parallel_map: ParallelMap, least: int = 1
+) -> list[Any]:
+    """A parallel map in at most a thousand tasks, each of at least `least` items."""
+    step = max(-(-len(items) // 1000), least)
+    groups = [items[start : start + step] for start in range(0, len(items), step)]
+    return [result for group in parallel_map(partial(serial_map, function), groups) for result in group]
 
 
 @dataclass(frozen=True)
@@ -110,6 +120,13 @@ class Source(ABC):
         that `schema` gives. Finding that type costs CSV a pass.
         """
         return self
+
+    def check_unchanged(self, parallel_map: ParallelMap) -> None:
+        """Refuse a file that changed since this source first looked at it.
+
+        A partition checks its own file as it ends; this, at the end of a pass, covers those that ended early.
+        """
+        return
 
     def reopened(self) -> "Source":
         """The same source, having forgotten what its files looked like.

@@ -35,7 +35,7 @@ def even_batches(
                 held.append(part)
                 rows += len(part)
                 progress += share * len(part) / len(chunk)
-                if 3 * rows > 2 * max_rows or 8 * len(part) * part.num_columns >= _LARGE_ENOUGH:
+                if 2 * len(part) > max_rows or 8 * len(part) * part.num_columns >= _LARGE_ENOUGH:
                     yield Batch(_joined(held), origin, progress)
                     held, rows, progress = [], 0, 0.0
         if held:

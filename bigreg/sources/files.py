@@ -2,17 +2,17 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from bigreg import storage
 from bigreg.errors import DataError
-from bigreg.sources.base import Batch, ParallelMap, Source
+from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
 from bigreg.sources.batching import even_batches
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
 from bigreg.sources.formats import Piece, Reader, open_reader
@@ -21,9 +21,10 @@ from bigreg.sources.listing import File, canonical_paths, store_of
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.stores import Stamp
 
+T = TypeVar("T")
+
 _SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
-_PLANNING_TASKS = 1024
 
 
 @storage.record("files")
@@ -143,19 +144,26 @@ class FileSource(Source):
         schema = self.schema(list(dict.fromkeys(columns)))
         stored = set(self._header[1])
         plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options)
-        files = self.members
         survey = partial(_survey, [name for name in schema.names if name in stored], self.options)
-        # Looking at a few local files takes less time than handing out the work.
-        if len(files) <= _JURY and not any(file.store.scheme for file in files):
-            surveys = [survey(files)]
-        else:
-            step = max(-(-len(files) // _PLANNING_TASKS), 4 if files[0].store.scheme else 64)
-            surveys = parallel_map(survey, [files[i : i + step] for i in range(0, len(files), step)])
         partitions = []
-        for file, (stamp, pieces) in zip(files, (found for some in surveys for found in some), strict=True):
+        for file, (stamp, pieces) in self._each_file(survey, parallel_map):
             self._remember(file, stamp)
             partitions += [FilePartition(file, stamp, piece, plan) for piece in pieces]
         return partitions
+
+    def check_unchanged(self, parallel_map: ParallelMap) -> None:
+        for file, stamp in self._each_file(_stamp, parallel_map):
+            self._remember(file, stamp)
+
+    def _each_file(
+        self, function: Callable[[File], T], parallel_map: ParallelMap
+    ) -> Iterator[tuple[File, T]]:
+        files = self.members
+        # Looking at a few local files takes less time than handing out the work.
+        if len(files) <= _JURY and not files[0].store.scheme:
+            parallel_map = serial_map
+        least = 4 if files[0].store.scheme else 64
+        return zip(files, map_in_groups(function, files, parallel_map, least), strict=True)
 
     def _remember(self, file: File, stamp: Stamp) -> None:
         if self._stamps.setdefault(file.path, stamp) != stamp:
@@ -222,7 +230,7 @@ class FilePartition:
         no_columns = _Plan(pa.schema([]), (), self.plan.options)
         return sum(len(chunk) for chunk, _ in self._chunks(no_columns, 1 << 20))
 
-    def check_unchanged(self) -> None:
+    def _check_unchanged(self) -> None:
         """Refuse a file that is not what it was when the pass was planned."""
         if _stamp(self.file) != self.stamp:
             raise _changed(self.file)
@@ -235,9 +243,9 @@ class FilePartition:
                     for chunk, share in reader.read(self.piece, plan.stored, max_rows):
                         yield conform(self._with_hive(chunk, plan), plan.schema, self.origin), share
         except DataError:
-            self.check_unchanged()  # A file that is being rewritten looks damaged.
+            self._check_unchanged()  # A file that is being rewritten looks damaged.
             raise
-        self.check_unchanged()
+        self._check_unchanged()
 
     def _with_hive(self, chunk: pa.RecordBatch, plan: _Plan) -> pa.RecordBatch:
         if not plan.hive_keys:
@@ -254,19 +262,13 @@ class FilePartition:
         return pa.RecordBatch.from_arrays([*chunk.columns, *added], [*chunk.schema.names, *plan.hive_keys])
 
 
-def _survey(
-    columns: list[str], options: ReadOptions, files: Sequence[File]
-) -> list[tuple[Stamp, list[Piece]]]:
-    """The identity and the pieces of each file."""
-    found = []
-    for file in files:
-        stamp = _stamp(file)
-        pieces = [Piece(stamp[0])]
-        if stamp[0] > _SMALL_FILE:
-            with open_reader(file, options) as reader:
-                pieces = reader.pieces(columns) or pieces
-        found.append((stamp, pieces))
-    return found
+def _survey(columns: list[str], options: ReadOptions, file: File) -> tuple[Stamp, list[Piece]]:
+    """The identity and the pieces of a file."""
+    stamp = _stamp(file)
+    if stamp[0] <= _SMALL_FILE:
+        return stamp, [Piece(stamp[0])]
+    with open_reader(file, options) as reader:
+        return stamp, reader.pieces(columns) or [Piece(stamp[0])]
 
 
 def _stamp(file: File) -> Stamp:

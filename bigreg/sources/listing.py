@@ -176,7 +176,7 @@ def _walk(root: str, folder: str, above: frozenset[str]) -> Iterator[str]:
 
 
 def _data_files(root: str, names: list[str], pattern: str = "") -> list[str]:
-    """The full paths of the data among `names`, with part-2 before part-10."""
+    """The full paths of the data among `names`, in order."""
     kept, doubtful = [], []
     for name in names:
         *folders, base = _parts(name)
@@ -187,13 +187,17 @@ def _data_files(root: str, names: list[str], pattern: str = "") -> list[str]:
             )
         private = any(part[0] in "._" and "=" not in part and part not in _parts(pattern) for part in folders)
         looks_like_data = named_format(base) is not None
-        if not private and (looks_like_data and base[0] != "." or not _COMPANION.search(base)):
+        if not private and ((looks_like_data and base[0] != ".") or not _COMPANION.search(base)):
             kept.append(name)
-        elif looks_like_data and not base.startswith("._") or base.endswith(".json") and base[0] not in "._":
+        elif (looks_like_data and not base.startswith("._")) or (base.endswith(".json") and base[0] not in "._"):
             doubtful.append(name)
     if doubtful:
         logger.warning(
             "Left out %d hidden or JSON file(s) under %s, such as %s.", len(doubtful), root, min(doubtful)
         )
-    kept.sort(key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name))
-    return [f"{root.rstrip('/')}/{name}" for name in kept]
+    return [f"{root.rstrip('/')}/{name}" for name in sorted(kept, key=natural_order)]
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """The key that sorts part-2 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name

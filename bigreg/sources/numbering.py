@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bigreg import storage
 from bigreg.errors import OptionError
-from bigreg.sources.base import Batch, ParallelMap, Partition, Source
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_groups
 from bigreg.sources.columns import blank_rows, from_numpy
 
 
@@ -128,6 +128,9 @@ class NumberedSource(Source):
     def verbatim(self, columns: Sequence[str]) -> "NumberedSource":
         return NumberedSource(self._inner.verbatim(columns), self._shares, self._counts)
 
+    def check_unchanged(self, parallel_map: ParallelMap) -> None:
+        self._inner.check_unchanged(parallel_map)
+
     def reopened(self) -> "NumberedSource":
         return NumberedSource(self._inner.reopened(), self._shares, self._counts)
 
@@ -177,11 +180,7 @@ def row_counts(partitions: Sequence[Any], parallel_map: ParallelMap, known: dict
         lengths = [dask.delayed(_count_bound)(partitions[i].bind, partitions[i].dependency) for i in delayed]
         counts.update(zip(delayed, dask.compute(*lengths), strict=True))
     if stored := [i for i in unknown if counts[i] is None]:
-        step = -(-len(stored) // 1024)
-        groups = [
-            [partitions[i] for i in stored[start : start + step]] for start in range(0, len(stored), step)
-        ]
-        counted = (count for group in parallel_map(_count_each, groups) for count in group)
+        counted = map_in_groups(count_rows, [partitions[i] for i in stored], parallel_map)
         for i, count in zip(stored, counted, strict=True):
             counts[i] = count
             if key := partitions[i].key:
@@ -191,7 +190,3 @@ def row_counts(partitions: Sequence[Any], parallel_map: ParallelMap, known: dict
 
 def _count_bound(bind: Callable[[Any], Any], frame: Any) -> int:
     return count_rows(bind(frame))
-
-
-def _count_each(partitions: Sequence[Partition]) -> list[int]:
-    return [count_rows(partition) for partition in partitions]

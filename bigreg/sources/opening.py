@@ -15,8 +15,8 @@ from bigreg.sources.chain import Chain, concat
 from bigreg.sources.dask_frames import DaskSource
 from bigreg.sources.files import Files, FileSource
 from bigreg.sources.frames import FrameSource, is_frame, is_instance
-from bigreg.sources.listing import expand, refuse_repeats
-from bigreg.sources.numbering import Share, numbered, row_uniforms
+from bigreg.sources.listing import expand, natural_order, refuse_repeats
+from bigreg.sources.numbering import NumberedSource, Share, numbered, row_uniforms
 from bigreg.sources.stores import public_url
 from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames
 from bigreg.storage import PathLike
@@ -145,17 +145,17 @@ def _open_many(items: Iterable[Any]) -> Source:
     rest = iter(items)
     first = next(rest, None)
     if _is_path(first):
-        return scan(sorted([first, *rest], key=str))
+        return scan(sorted([first, *rest], key=lambda path: natural_order(str(path))))
     return StreamSource(frames.begun([] if first is None else [first], rest))
 
 
 def _open_mixed(items: Iterable[Any]) -> Source:
     if any(isinstance(item, Mapping | list | tuple | numbers.Number) for item in items):
         raise DataError("A list of rows or values is not data; make a frame of it, as with polars.DataFrame.")
-    source = concat([open_source(item) for item in items])
-    if not any(isinstance(item, Source) for item in items):  # The two sides of a split share their files.
-        refuse_repeats(source.files())
-    return source
+    parts = [open_source(item) for item in items]
+    # The two sides of a split share their files.
+    refuse_repeats([path for part in parts if not isinstance(part, NumberedSource) for path in part.files()])
+    return concat(parts)
 
 
 def _table_of(columns: Mapping[Any, Any]) -> pa.Table:

@@ -17,8 +17,9 @@ from bigreg.sources.base import TransientError
 # A file's size, followed by whatever else changes when the file does.
 Stamp = tuple[Any, ...]
 
+# A password may hold slashes and @; a host followed by a port is no user.
 _URL = re.compile(
-    r"(?P<scheme>[A-Za-z][\w+.-]+)://(?:(?P<user>[^/@:]*:[^@]*|[^/]*)@)?(?P<rest>.*)", re.DOTALL
+    r"(?P<scheme>[A-Za-z][\w+.:-]+)://(?:(?P<user>[^/]*|[^/@:]*:(?!\d*/)[^@]*)@)?(?P<rest>.*)", re.DOTALL
 )
 _S3 = ("s3", "s3a")
 # The names that s3fs, polars and boto3 give to the arguments of pyarrow's S3FileSystem.
@@ -51,7 +52,7 @@ def public_url(url: str) -> str:
     scheme, user, rest = match.groups()
     if scheme.startswith("abfs") and user and ":" not in user:  # Azure puts the container's name there.
         rest = f"{user}@{rest}"
-    query = r"\?.*" if scheme.startswith("http") else r"\?[^/]*=.*"  # Elsewhere a lone ? is a wildcard.
+    query = r"\?.*" if scheme.startswith("http") else r"\?\w+=.*"  # Elsewhere a lone ? is a wildcard.
     return f"{scheme}://{re.sub(query, '', rest)}"
 
 
@@ -64,7 +65,7 @@ class Store:
         self._url = location if match else ""
         self._options = dict(options or {}) if match else {}
         if match and self.scheme in _S3:
-            self._options = _s3_options(self._options, match["user"], location.partition("?")[2])
+            self._options = _s3_options(self._options, match["user"], location)
 
     def __repr__(self) -> str:
         return f"Store({self.scheme or 'local'})"
@@ -177,9 +178,9 @@ class Store:
             ) from None
 
 
-def _s3_options(options: dict[str, Any], user: str | None, query: str) -> dict[str, Any]:
-    if "=" in query:
-        options = {**dict(map(unquote, pair.partition("=")[::2]) for pair in query.split("&")), **options}
+def _s3_options(options: dict[str, Any], user: str | None, url: str) -> dict[str, Any]:
+    if query := re.search(r"\?(\w+=.*)", url):
+        options = {**dict(map(unquote, pair.partition("=")[::2]) for pair in query[1].split("&")), **options}
     if user:
         options["access_key"], options["secret_key"] = map(unquote, user.partition(":")[::2])
     nested = options.pop("client_kwargs", {})

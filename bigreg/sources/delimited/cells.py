@@ -75,11 +75,15 @@ def unquote(cells: pl.Series, quote: str) -> pl.Series:
     return inner.str.replace_all(2 * quote, quote, literal=True).zip_with(quoted, cells)
 
 
-def is_missing(cells: pl.Series, na: tuple[str, ...] | None, as_text: bool) -> pl.Series:
-    """Which of some cells without padding are missing. Text has fewer marks, as "None" may be a level."""
-    if as_text:
-        return cells.is_in(["", *(("NA",) if na is None else na)]).fill_null(True)
-    return (cells.is_in(["", *(na or ())]) | cells.str.to_lowercase().is_in(_NOT_A_VALUE)).fill_null(True)
+def _text_marks(na: tuple[str, ...] | None) -> list[str]:
+    """Text has fewer marks of a missing value than other types, as "None" may be a level."""
+    return ["", *(("NA",) if na is None else na)]
+
+
+def is_missing(na: tuple[str, ...] | None) -> pl.Expr:
+    """Which cells of a frame's first column, without padding, are missing unless the column is text."""
+    cells = pl.first().fill_null("")
+    return cells.is_in(["", *(na or ())]) | cells.str.to_lowercase().is_in(_NOT_A_VALUE)
 
 
 def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa.Array:
@@ -89,7 +93,7 @@ def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa
         return pa.nulls(len(cells))
     if what == "text":
         if is_verbatim(field):
-            return cells.set(is_missing(cells.str.strip_chars(), na, as_text=True), None).to_arrow()
+            return cells.set(cells.str.strip_chars().is_in(_text_marks(na)), None).to_arrow()
         return _levels(cells, na)
     cells = cells.str.strip_chars()
     if what == "number":
@@ -101,7 +105,7 @@ def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa
         values = to_dates(cells, spelling, timed=what == "timestamp")
     if values.has_nulls():
         rows = values.is_null().arg_true()
-        if len(bad := rows.filter(~is_missing(cells.gather(rows), na, as_text=False))):
+        if len(bad := rows.filter(cells.gather(rows).to_frame().select(~is_missing(na)).to_series())):
             raise BadCell(bad[0], cells[bad[0]])
     if na:
         values = (
@@ -117,13 +121,15 @@ def is_long(field: pa.Field) -> bool:
 
 
 def _levels(cells: pl.Series, na: tuple[str, ...] | None) -> pa.DictionaryArray:
+    """Text as a dictionary, whose entries are then the only cells that need tidying."""
     coded = cells.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
-    found = pl.Series(coded.dictionary)
-    levels = found.str.strip_chars()
-    missing = is_missing(levels, na, as_text=True)
-    if not missing.any() and levels.equals(found):
-        return pa.DictionaryArray.from_arrays(coded.indices, levels.to_arrow(), safe=False)
-    return levels.set(missing, None).to_arrow().dictionary_encode().take(coded.indices)
+    found, marks = coded.dictionary.to_pylist(), _text_marks(na)
+    levels = [None if (level := cell.strip()) in marks else level for cell in found]
+    if levels == found:
+        return pa.DictionaryArray.from_arrays(
+            coded.indices, coded.dictionary.cast(pa.large_string()), safe=False
+        )
+    return pl.Series(levels, dtype=pl.String).to_arrow().dictionary_encode().take(coded.indices)
 
 
 def to_numbers(cells: pl.Series, spelling: Spelling, dtype: type[pl.DataType]) -> pl.Series:

@@ -64,8 +64,7 @@ def number_spelling(sample: pl.Series, sep: str, options: ReadOptions) -> Spelli
 
 def present(sample: pl.Series, options: ReadOptions) -> pl.Series:
     """The cells that are a value whatever their column's type, without padding."""
-    sample = sample.str.strip_chars()
-    return sample.filter(~cells.is_missing(sample, options.na, as_text=False))
+    return sample.str.strip_chars().to_frame().filter(~cells.is_missing(options.na)).to_series()
 
 
 def guess_field(
@@ -82,11 +81,13 @@ def guess_field(
         return Spelling(told=True).field(name, TYPES[told]), True
     if told is None and values.is_empty():
         return Spelling().field(name, pa.null()), False
-    # 2024.01.02 may look like a number, and with a date_format so may 20240102.
-    if told or options.date_format or not _is_most(values.cast(pl.Float64, strict=False).is_not_null()):
-        if dated := _date_field(name, values, told, options.date_format):
-            return dated, not Spelling.of(dated).ambiguous
-    if is_numeric(values):
+    # With a date_format, even 20240102 may be a date.
+    plain_numbers = not (told or options.date_format) and _is_most(
+        values.cast(pl.Float64, strict=False).is_not_null()
+    )
+    if not plain_numbers and (dated := _date_field(name, values, told, options.date_format)):
+        return dated, not Spelling.of(dated).ambiguous
+    if plain_numbers or _is_numeric(values):
         return numbers.field(name, _number_type(values)), True
     words = values.str.to_lowercase()
     if _is_most(words.is_in(["true", "false"])):
@@ -96,7 +97,7 @@ def guess_field(
     return Spelling().field(name, pa.string()), True
 
 
-def is_numeric(values: pl.Series) -> bool:
+def _is_numeric(values: pl.Series) -> bool:
     """Whether most cells are meant as numbers, or most of the distinct ones, as beside a frequent "unknown"."""
     numeric = values.str.contains(_NUMERIC)
     if _is_most(numeric):
@@ -132,10 +133,10 @@ def _date_field(name: str, values: pl.Series, told: str | None, given: str | Non
             ) from error
         counts[pattern] = values.is_in(distinct.filter(parsed.is_not_null()).implode()).sum()
         if (
-            counts[pattern] == len(values)
-            and not pattern.startswith(("%d/", "%d-%m"))
-            or pattern == given
-            and counts[pattern]
+            (counts[pattern] == len(values)
+            and not pattern.startswith(("%d/", "%d-%m")))
+            or (pattern == given
+            and counts[pattern])
         ):
             break
     best = max(counts, key=counts.__getitem__)
@@ -150,7 +151,7 @@ def _date_field(name: str, values: pl.Series, told: str | None, given: str | Non
 def exact_type(column: pl.Series, field: pa.Field, options: ReadOptions) -> pa.DataType:
     """The type that loses nothing of some cells: that of `field` if it can, and else text."""
     values = present(column, options)
-    if field.type == pa.string() or pa.types.is_timestamp(field.type) and not Spelling.of(field).told:
+    if field.type == pa.string() or (pa.types.is_timestamp(field.type) and not Spelling.of(field).told):
         return pa.large_string()
     if values.is_empty():
         return pa.null()

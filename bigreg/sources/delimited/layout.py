@@ -12,6 +12,7 @@ import pyarrow as pa
 from bigreg.sources.columns import from_numpy
 
 LF, CR, SPACE, TAB, END_OF_FILE = 10, 13, 32, 9, 26
+_STRIP = 1 << 19  # Bytes compared at a time, so that the flags stay in the cache.
 _ONE, _TOP = np.uint64(1), np.uint64(63)
 
 
@@ -29,7 +30,11 @@ class Layout:
             self._find_quoted()
 
     def _where(self, byte: int) -> np.ndarray:
-        return _packed(self._bytes == byte)
+        words = np.zeros(len(self.data) // 64 + 1, "<u8")
+        for start in range(0, len(self.data), _STRIP):
+            bits = np.packbits(self._bytes[start : start + _STRIP] == byte, bitorder="little")
+            words.view(np.uint8)[start // 8 : start // 8 + len(bits)] = bits
+        return words
 
     @cached_property
     def _all_seps(self) -> np.ndarray:
@@ -62,9 +67,9 @@ class Layout:
             self._regular_quotes = False
             runs = QuoteRuns(self._bytes, self.sep, self.quote)
             switches = np.flatnonzero(np.diff(runs.inside_after(), prepend=False))
-            marks = np.zeros(len(self.data), bool)
-            marks[runs.starts[switches]] = True
-            inside = _running_parity(_packed(marks))
+            marks, places = np.zeros_like(quotes), runs.starts[switches]
+            np.add.at(marks, places >> 6, _ONE << (places & 63).view(np.uint64))
+            inside = _running_parity(marks)
             spans = switches[: len(switches) // 2 * 2].reshape(-1, 2)
             self._loose_quotes = runs.starts[spans[~runs.ends_cell[spans[:, 1]]]]
         self._outside = ~inside
@@ -194,12 +199,6 @@ def _meets_edge(data: np.ndarray, places: np.ndarray, step: int, sep: str) -> np
         solid = np.flatnonzero((data != padding[0]) & (data != padding[-1]))
         found[padded] = data[solid[np.searchsorted(solid, places[padded]) - (step < 0)]]
     return np.isin(found, (LF, CR, ord(sep)))
-
-
-def _packed(flags: np.ndarray) -> np.ndarray:
-    words = np.zeros(len(flags) // 64 + 1, "<u8")
-    words.view(np.uint8)[: -(-len(flags) // 8)] = np.packbits(flags, bitorder="little")
-    return words
 
 
 def _places(mask: np.ndarray) -> np.ndarray:

@@ -18,9 +18,8 @@ from bigreg.sources.options import ReadOptions
 _SHOWN = 60
 
 
-def cell_texts(layout: Layout, lines: np.ndarray, column: int, width: int, strict: bool = False) -> pl.Series:
-    """One column's cells, unquoted. Bytes that are not UTF-8 are replaced, or if `strict` raise BadCell."""
-    raw = layout.cells(lines, column, width)
+def cell_texts(raw: pa.Array, quote: str, strict: bool = False) -> pl.Series:
+    """Raw cells as text, unquoted. Bytes that are not UTF-8 are replaced, or if `strict` raise BadCell."""
     try:
         texts = pl.Series(raw.cast(pa.large_string()))
     except pa.ArrowInvalid:
@@ -30,7 +29,7 @@ def cell_texts(layout: Layout, lines: np.ndarray, column: int, width: int, stric
             raise BadCell(
                 next(i for i, text in enumerate(texts) if text.encode() != found[i]), None
             ) from None
-    return cells.unquote(texts, layout.quote)
+    return cells.unquote(texts, quote)
 
 
 class Parser:
@@ -123,7 +122,7 @@ class Parser:
         columns, faults = [], []
         for place, field in self._fields.items():
             try:
-                texts = cell_texts(layout, lines, place, self._width, strict=True)
+                texts = cell_texts(layout.cells(lines, place, self._width), layout.quote, strict=True)
                 columns.append(cells.convert(texts, field, self._na))
             except BadCell as fault:
                 faults.append((fault, field))

@@ -23,10 +23,15 @@ from bigreg.sources.formats import Piece, Reader, piece_size
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
 
-_BLOCK = 4 << 20
+_BLOCK = 8 << 20
 _SAMPLE = 1 << 18
 _WINDOWS = 16
 _EVIDENCE = 20_000  # Cells from which the marks in numbers are judged.
+
+
+# glibc gives freed memory back to the system, to be faulted in again for every block, until it has seen a
+# larger allocation freed (see M_MMAP_THRESHOLD in mallopt(3)). This one is never touched, and saves a sixth.
+np.empty(30 << 20, np.uint8)
 
 
 class CsvReader(Reader):
@@ -36,7 +41,7 @@ class CsvReader(Reader):
         self._dialect = find_dialect(self._text, options)
         self.names, self.index = self._dialect.names, self._dialect.index
         # Each column of a block has a fixed cost, so wide files get longer blocks.
-        self._block = min(max(_BLOCK, len(self.names) << 16), 4 * _BLOCK)
+        self._block = min(max(_BLOCK, len(self.names) << 16), 2 * _BLOCK)
 
     def dialect(self) -> dict[str, object]:
         numbers = self._number_spelling([self])
@@ -75,21 +80,18 @@ class CsvReader(Reader):
                 parts.append(next(self._blocks(start, None, budget))[0].data)
         return Layout(b"".join(parts), self._dialect.sep, self.options.quote)
 
-    def _cells(self, layout: Layout, column: int) -> pl.Series:
-        """A column's cells, on those lines that have the right number."""
-        return cell_texts(layout, np.flatnonzero(layout.widths == len(self.names)), column, len(self.names))
+    def _cells(self, layout: Layout, *columns: int, most: int | None = None) -> pl.Series:
+        """The cells of some columns, or about `most` of them, on the lines that have the right number."""
+        lines = np.flatnonzero(layout.widths == len(self.names))
+        lines = lines[:: len(lines) * len(columns) // most + 1] if most else lines
+        raw = pa.concat_arrays([layout.cells(lines, column, len(self.names)) for column in columns])
+        return cell_texts(raw, layout.quote)
 
     @staticmethod
     def _number_spelling(readers: Sequence["CsvReader"]) -> Spelling:
-        found = []
-        for reader in readers:
-            sample = reader._sample
-            lines = np.flatnonzero(sample.widths == len(reader.names))
-            step = len(lines) * len(reader.names) * len(readers) // _EVIDENCE + 1
-            found += [cell.decode(errors="replace") for line in lines[::step] for cell in sample.line(line)]
-        options = readers[0].options
-        texts = pl.Series(found, dtype=pl.String).str.strip_chars(f" \t\r{options.quote}")
-        return guess.number_spelling(texts, readers[0]._dialect.sep, options)
+        most = _EVIDENCE // len(readers)
+        found = pl.concat([r._cells(r._sample, *range(len(r.names)), most=most) for r in readers])
+        return guess.number_spelling(found.str.strip_chars(), readers[0]._dialect.sep, readers[0].options)
 
     @classmethod
     def fields(cls, readers: Sequence[Self], columns: Sequence[str]) -> list[pa.Field]:

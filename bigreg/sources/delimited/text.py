@@ -132,11 +132,12 @@ class Text:
         if not quote or place == self.size or not self._is_quoted(place, first, sep, quote):
             return place
         # Read on as from the quote that opened the cell.
+        opened = f"{quote}_".encode()
         for size in (_PEEK, 2 * LONGEST_QUOTE, LONGEST_LINE):
-            opened = f"{quote}_".encode()
-            ends = Layout(opened + self._read(place, place + size), sep, quote).ends
+            window = self._read(place, place + size)
+            ends = Layout(opened + window + b"\n" * (len(window) < size), sep, quote).ends
             if len(ends):
-                return place + int(ends[0]) + 1 - len(opened)
+                return min(place + int(ends[0]) + 1 - len(opened), self.size)
         return place  # The quote is never closed, which the range before this place reports.
 
     def _is_quoted(self, place: int, first: int, sep: str, quote: str) -> bool:

@@ -1,0 +1,138 @@
+"""Object stores, on an S3 server on loopback and on fsspec's store in memory."""
+
+import gzip
+import io
+import logging
+import socket
+import traceback
+import zipfile
+
+import boto3
+import fsspec
+import polars as pl
+import pytest
+from moto.server import ThreadedMotoServer
+from sources.support import partitions, read
+
+from bigreg import storage
+from bigreg.errors import BigregError, DataError
+from bigreg.sources import TransientError, inspect, open_source, scan
+from bigreg.sources.stores import public_url
+
+KEY, SECRET = "dummy-key-id", "dummy/secret+word"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def dummy_environment():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield
+
+
+@pytest.fixture(scope="module")
+def bucket(dummy_environment):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    made = boto3.resource("s3", endpoint_url=endpoint, region_name="us-east-1").create_bucket(Bucket="trips")
+    parquet = io.BytesIO()
+    pl.DataFrame({"x": [1.0, 2.0]}).write_parquet(parquet)
+    made.put_object(Key="data/k=a/0.parquet", Body=parquet.getvalue())
+    made.put_object(Key="data/k=b/0.csv", Body=b"x\n3\n")
+    made.put_object(Key="data/k=c/0.csv.gz", Body=gzip.compress(b"x\n4\n"))
+    made.put_object(Key="data/_SUCCESS", Body=b"")
+    yield made
+    server.stop()
+
+
+@pytest.fixture
+def options(bucket):
+    return {
+        "key": KEY,
+        "secret": SECRET,
+        "client_kwargs": {"endpoint_url": bucket.meta.client.meta.endpoint_url},
+    }
+
+
+@pytest.mark.parametrize(
+    "url, expected",
+    [
+        ("s3://trips/data/", {"x": [1, 2, 3, 4], "k": ["a", "a", "b", "c"]}),
+        ("s3://trips/**/*.csv*", {"x": [3, 4], "k": ["b", "c"]}),
+        ("s3://trips/data/k=?/*.parquet", {"x": [1, 2], "k": ["a", "a"]}),
+        ("s3://trips/data/k=b/0.csv", {"x": [3]}),
+    ],
+)
+def test_folders_globs_and_files(url, expected, options):
+    assert read(scan(url, storage_options=options)) == expected
+
+
+def test_a_replaced_object_is_noticed(bucket, options):
+    bucket.put_object(Key="changing.csv", Body=b"x\n1\n")
+    (before,) = partitions(scan("s3://trips/changing.csv", storage_options=options))
+    bucket.put_object(Key="changing.csv", Body=b"x\n2\n")
+    assert partitions(scan("s3://trips/changing.csv", storage_options=options))[0].key != before.key
+    with pytest.raises(DataError, match="changed while"):
+        list(before.batches(8192))
+
+
+@pytest.mark.parametrize("in_url", [False, True])
+def test_credentials_appear_nowhere(in_url, options, tmp_path, caplog):
+    caplog.set_level(logging.DEBUG, "bigreg")
+    prefix = f"s3://{KEY}:{SECRET}@" if in_url else "s3://"
+    given = options["client_kwargs"] if in_url else options
+    source = scan(f"{prefix}trips/data", storage_options=given)
+    storage.write(tmp_path / "saved", "model", source.describe())
+    shown = [source, source.name, source.describe(), source.files(), inspect(source), partitions(source)]
+    shown.append(zipfile.ZipFile(tmp_path / "saved").read("contents.json"))
+    for url, extra in (("trips/none", {}), ("nowhere/a.csv", {}), ("trips/data", {"pasword": SECRET})):
+        with pytest.raises(BigregError) as raised:
+            read(scan(prefix + url, storage_options=given | extra))
+        shown.append(traceback.format_exception(raised.value))
+    assert KEY not in repr(shown) + caplog.text
+    assert "secret+word" not in repr(shown) + caplog.text
+    # The endpoint was saved, and the credentials now come from the environment.
+    assert read(open_source(storage.read(tmp_path / "saved", "model"))) == read(source)
+
+
+def test_a_server_that_is_down_invites_a_retry():
+    from pyarrow.fs import AwsStandardS3RetryStrategy
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        given = {"key": KEY, "secret": SECRET, "retry_strategy": AwsStandardS3RetryStrategy(1)}
+        with pytest.raises(TransientError, match="s3://trips/data"):
+            scan(
+                "s3://trips/data",
+                storage_options=given | {"endpoint_url": "http://{}:{}".format(*closed.getsockname())},
+            )
+
+
+@pytest.mark.parametrize(
+    "url, shown",
+    [
+        ("https://me:p@ss@example.test/a.csv?sig=abc", "https://example.test/a.csv"),
+        ("https://example.test:8080/a@2.csv", "https://example.test:8080/a@2.csv"),
+        ("https://token@example.test/a.csv", "https://example.test/a.csv"),
+        ("s3://id:se/cret@bucket/a?.csv", "s3://bucket/a?.csv"),
+        ("s3://bucket/a.csv?secret_key=ab/c", "s3://bucket/a.csv"),
+        ("simplecache::s3://id:secret@bucket/a.csv", "simplecache::s3://bucket/a.csv"),
+        ("abfs://container@account.test/a.csv?sig=abc", "abfs://container@account.test/a.csv"),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets(url, shown):
+    assert public_url(url) == shown
+
+
+def test_other_stores_go_through_fsspec():
+    memory = fsspec.filesystem("memory")
+    memory.pipe({"/sources/1.csv": b"x\n1\n", "/sources/2.csv": b"x\n2\n"})
+    try:
+        assert read("memory://sources") == read("memory://sources/*.csv") == {"x": [1, 2]}
+    finally:
+        memory.rm("/sources", recursive=True)
+    with pytest.raises(DataError, match="nonsense://a"):
+        open_source("nonsense://a/b.csv")

@@ -1,0 +1,180 @@
+"""Parquet and Arrow files."""
+
+import json
+import random
+import subprocess
+import sys
+from datetime import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from sources.support import batches, partitions, read, written
+
+from bigreg.errors import DataError, OptionError
+from bigreg.sources import inspect, open_source, scan
+
+
+def write(path, **columns):
+    pq.write_table(pa.table(columns), path)
+    return path
+
+
+def levels(data, column):
+    metadata = open_source(data).schema([column]).field(0).metadata
+    return json.loads(metadata[b"levels"]) if metadata else None
+
+
+def test_files_are_matched_by_name_while_types_drift(tmp_path):
+    write(tmp_path / "0.parquet", x=pa.nulls(1), g=pa.array([None], pa.float64()))
+    write(
+        tmp_path / "1.parquet", g=pa.array(["b"]).dictionary_encode(), x=pa.array([1], pa.int8()), extra=[0]
+    )
+    write(tmp_path / "2.parquet", x=pa.array([2.5], pa.float32()), g=pa.array([b"a"]))
+    write(tmp_path / "3.parquet", other=pa.array([], pa.int8()))
+    pl.DataFrame({"x": [Decimal("3.25")], "g": ["c"]}).write_ipc(tmp_path / "4.arrow")
+    written(tmp_path, "g,x\nd,4.5\n", "5.csv")
+    assert read(tmp_path) == {"x": [None, 1, 2.5, 3.25, 4.5], "g": [None, "b", "a", "c", "d"]}
+    assert [batch.table["x"].type for batch in batches(tmp_path)][1:3] == [pa.int8(), pa.float32()]
+    assert pa.types.is_dictionary(batches(tmp_path)[1].table["g"].type)
+
+
+@pytest.mark.parametrize("place", [1, 19])
+@pytest.mark.parametrize(
+    "columns, words",
+    [({"x": ["a"]}, "'x' is of type text in .*{}.parquet"), ({"z": [1]}, "'x' is not in .*{}.parquet")],
+)
+def test_a_file_that_does_not_fit_is_named(columns, words, place, tmp_path):
+    for number in range(20):
+        write(tmp_path / f"{number}.parquet", **(columns if number == place else {"x": [1.0]}))
+    with pytest.raises(DataError, match=words.format(place)):
+        read(tmp_path, ["x"])
+
+
+@pytest.mark.parametrize(
+    "dtype, digits", [(pa.decimal128(12, 2), 11), (pa.decimal128(38, 9), 27), (pa.decimal256(50, 30), 20)]
+)
+def test_decimals_are_correctly_rounded(dtype, digits, tmp_path):
+    rng = random.Random(1)
+    values = [Decimal(rng.randint(-(10**digits), 10**digits)).scaleb(-dtype.scale) for _ in range(20_000)]
+    expected = [None, *map(float, values)]
+    table = pa.table({"x": pa.array([None, *values], dtype)})
+    assert read(write(tmp_path / "d.parquet", x=table["x"]))["x"] == read(table)["x"] == expected
+
+
+def test_far_int96_timestamps_do_not_wrap(tmp_path):
+    table = pa.table({"t": [datetime(9999, 12, 31)]})
+    pq.write_table(table, tmp_path / "d.parquet", use_deprecated_int96_timestamps=True)
+    assert read(tmp_path) == table.to_pydict()
+
+
+def test_declared_orders_are_kept(tmp_path):
+    order = ["low", "mid;dle", "high"]
+    pl.DataFrame({"g": pl.Series(["high"], dtype=pl.Enum(order))}).write_parquet(tmp_path / "enum.parquet")
+    assert levels(tmp_path / "enum.parquet", "g") == order
+    frame = pd.DataFrame(
+        {
+            "ordered": pd.Categorical(order[::-1], order, ordered=True),
+            "unordered": pd.Categorical(order, order),
+            "numbers": pd.Categorical([10, 2, 10]),
+        },
+        index=[7, 5, 6],
+    )
+    path = tmp_path / "pandas.parquet"
+    frame.to_parquet(path)
+    assert [levels(path, column) for column in frame] == [order, None, []]
+    assert open_source(path).index_columns() == ["__index_level_0__"]
+
+
+def test_orders_of_some_levels_each_are_merged(tmp_path):
+    for name, order in (("1", ["low", "high"]), ("2", ["low", "mid", "high", "top"])):
+        pd.DataFrame({"g": pd.Categorical(order, order, ordered=True)}).to_parquet(
+            tmp_path / f"{name}.parquet"
+        )
+    assert levels(tmp_path, "g") == ["low", "mid", "high", "top"]
+
+
+def test_types_can_make_stored_numbers_a_factor(tmp_path):
+    path = write(tmp_path / "d.parquet", x=[1], g=["a"])
+    assert levels(scan(path, types={"x": "factor"}), "x") == []
+    with pytest.raises(OptionError, match="stored as text"):
+        read(scan(path, types={"g": "number"}))
+    with pytest.raises(DataError, match="'z' is not in"):
+        read(scan(path, types={"z": "number"}))
+
+
+def test_damage_is_named(tmp_path):
+    path = tmp_path / "tuesday.parquet"
+    pq.write_table(pa.table({"x": np.arange(5000.0)}), path, write_page_checksum=True, compression=None)
+    sound = path.read_bytes()
+    for damaged in (sound[:-100], sound[:500] + b"\x55" + sound[501:]):
+        path.write_bytes(damaged)
+        with pytest.raises(DataError, match=r"tuesday\.parquet.*damaged"):
+            read(path)
+
+
+def test_tiny_row_groups_make_full_batches(tmp_path):
+    table = pa.table({"x": np.arange(20_000), "g": [f"g{n // 150}" for n in range(20_000)]})
+    pq.write_table(table, tmp_path / "d.parquet", row_group_size=100)
+    assert [6000 < len(batch.table) <= 8192 for batch in batches(tmp_path)][:2] == [True, True]
+    assert read(tmp_path) == table.to_pydict()
+    assert sum(len(batch.table) for batch in batches(tmp_path, [])) == 20_000
+
+
+def test_a_large_file_is_cut_whatever_its_neighbours(tmp_path):
+    values = np.random.default_rng(0).normal(size=(2, 1_000_000))
+    path = tmp_path / "big.parquet"
+    pq.write_table(pa.table({"x": values[0], "y": values[1]}), path, row_group_size=100_000)
+    alone = partitions(path)
+    assert len(alone) > 1
+    assert sum(partition.rows for partition in alone) == 1_000_000
+    assert np.array_equal(np.concatenate([batch.table["y"] for batch in batches(path)]), values[1])
+    write(tmp_path / "a.parquet", x=[1], y=[2])
+    assert [partition.key for partition in partitions(tmp_path)[1:]] == [partition.key for partition in alone]
+
+
+def test_passed_through_columns_have_one_exact_type(tmp_path):
+    nested = [{"a": [1], "b": "x"}]
+    write(tmp_path / "1.parquet", id=pa.array([1], pa.int8()), price=[Decimal("0.10")], g=["a"], n=nested)
+    write(tmp_path / "2.parquet", id=[2**62 + 1], price=[Decimal("10.25")], g=pa.nulls(1), n=nested)
+    source = open_source(tmp_path).verbatim(["id", "price", "g", "n"])
+    schema = source.schema(source.column_names())
+    assert all(batch.table.schema.types == schema.types for batch in batches(source))
+    assert read(source) == {
+        "id": [1, 2**62 + 1],
+        "price": [Decimal("0.10"), Decimal("10.25")],
+        "g": ["a", None],
+        "n": nested * 2,
+    }
+
+
+@pytest.mark.parametrize("writer", [pl.DataFrame.write_ipc, pl.DataFrame.write_ipc_stream])
+def test_arrow_files_and_streams(writer, tmp_path):
+    frame = pl.DataFrame(
+        {"x": [1.5, None], "t": ["a", "b"], "g": pl.Series(["a", "z"], dtype=pl.Enum(["z", "a"]))}
+    )
+    writer(frame, tmp_path / "data", compression="zstd")
+    assert read(tmp_path, ["g", "t", "x"]) == frame.to_dict(as_series=False)
+    assert levels(tmp_path, "g") == ["z", "a"]
+    assert (inspect(tmp_path).format, inspect(tmp_path).rows) == ("arrow", 2)
+
+
+@pytest.mark.parametrize(
+    "name, unwanted", [("d.parquet", "pandas polars"), ("d.csv", "pandas pyarrow.parquet")]
+)
+def test_reading_loads_only_what_it_needs(name, unwanted, tmp_path):
+    frame = pl.DataFrame({"x": [Decimal("1.5"), None], "g": ["a", " b"], "t": [datetime(2024, 1, 1), None]})
+    for key in "ab":
+        (tmp_path / f"k={key}").mkdir()
+        (frame.write_csv if name == "d.csv" else frame.write_parquet)(tmp_path / f"k={key}" / name)
+    code = (
+        "import sys; from bigreg.sources import *; source = split(sys.argv[1], 0.9)[0]\n"
+        "[list(p.batches(8192)) for p in source.partitions(source.column_names(), serial_map)]\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split()
+    assert not set(loaded) & set(unwanted.split())
