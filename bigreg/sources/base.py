@@ -52,6 +52,7 @@ class Partition(Protocol):
 
     A partition of a dask frame has an attribute `dependency`, the Delayed of its pandas frame (for
     others it is absent or None), and `bind(frame)` gives the partition that reads the computed frame.
+    A partition of a file has `check_unchanged()`, and one that wraps another keeps it as `inner`.
     """
 
     @property
@@ -120,13 +121,6 @@ class Source(ABC):
         that `schema` gives. Finding that type costs CSV a pass.
         """
         return self
-
-    def check_unchanged(self, parallel_map: ParallelMap) -> None:
-        """Refuse a file that changed since this source first looked at it.
-
-        A partition checks its own file as it ends; this, at the end of a pass, covers those that ended early.
-        """
-        return
 
     def reopened(self) -> "Source":
         """The same source, having forgotten what its files looked like.

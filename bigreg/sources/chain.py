@@ -99,10 +99,6 @@ class ChainSource(Source):
     def verbatim(self, columns: Sequence[str]) -> "ChainSource":
         return ChainSource([part.verbatim(columns) for part in self.parts])
 
-    def check_unchanged(self, parallel_map: ParallelMap) -> None:
-        for part in self.parts:
-            part.check_unchanged(parallel_map)
-
     def reopened(self) -> "ChainSource":
         return ChainSource([part.reopened() for part in self.parts])
 

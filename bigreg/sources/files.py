@@ -2,11 +2,11 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -20,8 +20,6 @@ from bigreg.sources.hive import hive_column, hive_type
 from bigreg.sources.listing import File, canonical_paths, store_of
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.stores import Stamp
-
-T = TypeVar("T")
 
 _SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
@@ -145,25 +143,15 @@ class FileSource(Source):
         stored = set(self._header[1])
         plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options)
         survey = partial(_survey, [name for name in schema.names if name in stored], self.options)
+        files, remote = self.members, bool(self.members[0].store.scheme)
+        # Looking at a few local files takes less time than handing out the work.
+        mapper = parallel_map if remote or len(files) > _JURY else serial_map
+        surveys = map_in_groups(survey, files, mapper, least=4 if remote else 64)
         partitions = []
-        for file, (stamp, pieces) in self._each_file(survey, parallel_map):
+        for file, (stamp, pieces) in zip(files, surveys, strict=True):
             self._remember(file, stamp)
             partitions += [FilePartition(file, stamp, piece, plan) for piece in pieces]
         return partitions
-
-    def check_unchanged(self, parallel_map: ParallelMap) -> None:
-        for file, stamp in self._each_file(_stamp, parallel_map):
-            self._remember(file, stamp)
-
-    def _each_file(
-        self, function: Callable[[File], T], parallel_map: ParallelMap
-    ) -> Iterator[tuple[File, T]]:
-        files = self.members
-        # Looking at a few local files takes less time than handing out the work.
-        if len(files) <= _JURY and not files[0].store.scheme:
-            parallel_map = serial_map
-        least = 4 if files[0].store.scheme else 64
-        return zip(files, map_in_groups(function, files, parallel_map, least), strict=True)
 
     def _remember(self, file: File, stamp: Stamp) -> None:
         if self._stamps.setdefault(file.path, stamp) != stamp:
@@ -230,7 +218,7 @@ class FilePartition:
         no_columns = _Plan(pa.schema([]), (), self.plan.options)
         return sum(len(chunk) for chunk, _ in self._chunks(no_columns, 1 << 20))
 
-    def _check_unchanged(self) -> None:
+    def check_unchanged(self) -> None:
         """Refuse a file that is not what it was when the pass was planned."""
         if _stamp(self.file) != self.stamp:
             raise _changed(self.file)
@@ -243,9 +231,9 @@ class FilePartition:
                     for chunk, share in reader.read(self.piece, plan.stored, max_rows):
                         yield conform(self._with_hive(chunk, plan), plan.schema, self.origin), share
         except DataError:
-            self._check_unchanged()  # A file that is being rewritten looks damaged.
+            self.check_unchanged()  # A file that is being rewritten looks damaged.
             raise
-        self._check_unchanged()
+        self.check_unchanged()
 
     def _with_hive(self, chunk: pa.RecordBatch, plan: _Plan) -> pa.RecordBatch:
         if not plan.hive_keys:

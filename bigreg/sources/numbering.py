@@ -128,9 +128,6 @@ class NumberedSource(Source):
     def verbatim(self, columns: Sequence[str]) -> "NumberedSource":
         return NumberedSource(self._inner.verbatim(columns), self._shares, self._counts)
 
-    def check_unchanged(self, parallel_map: ParallelMap) -> None:
-        self._inner.check_unchanged(parallel_map)
-
     def reopened(self) -> "NumberedSource":
         return NumberedSource(self._inner.reopened(), self._shares, self._counts)
 

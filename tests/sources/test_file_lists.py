@@ -126,13 +126,13 @@ def test_a_file_that_changes_is_refused_until_the_source_is_reopened(tmp_path):
     (partition,) = source.partitions(["x"], serial_map)
     reading = partition.batches(1)
     next(reading)
-    source.check_unchanged(serial_map)
+    partition.check_unchanged()
     rewrite_unseen(path)
     for step in (
         lambda: list(reading),
         lambda: list(partition.batches(1)),
         lambda: source.partitions(["x"], serial_map),
-        lambda: concat([source, source]).check_unchanged(serial_map),
+        partition.check_unchanged,
     ):
         with pytest.raises(DataError, match=r"a\.csv changed while"):
             step()
