@@ -15,6 +15,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -74,7 +75,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def write(path: PathLike, kind: str, value: Any) -> None:
     """Store `value` atomically as a container of the given `kind`, such as "model"."""
     arrays: list[np.ndarray] = []
-    contents = {"format": f"bigreg {kind}", "version": FORMAT_VERSION, "value": _encode(value, arrays)}
+    contents = {"format": f"bigreg {kind}", "version": FORMAT_VERSION, "value": encode(value, arrays)}
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents, allow_nan=False))
         for number, array in enumerate(arrays):
@@ -99,21 +100,30 @@ def read(path: PathLike, kind: str) -> Any:
                     f"{name} was saved by a newer bigreg (format {contents['version']}, and this one reads "
                     f"up to {FORMAT_VERSION}); upgrade bigreg to open it."
                 )
-            return _decode(contents["value"], archive)
+            return decode(contents["value"], partial(_read_array, archive))
     except _DAMAGE as error:
         raise ModelError(f"{name} is damaged or is not a bigreg {kind}; restore it or fit again.") from error
+
+
+def _read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as stream:
+        array = np.lib.format.read_array(stream, allow_pickle=False)
+        if stream.read(1):  # The checksum is verified only at the member's end.
+            raise ValueError(member)
+        return array
 
 
 def digest(value: Any) -> str:
     """A fingerprint of anything that could be stored, the same in every process."""
     arrays: list[np.ndarray] = []
-    hashed = hashlib.sha256(json.dumps(_encode(value, arrays)).encode())
+    hashed = hashlib.sha256(json.dumps(encode(value, arrays)).encode())
     for array in arrays:
         hashed.update(f"{array.dtype.str}{array.shape}".encode() + array.tobytes())
     return hashed.hexdigest()
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+def encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    """`value` in JSON's types. Its arrays are appended to `arrays`, and named by their places there."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -121,29 +131,29 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple | list):
-        return [_encode(item, arrays) for item in value]
+        return [encode(item, arrays) for item in value]
     if isinstance(value, dict):
-        return {"pairs": _encode(list(value.items()), arrays)}
+        return {"pairs": encode(list(value.items()), arrays)}
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}
     saved = (field.name for field in dataclasses.fields(value) if not field.metadata.get("unsaved"))
-    return {"record": _NAMES[type(value)], "fields": {n: _encode(getattr(value, n), arrays) for n in saved}}
+    return {"record": _NAMES[type(value)], "fields": {n: encode(getattr(value, n), arrays) for n in saved}}
 
 
-def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
+def decode(node: Any, array: Callable[[str], np.ndarray]) -> Any:
+    """The inverse of `encode`, given a function from an array's name to the array."""
     match node:
         case list():
-            return tuple(_decode(item, archive) for item in node)
+            return tuple(decode(item, array) for item in node)
         case {"float": text}:
             return float(text)
         case {"pairs": pairs}:
-            return dict(_decode(pairs, archive))
+            return dict(decode(pairs, array))
         case {"array": member}:
-            with archive.open(member) as stream:
-                return np.lib.format.read_array(stream, allow_pickle=False)
+            return array(member)
         case {"record": name, "fields": fields}:
-            return _RECORDS[name](**{key: _decode(item, archive) for key, item in fields.items()})
+            return _RECORDS[name](**{key: decode(item, array) for key, item in fields.items()})
         case dict():
             raise ValueError(node)
     return node

@@ -10,10 +10,11 @@ ROOT = Path(__file__).parents[1]
 MODULES = sorted(path.relative_to(ROOT) for path in (ROOT / "bigreg").rglob("*.py"))
 
 PUBLIC_API = "__init__"
-OPEN_TO_ALL = {"errors", "storage", "__version__"}
+OPEN_TO_ALL = {"errors", "lazy", "storage", "__version__"}
 BELOW_PASSES = {"linalg", "formula", "sources", "engine", "design", "inference", "selection"}
 MAY_IMPORT = {
     "errors": set(),
+    "lazy": set(),
     "storage": set(),
     "linalg": set(),
     "formula": set(),

@@ -83,10 +83,29 @@ class Rows:
 
 def usable_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:
     """Evaluate the variables, and keep the rows that R would. An infinite value in them is an error."""
+    return usable(all_rows(spec, table, origin), table)
+
+
+def all_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:
+    """The variables' values, unchecked."""
     values = dict(
         zip(spec.variables, evaluate(list(spec.variables.values()), spec.basis, table), strict=True)
     )
-    rows = Rows(spec, values, origin, table.num_rows, None, 0, {})
+    return Rows(spec, values, origin, table.num_rows, None, 0, {})
+
+
+def seem_complete(rows: Rows, table: pa.RecordBatch) -> bool:
+    """Whether unchecked rows are all usable, as far as can be told without looking at their numbers."""
+    return (
+        rows.spec.all_in_formula
+        and not any(column.null_count for column in table.columns)
+        and all(_surely_finite(values) for values in rows.values.values() if isinstance(values, Coded))
+    )
+
+
+def usable(rows: Rows, table: pa.RecordBatch) -> Rows:
+    """The usable ones among the unchecked rows of `table`."""
+    spec, values, origin = rows.spec, rows.values, rows.origin
     suspects = [key for key, value in values.items() if not _surely_finite(value)]
 
     if suspects or SUBSET in values:

@@ -10,6 +10,7 @@ from bigreg.design.contrasts import contrast_name
 from bigreg.design.variables import Basis, Variable, compile_variable
 from bigreg.errors import FormulaError, OptionError, suggestion
 from bigreg.formula import Formula
+from bigreg.lazy import cached_property
 from bigreg.storage import record
 
 # The keys of these two among the variables. No expression is spelled like them.
@@ -50,7 +51,14 @@ class Spec:
             )
         return cls(formula, variables, basis)
 
-    @property
+    @cached_property
+    def all_in_formula(self) -> bool:
+        """Whether the variables are just the response, the offsets and those of the terms."""
+        return set(self.variables) == {self.formula.response, *self.formula.offsets}.union(
+            *self.formula.terms
+        )
+
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The columns to read."""
         return tuple(dict.fromkeys(name for variable in self.variables.values() for name in variable.columns))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from bigreg.storage import _decode, _encode
+from bigreg.storage import decode, encode
 
 
 class Damaged(Exception):
@@ -25,7 +25,7 @@ class Damaged(Exception):
 def write_entry(path: str, value: Any) -> None:
     folder, name = os.path.split(path)
     arrays: list[np.ndarray] = []
-    encoded = _encode(value, arrays)
+    encoded = encode(value, arrays)
     contents = [_bytes_of(array) for array in arrays]
     layouts = [
         (dtype_to_descr(array.dtype), array.shape, "F" if array.flags.fnc else "C", zlib.crc32(content))
@@ -55,12 +55,7 @@ def read_entry(path: str) -> Any:
                 content = _bytes_of(array)
                 if file.readinto(content) != array.nbytes or zlib.crc32(content) != crc:
                     raise Damaged
-
-            def with_arrays(node: dict[str, Any]) -> Any:
-                member = node.get("array")
-                return arrays[member] if len(node) == 1 and isinstance(member, str) else node
-
-            return _decode(json.loads(encoded, object_hook=with_arrays), None)  # type: ignore[arg-type]
+            return decode(json.loads(encoded), arrays.__getitem__)
         except (ValueError, LookupError, TypeError) as error:
             raise Damaged from error
 

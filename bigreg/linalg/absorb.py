@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigreg.errors import DataError
 from bigreg.linalg.block import Block, Strip
 from bigreg.linalg.cholesky_qr import TooLarge, Unsuited, cholesky_qr
 from bigreg.linalg.grouped import GroupedFactor
@@ -24,25 +25,22 @@ class Grouping:
     slopes: Sequence[np.ndarray] = ()
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def factor_rows(
     groupings: Sequence[Grouping], numbers: Sequence[np.ndarray], weights: np.ndarray | None = None
 ) -> GroupedFactor:
-    """The factor of finite rows with positive weights, grouped by the first grouping, or all in one group.
+    """The factor of rows with positive weights, grouped by the first grouping, or all in one group.
 
-    Its columns are the other groupings' indicators, then every grouping's slopes, then `numbers`.
+    Its columns are the other groupings' indicators, then every grouping's slopes, then `numbers`. A value
+    that is not finite is an error, and is noticed at no cost.
     """
     n = len(numbers[0])
-    groupings = groupings or [Grouping(np.zeros(n, np.intp), 1)]
+    groupings = groupings or [Grouping(np.broadcast_to(np.intp(0), n), 1)]
     root = None if weights is None else np.sqrt(weights)
 
     # Columns are moved by one of their own values, which costs no pass and makes a constant exactly zero.
     sample = np.array([column[:: -(-n // _ORIGIN_SAMPLE)] for column in numbers], dtype=float)
     origin = np.sort(sample)[:, sample.shape[1] // 2]
-    dense = np.empty((len(numbers), n))
-    for column, centre, out in zip(numbers, origin, dense, strict=True):
-        np.subtract(column, centre, out=out)
-        if root is not None:
-            out *= root
 
     strips = [Strip(grouping.codes, grouping.size, root) for grouping in groupings]
     moved = []
@@ -54,7 +52,7 @@ def factor_rows(
             moved.append((number, len(strips), centres))
             strips.append(Strip(grouping.codes, grouping.size, values if root is None else values * root))
 
-    block = Block(strips, dense)
+    block = Block(strips, numbers, list(origin))
     factor = _factor_block(block, len(groupings))
     starts = block.starts - block.starts[1]
     for indicators, strip, centres in moved:
@@ -79,6 +77,8 @@ def _factor_block(block: Block, n_indicators: int) -> GroupedFactor:
         return _merged(block, ((_factor_block(half, n_indicators), kept) for half, kept in halves))
     except Unsuited:
         pass
+    if not block.is_finite():
+        raise DataError("A product of the model's variables is too large for a number; rescale them.")
     if block.n_rows * size <= _MAX_DENSE:
         return _householder(block)
     pieces = _pieces(block, _MAX_DENSE // size)
@@ -90,7 +90,7 @@ def _householder(block: Block) -> GroupedFactor:
     weights = groups.sums(groups.values)
     means = np.zeros((groups.size, len(x)))
     for _ in range(2):  # The second centring removes the rounding of the first.
-        step = Block([groups], x).sparse_cross(x) / weights[:, None]
+        step = groups.cross_dense(x) / weights[:, None]
         means += step
         centres = step.T if groups.size == 1 else step.T[:, groups.codes]
         x -= centres if groups.values is None else centres * groups.values
@@ -106,7 +106,10 @@ def _pieces(block: Block, rows: int) -> Iterator[tuple[Block, np.ndarray]]:
             met, codes = np.unique(strip.codes, return_inverse=True)
             strips.append(Strip(codes, len(met), strip.values))
             kept.append(start + met)
-        yield Block(strips, piece.dense), np.concatenate([*kept, np.arange(block.starts[-1], block.width)])
+        yield (
+            Block(strips, piece.numbers, piece.origin),
+            np.concatenate([*kept, np.arange(block.starts[-1], block.width)]),
+        )
 
 
 def _merged(block: Block, factors: Iterator[tuple[GroupedFactor, np.ndarray]]) -> GroupedFactor:

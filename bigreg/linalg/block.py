@@ -1,14 +1,17 @@
 """A block of rows whose factors stay codes, and its cross-products."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from bigreg.lazy import cached_property
+
 # Small factors are summed through their joint code, up to this many cells: such a table stays in cache.
 _PACKED_CELLS = 1024
+_CHUNK_NUMBERS, _CHUNK_ROWS = 400_000, (8_192, 32_768)  # Long enough to hide numpy's calls, and in cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,12 @@ class Strip:
         if self.size == 1:
             return np.array([len(self.codes) if entries is None else entries.sum()], dtype=float)
         return np.bincount(self.codes, entries, self.size).astype(float, copy=False)
+
+    def cross_dense(self, dense: np.ndarray) -> np.ndarray:
+        """The strip's cross-product with the columns that are the rows of `dense`."""
+        if self.size == 1:
+            return np.dot(dense, np.ones(len(self.codes)) if self.values is None else self.values)[None]
+        return np.array([self.sums(column) for column in dense]).reshape(len(dense), self.size).T
 
     def cross(self, other: "Strip") -> np.ndarray:
         """The cross-product of two strips."""
@@ -53,13 +62,15 @@ class _Pack:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """The matrix [strips dense']. The first strip marks the groups of a `GroupedFactor`.
+    """The matrix [strips dense]. The first strip marks the groups of a `GroupedFactor`.
 
-    Rows are already multiplied by the roots of their weights.
+    The dense columns are `numbers` less `origin`, times the roots of the weights, which are the first
+    strip's values. They are formed a chunk at a time, so that the data is fetched from memory once.
     """
 
     strips: Sequence[Strip]
-    dense: np.ndarray  # (columns, rows), so that each column is contiguous.
+    numbers: Sequence[np.ndarray] = ()
+    origin: Sequence[np.float64] = ()
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -68,14 +79,36 @@ class Block:
 
     @property
     def n_rows(self) -> int:
-        return self.dense.shape[1]
+        return len(self.strips[0].codes)
 
     @property
     def width(self) -> int:
-        return int(self.starts[-1]) + len(self.dense)
+        return int(self.starts[-1]) + len(self.numbers)
 
     def rows(self, chosen: slice) -> Self:
-        return type(self)([strip.rows(chosen) for strip in self.strips], self.dense[:, chosen])
+        strips = [strip.rows(chosen) for strip in self.strips]
+        return type(self)(strips, [column[chosen] for column in self.numbers], self.origin)
+
+    def is_finite(self) -> bool:
+        columns = [*self.numbers, *(strip.values for strip in self.strips if strip.values is not None)]
+        return all(np.isfinite(column).all() for column in columns)
+
+    def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows, each with its dense columns as the rows of an array that the next run reuses."""
+        longest = int(np.clip(_CHUNK_NUMBERS // max(len(self.numbers), 1), *_CHUNK_ROWS))
+        step = -(-self.n_rows // max(self.n_rows // longest, 1))
+        buffer = np.empty(len(self.numbers) * step)
+        for first in range(0, self.n_rows, step):
+            size = min(step, self.n_rows - first)
+            chunk, dense = slice(first, first + size), buffer[: len(self.numbers) * size].reshape(-1, size)
+            self._fill(chunk, dense)
+            yield chunk, dense
+
+    def _fill(self, chunk: slice, dense: np.ndarray) -> None:
+        for column, centre, out in zip(self.numbers, self.origin, dense, strict=True):
+            np.subtract(column[chunk], centre, out=out)
+        if (root := self.strips[0].values) is not None:
+            dense *= root[chunk]
 
     def sparse_gram(self) -> tuple[np.ndarray, np.ndarray]:
         """The strips' cross-products: the first one's diagonal, and every strip's with the later columns."""
@@ -99,34 +132,30 @@ class Block:
         np.fill_diagonal(gram[groups:], diagonal[groups:])
         return diagonal[:groups], gram
 
-    def sparse_cross(self, dense: np.ndarray) -> np.ndarray:
-        """The cross-products of the strips with the columns that are the rows of `dense`."""
+    def sparse_cross(self, chunk: slice, dense: np.ndarray) -> np.ndarray:
+        """The cross-products of the strips, on some rows, with the columns that are the rows of `dense`."""
         result = np.empty((self.starts[-1], len(dense)))
         for pack in self._packs:
-            strip = pack.joint
-            if strip.size == 1:
-                sums = np.dot(dense, np.ones(self.n_rows) if strip.values is None else strip.values)[None]
-            else:
-                sums = np.array([strip.sums(column) for column in dense]).T
-            result[pack.columns] = pack.fold(sums)
+            result[pack.columns] = pack.fold(pack.joint.rows(chunk).cross_dense(dense))
         return result
 
-    def times(self, coefficients: np.ndarray) -> np.ndarray:
-        """Combinations of the columns, one for each column of `coefficients`, laid out like `dense`."""
-        result = coefficients[self.starts[-1] :].T @ self.dense
-        for strip, start in zip(self.strips, self.starts, strict=False):
+    def times(self, chunk: slice, dense: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """Combinations of a chunk's columns, one for each column of `coefficients`, laid out like `dense`."""
+        result = np.dot(coefficients[self.starts[-1] :].T, dense)
+        for strip, start in zip((strip.rows(chunk) for strip in self.strips), self.starts, strict=False):
             for combination, table in zip(result, coefficients[start : start + strip.size].T, strict=True):
                 if table.any():
-                    combination += _product(table.take(strip.codes), strip.values)
+                    entries = table if strip.size == 1 else table.take(strip.codes)
+                    combination += _product(entries, strip.values)
         return result
 
     def to_dense(self) -> np.ndarray:
-        """All columns after the first strip, laid out like `dense`."""
+        """All columns after the first strip, as the rows of an array."""
         starts = self.starts[1:] - self.starts[1]
-        result = np.zeros((starts[-1] + len(self.dense), self.n_rows))
+        result = np.zeros((starts[-1] + len(self.numbers), self.n_rows))
         for strip, start in zip(self.strips[1:], starts, strict=False):
             result[start + strip.codes, np.arange(self.n_rows)] = 1 if strip.values is None else strip.values
-        result[starts[-1] :] = self.dense
+        self._fill(slice(None), result[starts[-1] :])
         return result
 
     @cached_property
@@ -134,7 +163,7 @@ class Block:
         bins: list[list[int]] = []
         for number, strip in enumerate(self.strips):
             for members in bins:
-                cells = strip.size * np.prod([self.strips[member].size for member in members])
+                cells = strip.size * math.prod(self.strips[member].size for member in members)
                 if self.strips[members[0]].values is strip.values and cells <= _PACKED_CELLS:
                     members.append(number)
                     break
@@ -149,7 +178,7 @@ class Block:
             return _Pack(strips[0], columns, None)
         sizes = [strip.size for strip in strips]
         codes = joint_codes([strip.codes for strip in strips], sizes)
-        cells = split_codes(np.arange(np.prod(sizes)), sizes)
+        cells = split_codes(np.arange(math.prod(sizes)), sizes)
         margins = np.vstack(
             [np.arange(size)[:, None] == cell for size, cell in zip(sizes, cells, strict=True)]
         )

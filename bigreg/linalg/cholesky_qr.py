@@ -18,6 +18,7 @@ from bigreg.linalg.triangular import solve_upper
 _EPS = float(np.finfo(float).eps)
 _SAFE_SHARE = 2e-3  # Long sums are off by some tens of eps, so this loses about 1e-12.
 _REDUNDANT_SHARE = 1e-11  # In exact counts: above rounding, and below what one row in a block can add.
+_TINY, _HUGE = 1e-200, 1e250  # Sums of squares beyond these have underflowed or may overflow.
 _MAX_ROUNDS = 6  # Each gains at least eight digits, unless the columns form a long chain of near-copies.
 _MAX_RESIDUALS = 6_000_000  # Numbers held at once.
 
@@ -43,25 +44,38 @@ class _Gram:
     @classmethod
     def of(cls, block: Block) -> Self:
         weights, sparse = block.sparse_gram()
-        groups = len(weights)
-        # Unlike `@`, `dot` releases the GIL however few the columns.
-        dense = np.dot(block.dense, block.dense.T)
-        strips = cls(block, block.dense[:0], weights, sparse[:groups], sparse[groups:])
-        return strips._widened(block.dense, dense, strips.residuals) if len(dense) else strips
+        strips = cls(
+            block, np.zeros((0, block.n_rows)), weights, sparse[: len(weights)], sparse[len(weights) :]
+        )
+        cross = np.zeros((block.width, len(block.numbers)))
+        for chunk, dense in block.chunks() if block.numbers else ():
+            # Unlike `@`, `dot` releases the GIL however few the columns.
+            cross[len(sparse) :] += np.dot(dense, dense.T)
+            if not cross[len(sparse) :].trace() < _HUGE:
+                raise Unsuited
+            cross[: len(sparse)] += block.sparse_cross(chunk, dense)
+        return strips._widened(cross, strips.residuals)
 
     def with_residuals(self, coefficients: np.ndarray) -> Self:
         """Add the combinations of the groups and columns that `coefficients` gives."""
-        width = self.block.width
-        new = self.block.times(coefficients[:width])
-        if len(self.residuals):
-            new += coefficients[width:].T @ self.residuals
-        dense = np.vstack([np.dot(earlier, new.T) for earlier in (self.block.dense, self.residuals, new)])
-        return self._widened(new, dense, np.vstack([self.residuals, new]))
+        block, count = self.block, coefficients.shape[1]
+        residuals = np.empty((len(self.residuals) + count, block.n_rows))
+        earlier, new = residuals[:-count], residuals[-count:]
+        earlier[:] = self.residuals
+        cross = np.zeros((block.width + len(residuals), count))
+        for chunk, dense in block.chunks():
+            values = block.times(chunk, dense, coefficients[: block.width])
+            if len(earlier):
+                values += np.dot(coefficients[block.width :].T, earlier[:, chunk])
+            new[:, chunk] = values
+            products = (np.dot(other, values.T) for other in (dense, earlier[:, chunk], values))
+            cross += np.vstack([block.sparse_cross(chunk, values), *products])
+        return self._widened(cross, residuals)
 
-    def _widened(self, new: np.ndarray, dense: np.ndarray, residuals: np.ndarray) -> Self:
+    def _widened(self, cross: np.ndarray, residuals: np.ndarray) -> Self:
+        """With new columns, given their cross-products with the groups, the columns and each other."""
         groups, known = self.sums.shape
-        cross = np.vstack([self.block.sparse_cross(new), dense])
-        squares = np.empty((known + len(new),) * 2)
+        squares = np.empty((len(cross) - groups,) * 2)
         squares[:known, :known] = self.squares
         squares[:, known:], squares[known:] = cross[groups:], cross[groups:].T
         return type(self)(
@@ -71,15 +85,19 @@ class _Gram:
     def cholesky(self, done: "_Pivots", columns: np.ndarray, share: float) -> "_Pivots":
         """Carry a pivoted Cholesky factor on through `columns`, as far as their pivots reach `share`."""
         scale = np.sqrt(self.squares[columns, columns])
-        top = solve_upper(done.triangle, self._within(done.good, columns), transposed=True)
-        rest = (self._within(columns, columns) - top.T @ top) / scale / scale[:, None]
+        rest, earlier = self._within(columns, columns), len(done.good)
+        if earlier:
+            top = solve_upper(done.triangle, self._within(done.good, columns), transposed=True)
+            rest -= top.T @ top
+        rest /= np.outer(scale, scale)
         order, r = np.arange(len(columns)), rest[:0]
         if rest.diagonal().max(initial=0) > share:  # LAPACK would take any positive first pivot.
             r, order, rank, _ = lapack.dpstrf(rest.T, tol=share, overwrite_a=True)
             order -= 1
             r = np.triu(r[:rank]) * scale[order]
-        rows = np.block([[done.triangle, top[:, order]], [np.zeros((len(r), len(done.good))), r]])
-        return _Pivots(np.concatenate([done.good, columns[order]]), rows)
+        if earlier:
+            r = np.block([[done.triangle, top[:, order]], [np.zeros((len(r), earlier)), r]])
+        return _Pivots(np.concatenate([done.good, columns[order]]), r)
 
     def regression(self, pivots: "_Pivots") -> tuple[np.ndarray, np.ndarray]:
         """The coefficients of the bad columns on the groups and on the good columns."""
@@ -89,7 +107,7 @@ class _Gram:
 
     def _within(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         between = self.sums[:, left].T @ (self.sums[:, right] / self.weights[:, None])
-        return self.squares[np.ix_(left, right)] - between
+        return self.squares[left].take(right, axis=1) - between
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,18 +135,20 @@ _NO_PIVOTS = _Pivots(np.zeros(0, np.intp), np.zeros((0, 0)))
 
 def cholesky_qr(block: Block, n_indicators: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The weights, means and within-group rows of a block whose first strips are indicators."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        gram = _Gram.of(block)
+    gram = _Gram.of(block)
     squares, groups = gram.squares.diagonal(), len(gram.weights)
-    vanishing = np.flatnonzero(squares[len(squares) - len(block.dense) :] < 1e-200)
-    if not squares.max() < 1e250 or block.dense[vanishing].any():
+    vanishing = np.flatnonzero(squares[len(squares) - len(block.numbers) :] < _TINY).tolist()
+    if not squares.max() < _HUGE or any((block.numbers[j] != block.origin[j]).any() for j in vanishing):
         raise Unsuited
 
-    counted, offsets, slopes = _redundant_indicators(gram, n_indicators)
-    columns = np.setdiff1d(np.flatnonzero(squares), counted.bad, assume_unique=True)
-    factor = _guarded(gram, _NO_PIVOTS, columns, _EPS**2 * squares, _MAX_ROUNDS)
-    factor[:, counted.bad] = factor[:, counted.good] @ slopes
-    factor[:groups, counted.bad] += offsets
+    columns, noise = np.flatnonzero(squares), _EPS**2 * squares
+    if n_indicators == 1:
+        factor = _guarded(gram, _NO_PIVOTS, columns, noise, _MAX_ROUNDS)
+    else:
+        counted, offsets, slopes = _redundant_indicators(gram, n_indicators)
+        factor = _guarded(gram, _NO_PIVOTS, np.setdiff1d(columns, counted.bad), noise, _MAX_ROUNDS)
+        factor[:, counted.bad] = factor[:, counted.good] @ slopes
+        factor[:groups, counted.bad] += offsets
     return gram.weights, factor[:groups], factor[groups:]
 
 
@@ -138,9 +158,9 @@ def _redundant_indicators(gram: _Gram, n_indicators: int) -> tuple[_Pivots, np.n
     Counts are exact, so they decide this whatever the weights, and no residual need be computed.
     """
     block = gram.block
-    if n_indicators > 1 and block.strips[0].values is not None:
+    if block.strips[0].values is not None:
         unweighted = [Strip(strip.codes, strip.size) for strip in block.strips[:n_indicators]]
-        gram = _Gram.of(Block(unweighted, block.dense[:0]))
+        gram = _Gram.of(Block(unweighted))
     indicators = np.arange(block.starts[n_indicators] - block.starts[1])
     pivots = gram.cholesky(_NO_PIVOTS, indicators, _REDUNDANT_SHARE)
     offsets, slopes = gram.regression(pivots)

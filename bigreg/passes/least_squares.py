@@ -1,12 +1,16 @@
 """The pass that turns any number of rows into a partial."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+
+import numpy as np
 
 from bigreg.design.layout import Layout
 from bigreg.design.partial import Partial
-from bigreg.design.rows import usable_rows
+from bigreg.design.rows import all_rows, seem_complete, usable
 from bigreg.design.spec import Spec
+from bigreg.errors import BigregError
+from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch
 from bigreg.storage import record
 
@@ -47,5 +51,10 @@ class LeastSquares:
         return left.merge(right, self.layout)
 
     def summarise(self, batch: Batch) -> Partial:
-        rows = usable_rows(self.spec, batch.table, batch.origin)
+        rows = all_rows(self.spec, batch.table, batch.origin)
+        if seem_complete(rows, batch.table):
+            # The cross-products reveal a NaN or an infinity, so most batches are spared a look at each number.
+            with suppress(BigregError), np.errstate(all="ignore"):
+                return Partial.of(self.layout, rows, rows.target, None)
+        rows = usable(rows, batch.table)
         return Partial.of(self.layout, rows, rows.target, rows.weights)
