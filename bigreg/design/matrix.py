@@ -1,7 +1,8 @@
 """The model matrix of some rows, and its products, which never spell the factors out."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from bigreg.design.coding import Coding, Monomial, Term
 from bigreg.design.rows import Rows
 from bigreg.design.variables import level_label
 from bigreg.errors import DataError, suggestion
-from bigreg.linalg.block import joint_codes
+from bigreg.linalg.block import Strip, joint_codes
 
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.
 
@@ -78,10 +79,39 @@ class Multiplier:
         constant = b[0] if coding.intercept else np.zeros(b.shape[1])
         return cls(constant, tuple(monomials), b[places], tuple(tables))
 
+    @property
+    def width(self) -> int:
+        return len(self.constant)
+
+    @property
+    def number_rows(self) -> np.ndarray:
+        """What multiplies a one and `numbers`."""
+        return np.vstack([self.constant, self.slopes])
+
+    @property
+    def cell_rows(self) -> np.ndarray:
+        """What multiplies the columns of `strips`."""
+        return np.vstack([np.zeros((0, self.width)), *(table for *_, table in self.tables)])
+
+    def numbers(self, matrix: Matrix) -> list[np.ndarray]:
+        """The columns of the terms without factors."""
+        return [matrix.rows.product(monomial) for monomial in self.monomials]
+
+    def strips(self, matrix: Matrix) -> list[Strip]:
+        """The other terms, with a column for every cell."""
+        return [
+            Strip(
+                joint_codes([matrix.codes[label] for label in term], sizes),
+                len(table),
+                matrix.rows.product(monomial) if monomial else None,
+            )
+            for term, sizes, monomial, table in self.tables
+        ]
+
     def times(self, matrix: Matrix) -> np.ndarray:
         """X B, a row for each row."""
-        result = np.empty((len(matrix.rows), len(self.constant)))
-        for chunk, product in self._chunks(matrix):
+        result = np.empty((len(matrix.rows), self.width))
+        for chunk, product in self.chunks(matrix):
             result[chunk] = product
         return result
 
@@ -91,31 +121,79 @@ class Multiplier:
 
     def squared_norms(self, matrix: Matrix) -> np.ndarray:
         """The sum of squares of each row of X B. With the inverse of R for B, that is x' inv(X'X) x."""
-        result = np.empty(len(matrix.rows))
-        for chunk, product in self._chunks(matrix):
+        narrow, result = self.narrowed, np.empty(len(matrix.rows))
+        for chunk, product in narrow.near.chunks(matrix):
             np.einsum("ij,ij->i", product, product, out=result[chunk])
+        if strips := narrow.strips(matrix):
+            result += narrow.far_products(strips, strips)
         return result
 
-    def _chunks(self, matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
-        rows = matrix.rows
-        numbers = [rows.product(monomial) for monomial in self.monomials]
-        sparse = [
-            (
-                joint_codes([matrix.codes[label] for label in term], sizes),
-                rows.product(m) if m else None,
-                table,
-            )
-            for term, sizes, m, table in self.tables
-        ]
-        step = max(_CHUNK // max(len(self.constant), 4), 16 * len(numbers), 256)
-        for first in range(0, len(rows), step):
-            chunk = slice(first, min(first + step, len(rows)))
-            dense = np.empty((len(numbers), chunk.stop - first))
-            for column, out in zip(numbers, dense, strict=True):
+    def chunks(self, matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+        """X B, a few rows at a time."""
+        size, numbers, strips = len(matrix.rows), self.numbers(matrix), self.strips(matrix)
+        step = max(_CHUNK // max(self.width, 4), 16 * len(numbers), 256)
+        block, b = np.ones((1 + len(numbers), min(step, size))), self.number_rows
+        for first in range(0, size, step):
+            chunk = slice(first, min(first + step, size))
+            dense = block[:, : chunk.stop - first]
+            for column, out in zip(numbers, dense[1:], strict=True):
                 out[:] = column[chunk]
-            product = np.dot(dense.T, self.slopes)
-            product += self.constant
-            for cells, values, table in sparse:
-                effects = table.take(cells[chunk], axis=0)
-                product += effects if values is None else effects * values[chunk, None]
+            product = np.dot(dense.T, b)
+            for strip, (*_, table) in zip(strips, self.tables, strict=True):
+                effects = table.take(strip.codes[chunk], axis=0)
+                product += effects if strip.values is None else effects * strip.values[chunk, None]
             yield chunk, product
+
+    @cached_property
+    def narrowed(self) -> "Narrowed":
+        size = 1 + len(self.slopes)
+        # A slope for each level would cancel against the level's own column, in squares.
+        sloped = any(monomial for _, _, monomial, _ in self.tables)
+        if sloped or not self.tables or self.width - size <= 4 * len(self.tables):
+            return Narrowed(self, np.zeros((0, self.width)), None)
+        basis = np.linalg.qr(self.number_rows.T)[0]
+        tables = tuple((*entry[:3], entry[3] @ basis) for entry in self.tables)
+        near = replace(self, constant=self.constant @ basis, slopes=self.slopes @ basis, tables=tables)
+        return Narrowed(near, self.cell_rows - near.cell_rows @ basis.T, basis.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Narrowed:
+    """X B as two orthogonal parts, so that products of its rows cost nothing for each level of a factor.
+
+    The near part is as narrow as the numbers are few. It is computed row by row, and so keeps its digits
+    when they are collinear or far from the origin. The far part depends on a row's cells alone, and its
+    products are looked up. Where that would not pay, the near part is everything.
+    """
+
+    near: Multiplier
+    far: np.ndarray  # A row for each cell, if there is a far part.
+    basis: np.ndarray | None  # Orthonormal rows: X B is near @ basis + cells @ far.
+
+    def strips(self, matrix: Matrix) -> list[Strip]:
+        """The cells of the far part."""
+        return self.near.strips(matrix) if len(self.far) else []
+
+    def far_products(self, left: list[Strip], right: list[Strip]) -> np.ndarray:
+        """The inner products of the far parts of two lists of rows, pair by pair, ignoring their values."""
+        result = np.zeros(len(left[0].codes))
+        for i, j in np.ndindex(len(left), len(right)):
+            table = self._far_gram[i][j]
+            if left is not right or i < j:
+                found = table.take(left[i].codes * right[j].size + right[j].codes)
+                result += 2 * found if left is right else found
+            elif i == j:
+                result += table.diagonal().take(left[i].codes)
+        return result
+
+    def widened(self, cross: np.ndarray) -> np.ndarray:
+        """A cross-product of rows of X B, from that of their near parts followed by their cells."""
+        if self.basis is None:
+            return cross
+        back = np.vstack([self.basis, self.far])
+        return back.T @ cross @ back
+
+    @cached_property
+    def _far_gram(self) -> list[list[np.ndarray]]:
+        parts = np.split(self.far, np.cumsum([len(table) for *_, table in self.near.tables])[:-1])
+        return [[left @ right.T for right in parts] for left in parts]

@@ -1,31 +1,54 @@
 """Models whose coefficients come from a triangular factor, and so have standard errors."""
 
 from abc import abstractmethod
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import numpy as np
 
 from bigreg.design.coding import Coding
+from bigreg.design.matrix import Multiplier
 from bigreg.design.partial import Partial
-from bigreg.engine import single_threaded_blas
-from bigreg.inference.coefficients import Covariance, coefficient_tests, confidence_limits, covariance_matrix
+from bigreg.engine import Execution, Options, single_threaded_blas
+from bigreg.inference.coefficients import (
+    Covariance,
+    coefficient_tests,
+    confidence_limits,
+    covariance_matrix,
+    overall_wald,
+)
 from bigreg.inference.fit import Fit
 from bigreg.models.base import Model
+from bigreg.models.robust import CovarianceOptions, Request, RobustSummary, StoredCovariance
 from bigreg.output.matrix import MatrixTable
 from bigreg.output.summary import Summary
 from bigreg.output.table import Table
+from bigreg.passes.questions import Question, ask, known, together
+from bigreg.passes.scoring import Scorer
 
 if TYPE_CHECKING:
     import polars as pl
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EstimatedModel(Model):
-    """Its state is a partial; all else is derived when it is asked for."""
+    """Its state is a partial; all else is derived when it is asked for.
+
+    `robust` is the covariance that `with_vcov` stored. It holds for one formula, set of contrasts and
+    set of rows, so a model derived from this one takes `robust=None`. One that `dataclasses.replace`
+    gives another formula, contrasts or partial loses it unasked.
+    """
 
     partial: Partial
+    robust: StoredCovariance | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.robust and self.robust.owner != self._identity:
+            object.__setattr__(self, "robust", None)
 
     @abstractmethod
     def _statistics(self) -> dict[str, Any]:
@@ -44,9 +67,6 @@ class EstimatedModel(Model):
     def _coefficients(self) -> np.ndarray:
         return self._fit.coefficients
 
-    def _covariance(self) -> Covariance:
-        return Covariance.classical(self._fit)
-
     @property
     def run(self) -> dict[str, int]:
         """What the fit read, and what became of the rows."""
@@ -57,31 +77,116 @@ class EstimatedModel(Model):
             "rows_dropped": counts.n_missing,
         } | run
 
-    def summary(self) -> Summary:
-        """The coefficients and the overall measures, which print as R's `summary` does."""
-        statistics = self._statistics() | {
-            "intercept": self._coding.intercept,
-            "weighted": self.spec.weighted,
-        }
-        coefficients = Table(coefficient_tests(self._fit, self._covariance()))
-        return Summary(self.call, coefficients, statistics, dict(self.partial.counts.missing))
+    def summary(self, residuals: bool = False, **options: Unpack[CovarianceOptions]) -> Summary:
+        """The coefficients and the overall measures, which print as R's `summary` does.
 
-    def tidy(self, level: float = 0.95) -> "pl.DataFrame":
-        """A row for each coefficient, with its test and confidence limits. An aliased one has nulls."""
-        covariance = self._covariance()
+        `residuals=True` adds their exact quartiles, for about two passes. The options are those of `vcov`.
+        """
+        request, quartiles = Request.of(options), known(None)
+        if residuals:
+            from bigreg.passes.checks import residual_quantiles
+
+            quartiles = residual_quantiles()
+        asked = together(self._covariance_question(request), quartiles)
+        return self._summary(*self._ask(asked, request.data, request.options))
+
+    def tidy(self, level: float = 0.95, **options: Unpack[CovarianceOptions]) -> "pl.DataFrame":
+        """A row for each coefficient, with its test and confidence limits. An aliased one has nulls.
+
+        The options are those of `vcov`.
+        """
+        covariance = self._covariance(**options)
         limits = confidence_limits(self._fit, covariance, level)
         return Table(coefficient_tests(self._fit, covariance) | limits).to_polars()
 
     def glance(self) -> "pl.DataFrame":
         """One row of overall measures."""
-        return Table({name: [value] for name, value in self._statistics().items()}).to_polars()
+        statistics = self._statistics_under(self._covariance())
+        return Table({name: [value] for name, value in statistics.items()}).to_polars()
 
-    def confint(self, level: float = 0.95) -> Table:
-        """Confidence limits for the coefficients."""
-        limits = confidence_limits(self._fit, self._covariance(), level)
+    def confint(self, level: float = 0.95, **options: Unpack[CovarianceOptions]) -> Table:
+        """Confidence limits for the coefficients. The options are those of `vcov`."""
+        limits = confidence_limits(self._fit, self._covariance(**options), level)
         headers = {"conf_low": f"{50 * (1 - level):.6g} %", "conf_high": f"{50 * (1 + level):.6g} %"}
         return Table({"term": self._coding.names} | limits, headers=headers)
 
-    def vcov(self) -> Table:
-        """The covariance of the coefficients; `numpy.asarray` gives the bare matrix."""
-        return MatrixTable(self._coding.names, covariance_matrix(self._fit, self._covariance()))
+    def vcov(self, **options: Unpack[CovarianceOptions]) -> Table:
+        """The covariance of the coefficients; `numpy.asarray` gives the bare matrix.
+
+        Without options it is the model's own, and reads nothing. These take one pass:
+        `vcov="HC0"` to `"HC3"`, as `sandwich::vcovHC`; `cluster_by=` one column or two, as `vcovCL` with
+        type HC1, whose tests have the fewer clusters less one as degrees of freedom; and `vcov="HAC"`
+        with `lags=`, as `NeweyWest` without prewhitening, in the order of the rows. `data=` gives the
+        fit's rows if they have moved, and the other options are the engine's.
+        """
+        return MatrixTable(self._coding.names, covariance_matrix(self._fit, self._covariance(**options)))
+
+    def with_vcov(self, vcov: str | None = None, **options: Any) -> Self:
+        """This model with a covariance of `vcov`'s options as its own, which is saved with it.
+
+        It serves `summary`, `tidy`, `confint`, `vcov` and `wald` with no more reading, and the overall F
+        becomes a Wald test. `vcov="classical"` goes back. Sub-models, merges and extensions are classical.
+        """
+        covariance = self._covariance(vcov=vcov, **options)
+        return replace(self, robust=StoredCovariance(covariance, self._identity) if covariance.kind else None)
+
+    @property
+    def _identity(self) -> tuple[Any, ...]:
+        return self.formula, self.contrasts, self.partial.counts
+
+    def _covariance(self, **options: Unpack[CovarianceOptions]) -> Covariance:
+        """The covariance that the options ask for, or else the model's own."""
+        request = Request.of(options)
+        return self._ask(self._covariance_question(request), request.data, request.options)
+
+    def _covariance_question(self, request: Request) -> Question[Covariance]:
+        if request.kind is None and self.robust:
+            return known(self.robust.covariance)
+        if request.kind in (None, "classical"):
+            return known(self._classical())
+        return request.sandwich(self._fit, self._row_scorer(), self._classical().df, self._cluster_factors)
+
+    def _classical(self) -> Covariance:
+        """The covariance if the model is right. Robust ones without clusters take its degrees of freedom."""
+        return Covariance.classical(self._fit)
+
+    def _cluster_factors(self, request: Request, counts: Sequence[int]) -> list[float]:
+        """The small-sample factors, from the numbers of clusters: of each way, then of their crossing."""
+        rows = self._fit.counts.nobs
+        overall = (rows - 1) / self._fit.df_residual if request.kind == "HC1" else 1.0
+        return [overall * count / (count - 1) for count in counts]
+
+    def _statistics_under(self, covariance: Covariance) -> dict[str, Any]:
+        statistics = self._statistics()
+        if covariance.kind and "statistic" in statistics:
+            with single_threaded_blas():
+                return statistics | overall_wald(self._fit, covariance) | {"df_wald": covariance.df}
+        return statistics
+
+    def _summary(self, covariance: Covariance, quartiles: Sequence[float] | None) -> Summary:
+        statistics = self._statistics_under(covariance) | {
+            "intercept": self._coding.intercept,
+            "weighted": self.spec.weighted,
+        }
+        return (RobustSummary if covariance.kind else Summary)(
+            self.call,
+            Table(coefficient_tests(self._fit, covariance)),
+            statistics,
+            dict(self.partial.counts.missing),
+            quartiles,
+            [f"Standard errors: {covariance.kind}"] if covariance.kind else (),
+        )
+
+    def _row_scorer(self) -> Scorer:
+        """The scorer of the fit's rows, able to give their leverage."""
+        fit = self._fit
+        with single_threaded_blas():
+            inverse = Multiplier.of(fit.coding, fit.spread(fit.solution.inverse, 0.0))
+        return replace(self._scorer(), inverse=inverse)
+
+    def _ask(self, question: Question[T], data: Any, options: Options) -> T:
+        """Answer a question about the fit's rows, which are opened only if it needs them."""
+        execution = Execution.of(**options)
+        return ask(
+            question, lambda: (self._row_scorer(), self.provenance.open(data), self._witness), execution
+        )

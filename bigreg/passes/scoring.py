@@ -1,24 +1,32 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from bigreg.design.coding import Coding
+from bigreg.design.layout import Layout
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch
 
+_WHOLE_LEVERAGE = 1 - 1e-11  # Above this, what is left to one is rounding.
+
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """A batch's usable rows under a model. The quantities are computed when first asked for."""
+    """A batch's usable rows under a model. The quantities are computed when first asked for.
 
+    Later passes know a model through these alone. One that is not plain least squares overrides
+    `fitted`, `weights`, `residuals` and `tally`, or supplies a `matrix` of other columns.
+    """
+
+    scorer: "Scorer"
+    batch: Batch
     matrix: Matrix
-    coefficients: Multiplier
 
     @property
     def rows(self) -> Rows:
@@ -27,19 +35,54 @@ class Scored:
     @cached_property
     def linear(self) -> np.ndarray:
         """The linear predictor, offset included."""
-        product, offset = self.coefficients.vector(self.matrix), self.rows.offset
+        product, offset = self.scorer.coefficients.vector(self.matrix), self.rows.offset
         return product if offset is None else product + offset
 
     @cached_property
+    def fitted(self) -> np.ndarray:
+        """The prediction on the scale of the response."""
+        return self.linear
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:
+        """Those of the least-squares problem that the coefficients solve: a GLM's working weights."""
+        return self.rows.weights
+
+    @cached_property
     def residuals(self) -> np.ndarray:
+        """Those of the same problem: a GLM's working residuals."""
         return self.rows.response - self.linear
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """What multiplies each row of the matrix in the estimating equations."""
+        return self.residuals if self.weights is None else self.weights * self.residuals
+
+    @cached_property
+    def pearson(self) -> np.ndarray:
+        """The residuals on the scale on which they have one variance."""
+        return self.residuals if self.weights is None else np.sqrt(self.weights) * self.residuals
+
+    @cached_property
+    def leverage(self) -> np.ndarray:
+        """The diagonal of the hat matrix."""
+        leverage = self.scorer.whitener.squared_norms(self.matrix)
+        if self.weights is not None:
+            leverage *= self.weights
+        leverage[leverage > _WHOLE_LEVERAGE] = 1
+        return leverage
+
+    @cached_property
+    def inflation(self) -> np.ndarray:
+        """1 / (1 - leverage), by which a residual grows when its row is left out. NaN at leverage one."""
+        rest = 1 - self.leverage
+        rest[rest == 0] = np.nan
+        return np.reciprocal(rest, out=rest)
 
     def tally(self) -> np.ndarray:
         """The number of rows that count and their loss, which add up to those of a `Witness`."""
-        weights, residuals = self.rows.weights, self.residuals
-        if weights is None:
-            return np.array([len(residuals), np.dot(residuals, residuals)])
-        return np.array([np.count_nonzero(weights), np.dot(weights * residuals, residuals)])
+        count = len(self.rows) if self.weights is None else np.count_nonzero(self.weights)
+        return np.array([count, np.dot(self.scores, self.residuals)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +93,28 @@ class Scorer:
     coding: Coding
     coefficients: Multiplier
     drop_unseen: bool = False
+    drop_weightless: bool = field(default=False, kw_only=True)
+    inverse: Multiplier | None = field(default=None, kw_only=True)  # Of the fit's R, if it is needed.
 
     def __call__(self, batch: Batch) -> Scored:
-        return Scored(self.matrix(batch), self.coefficients)
+        return Scored(self, batch, self.matrix(batch))
 
     def matrix(self, batch: Batch) -> Matrix:
-        return Matrix.of(self.coding, usable_rows(self.spec, batch.table, batch.origin), self.drop_unseen)
+        rows = usable_rows(self.spec, batch.table, batch.origin)
+        if self.drop_weightless and (weights := rows.weights) is not None and not weights.all():
+            rows = rows.take(np.flatnonzero(weights))
+        return Matrix.of(self.coding, rows, self.drop_unseen)
+
+    @property
+    def whitener(self) -> Multiplier:
+        """Turns the matrix into columns that are orthonormal under the weights."""
+        assert self.inverse is not None
+        return self.inverse
+
+    @cached_property
+    def layout(self) -> Layout:
+        """How to accumulate the columns of the matrix as a partial."""
+        return Layout.of(self.spec.formula, self.spec.variables)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,222 @@
+"""The meat of the sandwich for clusters: the sum of the scores of each, kept sparse in the factors.
+
+A cluster is known by a 64-bit key. Whole numbers have keys of their own. Text and crossed clusters are
+hashed: two of a million share a key with a chance of 3e-8, and then count as one.
+
+Keys are spread evenly, so when the sums outgrow their memory a pass keeps a range of the keys, and leaves
+the rest to further passes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from bigreg.design.arrow import describe_column, from_numpy, read_column, read_numbers
+from bigreg.design.matrix import Multiplier
+from bigreg.errors import DataError, ModelError
+from bigreg.formula import quote_name
+from bigreg.linalg.block import Strip
+from bigreg.passes.questions import Measure, Question, together
+from bigreg.passes.scoring import Scored, Scorer
+
+MAX_BYTES = 400_000_000  # Of the sums that one pass keeps.
+_LOOSE_BYTES, _LOOSE_RUNS = 48_000_000, 32  # Runs are gathered many at a time, which saves copying.
+_CHUNK = 1 << 20
+_KEYS = 1 << 64
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """Distinct keys in order, each with its scores summed against a one, the numbers and the cells."""
+
+    keys: np.ndarray
+    numbers: np.ndarray
+    cells: sparse.csr_array
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.keys.nbytes + self.numbers.nbytes + 12 * self.cells.nnz
+
+    @classmethod
+    def gathered(cls, runs: Sequence[Self]) -> Self:
+        if len(runs) == 1:
+            return runs[0]
+        keys = np.concatenate([run.keys for run in runs])
+        order = np.argsort(keys, kind="stable")
+        keys = keys.take(order)
+        starts = np.flatnonzero(np.concatenate([[len(keys) > 0], keys[1:] != keys[:-1]]))
+        summing = sparse.csr_array(
+            (np.ones(len(keys)), order, np.append(starts, len(keys))), (len(starts), len(keys))
+        )
+        cells = sparse.vstack([run.cells for run in runs], "csr")
+        return cls(keys.take(starts), summing @ np.vstack([run.numbers for run in runs]), summing @ cells)
+
+    def between(self, first: int, last: int) -> Self:
+        kept = slice(
+            self.keys.searchsorted(np.uint64(first)), self.keys.searchsorted(np.uint64(last), "right")
+        )
+        if kept == slice(0, len(self.keys)):
+            return self
+        return type(self)(self.keys[kept].copy(), self.numbers[kept].copy(), self.cells[kept])
+
+    def meat(self, whitener: Multiplier) -> np.ndarray:
+        narrow = whitener.narrowed
+        size, number_rows, cell_rows = narrow.near.width, narrow.near.number_rows, narrow.near.cell_rows
+        cross = np.zeros((size + len(narrow.far),) * 2)
+        step = max(_CHUNK // max(size, 1), 1024)
+        for first in range(0, len(self.keys), step):
+            cells = self.cells[first : first + step]
+            near = np.dot(self.numbers[first : first + step], number_rows)
+            if cells.nnz:
+                near += cells @ cell_rows
+            cross[:size, :size] += np.dot(near.T, near)
+            if len(narrow.far):
+                cross[size:, :size] += cells.T @ near
+                cross[size:, size:] += (cells.T @ cells).toarray()
+        cross[:size, size:] = cross[size:, :size].T
+        return narrow.widened(cross)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    runs: tuple[_Run, ...]
+    last: int  # The sums are whole for the keys up to this one.
+
+
+@dataclass(frozen=True, eq=False)
+class _ClusterSums(Measure):
+    by: tuple[str, ...]
+    first: int
+    last: int
+    limit: int
+
+    @property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.by
+
+    def of(self, scored: Scored) -> _Sums | None:
+        if not len(scored.rows):
+            return None
+        codes, keys = _clusters(scored, self.by)
+        whitener, scores = scored.scorer.whitener, scored.scores
+        summing = sparse.csc_array((scores, codes, np.arange(len(codes) + 1)), (len(keys), len(codes)))
+        columns = [np.ones(len(codes)), *whitener.numbers(scored.matrix)]
+        numbers = np.array([summing @ column for column in columns]).T.copy()
+        blocks = [
+            _table(codes, len(keys), strip, scores if strip.values is None else scores * strip.values)
+            for strip in whitener.strips(scored.matrix)
+        ]
+        cells = sparse.hstack(blocks, "csr") if blocks else sparse.csr_array((len(keys), 0))
+        return _Sums((_Run(keys, numbers, cells).between(self.first, self.last),), self.last)
+
+    def joined(self, left: _Sums, right: _Sums) -> _Sums:
+        last = min(left.last, right.last)
+        runs = tuple(run.between(self.first, last) for run in left.runs + right.runs)
+        sizes = [run.nbytes for run in runs]
+        if len(runs) < _LOOSE_RUNS and sum(sizes) < min(max(1.5 * max(sizes), _LOOSE_BYTES), self.limit):
+            return _Sums(runs, last)
+        run = _Run.gathered(runs)
+        while run.nbytes > self.limit and len(run.keys) > 1:
+            last = int(run.keys[len(run.keys) * 3 // 4 - 1])
+            run = run.between(self.first, last)
+        return _Sums((run,), last)
+
+
+def cluster_meats(scorer: Scorer, by: Sequence[str]) -> Question[tuple[list[np.ndarray], list[int]]]:
+    """The signed meats and the numbers of clusters: of each column, and then of their crossing."""
+    ways = [(name,) for name in by] + ([tuple(by)] if len(by) > 1 else [])
+    found = yield from together(*(_meat(scorer.whitener, way) for way in ways))
+    for name, (_, count) in zip(by, found, strict=False):
+        if count < 2:
+            raise ModelError(
+                f"Column {name!r} has one value in the rows of the fit; clusters need two or more."
+            )
+    meats = [meat if len(way) == 1 else -meat for way, (meat, _) in zip(ways, found, strict=True)]
+    return meats, [count for _, count in found]
+
+
+def _meat(whitener: Multiplier, by: tuple[str, ...]) -> Question[tuple[np.ndarray, int]]:
+    measure, meat, count = _ClusterSums(by, 0, _KEYS - 1, MAX_BYTES), np.zeros((whitener.width,) * 2), 0
+    while True:
+        sums = yield measure
+        run = _Run.gathered(sums.runs)
+        meat, count = meat + run.meat(whitener), count + len(run.keys)
+        if sums.last == _KEYS - 1:
+            return meat, count
+        measure = replace(measure, first=sums.last + 1)
+        del sums, run
+
+
+def _table(codes: np.ndarray, size: int, strip: Strip, values: np.ndarray) -> sparse.csr_array:
+    """The sums of `values` by cluster and cell."""
+    if size * strip.size <= len(codes):
+        return sparse.csr_array(Strip(codes, size, values).cross(Strip(strip.codes, strip.size)))
+    return sparse.csr_array((values, (codes, strip.codes)), (size, strip.size))
+
+
+def _clusters(scored: Scored, by: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's place among the batch's distinct keys, and those keys in order."""
+    keys = _keys(scored, by[0])
+    for name in by[1:]:
+        keys = _scrambled(keys) + _keys(scored, name)
+    encoded = from_numpy(keys).dictionary_encode()
+    distinct = _scrambled(np.from_dlpack(encoded.dictionary))
+    order = np.argsort(distinct)
+    places = np.empty(len(order), np.intp)
+    places[order] = np.arange(len(order))
+    return places.take(np.from_dlpack(encoded.indices)), distinct.take(order)
+
+
+def _keys(scored: Scored, name: str) -> np.ndarray:
+    """A number for each row, which is the same in every batch for one value, whatever type it has there."""
+    column, rows = scored.batch.table.column(name), scored.rows
+    if rows.index is not None:
+        column = column.take(from_numpy(rows.index))
+    kind = describe_column(pa.field(name, column.type))
+    if kind.kind == "text":
+        keys = _hashed(column)
+    elif column.null_count:
+        keys = None
+    else:
+        values = read_numbers(column)
+        keys = _number_keys(read_column(column, kind).data if values is None else values)
+    if keys is None:
+        raise DataError(
+            f"The cluster column {name!r} is missing in rows of {rows.origin} that the fit used; mend it, "
+            f"or fit without them, with a subset such as !is.na({quote_name(name)})."
+        )
+    return keys
+
+
+def _hashed(column: pa.Array) -> np.ndarray | None:
+    import polars as pl
+
+    if not pa.types.is_dictionary(column.type):
+        return None if column.null_count else pl.Series(column).hash(0).to_numpy()
+    if column.dictionary.null_count or len(column.dictionary) > len(column):
+        return _hashed(column.dictionary_decode())
+    if column.null_count:
+        return None
+    return pl.Series(column.dictionary).hash(0).to_numpy().take(np.from_dlpack(column.indices))
+
+
+def _number_keys(values: np.ndarray) -> np.ndarray | None:
+    if values.dtype.kind != "f":
+        return values.astype(np.int64, copy=False).view(np.uint64)
+    if np.isnan(values).any():
+        return None
+    values = values.astype(float, copy=False)
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int64)
+    return np.where(whole == values, whole, values.view(np.int64)).view(np.uint64)
+
+
+def _scrambled(keys: np.ndarray) -> np.ndarray:
+    """A one-to-one map that spreads any keys evenly."""
+    for _ in range(2):
+        keys = (keys ^ (keys >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    return keys
