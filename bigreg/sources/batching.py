@@ -15,6 +15,11 @@ T = TypeVar("T")
 _LARGE_ENOUGH = 4 << 20
 
 
+def even_step(rows: int, max_rows: int) -> int:
+    """The length that cuts `rows` into the fewest parts of at most `max_rows`, all about equal."""
+    return -(-rows // -(-rows // max_rows)) if rows else max_rows
+
+
 def even_batches(
     chunks: Iterable[tuple[pa.RecordBatch, float]], max_rows: int, origin: str
 ) -> Iterator[Batch]:
@@ -26,7 +31,7 @@ def even_batches(
         held: list[pa.RecordBatch] = []
         rows, progress = 0, 0.0
         for chunk, share in alike:
-            step = -(-len(chunk) // -(-len(chunk) // max_rows))
+            step = even_step(len(chunk), max_rows)
             for start in range(0, len(chunk), step):
                 part = chunk if step == len(chunk) else chunk.slice(start, min(step, len(chunk) - start))
                 if rows + len(part) > max_rows:
@@ -44,6 +49,22 @@ def even_batches(
 
 def _joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
     return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+
+
+def recut(arrays: Iterator[pa.Array], step: int) -> Iterator[pa.Array]:
+    """The same values in arrays of `step`. They are copies, so that none keeps a long array alive."""
+    held: list[pa.Array] = []
+    wanted = step
+    for array in arrays:
+        while len(array) >= wanted:
+            yield pa.concat_arrays([*held, array.slice(0, wanted)])
+            array, held, wanted = array.slice(wanted), [], step
+        if len(array):
+            held.append(array)
+            wanted -= len(array)
+    if held:
+        last, held, array = pa.concat_arrays(held), [], None
+        yield last
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

@@ -47,7 +47,7 @@ class ChainSource(Source):
     """Its columns are those that all the parts have."""
 
     def __init__(self, parts: Sequence[Source]) -> None:
-        self.parts = [
+        self.parts: list[Source] = [
             one for part in parts for one in (part.parts if isinstance(part, ChainSource) else [part])
         ]
         names = list(dict.fromkeys(part.name for part in self.parts))

@@ -105,7 +105,7 @@ class FileSource(Source):
         return pa.schema([self._fields[column] for column in columns])
 
     def _judge(self, columns: list[str]) -> dict[str, pa.Field]:
-        """Types from files spread over the list, and from the others only for columns still without a value."""
+        """Types from files spread over the list; the others are opened for columns still without a value."""
         fields = {column: pa.field(column, pa.null()) for column in columns}
         stride = -(-len(self.members) // _JURY)
         for start in range(stride):
@@ -118,7 +118,7 @@ class FileSource(Source):
                     if not reader.is_empty():
                         check_names(open_columns, reader.names, file.path)
                         readers.append(reader)
-                for reader_type in dict.fromkeys(map(type, readers)):
+                for reader_type in dict.fromkeys(type(reader) for reader in readers):
                     alike = [reader for reader in readers if type(reader) is reader_type]
                     for field in reader_type.fields(alike, open_columns):
                         if pa.types.is_null(fields[field.name].type):
@@ -265,4 +265,4 @@ def _stamp(file: File) -> Stamp:
 
 
 def _changed(file: File) -> DataError:
-    return DataError(f"{file.path} changed while it was being read; run again once it has been written.")
+    return DataError(f"{file.path} changed while it was in use; run again once it has been written.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, ParallelMap, Source
-from bigreg.sources.batching import even_batches
+from bigreg.sources.batching import even_batches, even_step
 from bigreg.sources.columns import (
     blank_rows,
     check_names,
@@ -138,7 +138,7 @@ class TablePartition:
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         # Bounds must not depend on how the frame happens to be chunked.
-        step = -(-self.rows // -(-self.rows // max_rows)) if self.rows else 1
+        step = even_step(self.rows, max_rows)
         for start in range(0, self.rows, step):
             rows = min(step, self.rows - start)
             part = (

@@ -4,9 +4,10 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -68,7 +69,8 @@ def expand(locations: Sequence[str], options: Mapping[str, Any] | None) -> tuple
         roots.add(root)
         files += [File(path, store) for path in paths]
     refuse_repeats(canonical_paths(files))
-    shared = len(os.path.commonprefix([_parts(root) for root in roots]))
+    levels = zip(*map(_parts, roots), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     folders = dict.fromkeys(os.path.dirname(file.path) for file in files)
     keys = (part.split("=")[0] for folder in folders for part in _parts(folder)[shared:] if "=" in part[1:])
     return files, tuple(map(unquote, dict.fromkeys(keys)))
@@ -141,7 +143,7 @@ def _parts(path: str) -> list[str]:
     return path.replace(os.sep, "/").split("/")
 
 
-def _split_pattern(location: str, is_folder: Any = lambda path: False) -> tuple[str, str]:
+def _split_pattern(location: str, is_folder: Callable[[str], bool] = lambda path: False) -> tuple[str, str]:
     """The fixed folder of a glob, and the rest. A folder that exists may have brackets in its name."""
     parts = _parts(location)
     fixed = 0
@@ -182,14 +184,18 @@ def _data_files(root: str, names: list[str], pattern: str = "") -> list[str]:
         *folders, base = _parts(name)
         if "_delta_log" in folders or ".hoodie" in folders:
             raise DataError(
-                f"{root} holds a Delta or Hudi table, whose files may include deleted rows; pass the table "
-                "as a frame, such as polars.scan_delta(path)."
+                f"{root} holds a Delta or Hudi table, whose files may include deleted rows; "
+                "pass the table as a frame, such as polars.scan_delta(path)."
             )
         private = any(part[0] in "._" and "=" not in part and part not in _parts(pattern) for part in folders)
-        looks_like_data = named_format(base) is not None
+        suffix = os.path.splitext(base)[1]
+        asked_for = bool(suffix) and pattern.endswith(suffix)
+        looks_like_data = asked_for or named_format(base) is not None
         if not private and ((looks_like_data and base[0] != ".") or not _COMPANION.search(base)):
             kept.append(name)
-        elif (looks_like_data and not base.startswith("._")) or (base.endswith(".json") and base[0] not in "._"):
+        elif (looks_like_data and not base.startswith("._")) or (
+            base.endswith(".json") and base[0] not in "._"
+        ):
             doubtful.append(name)
     if doubtful:
         logger.warning(

@@ -143,7 +143,7 @@ def _open_many(items: Iterable[Any]) -> Source:
         return StreamSource(frames) if items else concat([])
     # Only the first item tells frames from paths, which Path.glob yields in no particular order.
     rest = iter(items)
-    first = next(rest, None)
+    first: Any = next(rest, None)
     if _is_path(first):
         return scan(sorted([first, *rest], key=lambda path: natural_order(str(path))))
     return StreamSource(frames.begun([] if first is None else [first], rest))

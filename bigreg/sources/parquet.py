@@ -8,16 +8,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bigreg.sources.batching import read_ahead
-from bigreg.sources.columns import blank_rows, declared_levels, kind, plain
+from bigreg.sources.batching import even_step, read_ahead, recut
+from bigreg.sources.columns import blank_rows, declared_levels, kind
 from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
+from bigreg.sources.parquet_pages import dictionary_size, plain_tail
 from bigreg.sources.typed import TypedReader
 
 _LOCAL_BUFFER = 1 << 16
 _REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
-_HUGE_PIECE = 128 << 20
+# Decoded sizes past which a piece that cannot be cut is decoded on a thread of its own.
+_LARGE_FILE, _HUGE_PIECE = 24 << 20, 256 << 20
+_HEAVY_DICTIONARIES = 40 << 20
 
 
 class ParquetReader(TypedReader):
@@ -97,21 +100,61 @@ class ParquetReader(TypedReader):
             yield blank_rows(rows), 1.0
             return
         leaves = self._leaves_of(schema.names)
-        text = [
-            f.name
-            for f in schema
-            if f.type == pa.string() and kind(plain(self.stored.field(f.name).type)) == "text"
-        ]
-        reader = self._parquet
-        if text or self.file.store.scheme:
-            remote = min(max(_REMOTE_BUFFERS // len(leaves), 1 << 19), 8 << 20)
-            buffer = remote if self.file.store.scheme else _LOCAL_BUFFER
-            reader = self._open(
-                metadata=self._metadata, read_dictionary=self._leaves_of(text), buffer_size=buffer
-            )
-        even = -(-rows // -(-rows // max_rows))
-        batches = reader.iter_batches(even, groups, leaves, use_threads=False)
-        if 8 * rows * len(leaves) > _HUGE_PIECE:
+        reader = self._reader_of(schema, len(leaves))
+        if self._has_heavy_dictionaries(groups[0], leaves, schema):
+            batches = (b for group in groups for b in self._by_column(reader, group, schema.names, max_rows))
+        else:
+            batches = reader.iter_batches(even_step(rows, max_rows), groups, leaves, use_threads=False)
+        if 8 * rows * len(leaves) > (_LARGE_FILE if rows == self._metadata.num_rows else _HUGE_PIECE):
             batches = read_ahead(batches)
         for batch in batches:
             yield batch, len(batch) / rows
+
+    def _reader_of(self, schema: pa.Schema, width: int) -> pq.ParquetReader:
+        """A reader that gives the text of a model as dictionaries."""
+        text = [
+            f.name for f in schema if f.type == pa.string() and kind(self.stored.field(f.name).type) == "text"
+        ]
+        remote = self.file.store.scheme
+        if not text and not remote:
+            return self._parquet
+        buffer = min(max(_REMOTE_BUFFERS // width, 1 << 19), 8 << 20) if remote else _LOCAL_BUFFER
+        return self._open(metadata=self._metadata, read_dictionary=self._leaves_of(text), buffer_size=buffer)
+
+    def _has_heavy_dictionaries(self, group: int, leaves: list[int], schema: pa.Schema) -> bool:
+        chunks = self._metadata.row_group(group)
+        # Walking through page headers would cost an object store a request each.
+        if self.file.store.scheme or chunks.total_byte_size < _HEAVY_DICTIONARIES:
+            return False
+        flat = not any(self.stored.field(name).type.num_fields for name in schema.names)
+        return flat and sum(dictionary_size(chunks.column(leaf)) for leaf in leaves) > _HEAVY_DICTIONARIES
+
+    def _by_column(
+        self, reader: pq.ParquetReader, group: int, names: list[str], max_rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        """A row group's batches, with each column let go of its dictionary as soon as it can be."""
+        rows = self._metadata.row_group(group).num_rows
+        step = even_step(rows, max_rows)
+        columns = [recut(self._column(reader, group, leaf, step), step) for leaf in self._leaves_of(names)]
+        for arrays in zip(*columns, strict=True):
+            yield pa.RecordBatch.from_arrays(list(arrays), names)
+
+    def _column(self, reader: pq.ParquetReader, group: int, leaf: int, step: int) -> Iterator[pa.Array]:
+        def arrays(source: pq.ParquetReader, group: int, leaf: int, rows: int) -> Iterator[pa.Array]:
+            return (
+                batch.column(0) for batch in source.iter_batches(rows, [group], [leaf], use_threads=False)
+            )
+
+        chunk = self._metadata.row_group(group).column(leaf)
+        optional = self._metadata.schema.column(leaf).max_definition_level > 0
+        size = dictionary_size(chunk)
+        # Decoded rows are worth holding in place of the dictionary only while they take less room.
+        found = plain_tail(self.stream, chunk, optional, most_rows=size // 2) if size else None
+        if found is None:
+            yield from arrays(reader, group, leaf, step)
+            return
+        coded, tail = found
+        if coded:
+            yield next(arrays(self._open(metadata=self._metadata), group, leaf, coded))
+        if tail:
+            yield from arrays(self._open(metadata=tail), 0, 0, step)

@@ -150,8 +150,12 @@ class Store:
         given = self._url if location == public_url(self._url) else location
         return self._filesystem().handler.fs._strip_protocol(given)
 
+    def _bucket(self) -> str:
+        return public_url(self._url).split("/")[2]
+
     def _filesystem(self) -> Any:
-        key = (os.getpid(), self._url, repr(self._options))
+        place = self._bucket() if self.scheme in _S3 else self._url
+        key = (os.getpid(), place, repr(self._options))
         with _connecting:
             if key not in _filesystems:
                 _filesystems[key] = self._connect()
@@ -168,7 +172,7 @@ class Store:
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
             options.setdefault("endpoint_override", endpoint)
         if "endpoint_override" not in options and "region" not in options:
-            options["region"] = fs.resolve_s3_region(public_url(self._url).split("/")[2])
+            options["region"] = fs.resolve_s3_region(self._bucket())
         try:
             return fs.S3FileSystem(**options)
         except (TypeError, ValueError) as error:
@@ -180,7 +184,8 @@ class Store:
 
 def _s3_options(options: dict[str, Any], user: str | None, url: str) -> dict[str, Any]:
     if query := re.search(r"\?(\w+=.*)", url):
-        options = {**dict(map(unquote, pair.partition("=")[::2]) for pair in query[1].split("&")), **options}
+        pairs = (pair.partition("=") for pair in query[1].split("&"))
+        options = {name: unquote(value) for name, _, value in pairs} | options
     if user:
         options["access_key"], options["secret_key"] = map(unquote, user.partition(":")[::2])
     nested = options.pop("client_kwargs", {})

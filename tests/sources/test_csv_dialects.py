@@ -53,6 +53,8 @@ SAME = {
     "quoted first word": each("{},note", '{},"Big" Al'),
     "other separators in text": each("{},note", "{},a|b;c"),
     "unused column in another encoding": each("{},note", "{},día").encode("cp1252"),
+    "a nul in unused text": each("{},note", "{},a").replace(",a\n", ",\0\n", 1),
+    "unnamed last column": each("{},", "{},")[:-1] + "checked\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip in two members": gzip.compress(CLEAN[:17].encode()) + gzip.compress(CLEAN[17:].encode()),
     "bzip2": bz2.compress(CLEAN.encode()),

@@ -147,3 +147,18 @@ def test_passed_through_columns_lose_nothing(first, second, dtype, expected, tmp
     assert source.schema(["id"]).types == [dtype]
     assert {batch.table["id"].type for batch in batches(source)} == {dtype}
     assert read(source)["id"] == expected
+
+
+@pytest.mark.parametrize("sep", ";\t")
+@pytest.mark.parametrize("fraction", ["1,5", "1.5"])
+def test_the_only_fraction_may_come_anywhere(fraction, sep, tmp_path):
+    cells = [1] * 33_333 + [fraction] + [1] * 66_666
+    assert read(column(tmp_path, cells, sep), ["x"])["x"][33_333] == 1.5
+
+
+def test_files_of_other_dialects_have_their_own_decimal_marks(tmp_path):
+    written(tmp_path, "x,y\n1.5,1.250\n", "1.csv")
+    written(tmp_path, "x;y\n2,5;2,250\n", "2.csv")
+    assert (
+        read(tmp_path) == read(open_source(tmp_path).verbatim(["x"])) == {"x": [1.5, 2.5], "y": [1.25, 2.25]}
+    )

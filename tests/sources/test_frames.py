@@ -51,7 +51,7 @@ def test_every_kind_of_data_gives_the_same_numbered_rows(name, tmp_path):
     assert source.one_shot == (name in ONE_SHOT)
     assert source.column_names() == FRAME.columns
     assert source.schema(["g"]).types == [pa.string()]
-    with pytest.raises(DataError, match="'G' is not in .*did you mean 'g'"):
+    with pytest.raises(DataError, match=r"'G' is not in .*did you mean 'g'"):
         source.schema(["G"])
     found = batches(numbered(source), ["^x$", "g"])
     assert all(0 < len(batch.table) <= 8192 and batch.table.schema.names == ["^x$", "g"] for batch in found)

@@ -16,7 +16,7 @@ import pytest
 from sources.support import batches, partitions, read, written
 
 from bigreg.errors import DataError, OptionError
-from bigreg.sources import inspect, open_source, scan
+from bigreg.sources import inspect, open_source, parquet, scan
 
 
 def write(path, **columns):
@@ -178,3 +178,37 @@ def test_reading_loads_only_what_it_needs(name, unwanted, tmp_path):
     )
     loaded = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split()
     assert not set(loaded) & set(unwanted.split())
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd", "lz4"])
+def test_columns_that_give_up_their_dictionary_are_read_exactly(compression, version, tmp_path, monkeypatch):
+    rng, rows = np.random.default_rng(0), 50_000
+    table = pa.table(
+        {
+            "required": rng.normal(size=rows),
+            "nulls": pa.array(rng.normal(size=rows).astype(np.float32), mask=rng.random(rows) < 0.3),
+            "late": np.where(np.arange(rows) < 25_000, 1.5, rng.normal(size=rows)),
+            "rounded": rng.normal(size=rows).round(1),
+            "n": np.arange(rows),
+            "g": rng.choice(["a", "b"], rows),
+        }
+    )
+    table = table.cast(table.schema.set(0, table.field(0).with_nullable(False)))
+    layout = {"row_group_size": 49_000, "dictionary_pagesize_limit": 20_000, "data_page_size": 5000}
+    options = {"compression": compression, "data_page_version": version, "write_page_checksum": True}
+    pq.write_table(table, tmp_path / "d.parquet", **layout, **options)
+    monkeypatch.setattr(parquet, "_HEAVY_DICTIONARIES", -1)
+    monkeypatch.setattr(parquet, "_HUGE_PIECE", 0)
+    assert read(tmp_path) == table.to_pydict()
+
+
+def test_spent_dictionaries_are_not_held(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    write(tmp_path / "d.parquet", **{f"x{n}": rng.normal(size=300_000) for n in range(10)})
+    monkeypatch.setattr(parquet, "_HEAVY_DICTIONARIES", 1 << 20)
+    (partition,) = partitions(tmp_path)
+    before = pa.total_allocated_bytes()
+    held = [pa.total_allocated_bytes() - before for _ in partition.batches(8192)]
+    assert max(held) < 15e6
+    assert held[-2] < 7e6

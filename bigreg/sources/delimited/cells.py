@@ -45,6 +45,8 @@ class Spelling:
     date_format: str = DATE_FORMATS[0]
     ambiguous: bool = False  # The file does not show whether day or month comes first, or what 1.234 means.
     told: bool = False  # The user gave the type.
+    either: bool = False  # No fraction was seen, so one that is plain may have either decimal mark.
+    sep: str = ""  # Of the files that the marks were judged from; other files have their own.
 
     @classmethod
     def of(cls, field: pa.Field) -> Self:
@@ -134,7 +136,8 @@ def _levels(cells: pl.Series, na: tuple[str, ...] | None) -> pa.DictionaryArray:
 
 def to_numbers(cells: pl.Series, spelling: Spelling, dtype: type[pl.DataType]) -> pl.Series:
     """The numbers in cells without padding; null where there is none."""
-    if spelling == Spelling() and not (values := cells.cast(dtype, strict=False)).has_nulls():
+    is_plain = spelling.decimal == "." and not spelling.ambiguous
+    if is_plain and not (values := cells.cast(dtype, strict=False)).has_nulls():
         return values
     cells = cells.str.replace("\u2212", "-", literal=True)
     if spelling.told:
@@ -147,8 +150,10 @@ def to_numbers(cells: pl.Series, spelling: Spelling, dtype: type[pl.DataType]) -
         cells = cells.str.replace_all(mark, "").zip_with(cells.str.contains(grouped), cells)
     if spelling.decimal == ",":
         cells = cells.str.replace_many([".", ","], ["?", "."])
-    elif spelling.ambiguous:
-        cells = cells.set(cells.str.contains(r"^[-+]?[1-9][0-9]{0,2}\.[0-9]{3}$"), None)
+    elif spelling.either or spelling.ambiguous:
+        marks = "[.,]" if spelling.ambiguous else ","
+        cells = cells.set(cells.str.contains(f"^[-+]?[1-9][0-9]{{0,2}}{marks}[0-9]{{3}}$"), None)
+        cells = cells.str.replace(",", ".", literal=True) if spelling.either else cells
     return cells.cast(dtype, strict=False)
 
 

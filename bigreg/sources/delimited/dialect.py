@@ -80,7 +80,7 @@ def _head(text: Text, skip: int) -> tuple[bytes, int]:
     size = 1 << 14
     while True:
         head, is_all = text.head(size)
-        if head.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in head[:200]:
+        if head.startswith((b"\xff\xfe", b"\xfe\xff")) or head.count(0, 0, 100) > 4:
             raise text.not_utf8(0)
         lines = (head + b"\n" if is_all else head).splitlines(keepends=True)
         if is_all or len(lines) > skip + (_LINES if size < 1 << 18 else 5):
@@ -100,7 +100,7 @@ def _unquoted(cell: str, quote: str) -> str:
 
 
 class _Table:
-    """The first lines, if `sep` separates their cells. Rows are counted among the lines that are not blank."""
+    """The first lines, if `sep` separates their cells. Its rows are the lines that are not blank."""
 
     def __init__(self, body: bytes, sep: str, options: ReadOptions, width: int | None = None) -> None:
         self.layout = Layout(body, sep, options.quote)
@@ -138,17 +138,18 @@ class _Table:
         return row < len(self.lines) and any(map(_VALUE.fullmatch, self.cells(row)))
 
     def _find_header(self) -> int:
-        """The first line that spans the table and is no title, or a line of names above it if it holds values."""
+        """The first line that spans the table and is no title; if it holds values, the names above them."""
         full = [row for row, width in enumerate(self._widths) if width == self._width]
         if not full:
             return 0
         extent = max(map(self._extent, full[-3:]))
         header = next(row for row in full if self._extent(row) >= extent and not self._is_title(row, full))
-        if header and self._width > 1 and sum(self._filled(header - 1)) > 1:
-            is_short = self._widths[header - 1] == self._width - 1 and self._has_row_names(header)
-            if (self._has_values(header) and not self._has_values(header - 1)) or (header == 1 and is_short):
-                return header - 1
-        return header
+        if header == 1 and self._widths[0] == self._width - 1 > 1 and self._has_row_names(1):
+            return 0
+        names = header
+        while self._has_values(names) and names and self.lines[names - 1] == self.lines[names] - 1:
+            names -= 1
+        return names if not self._has_values(names) and sum(self._filled(names)) > 1 else header
 
     def _is_title(self, row: int, full: list[int]) -> bool:
         """Whether a line of the table's width is a comment or a title, and the names come next."""

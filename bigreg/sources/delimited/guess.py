@@ -20,46 +20,43 @@ _NUMERIC = (
 )
 _DATED = r"^[0-9A-Za-z]{1,9}[-/. ]?[0-9A-Za-z]{1,9},?[-/. ]?[0-9]{1,4}(?:" + CLOCK + ")?$"
 _MANY_NUMBERS = 10
-_GROUP = "[1-9][0-9]{0,2}"
+_LEAD = "[1-9][0-9]{0,2}"
+_EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 # Whole numbers that float64 holds exactly. They are read as floats, for a fraction may come on any line.
 SHORT_INTEGER = pa.int32()
 
 
 def number_spelling(sample: pl.Series, sep: str, options: ReadOptions) -> Spelling:
     """The decimal and thousands marks, from the cells of all columns that can be read in only one way."""
-    marked = sample.filter(
-        sample.str.contains(f"^[-+]?[0-9]*[.,'{SPACES}][0-9.,'{SPACES}]+(?:[eE][-+]?[0-9]+)?$")
-    )
+    marks = f".,'{SPACES}"
+    marked = sample.filter(sample.str.contains(f"^[-+]?[0-9]*[{marks}][0-9{marks}]+{_EXPONENT}$")).unique()
+    seen = set("".join(marked.to_list()))
+
+    def count(pattern: str) -> int:
+        return int(marked.str.contains(f"^[-+]?(?:{pattern})$").sum())
+
     decimals: Counter[str] = Counter()
     groups: Counter[str] = Counter()
-    for decimal, other in (".,", ",."):
-        if not marked.str.contains(decimal, literal=True).any():
-            continue
-        fractions = marked.str.contains(f"^[-+]?[0-9]*[{decimal}][0-9]+(?:[eE].*)?$")
-        decimals[decimal] += int(
-            (fractions & ~marked.str.contains(f"^[-+]?{_GROUP}[{decimal}][0-9]{{3}}$")).sum()
-        )
-        plain = f"^[-+]?{_GROUP}[{decimal}][0-9]{{3}}(?:(?:[{decimal}][0-9]{{3}})+|(?:[{decimal}][0-9]{{3}})*[{other}][0-9]+)$"
-        groups[decimal] = int(marked.str.contains(plain).sum())
-        decimals[other] += groups[decimal]
-    for mark, marks in ((" ", SPACES), ("'", "'")):
-        groups[mark] = int(
-            marked.str.contains(f"^[-+]?{_GROUP}(?:[{marks}][0-9]{{3}})+(?:[.,][0-9]+)?$").sum()
-        )
-    chosen = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
-    if chosen is None and decimals.total():
-        chosen = "," if decimals[","] > decimals["."] else "."
-    ambiguous = False
-    if chosen is None:
-        # Only 1,234 and 1.234 are left. Semicolons go with decimal commas, so they put the second in doubt.
-        has_commas = bool(marked.str.contains(",", literal=True).any())
-        chosen = "," if sep == ";" and has_commas else "."
-        ambiguous = chosen == "." and (sep == ";" or has_commas) and options.thousands is None
-    del groups[chosen]
-    thousands = (
-        max(+groups, key=groups.__getitem__, default="") if options.thousands is None else options.thousands
-    )
-    return Spelling(chosen, thousands, ambiguous=ambiguous)
+    for mark, other in (pair for pair in (".,", ",.") if pair[0] in seen):
+        group = f"(?:[{mark}][0-9]{{3}})"
+        decimals[mark] += count(f"[0-9]*[{mark}][0-9]+{_EXPONENT}") - count(_LEAD + group)
+        groups[mark] = count(f"{_LEAD}{group}{{2,}}|{_LEAD}{group}+[{other}][0-9]+")
+        decimals[other] += groups[mark]
+    for alike in (alike for alike in (SPACES, "'") if seen & set(alike)):
+        groups[alike[0]] = count(f"{_LEAD}(?:[{alike}][0-9]{{3}})+(?:[.,][0-9]+)?")
+    decimal = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
+    if decimal is None and decimals.total():
+        decimal = "," if decimals[","] > decimals["."] else "."
+    # Only 1,234 and 1.234 may be left. Semicolons go with decimal commas, so they put the second in doubt.
+    if decimal is None and sep == ";" and "," in seen:
+        decimal = ","
+    del groups[decimal or "."]
+    likeliest = max(+groups, key=groups.__getitem__, default="")
+    thousands = likeliest if options.thousands is None else options.thousands
+    if decimal:
+        return Spelling(decimal, thousands, sep=sep)
+    ambiguous = (sep == ";" or "," in seen) and options.thousands is None
+    return Spelling(".", thousands, ambiguous=ambiguous, either=sep != ",", sep=sep)
 
 
 def present(sample: pl.Series, options: ReadOptions) -> pl.Series:
@@ -98,7 +95,7 @@ def guess_field(
 
 
 def _is_numeric(values: pl.Series) -> bool:
-    """Whether most cells are meant as numbers, or most of the distinct ones, as beside a frequent "unknown"."""
+    """Whether most cells are meant as numbers, or most distinct ones, as beside a frequent "unknown"."""
     numeric = values.str.contains(_NUMERIC)
     if _is_most(numeric):
         return True
@@ -132,11 +129,8 @@ def _date_field(name: str, values: pl.Series, told: str | None, given: str | Non
                 f"date_format {pattern!r} is not a pattern such as '%d/%m/%Y %H:%M'."
             ) from error
         counts[pattern] = values.is_in(distinct.filter(parsed.is_not_null()).implode()).sum()
-        if (
-            (counts[pattern] == len(values)
-            and not pattern.startswith(("%d/", "%d-%m")))
-            or (pattern == given
-            and counts[pattern])
+        if (counts[pattern] == len(values) and not pattern.startswith(("%d/", "%d-%m"))) or (
+            pattern == given and counts[pattern]
         ):
             break
     best = max(counts, key=counts.__getitem__)

@@ -5,6 +5,7 @@ in `5" disk`. Bytes are classified into masks of one bit each, so that checking 
 """
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,7 @@ class Layout:
         self.quote = quote if quote.encode() in data else ""
         self._bytes = np.frombuffer(data, np.uint8)
         self._regular_quotes = True
-        self._outside = ~np.uint64(0)
+        self._outside = np.array([~np.uint64(0)])  # All bits, until quotes are found.
         self._loose_quotes = np.zeros((0, 2), np.int64)
         if self.quote:
             self._find_quoted()
@@ -157,7 +158,7 @@ class Layout:
         """The raw cells of one line."""
         seps = self._sep_places[self._seps_before[number] : self._seps_before[number + 1]].tolist()
         bounds = [int(self.starts[number]) - 1, *seps, int(self.ends[number])]
-        return [self.data[start + 1 : stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+        return [self.data[start + 1 : stop] for start, stop in pairwise(bounds)]
 
 
 class QuoteRuns:

@@ -40,17 +40,16 @@ class Parser:
         self._width = len(names)
         places = {name: place for place, name in enumerate(names)}
         self._fields = {places[field.name]: field for field in schema}
-        spellings = {place: Spelling.of(field) for place, field in self._fields.items()}
-        self._comma = any(spelling.decimal == "," for spelling in spellings.values())
+        self._spellings = {place: Spelling.of(field) for place, field in self._fields.items()}
         # The numbers that polars may parse, each with the one mark of a missing value that it is told of.
         self._marks = {
             place: "NA"
             for place, field in self._fields.items()
-            if kind(field.type) == "number"
-            and not (spellings[place].thousands or spellings[place].ambiguous)
-            and (spellings[place].decimal == ",") == self._comma
+            if kind(field.type) == "number" and not self._spellings[place].thousands
         }
-        self._spellings = spellings
+        numbers = [self._spellings[place] for place in self._marks]
+        self._comma = any(spelling.decimal == "," for spelling in numbers)
+        self._doubts_points = self._comma or any(spelling.ambiguous for spelling in numbers)
         self._types = {str(place): pl.String() for place in range(self._width)} | {
             str(place): pl.Int64() if cells.is_long(self._fields[place]) else pl.Float64()
             for place in self._marks
@@ -68,8 +67,8 @@ class Parser:
 
     def _parse_quickly(self, layout: Layout) -> list[pa.Array] | None:
         """The columns, or None if the block has anything unusual, such as a blank line or a fault."""
-        # With decimal commas polars accepts points too, so then it must not meet any.
-        direct = not (self._comma and b"." in layout.data)
+        # polars takes a point for a decimal mark even when told of commas.
+        direct = not (self._doubts_points and b"." in layout.data)
         # Looking for a mark slows polars by a tenth.
         possible = {mark for mark in set(self._marks.values()) if mark.encode()[0] in layout.data}
         marks = {str(place): mark for place, mark in self._marks.items() if mark in possible}
@@ -113,7 +112,8 @@ class Parser:
             )
             raise DataError(
                 f"{self._text.where(start + layout.starts[ragged[0]])}: the line has {found} "
-                f"field{'s' * int(found != 1)}, but the header has {self._width}; {remedy}, or give sep= or skip=."
+                f"field{'s' * int(found != 1)}, but the header has {self._width}; {remedy}, "
+                "or give sep= or skip=."
             )
         return lines
 
@@ -144,8 +144,8 @@ class Parser:
                 levels = pl.Series(column.dictionary)
                 if len(levels) > 100 and levels.cast(pl.Float64, strict=False).null_count() < 10:
                     raise DataError(
-                        f"{self._text.where(start)}: column {field.name!r} holds numbers here, but text at the "
-                        f"start; name the marks of a missing value with na=, or give {_as_text(field)}."
+                        f"{self._text.where(start)}: column {field.name!r} holds numbers here, but text at "
+                        f"the start; name the marks of a missing value with na=, or give {_as_text(field)}."
                     )
 
     def _explained(self, place: int, value: str | None, field: pa.Field) -> DataError:
@@ -157,8 +157,8 @@ class Parser:
         if what in ("date", "timestamp"):
             if spelling.ambiguous:
                 return DataError(
-                    f"{start} is ambiguous, as the day or the month may come first; give date_format, such as "
-                    f"date_format={spelling.date_format!r}."
+                    f"{start} is ambiguous, as the day or the month may come first; "
+                    f"give date_format={spelling.date_format!r} or the reverse."
                 )
             what, remedy = f"{what} like the others ({spelling.date_format})", "give date_format="
         elif what == "number" and re.fullmatch(rf"[-+]?\d*([.,'{cells.SPACES}]\d+)+", value):

@@ -1,5 +1,6 @@
 """CSV files: sampled for their types, cut by bytes, and read in blocks."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.batching import read_ahead
-from bigreg.sources.columns import verbatim_field
+from bigreg.sources.columns import kind, verbatim_field
 from bigreg.sources.delimited import guess
 from bigreg.sources.delimited.cells import Spelling
 from bigreg.sources.delimited.dialect import find_dialect
@@ -44,7 +45,7 @@ class CsvReader(Reader):
         self._block = min(max(_BLOCK, len(self.names) << 16), 2 * _BLOCK)
 
     def dialect(self) -> dict[str, object]:
-        numbers = self._number_spelling([self])
+        numbers = self._own_numbers
         return {
             "sep": self._dialect.sep,
             "decimal": numbers.decimal,
@@ -89,9 +90,22 @@ class CsvReader(Reader):
 
     @staticmethod
     def _number_spelling(readers: Sequence["CsvReader"]) -> Spelling:
+        readers = [reader for reader in readers if reader._dialect.sep == readers[0]._dialect.sep]
         most = _EVIDENCE // len(readers)
         found = pl.concat([r._cells(r._sample, *range(len(r.names)), most=most) for r in readers])
         return guess.number_spelling(found.str.strip_chars(), readers[0]._dialect.sep, readers[0].options)
+
+    def _respelt(self, field: pa.Field) -> pa.Field:
+        """A field with this file's own marks in numbers, if they were judged from files of another kind."""
+        spelling = Spelling.of(field)
+        if kind(field.type) != "number" or spelling.sep == self._dialect.sep:
+            return field
+        own = dataclasses.replace(self._own_numbers, told=spelling.told).field(field.name, field.type)
+        return own.with_metadata({**(field.metadata or {}), **own.metadata})
+
+    @cached_property
+    def _own_numbers(self) -> Spelling:
+        return self._number_spelling([self])
 
     @classmethod
     def fields(cls, readers: Sequence[Self], columns: Sequence[str]) -> list[pa.Field]:
@@ -123,7 +137,7 @@ class CsvReader(Reader):
             {pa.large_string()} if f.type == pa.string() else set() for f in fields
         ]
         for layout, _, _ in self._blocks(self._dialect.first, None, self._block):
-            for field, dtypes in zip(fields, found, strict=True):
+            for field, dtypes in zip(map(self._respelt, fields), found, strict=True):
                 if pa.large_string() not in dtypes:
                     dtypes.add(
                         guess.exact_type(
@@ -146,7 +160,7 @@ class CsvReader(Reader):
         return [Piece(stop - start, start, stop if stop < size else None) for start, stop in pairwise(bounds)]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        parser = Parser(self._text, self.names, schema, self.options)
+        parser = Parser(self._text, self.names, pa.schema(map(self._respelt, schema)), self.options)
         stop = None if piece.stop is None else self._cut(piece.stop)
         blocks = self._blocks(self._cut(piece.start), stop, self._block)
         if not self._text.seekable and piece.size > _SAMPLE:

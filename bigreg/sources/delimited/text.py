@@ -183,7 +183,7 @@ class Text:
 
     def too_long(self, place: int) -> DataError:
         return DataError(
-            f"{self.where(place)}: the line is longer than {LONGEST_LINE >> 20} MB; check that the file is CSV."
+            f"{self.where(place)}: the line is longer than {LONGEST_LINE >> 20} MB; check that this is CSV."
         )
 
     def not_utf8(self, place: int) -> DataError:
