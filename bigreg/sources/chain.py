@@ -76,6 +76,8 @@ class ChainSource(Source):
                 f"Column {first.name!r} is of type {' and '.join(sorted(kinds))} in {self.name}; "
                 "give it one type throughout."
             )
+        if kinds == {"number"}:
+            first = first.with_type(widest_field(first.name, {field.type for field in typed}, self.name).type)
         orders = [
             json.loads(field.metadata[b"levels"]) for field in typed if b"levels" in (field.metadata or ())
         ]

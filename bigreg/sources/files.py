@@ -13,7 +13,7 @@ import pyarrow as pa
 from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
-from bigreg.sources.batching import even_batches
+from bigreg.sources.batching import even_batches, read_ahead
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
 from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
@@ -22,6 +22,7 @@ from bigreg.sources.options import ReadOptions
 from bigreg.sources.stores import Stamp
 
 _SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
+_WORTH_A_THREAD = 4 << 20
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
 
 
@@ -39,11 +40,11 @@ class Files:
 
 
 class FileSource(Source):
-    def __init__(self, description: Files, verbatim: frozenset[str] = frozenset()) -> None:
+    def __init__(self, description: Files, verbatim: frozenset[str] | None = None) -> None:
         self.name = description.name
         self.options = description.options
         self._description = description
-        self._verbatim = verbatim
+        self._passes_through, self._verbatim = verbatim is not None, verbatim or frozenset()
         self._fields: dict[str, pa.Field] = {}
         self._stamps: dict[str, Stamp] = {}
 
@@ -63,7 +64,7 @@ class FileSource(Source):
         return canonical_paths(self.members)
 
     def reopened(self) -> "FileSource":
-        return FileSource(self._description, self._verbatim)
+        return FileSource(self._description, self._verbatim if self._passes_through else None)
 
     def verbatim(self, columns: Sequence[str]) -> "FileSource":
         source = FileSource(self._description, self._verbatim | frozenset(columns))
@@ -90,6 +91,20 @@ class FileSource(Source):
         return list(self._header[2])
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
+        schema = self._read_schema(columns)
+        if not self._passes_through:
+            return schema
+        # A column of the model may be passed through too, so a narrow type must hold all of its numbers.
+        narrow = [
+            f for f in schema if kind(f.type) == "number" and f.type != pa.float64() and not is_verbatim(f)
+        ]
+        for name, exact in self._exact([field for field in narrow if field.name in self._header[1]]).items():
+            fits = pa.types.is_integer(exact.type) or exact.type == pa.float32()
+            widened = schema.field(name).with_type(exact.type if fits else pa.float64())
+            schema = schema.set(schema.names.index(name), widened)
+        return schema
+
+    def _read_schema(self, columns: Sequence[str]) -> pa.Schema:
         given = dict(self.options.types)
         check_names([*columns, *given], self.column_names(), self._header[0].path)
         if new := [column for column in dict.fromkeys(columns) if column not in self._fields]:
@@ -139,14 +154,15 @@ class FileSource(Source):
         return {field.name: exact_field(field, seen[field.name], self.name) for field in fields}
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list["FilePartition"]:
-        schema = self.schema(list(dict.fromkeys(columns)))
+        schema = self._read_schema(list(dict.fromkeys(columns)))
         stored = set(self._header[1])
-        plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options)
         survey = partial(_survey, [name for name in schema.names if name in stored], self.options)
         files, remote = self.members, bool(self.members[0].store.scheme)
         # Looking at a few local files takes less time than handing out the work.
         mapper = parallel_map if remote or len(files) > _JURY else serial_map
         surveys = map_in_groups(survey, files, mapper, least=4 if remote else 64)
+        few = sum(len(pieces) for _, pieces in surveys) < 2 * pa.cpu_count()
+        plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options, few)
         partitions = []
         for file, (stamp, pieces) in zip(files, surveys, strict=True):
             self._remember(file, stamp)
@@ -165,6 +181,7 @@ class _Plan:
     schema: pa.Schema
     hive_keys: tuple[str, ...]
     options: ReadOptions
+    spare_cores: bool = False  # The partitions are too few to keep the cores busy.
 
     @cached_property
     def stored(self) -> pa.Schema:
@@ -211,7 +228,8 @@ class FilePartition:
         return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
-        return even_batches(self._chunks(self.plan, max_rows), max_rows, self.origin)
+        batches = even_batches(self._chunks(self.plan, max_rows), max_rows, self.origin)
+        return read_ahead(batches) if self.plan.spare_cores and self.size > _WORTH_A_THREAD else batches
 
     def count(self) -> int:
         """The number of rows, without decoding a column."""

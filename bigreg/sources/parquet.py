@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bigreg.sources.batching import even_step, read_ahead, recut
+from bigreg.sources.batching import even_step, recut
 from bigreg.sources.columns import blank_rows, declared_levels, kind
 from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
@@ -18,8 +18,6 @@ from bigreg.sources.typed import TypedReader
 
 _LOCAL_BUFFER = 1 << 16
 _REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
-# Decoded sizes past which a piece that cannot be cut is decoded on a thread of its own.
-_LARGE_FILE, _HUGE_PIECE = 24 << 20, 256 << 20
 _HEAVY_DICTIONARIES = 40 << 20
 
 
@@ -61,8 +59,9 @@ class ParquetReader(TypedReader):
         return self._metadata.num_rows == 0
 
     def has_values(self, column: str) -> bool:
-        if self.stored.field(column).type.num_fields:
-            return not self.is_empty()
+        dtype = self.stored.field(column).type
+        if dtype.num_fields or kind(dtype) == "empty":  # Neither has a count of its own nulls.
+            return bool(dtype.num_fields) and not self.is_empty()
         for number in range(self._metadata.num_row_groups):
             group = self._metadata.row_group(number)
             statistics = group.column(self._leaves[column][0]).statistics
@@ -105,8 +104,6 @@ class ParquetReader(TypedReader):
             batches = (b for group in groups for b in self._by_column(reader, group, schema.names, max_rows))
         else:
             batches = reader.iter_batches(even_step(rows, max_rows), groups, leaves, use_threads=False)
-        if 8 * rows * len(leaves) > (_LARGE_FILE if rows == self._metadata.num_rows else _HUGE_PIECE):
-            batches = read_ahead(batches)
         for batch in batches:
             yield batch, len(batch) / rows
 

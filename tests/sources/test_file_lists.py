@@ -165,3 +165,10 @@ def test_planning_many_files_opens_few_and_stays_small(tmp_path, monkeypatch):
     assert len(opened) < 20
     assert 1 < len(tasks) < 100
     assert len(pickle.dumps(planned[-1])) < 2000
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, pl.DataFrame.write_parquet])
+def test_a_modelled_column_that_is_passed_through_gets_a_type_that_holds_it(write, tmp_path):
+    for number in range(20):
+        write(pl.DataFrame({"x": [2.5 if number == 19 else 1], "n": [2**40]}), tmp_path / f"{number}")
+    assert open_source(tmp_path).verbatim([]).schema(["x", "n"]).types == [pa.float64(), pa.int64()]

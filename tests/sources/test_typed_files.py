@@ -29,6 +29,12 @@ def levels(data, column):
     return json.loads(metadata[b"levels"]) if metadata else None
 
 
+def test_a_column_of_the_null_type_leaves_the_type_to_other_files(tmp_path):
+    write(tmp_path / "0.parquet", x=pa.nulls(1))
+    write(tmp_path / "1.parquet", x=["a"])
+    assert read(tmp_path) == {"x": [None, "a"]}
+
+
 def test_files_are_matched_by_name_while_types_drift(tmp_path):
     write(tmp_path / "0.parquet", x=pa.nulls(1), g=pa.array([None], pa.float64()))
     write(
@@ -199,7 +205,6 @@ def test_columns_that_give_up_their_dictionary_are_read_exactly(compression, ver
     options = {"compression": compression, "data_page_version": version, "write_page_checksum": True}
     pq.write_table(table, tmp_path / "d.parquet", **layout, **options)
     monkeypatch.setattr(parquet, "_HEAVY_DICTIONARIES", -1)
-    monkeypatch.setattr(parquet, "_HUGE_PIECE", 0)
     assert read(tmp_path) == table.to_pydict()
 
 
@@ -210,5 +215,5 @@ def test_spent_dictionaries_are_not_held(tmp_path, monkeypatch):
     (partition,) = partitions(tmp_path)
     before = pa.total_allocated_bytes()
     held = [pa.total_allocated_bytes() - before for _ in partition.batches(8192)]
-    assert max(held) < 15e6
+    assert max(held) < 16e6
     assert held[-2] < 7e6
