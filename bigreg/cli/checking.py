@@ -1,3 +1,57 @@
+"""The commands that check a saved model against its rows."""
+
+from typing import Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+import bigreg
+from bigreg.cli.options import formatted, method, model_argument, reading, running, show, source
+from bigreg.cli.results import moved_data, row_options, write_rows
+
+
+@click.command()
+@model_argument
+@moved_data
+@formatted
+@reading
+@running
+def diagnose(
+    model_file: str, paths: tuple[str, ...], form: str, reading: dict[str, Any], running: dict[str, Any]
+) -> None:
+    """Check a model's residuals, and say what stands out.
+
+    It reads the fit's files again. Give DATA only if they have moved.
+    """
+    found = method(bigreg.load(model_file), "diagnose")(data=source(paths, reading), **running)
+    extra = {name: getattr(found, name) for name in ("findings", "influential", "residual_quantiles")}
+    show(found, form, **extra)
+
+
+@click.command()
+@model_argument
+@moved_data
+@row_options
+@click.option("--dfbetas", is_flag=True, help="Add each row's effect on each coefficient.")
+@reading
+@running
+def augment(
+    model_file: str,
+    paths: tuple[str, ...],
+    out: str | None,
+    form: str | None,
+    reading: dict[str, Any],
+    running: dict[str, Any],
+    **asked: Any,
+) -> None:
+    """Give each row's residual, leverage and influence.
+
+    The result has one row for each row of the fit's files, in order. Give DATA only if they have moved.
+
+    \b
+      bigreg augment fare.bigreg --keep id -o rows.parquet
+    """
+    compute = method(bigreg.load(model_file), "augment")
+    write_rows(compute, out, form, data=source(paths, reading), **asked, **running)
+
+
+COMMANDS: list[click.Command] = [diagnose, augment]

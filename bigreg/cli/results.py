@@ -1,33 +1,100 @@
 """The commands that ask a saved model."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 import bigreg
-from bigreg.cli.options import formatted, method, model_argument, reading, running, show, source, writable
+from bigreg.cli.options import (
+    bundle,
+    formatted,
+    method,
+    model_argument,
+    reading,
+    running,
+    show,
+    source,
+    writable,
+)
+
+# What was given goes to `summary` or `with_vcov` as it is.
+covariance = bundle(
+    "covariance",
+    click.option(
+        "--vcov",
+        type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "HAC"], case_sensitive=False),
+        metavar="KIND",
+        help="The standard errors: classical, HC0 to HC3, or HAC (Newey-West).",
+    ),
+    click.option(
+        "--cluster-by", multiple=True, metavar="COLUMN", help="Cluster the errors. Twice for two ways."
+    ),
+    click.option("--lags", type=click.IntRange(0), metavar="N", help="The lags of Newey-West errors."),
+)
+moved_data = click.argument("paths", metavar="[DATA]...", nargs=-1)
+
+
+def row_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options of a command that gives a row for each input row."""
+    forms = click.Choice(["text", "json", "csv"])
+    for option in (
+        click.option("--keep", multiple=True, metavar="COLUMN", help="Pass this column through. Repeatable."),
+        click.option("--format", "form", type=forms, help="Without --out. By default, CSV."),
+        click.option(
+            "-o", "--out", metavar="FILE", callback=writable, help="A Parquet or CSV file to write."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def write_rows(compute: Callable[..., Any], out: str | None, form: str | None, **arguments: Any) -> None:
+    """Send the rows that `compute` gives to a file or to standard output."""
+    if out and form:
+        raise click.UsageError("--format is for standard output; the name given to --out decides its format.")
+    target = out or (None if form == "text" else bigreg.RowStream(sys.stdout.buffer, form or "csv"))
+    if (rows := compute(out=target, **arguments)) is not None:
+        show(rows, "text")
 
 
 @click.command()
 @model_argument
+@moved_data
+@click.option("--residuals", is_flag=True, help="Add the quartiles of the residuals.")
+@covariance
 @formatted
-def summary(model_file: str, form: str) -> None:
-    """Print a saved model's summary, as R does."""
-    model = bigreg.load(model_file)
-    show(method(model, "summary")(), form, run=getattr(model, "run", None))
+@reading
+@running
+def summary(
+    model_file: str,
+    paths: tuple[str, ...],
+    residuals: bool,
+    covariance: dict[str, Any],
+    form: str,
+    reading: dict[str, Any],
+    running: dict[str, Any],
+) -> None:
+    """Print a saved model's summary, as R does.
+
+    Residuals and robust errors read the fit's files again. Give DATA only if they have moved.
+    """
+    model, asked = bigreg.load(model_file), covariance | ({"residuals": True} if residuals else {})
+    if (data := source(paths, reading)) and not asked:
+        raise click.UsageError("DATA is read only for --residuals, --vcov or --cluster-by.")
+    if asked and not hasattr(model, "vcov"):
+        raise bigreg.ModelError(f"This kind of model has no standard errors or residual block: {model.call}.")
+    options = {**asked, "data": data, **running} if asked else {}
+    show(method(model, "summary")(**options), form, run=getattr(model, "run", None))
 
 
 @click.command()
 @model_argument
 @click.argument("paths", metavar="[DATA]...", nargs=-1)
-@click.option("-o", "--out", metavar="FILE", callback=writable, help="A Parquet or CSV file to write.")
-@click.option(
-    "--format", "form", type=click.Choice(["text", "json", "csv"]), help="Without --out. By default, CSV."
-)
+@row_options
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add lower and upper.")
 @click.option("--level", default=0.95, show_default=True, help="The interval's level.")
-@click.option("--keep", multiple=True, metavar="COLUMN", help="Pass this column through. Repeatable.")
 @click.option(
     "--unseen",
     type=click.Choice(["error", "null"]),
@@ -53,9 +120,4 @@ def predict(
     \b
       bigreg predict fare.bigreg new.csv --interval prediction --keep id -o scored.parquet
     """
-    if out and form:
-        raise click.UsageError("--format is for standard output; the name given to --out decides its format.")
-    target = out or (None if form == "text" else bigreg.RowStream(sys.stdout.buffer, form or "csv"))
-    rows = bigreg.load(model_file).predict(source(paths, reading), out=target, **asked, **running)
-    if rows is not None:
-        show(rows, "text")
+    write_rows(bigreg.load(model_file).predict, out, form, data=source(paths, reading), **asked, **running)

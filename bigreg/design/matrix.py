@@ -128,6 +128,15 @@ class Multiplier:
             result += narrow.far_products(strips, strips)
         return result
 
+    def transposed_times(self, matrix: Matrix, columns: np.ndarray) -> np.ndarray:
+        """(X B)' Z, where the rows of `columns` are the columns of Z."""
+        numbers = np.array([np.ones(len(matrix.rows)), *self.numbers(matrix)])
+        result = self.number_rows.T @ np.dot(numbers, columns.T)
+        if strips := self.strips(matrix):
+            z = np.ascontiguousarray(columns.T)
+            result += self.cell_rows.T @ np.vstack([strip_cross(strip, z) for strip in strips])
+        return result
+
     def chunks(self, matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         """X B, a few rows at a time."""
         size, numbers, strips = len(matrix.rows), self.numbers(matrix), self.strips(matrix)
@@ -186,14 +195,25 @@ class Narrowed:
                 result += table.diagonal().take(left[i].codes)
         return result
 
-    def widened(self, cross: np.ndarray) -> np.ndarray:
-        """A cross-product of rows of X B, from that of their near parts followed by their cells."""
+    def widened_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of X B, from their near parts followed by their cells."""
         if self.basis is None:
-            return cross
-        back = np.vstack([self.basis, self.far])
-        return back.T @ cross @ back
+            return rows
+        return rows[:, : len(self.basis)] @ self.basis + rows[:, len(self.basis) :] @ self.far
+
+    def widened(self, cross: np.ndarray) -> np.ndarray:
+        """The same for a cross-product of rows."""
+        return self.widened_rows(self.widened_rows(cross).T).T
 
     @cached_property
     def _far_gram(self) -> list[list[np.ndarray]]:
         parts = np.split(self.far, np.cumsum([len(table) for *_, table in self.near.tables])[:-1])
         return [[left @ right.T for right in parts] for left in parts]
+
+
+def strip_cross(strip: Strip, rows: np.ndarray) -> np.ndarray:
+    """The cross-product of a strip with a matrix that has a row for each row, in one sweep."""
+    from scipy import sparse
+
+    values = np.ones(len(rows)) if strip.values is None else strip.values.astype(float, copy=False)
+    return sparse.csc_array((values, strip.codes, np.arange(len(rows) + 1)), (strip.size, len(rows))) @ rows

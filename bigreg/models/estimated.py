@@ -82,7 +82,8 @@ class EstimatedModel(Model):
 
         `residuals=True` adds their exact quartiles, for about two passes. The options are those of `vcov`.
         """
-        request, quartiles = Request.of(options), known(None)
+        request = Request.of(options)
+        quartiles: Question[Any] = known(None)
         if residuals:
             from bigreg.passes.checks import residual_quantiles
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self, cast
 
+import numpy as np
+
 from bigreg.engine import Options
 from bigreg.errors import ModelError, OptionError, check_choice, suggestion
 from bigreg.inference.coefficients import Covariance
@@ -87,7 +89,7 @@ class Request:
             from bigreg.passes.clusters import cluster_meats
 
             meats, counts = yield from cluster_meats(scorer, self.cluster_by)
-            middle = sum(factor * meat for factor, meat in zip(factors(self, counts), meats, strict=True))
+            middle = np.tensordot(factors(self, counts), meats, 1)
             ways = (f"{name} ({count:,})" for name, count in zip(self.cluster_by, counts, strict=False))
             kind = f"clustered by {' and '.join(ways)}{', HC0' if self.kind == 'HC0' else ''}"
             df = df if math.isinf(df) else min(counts) - 1  # A z test stays one.

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.engine import Execution, map_rows
+from bigreg.engine.budget import default_memory
 from bigreg.errors import OptionError
 from bigreg.models.provenance import check_target
 from bigreg.output.writers import stream_batches, write_batches
@@ -20,7 +21,7 @@ from bigreg.storage import PathLike
 if TYPE_CHECKING:
     import polars as pl
 
-_MAX_COLLECTED = 4 << 30  # Bytes of a frame that is returned, unless memory= says otherwise.
+_MAX_COLLECTED = 4 << 30  # Bytes of a frame that is returned, unless memory= or the machine says otherwise.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def per_row(
 
     with closing(map_rows(row_map, source, execution)) as results:
         if out is None:
-            return _collect(batches(), row_map.schema, execution.memory or _MAX_COLLECTED)
+            limit = execution.memory or min(_MAX_COLLECTED, default_memory())
+            _check_size(8 * witness.nobs * len(values.names) if witness else 0, limit)
+            return _collect(batches(), row_map.schema, limit)
         if isinstance(out, RowStream):
             stream_batches(batches(), row_map.schema, out.stream, out.format)
         else:
@@ -71,16 +74,20 @@ def per_row(
     return None
 
 
-def _collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, limit: int) -> "pl.DataFrame":
+def _collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, limit: float) -> "pl.DataFrame":
     import polars as pl
 
     held, size = [], 0
     for batch in batches:
         held.append(batch)
         size += batch.nbytes
-        if size > limit:
-            raise OptionError(
-                f"The result is larger than the {limit / 1e6:,.0f} MB that may be held in memory; stream it "
-                'to a file with out="result.parquet", or raise memory=.'
-            )
+        _check_size(size, limit)
     return pl.DataFrame(pa.Table.from_batches(held, schema))
+
+
+def _check_size(size: int, limit: float) -> None:
+    if size > limit:
+        raise OptionError(
+            f"The result is larger than the {limit / 1e6:,.0f} MB that may be held in memory; stream it "
+            'to a file with out="result.parquet", or raise memory=.'
+        )

@@ -168,7 +168,7 @@ def _clusters(scored: Scored, by: Sequence[str]) -> tuple[np.ndarray, np.ndarray
     order = np.argsort(distinct)
     places = np.empty(len(order), np.intp)
     places[order] = np.arange(len(order))
-    return places.take(np.from_dlpack(encoded.indices)), distinct.take(order)
+    return places.take(_indices(encoded)), distinct.take(order)
 
 
 def _keys(scored: Scored, name: str) -> np.ndarray:
@@ -201,7 +201,11 @@ def _hashed(column: pa.Array) -> np.ndarray | None:
         return _hashed(column.dictionary_decode())
     if column.null_count:
         return None
-    return pl.Series(column.dictionary).hash(0).to_numpy().take(np.from_dlpack(column.indices))
+    return pl.Series(column.dictionary).hash(0).to_numpy().take(_indices(column))
+
+
+def _indices(encoded: pa.DictionaryArray) -> np.ndarray:
+    return np.from_dlpack(encoded.indices)
 
 
 def _number_keys(values: np.ndarray) -> np.ndarray | None:

@@ -89,6 +89,11 @@ class Rescoring:
         return self.measure.merge(left[0], right[0]), left[1] + right[1]
 
 
+def at_once(*measures: Any) -> Together:
+    """The measure whose state is a tuple of those of `measures`."""
+    return Together(measures)
+
+
 def known(answer: T) -> Question[T]:
     """The question that needs no pass."""
     yield from ()
@@ -108,7 +113,7 @@ def together(*questions: Question[Any]) -> Question[list[Any]]:
                 answers[place] = stop.value
         if not measures:
             return answers
-        states = dict(zip(measures, (yield Together(tuple(measures.values()))), strict=True))
+        states = dict(zip(measures, (yield at_once(*measures.values())), strict=True))
 
 
 def ask(

@@ -1,0 +1,85 @@
+"""The methods that give each row's residual and influence."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from bigreg.engine import Execution, Options, single_threaded_blas
+from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.inference.fit import Columns
+from bigreg.models.estimated import EstimatedModel
+from bigreg.models.row_output import Out, per_row
+from bigreg.output.table import Table
+from bigreg.passes.influence import RANKINGS, Influence, Top
+from bigreg.passes.questions import Question
+from bigreg.sources import serial_map
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_MAX_TOP = 1_000_000
+
+
+class InfluenceMethods(EstimatedModel):
+    """They hold for any model whose last step is weighted least squares."""
+
+    def augment(
+        self,
+        keep: str | Sequence[str] = (),
+        out: Out = None,
+        *,
+        dfbetas: bool = False,
+        data: Any = None,
+        **options: Unpack[Options],
+    ) -> "pl.DataFrame | None":
+        """A row for each row of the fit's data, in order and in one pass; null where the fit left it out.
+
+        The columns are `fitted`, `resid`, `hat`, `std_resid`, `student_resid`, `cooks_d` and `dffits`,
+        as R computes them, and with `dfbetas=True` one more for each coefficient. `keep` names columns
+        to pass through. With `out`, the rows are streamed to that Parquet or CSV file, and nothing is
+        returned. `data` gives the fit's rows if they have moved; for new rows use `predict`.
+        """
+        if dfbetas and len(set(self._coding.names)) < self._coding.width:
+            raise ModelError("Two coefficients have one name; rename a column of the data.")
+        with single_threaded_blas():
+            values = self._influence(dfbetas)
+        source, execution = self.provenance.open(data), Execution.of(**options)
+        return per_row(self._row_scorer(), values, source, self._witness, keep, out, execution)
+
+    def influential(
+        self, n: int = 10, by: str = "cooks_d", *, data: Any = None, **options: Unpack[Options]
+    ) -> "pl.DataFrame":
+        """The `n` rows with the largest "cooks_d", "student_resid" (of either sign) or "hat", in one pass.
+
+        Beside the columns of `augment` are `file`, the data `row` in it from 1, and `row_number` in the
+        whole data from 0. `update(exclude=)` takes the result.
+        """
+        check_choice("by", by, RANKINGS)
+        if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= n <= _MAX_TOP:
+            raise OptionError(f"n must be a whole number from 1 to {_MAX_TOP:,}, not {n!r}.")
+        return Table(self._ask(self._top_rows(int(n), by, data), data, options)).to_polars()
+
+    def _influence(self, dfbetas: bool = False) -> Influence:
+        return Influence.of(self._fit, dfbetas)
+
+    def _top_rows(self, count: int, by: str, data: Any) -> Question[Columns]:
+        return self._located(Top(count, RANKINGS[by], self._influence().at), data)
+
+    def _located(self, top: Top, data: Any) -> Question[Columns]:
+        """The rows that `top` finds. Data in memory counts as one file."""
+        found = yield top
+        source, columns = self.provenance.open(data), found.columns
+        files, numbers = columns["file"], columns["row_number"]
+        if not source.files():
+            return columns | {
+                "file": np.full(len(files), self.provenance.name, dtype=object),
+                "row": numbers + 1,
+            }
+        if found.numbered:  # Such a source hides some of its rows, but knows where each partition starts.
+            starts: dict[str, int] = {}
+            for partition in source.partitions(self.spec.columns, serial_map):
+                starts.setdefault(partition.origin, getattr(partition, "first_row", 0))
+            return columns | {"row": numbers + 1 - np.array([starts[file] for file in files], dtype=int)}
+        return columns

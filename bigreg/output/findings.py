@@ -1,0 +1,116 @@
+"""Plain words on what stands out in a model's checks.
+
+With many rows every test rejects, and with few a large effect may be chance. So a finding needs both: an
+effect large enough to matter, and a p-value below `_LEVEL`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+_LEVEL = 0.01
+_SHARE = 0.01  # Of a sum of squares.
+_POWER_SHARE = 0.02
+_CORRELATION = 0.1
+_SKEWNESS, _KURTOSIS = 1.0, 2.0
+_COOKS_D = 0.5
+_LEVERAGE = 0.99
+_OPTIMISM = 1.1
+_NOTHING = "No check shows an effect large enough to matter."
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Checks:
+    """The results of the checks, as plain data."""
+
+    rows: int
+    curve: Row  # The square that explains most.
+    variance: Row
+    serial: Row
+    shape: Row
+    optimism: float  # The leave-one-out RMSE over that of the fit.
+    influential: dict[str, Any]  # Columns.
+    outlier: Row
+    lever: Row
+    power: Row | None
+
+
+def place(file: str, row: int) -> str:
+    """Where a row is, in brief. The folders of a partitioned data set often tell its files apart."""
+    parts = PurePath(file).parts
+    start = next((number for number, part in enumerate(parts) if "=" in part), len(parts) - 1)
+    return f"{'/'.join(parts[start:])}, row {row:,}"
+
+
+def findings(checks: Checks) -> list[str]:
+    """Sentences on the findings, those that bias the coefficients first."""
+    return [*_of_the_form(checks), *_of_single_rows(checks), *_of_the_errors(checks)] or [_NOTHING]
+
+
+def _matters(result: Row, effect: str, least: float) -> bool:
+    return abs(result[effect]) >= least and result["p_value"] < _LEVEL
+
+
+def _of_the_form(checks: Checks) -> Iterator[str]:
+    if _matters(curve := checks.curve, "share", _SHARE):
+        yield (
+            f"The residuals curve against {curve['term']}: its square would explain {curve['share']:.0%} of "
+            "their variance. Try poly(), ns() or a transformation."
+        )
+    if (power := checks.power) and _matters(power, "share", _POWER_SHARE):
+        nearest = round(2 * power["best"]) / 2
+        if nearest != 1:
+            form = {0: "its logarithm", 0.5: "its square root", -1: "its reciprocal"}
+            yield (
+                f"Box-Cox prefers the power {power['best']:.2f} of the response. "
+                f"Try {form.get(nearest, f'the power {nearest:g}')}."
+            )
+    if checks.optimism >= _OPTIMISM:
+        yield (
+            f"Rows that are left out are predicted {checks.optimism - 1:.0%} worse than the fit suggests. "
+            "Try fewer terms, or ridge()."
+        )
+
+
+def _of_single_rows(checks: Checks) -> Iterator[str]:
+    if (outlier := checks.outlier)["p_value"] < _LEVEL:
+        yield (
+            f"The largest outlier ({place(outlier['file'], outlier['row'])}) lies "
+            f"{abs(outlier['student_resid']):,.1f} standard deviations from the fit, too far for "
+            f"{checks.rows:,} normal errors. Check its values."
+        )
+    top = checks.influential
+    if top["cooks_d"][0] >= _COOKS_D:
+        yield (
+            f"One row ({place(top['file'][0], top['row'][0])}) moves the coefficients by more than their "
+            f"uncertainty: its Cook's distance is {top['cooks_d'][0]:.3g}. Compare the fit without it, "
+            "by update(exclude=)."
+        )
+    if (lever := checks.lever)["hat"] >= _LEVERAGE:
+        yield (
+            f"One row ({place(lever['file'], lever['row'])}) has a leverage of {lever['hat']:.3g}, so it "
+            "decides a coefficient alone. Look for a level with one row, or an extreme value."
+        )
+
+
+def _of_the_errors(checks: Checks) -> Iterator[str]:
+    if _matters(variance := checks.variance, "r_squared", _SHARE):
+        yield (
+            f"The variance is not constant: the predictors explain {variance['r_squared']:.0%} of the "
+            'variation in the squared residuals. Use robust standard errors, such as vcov="HC3".'
+        )
+    if _matters(serial := checks.serial, "autocorrelation", _CORRELATION):
+        yield (
+            f"Neighbouring residuals have a correlation of {serial['autocorrelation']:.2f}. If the rows are "
+            'in order of time or in groups, use vcov="HAC" or cluster_by=.'
+        )
+    shape = checks.shape
+    if _matters(shape, "skewness", _SKEWNESS) or _matters(shape, "excess_kurtosis", _KURTOSIS):
+        yield (
+            f"The residuals are far from normal (skewness {shape['skewness']:.3g}, excess kurtosis "
+            f"{shape['excess_kurtosis']:.3g}). That matters for prediction intervals, and with many rows "
+            "hardly for the tests of the coefficients."
+        )
