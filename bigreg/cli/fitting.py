@@ -1,5 +1,7 @@
 """The command that fits a model."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
@@ -31,9 +33,18 @@ modelling = bundle(
 saved_to = click.option("-o", "--out", metavar="FILE", callback=writable, help="Save the model here.")
 
 
+def deliver(model: Any, out: str | None, form: str) -> None:
+    """Save a model if asked to, and print its summary."""
+    summary = model.summary()
+    if out:
+        model.save(out)
+    show(summary, form, run=model.run)
+
+
 @click.command()
 @click.argument("formula")
 @click.argument("paths", metavar="DATA...", nargs=-1, required=True)
+@click.option("--by", multiple=True, metavar="COLUMN", help="Fit a model for each value. Repeatable.")
 @saved_to
 @formatted
 @modelling
@@ -42,6 +53,7 @@ saved_to = click.option("-o", "--out", metavar="FILE", callback=writable, help="
 def fit(
     formula: str,
     paths: tuple[str, ...],
+    by: tuple[str, ...],
     out: str | None,
     form: str,
     modelling: dict[str, Any],
@@ -55,9 +67,7 @@ def fit(
     \b
       bigreg fit "log(fare) ~ km + borough * night" trips/ -o fare.bigreg
       bigreg fit "y ~ ." sales.csv --weights w --format json
+      bigreg fit "fare ~ km" trips/ --by borough --by night --format csv
     """
-    model = bigreg.lm(formula, source(paths, reading), **modelling, **running)
-    summary = model.summary()
-    if out:
-        model.save(out)
-    show(summary, form, run=model.run)
+    function: Callable[..., Any] = partial(bigreg.lm_by, by=by) if by else bigreg.lm
+    deliver(function(formula, source(paths, reading), **modelling, **running), out, form)

@@ -1,11 +1,12 @@
 """From a partial to the triangular factor of a model matrix. Contrasts come last, as a linear map."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from bigreg.design.coding import CodedTerm, Coding, Monomial, Term
-from bigreg.design.partial import RESPONSE, Cell, Partial
+from bigreg.design.partial import RESPONSE, Cell, Column, Partial
 from bigreg.errors import ModelError
 from bigreg.linalg.block import joint_codes
 from bigreg.linalg.solve import Tolerance
@@ -20,8 +21,17 @@ _STORED_FLOOR = 1e-7  # R's threshold.
 
 def coded_columns(partial: Partial, coding: Coding) -> np.ndarray:
     """A matrix with the cross-product of [X y]: its first row holds the means, the others are centred."""
-    dense = partial.factor.dense().T
-    keys = [((), (), ()), *(((), partial.grouped_by, cell) for cell in partial.groups), *partial.columns]
+    keys = dense_columns(partial.grouped_by, partial.groups, partial.columns)
+    return recoded(partial.factor.dense().T, keys, coding).T
+
+
+def dense_columns(grouped_by: Term, groups: Sequence[Cell], columns: Sequence[Column]) -> list[Column]:
+    """The meaning of the columns of `GroupedFactor.dense`."""
+    return [((), (), ()), *(((), grouped_by, cell) for cell in groups), *columns]
+
+
+def recoded(dense: np.ndarray, keys: Sequence[Column], coding: Coding) -> np.ndarray:
+    """From a row for each of the accumulated columns `keys` to a row for each column of [X y]."""
     blocks: dict[Monomial, dict[Term, dict[Cell, int]]] = {}
     for place, (monomial, factors, cell) in enumerate(keys):
         blocks.setdefault(monomial, {}).setdefault(factors, {}).setdefault(cell, place)
@@ -43,12 +53,18 @@ def coded_columns(partial: Partial, coding: Coding) -> np.ndarray:
             else:
                 result[columns] = rows.sum(axis=0)
     result[-1] = dense[keys.index(RESPONSE)]
-    return result.T
+    return result
 
 
 def model_factor(partial: Partial, coding: Coding) -> tuple[np.ndarray, Tolerance]:
     """The square triangle of [X y], and the tolerance of X's columns."""
     matrix = coded_columns(partial, coding)
+    shares, x = relative_tolerance(coding), matrix[:, :-1]
+    return triangle(matrix), Tolerance(shares.rounding * column_norms(x), shares.floor * column_norms(x[1:]))
+
+
+def relative_tolerance(coding: Coding) -> Tolerance:
+    """The rounding as a share of each column's norm, and the floor as a share of its centred norm."""
     rounding, floor = np.zeros((2, coding.width))
     for term in coding.terms:
         variables = [coding.variables[label] for label in term.variables]
@@ -57,8 +73,7 @@ def model_factor(partial: Partial, coding: Coding) -> tuple[np.ndarray, Toleranc
         rounding[term.columns] = max(own, _COUNTED_ROUNDING if term.contrasts else _DOUBLE_ROUNDING)
         if not numbers or (len(variables) == 1 and variables[0].stored):
             floor[term.columns] = _STORED_FLOOR
-    x = matrix[:, :-1]
-    return triangle(matrix), Tolerance(rounding * column_norms(x), floor * column_norms(x[1:]))
+    return Tolerance(rounding, floor)
 
 
 def _spanning(blocks: dict[Term, dict[Cell, int]], term: CodedTerm) -> tuple[Term, dict[Cell, int]]:
