@@ -19,13 +19,13 @@ QUARTILES = (0.0, 0.25, 0.5, 0.75, 1.0)
 Row = dict[str, Any]
 
 
-def _pearson(scored: Any) -> np.ndarray:
-    return scored.pearson
+def _residuals(scored: Any) -> np.ndarray:
+    return scored.deviance_residuals
 
 
 def residual_quantiles(probabilities: Sequence[float] = QUARTILES) -> Question[tuple[float, ...]]:
     """Exact, as R's `quantile`. Up to 65,536 distinct values take one pass, and a billion take two."""
-    search = QuantileSearch(_pearson, (), tuple(probabilities))
+    search = QuantileSearch(_residuals, (), tuple(probabilities))
     while not search.done:
         search = search.advance((yield search.reduction))
     return search.result
@@ -104,7 +104,7 @@ class _Errors:
 
 class _Accuracy(Measure):
     def of(self, scored: Scored) -> _Errors:
-        observed = scored.rows.response
+        observed = scored.response
         errors, count = observed - scored.fitted, len(observed)
         relative = np.divide(errors, observed, out=np.zeros(count), where=observed != 0)
         mean = observed.mean() if count else 0.0

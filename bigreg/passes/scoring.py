@@ -33,6 +33,11 @@ class Scored:
         return self.matrix.rows
 
     @cached_property
+    def response(self) -> np.ndarray:
+        """What `fitted` predicts."""
+        return self.rows.response
+
+    @cached_property
     def linear(self) -> np.ndarray:
         """The linear predictor, offset included."""
         product, offset = self.scorer.coefficients.vector(self.matrix), self.rows.offset
@@ -62,6 +67,11 @@ class Scored:
     def pearson(self) -> np.ndarray:
         """The residuals on the scale on which they have one variance."""
         return self.residuals if self.weights is None else np.sqrt(self.weights) * self.residuals
+
+    @cached_property
+    def deviance_residuals(self) -> np.ndarray:
+        """Those whose squares add up to the deviance."""
+        return self.pearson
 
     @cached_property
     def leverage(self) -> np.ndarray:
