@@ -10,11 +10,17 @@ from bigreg.errors import BigregError, DataError, FormulaError, ModelError, Opti
 
 if TYPE_CHECKING:
     from bigreg.engine import prune_cache as prune_cache
+    from bigreg.inference.failures import ConvergenceError as ConvergenceError
+    from bigreg.inference.failures import SeparationError as SeparationError
     from bigreg.models.base import Model as Model
+    from bigreg.models.glm import GeneralisedModel as GeneralisedModel
+    from bigreg.models.glm import glm as glm
     from bigreg.models.inspecting import inspect as inspect
     from bigreg.models.linear import LinearModel as LinearModel
     from bigreg.models.lm import lm as lm
     from bigreg.models.loading import load as load
+    from bigreg.models.rlm import RobustModel as RobustModel
+    from bigreg.models.rlm import rlm as rlm
     from bigreg.models.row_output import RowStream as RowStream
     from bigreg.output.table import Table as Table
     from bigreg.sources import scan as scan
@@ -23,6 +29,12 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
+    "ConvergenceError": "inference.failures",
+    "SeparationError": "inference.failures",
+    "GeneralisedModel": "models.glm",
+    "RobustModel": "models.rlm",
+    "glm": "models.glm",
+    "rlm": "models.rlm",
     "LinearModel": "models.linear",
     "Model": "models.base",
     "RowStream": "models.row_output",

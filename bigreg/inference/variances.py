@@ -1,0 +1,72 @@
+"""The variance functions of the families, with the deviances that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Variance:
+    of: Callable[[np.ndarray], np.ndarray]
+    deviance: Callable[[np.ndarray, np.ndarray], np.ndarray]  # Of a response and a mean, at unit weight.
+    means: tuple[float, float]  # A mean lies strictly between these.
+    closed: bool  # Whether a response may equal them.
+    responses: str  # The same in words.
+    cancelling: Callable[
+        [float], float
+    ]  # About the size of the terms that cancel in a deviance, by the mean.
+
+
+def _log_ratio(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+    """y log(y / mu), which is zero where y is."""
+    result = y + (y == 0)
+    result /= mu
+    np.log(result, out=result)
+    result *= y
+    return result
+
+
+def _twice(half: np.ndarray) -> np.ndarray:
+    """A deviance from its half, which rounding may have left below zero."""
+    half *= 2
+    return np.maximum(half, 0, out=half)
+
+
+def _binomial(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+    other = 1 - y
+    if np.dot(y, other):
+        return _twice(_log_ratio(y, mu) + _log_ratio(other, 1 - mu))
+    other -= mu  # For zeros and ones, this is the probability of what happened, but for its sign.
+    np.log(np.abs(other, out=other), out=other)
+    other *= -2
+    return other
+
+
+def _poisson(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+    half = _log_ratio(y, mu)
+    half += mu - y
+    return _twice(half)
+
+
+def _gamma(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+    return _twice((y - mu) / mu - np.log(y / mu))
+
+
+BINOMIAL = "mu(1-mu)"
+VARIANCES = {
+    "constant": Variance(
+        np.ones_like, lambda y, mu: np.square(y - mu), (-np.inf, np.inf), True, "a number", lambda mean: 0
+    ),
+    BINOMIAL: Variance(lambda mu: mu * (1 - mu), _binomial, (0, 1), True, "from 0 to 1", lambda mean: 1),
+    "mu": Variance(lambda mu: mu, _poisson, (0, np.inf), True, "zero or more", lambda mean: mean),
+    "mu^2": Variance(np.square, _gamma, (0, np.inf), False, "above zero", lambda mean: 1),
+    "mu^3": Variance(
+        lambda mu: mu * mu * mu,
+        lambda y, mu: np.square((y - mu) / mu) / y,
+        (0, np.inf),
+        False,
+        "above zero",
+        lambda mean: 0,
+    ),
+}

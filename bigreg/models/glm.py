@@ -1,0 +1,102 @@
+"""Fitting a generalised linear model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Unpack
+
+from bigreg.design.spec import Spec
+from bigreg.engine import Execution, Options
+from bigreg.inference.families import Family, not_two_outcomes
+from bigreg.models.base import Model, basis_of
+from bigreg.models.generalised import Generalised
+from bigreg.models.iterated import limits_of, refuse_absorbed
+from bigreg.models.preparing import check_usable, prepare
+from bigreg.models.provenance import Provenance
+from bigreg.passes.fisher import Outcomes
+from bigreg.passes.least_squares import LeastSquares
+from bigreg.passes.maximising import Candidate, rough_start, with_null_deviance
+from bigreg.passes.repeated import Repeated, Sample, once, repeated
+from bigreg.passes.reweighting import Limits
+from bigreg.sources import open_source
+from bigreg.sources.base import Source
+from bigreg.storage import record
+
+
+@record("generalised linear model")
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralisedModel(Generalised):
+    """A maximum-likelihood fit, as `glm` gives it."""
+
+
+def glm(
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
+    link: str | None = None,
+    *,
+    variance: str | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    max_iterations: int = 100,
+    tolerance: float | None = None,
+    **options: Unpack[Options],
+) -> GeneralisedModel:
+    """Fit a generalised linear model as R's `glm` does, in memory that does not grow with the rows.
+
+    `family` is "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial",
+    "quasipoisson", or "quasi" with a `variance`. `link` is one of R's, by default the family's own.
+    A binomial response is 0 or 1, a condition, text with two levels of which the second is the success,
+    a proportion with the trials as `weights`, or `cbind(successes, failures)`.
+
+    Each iteration is a pass. Large data starts from the fit of a sample, and then takes three or four.
+    The fit has converged when a step moves the rows by `tolerance` times the size of their residuals: by
+    default 1e-7, or less on few rows. Otherwise it raises `ConvergenceError`, or `SeparationError` if
+    some outcomes are predicted perfectly. The other arguments are those of `lm`.
+    """
+    chosen, limits = Family.of(family, link, variance), limits_of(max_iterations, tolerance)
+    execution, source = Execution.of(**options), open_source(data)
+    spec = prepare(formula, source, execution, weights, subset, basis_of(basis))
+    return fit_glm(spec, spec.contrasts(contrasts), chosen, limits, source, execution)
+
+
+def fit_glm(
+    spec: Spec,
+    contrasts: dict[str, str],
+    family: Family,
+    limits: Limits,
+    source: Source,
+    execution: Execution,
+) -> GeneralisedModel:
+    refuse_absorbed("glm", spec)
+    family.check_response(spec)
+    sample = Sample.of(LeastSquares(spec), source, execution)
+    with repeated(source, spec.columns, execution) as rows:
+        if spec.response.kind == "factor":
+            family = _with_outcomes(family, spec, sample, rows)
+        question = with_null_deviance(
+            Candidate(spec, contrasts, family),
+            lambda candidate: sample.answer(rough_start(candidate)),
+            limits,
+            partial(check_usable, spec=spec, source=source),
+        )
+        maximum, null_deviance = rows.answer(question)
+    provenance = Provenance.of(source, rows.run)
+    return GeneralisedModel(
+        spec, contrasts, provenance, maximum.partial, family, limits, maximum.attained, null_deviance
+    )
+
+
+def _with_outcomes(family: Family, spec: Spec, sample: Sample, rows: Repeated) -> Family:
+    """Learn the two levels of the response. That costs a pass only if the sample lacks one."""
+    levels = sample.answer(once(Outcomes(spec))) or ()
+    if len(levels) < 2:
+        levels = rows.answer(once(Outcomes(spec)))
+    if not levels:
+        return family  # The fit will say where the rows went.
+    ordered = spec.response.sort_levels(levels)
+    if len(ordered) != 2:
+        raise not_two_outcomes(spec.response.label, ordered)
+    return replace(family, outcomes=tuple(ordered))

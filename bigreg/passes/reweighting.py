@@ -1,0 +1,201 @@
+"""Iteratively reweighted least squares: its pass, and the loop that every iterated fit runs.
+
+The loop is a question, in the sense of `questions.py`, that yields reductions over batches. So several
+fits can share their passes, and the same code fits a sample in memory.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from bigreg.design.coding import Coding, code
+from bigreg.design.matrix import Multiplier
+from bigreg.design.partial import Partial
+from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.values import Level
+from bigreg.inference.failures import ConvergenceError
+from bigreg.inference.fit import Fit
+from bigreg.lazy import cached_property
+from bigreg.passes.least_squares import LeastSquares
+from bigreg.passes.questions import Question
+from bigreg.sources.base import Batch
+from bigreg.storage import record
+
+# A fit has converged when its next step would move the rows by this share of their residuals. R's glm stops
+# near 1e-4, and so does MASS. Few rows make passes cheap, and get the tighter one for a while.
+_TOLERANCE, _TIGHT_TOLERANCE = 1e-7, 1e-10
+_FEW_ROWS, _TIGHT_ITERATIONS = 100_000, 30
+_MOST_RETREATS = 8  # In a row. They leave 2^-36 of a step.
+
+
+@record("point")
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Coefficients, zero where aliased, for the columns that some levels give. A sample may lack levels."""
+
+    levels: Mapping[str, tuple[Level, ...]]
+    coefficients: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        return cls(fit.coding.levels, np.nan_to_num(fit.coefficients))
+
+
+@record("weighed")
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """The working problem of some rows, with numbers that add up and numbers of which the largest counts."""
+
+    partial: Partial = field(default_factory=Partial)
+    sums: Mapping[str, float] = field(default_factory=dict)
+    peaks: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighting(ABC):
+    """The pass at one point. Subclasses give the working response and weights."""
+
+    plain: LeastSquares
+    contrasts: Mapping[str, str]
+    point: Point | None
+
+    label = "Fitting"
+
+    @abstractmethod
+    def weigh(self, rows: Rows) -> Weighed: ...
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.plain.columns
+
+    @property
+    def width(self) -> int:
+        return self.plain.width
+
+    @property
+    def state_bytes(self) -> int:
+        return self.plain.state_bytes
+
+    @cached_property
+    def coding(self) -> Coding:
+        assert self.point is not None
+        return code(self.plain.spec.formula, self.plain.spec.variables, self.point.levels, self.contrasts)
+
+    @cached_property
+    def multiplier(self) -> Multiplier:
+        assert self.point is not None
+        return Multiplier.of(self.coding, self.point.coefficients)
+
+    def start(self) -> Weighed:
+        return Weighed()
+
+    def absorb(self, state: Weighed, batch: Batch) -> Weighed:
+        rows = usable_rows(self.plain.spec, batch.table, batch.origin)
+        if not len(rows):
+            return self.merge(state, Weighed(Partial.of(self.plain.layout, rows, np.zeros(0), None)))
+        with np.errstate(all="ignore"):  # A point may be out of bounds, and `weigh` looks for that.
+            return self.merge(state, self.weigh(rows))
+
+    def merge(self, left: Weighed, right: Weighed) -> Weighed:
+        return Weighed(
+            self.plain.merge(left.partial, right.partial),
+            {**left.sums, **{name: left.sums.get(name, 0.0) + x for name, x in right.sums.items()}},
+            {**left.peaks, **{name: max(left.peaks.get(name, x), x) for name, x in right.peaks.items()}},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """What the pass at a point showed. Its fit is the next point."""
+
+    point: Point | None
+    weighed: Weighed
+    fit: Fit
+
+    @cached_property
+    def step(self) -> np.ndarray | None:
+        """From the point to the next; None if the point is no model of these rows."""
+        if self.point is None or self.point.levels != self.fit.coding.levels:
+            return None
+        return Point.of(self.fit).coefficients - self.point.coefficients
+
+    @cached_property
+    def decrement(self) -> float:
+        """The weighted sum of squares by which the step moves the rows."""
+        return np.inf if self.step is None else self.inner(self.step, self.step)
+
+    def inner(self, one: np.ndarray, other: np.ndarray) -> float:
+        """The weighted inner product of the moves that two steps make."""
+        columns = self.fit.factor[:, :-1]
+        return float((columns @ one) @ (columns @ other))
+
+
+@record("limits")
+@dataclass(frozen=True)
+class Limits:
+    """When to stop."""
+
+    max_iterations: int
+    tolerance: float | None = None
+
+    def tolerance_at(self, count: int, nobs: int) -> float:
+        tight = nobs <= _FEW_ROWS and count <= _TIGHT_ITERATIONS
+        return self.tolerance or (_TIGHT_TOLERANCE if tight else _TOLERANCE)
+
+
+class FalseStart(Exception):
+    """The starting point leads nowhere, and another may do better."""
+
+
+class Problem(ABC):
+    """What is particular to one kind of fit. `base` is the last trial that was accepted."""
+
+    @abstractmethod
+    def trial(self, point: Point | None, base: Trial | None) -> Question[Trial | None]:
+        """The passes at a point. None if it is out of bounds."""
+
+    @abstractmethod
+    def settled(self, trial: Trial, tolerance: float) -> bool: ...
+
+    def overshot(self, trial: Trial, base: Trial) -> bool:
+        """Whether the step from `base` went too far."""
+        return False
+
+    def failure(self, base: Trial, reason: str) -> ConvergenceError:
+        return ConvergenceError(f"The fit did not converge: {reason}.")
+
+
+def iterate(
+    problem: Problem, point: Point | None, limits: Limits, doubtful: bool = False
+) -> Question[tuple[Trial, int]]:
+    """The trial at which the fit settles, and the number of iterations.
+
+    A step that goes too far is halved, then quartered, and so on. A `doubtful` start is given up instead,
+    if halving once does not help.
+    """
+    base: Trial | None = None
+    retreats = 0
+    for count in range(1, limits.max_iterations + 1):
+        trial = yield from problem.trial(point, base)
+        if trial and problem.settled(trial, limits.tolerance_at(count, trial.fit.counts.nobs)):
+            return trial, count
+        if trial and not (base and base.step is not None and problem.overshot(trial, base)):
+            base, point, retreats = trial, Point.of(trial.fit), 0
+            continue
+        if base is None or base.step is None or (doubtful and retreats):
+            raise FalseStart
+        assert point is not None and base.point is not None
+        if (retreats := retreats + 1) > _MOST_RETREATS:
+            break
+        origin = base.point.coefficients
+        point = replace(point, coefficients=origin + (point.coefficients - origin) / 2**retreats)
+    assert base is not None
+    if retreats > _MOST_RETREATS:
+        raise problem.failure(base, "no step, however short, improves it; try another link or fewer terms")
+    iterations = f"{limits.max_iterations:,} iteration{'s' * (limits.max_iterations > 1)}"
+    raise problem.failure(
+        base, f"it was still moving after {iterations}; raise max_iterations, or simplify it"
+    )
