@@ -118,7 +118,7 @@ class Source(ABC):
         """The same rows, with `columns` made fit to be passed through rather than modelled.
 
         They lose nothing (leading zeros, long integers, decimals), and have in every batch the very type
-        that `schema` gives. Finding that type costs CSV a pass. The other columns of files are read as
+        that `schema` gives. Finding that type costs CSV a pass. The other columns are read as
         before, and `schema` gives them a type to which every batch can be cast.
         """
         return self

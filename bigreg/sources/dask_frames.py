@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from bigreg.sources.base import Batch, ParallelMap, Source
+from bigreg.sources.base import Batch, ParallelMap, Partition
 from bigreg.sources.columns import check_names
-from bigreg.sources.frames import TablePartition, frame_index, frame_names, frame_table, table_schema
+from bigreg.sources.frames import FrameSource, TablePartition, frame_table, table_schema
 
 _NAME = "the dask frame"
 
@@ -29,22 +29,15 @@ class DaskPartition:
         return self.bind(self.dependency.compute()).batches(max_rows)
 
 
-class DaskSource(Source):
+class DaskSource(FrameSource):
     name = _NAME
-
-    def __init__(self, frame: Any, verbatim: frozenset[str] = frozenset()) -> None:
-        self._frame, self._verbatim = frame, verbatim
-
-    def column_names(self) -> list[str]:
-        return frame_names(self._frame)
-
-    def index_columns(self) -> list[str]:
-        return frame_index(self._frame)
 
     def _select(self, columns: Sequence[str]) -> Any:
         names = self.column_names()
         check_names(columns, names, _NAME)
-        return self._frame[[self._frame.columns[names.index(column)] for column in columns or names[:1]]]
+        return self._frame[
+            [self._frame.columns[names.index(column)] for column in dict.fromkeys(columns) or names[:1]]
+        ]
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
         frame = self._select(columns)
@@ -59,9 +52,6 @@ class DaskSource(Source):
             return pa.schema([table_schema(t.select([i]), self._verbatim)[0] for i, t in enumerate(kept)])
         return table_schema(table, self._verbatim)
 
-    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list[DaskPartition]:
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list[Partition]:
         schema = self.schema(list(dict.fromkeys(columns)))
         return [DaskPartition(part, schema) for part in self._select(schema.names).to_delayed()]
-
-    def verbatim(self, columns: Sequence[str]) -> "DaskSource":
-        return DaskSource(self._frame, self._verbatim | frozenset(columns))

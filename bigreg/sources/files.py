@@ -91,9 +91,9 @@ class FileSource(Source):
         return list(self._header[2])
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
-        schema = self._read_schema(columns)
         if not self._passes_through:
-            return schema
+            return self._read_schema(columns)
+        schema = self._read_schema(list(dict.fromkeys(columns)))
         # A column of the model may be passed through too, so a narrow type must hold all of its numbers.
         narrow = [
             f for f in schema if kind(f.type) == "number" and f.type != pa.float64() and not is_verbatim(f)
@@ -102,7 +102,7 @@ class FileSource(Source):
             fits = pa.types.is_integer(exact.type) or exact.type == pa.float32()
             widened = schema.field(name).with_type(exact.type if fits else pa.float64())
             schema = schema.set(schema.names.index(name), widened)
-        return schema
+        return pa.schema([schema.field(column) for column in columns])
 
     def _read_schema(self, columns: Sequence[str]) -> pa.Schema:
         given = dict(self.options.types)

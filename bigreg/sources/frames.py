@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
 from bigreg.errors import DataError
-from bigreg.sources.base import Batch, ParallelMap, Source
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source
 from bigreg.sources.batching import even_batches, even_step
 from bigreg.sources.columns import (
     blank_rows,
@@ -185,9 +185,9 @@ class FrameSource(Source):
     def schema(self, columns: Sequence[str]) -> pa.Schema:
         return table_schema(frame_table(self._frame, columns, self.name), self._verbatim)
 
-    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list[TablePartition]:
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Sequence[Partition]:
         table = frame_table(self._frame, list(dict.fromkeys(columns)), self.name)
         return table_partitions(table, table_schema(table, self._verbatim), self.name)
 
-    def verbatim(self, columns: Sequence[str]) -> "FrameSource":
-        return FrameSource(self._frame, self._verbatim | frozenset(columns))
+    def verbatim(self, columns: Sequence[str]) -> Self:
+        return type(self)(self._frame, self._verbatim | frozenset(columns))

@@ -45,7 +45,7 @@ class IpcReader(TypedReader):
         field = self.stored.field(column)
         if not pa.types.is_dictionary(field.type):
             return []
-        first = next(self._batches(Piece(0), [column]))[0].column(column)
+        first = next((batch.column(column) for batch, _ in self._batches(Piece(0), [column])), None)
         declared = declared_levels(field, first)
         if declared is None and pa.types.is_primitive(field.type.value_type):
             declared = []

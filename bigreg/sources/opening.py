@@ -138,7 +138,7 @@ def _open_many(items: Iterable[Any]) -> Source:
         return scan(items) if all(map(_is_path, items)) else _open_mixed(items)
     if hasattr(items, "read") and hasattr(items, "seek"):
         raise DataError("An open file cannot be shared between tasks; pass its path instead.")
-    frames = Frames(lambda: iter(items), "the frames", one_shot=isinstance(items, Iterator))
+    frames = Frames(lambda: iter(items), "the frames", isinstance(items, Iterator), has_schema=False)
     if isinstance(items, list | tuple):
         return StreamSource(frames) if items else concat([])
     # Only the first item tells frames from paths, which Path.glob yields in no particular order.

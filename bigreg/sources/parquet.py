@@ -1,6 +1,5 @@
 """Parquet files, streamed in flat memory."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,7 +13,7 @@ from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.parquet_pages import dictionary_size, plain_tail
-from bigreg.sources.typed import TypedReader
+from bigreg.sources.typed import TypedReader, pandas_metadata
 
 _LOCAL_BUFFER = 1 << 16
 _REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
@@ -59,15 +58,9 @@ class ParquetReader(TypedReader):
         return self._metadata.num_rows == 0
 
     def has_values(self, column: str) -> bool:
-        dtype = self.stored.field(column).type
-        if dtype.num_fields or kind(dtype) == "empty":  # Neither has a count of its own nulls.
-            return bool(dtype.num_fields) and not self.is_empty()
-        for number in range(self._metadata.num_row_groups):
-            group = self._metadata.row_group(number)
-            statistics = group.column(self._leaves[column][0]).statistics
-            if group.num_rows and (statistics is None or statistics.null_count != group.num_rows):
-                return True
-        return False
+        groups = range(self._metadata.num_row_groups)
+        batches = self._parquet.iter_batches(8192, groups, self._leaves[column], use_threads=False)
+        return any(batch.column(0).null_count < len(batch) for batch in batches)
 
     def levels(self, column: str) -> list[list[object]]:
         field = self.stored.field(column)
@@ -85,7 +78,7 @@ class ParquetReader(TypedReader):
 
     @cached_property
     def _pandas_categoricals(self) -> set[str]:
-        described = json.loads((self.stored.metadata or {}).get(b"pandas", "{}")).get("columns", ())
+        described = pandas_metadata(self.stored).get("columns", ())
         return {entry.get("field_name") for entry in described if entry.get("pandas_type") == "categorical"}
 
     def pieces(self, columns: Sequence[str]) -> list[Piece]:

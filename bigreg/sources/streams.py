@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.base import ParallelMap, Source
-from bigreg.sources.columns import check_names
+from bigreg.sources.columns import check_names, kind
 from bigreg.sources.frames import (
     TablePartition,
     frame_index,
@@ -28,8 +28,10 @@ _PEEKED_CELLS = 1 << 24  # How far to look for the type of a column that starts 
 class Frames:
     """Frames in order, of which the first few can be looked at before any pass."""
 
-    def __init__(self, start: Callable[[], Iterator[Any]], name: str, one_shot: bool) -> None:
-        self.name, self.one_shot = name, one_shot
+    def __init__(
+        self, start: Callable[[], Iterator[Any]], name: str, one_shot: bool, has_schema: bool = True
+    ) -> None:
+        self.name, self.one_shot, self.has_schema = name, one_shot, has_schema
         self._start = start
         self._peeked: list[Any] = []
         self._rest: Iterator[Any] | None = None
@@ -119,9 +121,11 @@ def _blaming(name: str, errors: tuple[type[Exception], ...]) -> Iterator[None]:
 
 
 class StreamSource(Source):
-    def __init__(self, frames: Frames, verbatim: frozenset[str] = frozenset()) -> None:
+    def __init__(self, frames: Frames, verbatim: frozenset[str] | None = None) -> None:
         self.name, self.one_shot = frames.name, frames.one_shot
-        self._frames, self._verbatim = frames, verbatim
+        self._frames, self._verbatim = frames, verbatim or frozenset()
+        # A column of the model may be passed through too, and a later frame may hold fractions in it.
+        self._widens = verbatim is not None and not frames.has_schema
 
     @cached_property
     def _first(self) -> Any:
@@ -151,6 +155,9 @@ class StreamSource(Source):
             cells += len(frame) * len(frame_names(frame))
             if not undecided or cells > _PEEKED_CELLS:
                 break
+        for name, field in fields.items() if self._widens else ():
+            if kind(field.type) == "number" and not field.metadata:
+                fields[name] = field.with_type(pa.float64())
         return pa.schema([fields[column] for column in columns])
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterator[TablePartition]:

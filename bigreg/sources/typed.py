@@ -1,11 +1,10 @@
 """What the formats that store their own types share."""
 
-import json
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -14,9 +13,17 @@ from bigreg.sources.columns import kind, merged_levels, model_field, plain
 from bigreg.sources.formats import Reader
 
 
+def pandas_metadata(schema: pa.Schema) -> dict[str, Any]:
+    """What pandas noted about the frame that it stored."""
+    try:
+        return schema.pandas_metadata or {}
+    except ValueError as error:
+        raise pa.ArrowInvalid("pandas' metadata is not JSON") from error
+
+
 def index_names(schema: pa.Schema) -> list[str]:
     """The columns in which pandas stored a frame's index."""
-    listed = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ())
+    listed = pandas_metadata(schema).get("index_columns", ())
     return [name for name in schema.names if name in listed or is_index_name(name)]
 
 
@@ -34,7 +41,7 @@ class TypedReader(Reader):
 
     @abstractmethod
     def has_values(self, column: str) -> bool:
-        """False if the column is known to be all null, when its stored type means little."""
+        """False if the column is all null, when its stored type means little."""
 
     @abstractmethod
     def levels(self, column: str) -> list[list[object]]:
@@ -47,9 +54,10 @@ class TypedReader(Reader):
     @classmethod
     def _field(cls, readers: Sequence[Self], column: str) -> pa.Field:
         dtypes, orders = [], []
+        kinds = {kind(reader.stored.field(column).type) for reader in readers}
         for reader in readers:
             with reader.file.store.reading(reader.file.path):
-                if reader.has_values(column):
+                if len(kinds) == 1 or reader.has_values(column):
                     dtypes.append(reader.stored.field(column).type)
                     orders += reader.levels(column)
         dtype = dtypes[0] if dtypes else pa.null()
@@ -57,7 +65,7 @@ class TypedReader(Reader):
         given = dict(readers[0].options.types).get(column)
         if given == "text" and kind(dtype) == "number":
             levels = levels or []
-        elif given and dtypes and given.replace("integer", "number") != kind(dtype):
+        elif given and kind(dtype) not in ("empty", given.replace("integer", "number")):
             raise OptionError(
                 f"Column {column!r} is stored as {kind(dtype)} in {readers[0].file.path}, and types cannot "
                 f"make it {given}; convert it in the formula, as with as.numeric()."

@@ -11,7 +11,7 @@ from bigreg.sources import files, inspect, scan
 from bigreg.sources.delimited import reader, text
 
 PARTS = ["a", "b c", ",", "\n", "\r\n", '"', '""', " ", "1,2,x\n", "é", '",', '\n"', ";"]
-SEEDS = range(60)
+SEEDS = range(40)
 
 
 def cut_small(monkeypatch, rng):

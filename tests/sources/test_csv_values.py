@@ -9,6 +9,7 @@ from sources.support import batches, read, written
 
 from bigreg.errors import DataError
 from bigreg.sources import open_source, scan
+from bigreg.sources.delimited import reader
 
 
 def column(folder, cells, sep=",", pack=bytes, **options):
@@ -34,6 +35,7 @@ def column(folder, cells, sep=",", pack=bytes, **options):
         (["9007199254740993", "1"], {}, [9007199254740993, 1]),
         (["007", "8"], {"types": {"x": "factor"}}, ["007", "8"]),
         (["a", "", "NA", " b ", "None", "null", "N/A"], {}, ["a", None, None, "b", "None", "null", "N/A"]),
+        (["a\0\0", "a"], {}, ["a", "a"]),
         (["NA", "DE", ""], {"na": ""}, ["NA", "DE", None]),
         (["9E", "AA", "100", "UA"], {}, ["9E", "AA", "100", "UA"]),
         (['"say ""hi"""', '5" disk'], {}, ['say "hi"', '5" disk']),
@@ -137,6 +139,8 @@ def test_files_are_matched_by_name_and_judged_together(tmp_path):
         ("1", "NA", pa.int64(), [1, None]),
         ("1", "12O", pa.large_string(), ["1", "12O"]),
         ("2024-01-02", "", pa.date32(), [date(2024, 1, 2), None]),
+        ("2024-01-02 03:04:05", "", pa.timestamp("us"), [datetime(2024, 1, 2, 3, 4, 5), None]),
+        ("2024-01-02 03:04+01:00", "", pa.large_string(), ["2024-01-02 03:04+01:00", None]),
         ("01/02/2024", "", pa.large_string(), ["01/02/2024", None]),
     ],
 )
@@ -162,3 +166,32 @@ def test_files_of_other_dialects_have_their_own_decimal_marks(tmp_path):
     assert (
         read(tmp_path) == read(open_source(tmp_path).verbatim(["x"])) == {"x": [1.5, 2.5], "y": [1.25, 2.25]}
     )
+
+
+@pytest.mark.parametrize(
+    "cells, notes, expected",
+    [
+        (["1.234", "2.500"], ["192.168.100.200", "100.200.100.200"], [1.234, 2.5]),
+        (["0.5", "0.5"], ['"1,2"', '"2,3"'], [0.5, 0.5]),
+    ],
+)
+def test_text_that_looks_like_numbers_does_not_sway_other_columns(cells, notes, expected, tmp_path):
+    path = written(
+        tmp_path, "x,note\n" + "".join(f"{x},{note}\n" for x, note in zip(cells, notes, strict=True))
+    )
+    assert read(path, ["x"])["x"] == expected
+
+
+@pytest.mark.parametrize("odd, value", [("NULL", None), ('"1,234.5"', 1234.5), ("2 ", 2), ("NA", None)])
+def test_what_one_block_teaches_does_not_change_the_next(odd, value, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "_BLOCK", 64)
+    cells, expected = ["1.5", odd, "", "3"] * 20 + ["N/A", "7"], [1.5, value, None, 3] * 20 + [None, 7]
+    assert read(column(tmp_path, cells))["x"] == expected
+
+
+def test_a_file_that_is_cut_short_is_named_among_sound_ones(tmp_path):
+    packed = gzip.compress(("x\n" + "".join(f"{n}\n" for n in range(30_000))).encode())
+    written(tmp_path, packed[:-50], "1.csv.gz")
+    written(tmp_path, packed, "2.csv.gz")
+    with pytest.raises(DataError, match=r"1\.csv\.gz.*cut short"):
+        read(tmp_path)

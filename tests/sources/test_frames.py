@@ -50,7 +50,7 @@ def test_every_kind_of_data_gives_the_same_numbered_rows(name, tmp_path):
     source = open_source((REREADABLE | ONE_SHOT)[name](tmp_path))
     assert source.one_shot == (name in ONE_SHOT)
     assert source.column_names() == FRAME.columns
-    assert source.schema(["g"]).types == [pa.string()]
+    assert source.schema(["g", "g"]).types == [pa.string()] * 2
     with pytest.raises(DataError, match=r"'G' is not in .*did you mean 'g'"):
         source.schema(["G"])
     found = batches(numbered(source), ["^x$", "g"])
@@ -139,6 +139,11 @@ def test_a_dask_partition_is_bound_to_its_frame():
     last = source.partitions(["n"], serial_map)[-1]
     (batch,) = last.bind(last.dependency.compute()).batches(N)
     assert batch.table["n"].to_pylist() == batch.row_numbers.tolist()
+
+
+def test_a_modelled_column_that_is_passed_through_may_gain_fractions():
+    source = open_source([pl.DataFrame({"x": [1], "id": [1]}), pl.DataFrame({"x": [1.5], "id": [2]})])
+    assert source.verbatim(["id"]).schema(["x", "id"]).types == [pa.float64(), pa.int64()]
 
 
 def test_chained_sources_agree_on_types():

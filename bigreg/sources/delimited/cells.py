@@ -126,7 +126,7 @@ def _levels(cells: pl.Series, na: tuple[str, ...] | None) -> pa.DictionaryArray:
     """Text as a dictionary, whose entries are then the only cells that need tidying."""
     coded = cells.rechunk().to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
     found, marks = coded.dictionary.to_pylist(), _text_marks(na)
-    levels = [None if (level := cell.strip()) in marks else level for cell in found]
+    levels = [None if (level := cell.rstrip("\0").strip()) in marks else level for cell in found]
     if levels == found:
         return pa.DictionaryArray.from_arrays(
             coded.indices, coded.dictionary.cast(pa.large_string()), safe=False

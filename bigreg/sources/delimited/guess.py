@@ -40,13 +40,17 @@ def number_spelling(sample: pl.Series, sep: str, options: ReadOptions) -> Spelli
     for mark, other in (pair for pair in (".,", ",.") if pair[0] in seen):
         group = f"(?:[{mark}][0-9]{{3}})"
         decimals[mark] += count(f"[0-9]*[{mark}][0-9]+{_EXPONENT}") - count(_LEAD + group)
-        groups[mark] = count(f"{_LEAD}{group}{{2,}}|{_LEAD}{group}+[{other}][0-9]+")
+        # Three points and no comma may be a network address.
+        millions = "{2}" if mark == "." else "{2,}"
+        groups[mark] = count(f"{_LEAD}{group}{millions}|{_LEAD}{group}+[{other}][0-9]+")
         decimals[other] += groups[mark]
     for alike in (alike for alike in (SPACES, "'") if seen & set(alike)):
         groups[alike[0]] = count(f"{_LEAD}(?:[{alike}][0-9]{{3}})+(?:[.,][0-9]+)?")
     decimal = options.decimal or {".": ",", ",": "."}.get(options.thousands or "")
     if decimal is None and decimals.total():
-        decimal = "," if decimals[","] > decimals["."] else "."
+        # Between commas, a decimal comma is so rare that "1,2" is more likely a list.
+        outvoted = "," in seen and not decimals["."] if sep == "," else decimals[","] > decimals["."]
+        decimal = "," if outvoted else "."
     # Only 1,234 and 1.234 may be left. Semicolons go with decimal commas, so they put the second in doubt.
     if decimal is None and sep == ";" and "," in seen:
         decimal = ","
@@ -145,7 +149,10 @@ def _date_field(name: str, values: pl.Series, told: str | None, given: str | Non
 def exact_type(column: pl.Series, field: pa.Field, options: ReadOptions) -> pa.DataType:
     """The type that loses nothing of some cells: that of `field` if it can, and else text."""
     values = present(column, options)
-    if field.type == pa.string() or (pa.types.is_timestamp(field.type) and not Spelling.of(field).told):
+    if field.type == pa.string():
+        return pa.large_string()
+    # A timestamp here has neither a zone nor nanoseconds.
+    if pa.types.is_timestamp(field.type) and values.str.contains(r":.*[-+ZUG]|\.[0-9]{7}").any():
         return pa.large_string()
     if values.is_empty():
         return pa.null()

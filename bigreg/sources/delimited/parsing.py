@@ -42,11 +42,7 @@ class Parser:
         self._fields = {places[field.name]: field for field in schema}
         self._spellings = {place: Spelling.of(field) for place, field in self._fields.items()}
         # The numbers that polars may parse, each with the one mark of a missing value that it is told of.
-        self._marks = {
-            place: "NA"
-            for place, field in self._fields.items()
-            if kind(field.type) == "number" and not self._spellings[place].thousands
-        }
+        self._marks = {place: "NA" for place, field in self._fields.items() if kind(field.type) == "number"}
         numbers = [self._spellings[place] for place in self._marks]
         self._comma = any(spelling.decimal == "," for spelling in numbers)
         self._doubts_points = self._comma or any(spelling.ambiguous for spelling in numbers)
@@ -127,13 +123,23 @@ class Parser:
             except BadCell as fault:
                 faults.append((fault, field))
                 continue
-            if place in self._marks and columns[-1].null_count:
-                seen = texts.filter(pl.Series(columns[-1].is_null()) & (texts != ""))
-                self._marks[place] = seen.first() or self._marks[place]  # type: ignore[assignment]
+            if place in self._marks:
+                self._learn(place, texts, columns[-1])
         if faults:
             bad, field = min(faults, key=lambda fault: fault[0].row)
             raise self._explained(start + layout.starts[lines[bad.row]], bad.value, field)
         return columns
+
+    def _learn(self, place: int, texts: pl.Series, numbers: pa.Array) -> None:
+        """Help polars through later blocks: tell it a column's mark, or have it leave odd numbers as text."""
+        missing = pl.Series(numbers.is_null())
+        marks = texts.filter(missing & (texts != "")).unique()
+        written = texts.filter(~missing).str.replace(self._spellings[place].decimal, ".", literal=True)
+        if len(marks) > 1 or written.str.strip_chars_start().cast(pl.Float64, strict=False).has_nulls():
+            del self._marks[place]
+            self._types[str(place)] = pl.String()
+        elif len(marks):
+            self._marks[place] = marks[0]
 
     def _check_text(self, columns: list[pa.Array], layout: Layout, start: int) -> None:
         """Refuse numbers in a column that was judged text from the start of a file that cannot be sampled."""

@@ -66,6 +66,10 @@ class CsvReader(Reader):
     @cached_property
     def _sample(self) -> Layout:
         """Lines from all over the file, or from its start if it can only be read in order."""
+        with self.file.store.reading(self.file.path):  # Several files are open while types are judged.
+            return Layout(b"".join(self._windows()), self._dialect.sep, self.options.quote)
+
+    def _windows(self) -> Iterator[bytes]:
         first, size = self._dialect.first, self._text.size
         budget = max(_SAMPLE, len(self.names) << 10)
         starts = [first]
@@ -75,11 +79,9 @@ class CsvReader(Reader):
             starts += [
                 self._cut(first + (size - first - budget) * n // (windows - 1)) for n in range(1, windows)
             ]
-        parts = []
         for start in dict.fromkeys(starts):
             with suppress(DataError, StopIteration):  # Reading reports a fault, and the first one first.
-                parts.append(next(self._blocks(start, None, budget))[0].data)
-        return Layout(b"".join(parts), self._dialect.sep, self.options.quote)
+                yield next(self._blocks(start, None, budget))[0].data
 
     def _cells(self, layout: Layout, *columns: int, most: int | None = None) -> pl.Series:
         """The cells of some columns, or about `most` of them, on the lines that have the right number."""
