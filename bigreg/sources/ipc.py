@@ -27,6 +27,11 @@ class IpcReader(TypedReader):
         return (pa.ipc.open_file if self._seekable else pa.ipc.open_stream)(self.stream, options=options)
 
     def _batches(self, piece: Piece, columns: Sequence[str]) -> Iterator[tuple[pa.RecordBatch, float]]:
+        for batch, share in self._unchecked(piece, columns):
+            batch.validate(full=True)  # The format has no checksums, and damaged offsets would be followed.
+            yield batch, share
+
+    def _unchecked(self, piece: Piece, columns: Sequence[str]) -> Iterator[tuple[pa.RecordBatch, float]]:
         reader = self._open(columns or self.names[:1])
         if self._seekable:
             numbers = range(piece.start, reader.num_record_batches if piece.stop is None else piece.stop)
@@ -57,6 +62,4 @@ class IpcReader(TypedReader):
         return cut([size // count] * count) if count else [Piece(size)]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        for batch, share in self._batches(piece, schema.names):
-            batch.validate(full=True)  # The format has no checksums, and damaged offsets would be followed.
-            yield batch, share
+        return self._batches(piece, schema.names)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -69,8 +70,9 @@ class ParquetReader(TypedReader):
         if pa.types.is_dictionary(field.type) and field.type.ordered:
             groups = [number for number, group in enumerate(self._groups()) if group.num_rows]
             heads = (
-                next(self._parquet.iter_batches(1, [number], self._leaves[column], use_threads=False))
+                _validated(head)
                 for number in groups[:: len(groups) // 16 + 1]
+                for head in islice(self._parquet.iter_batches(1, [number], self._leaves[column]), 1)
             )
             return [head.column(0).dictionary.to_pylist() for head in heads]
         # Parquet stores a pandas categorical of numbers as plain numbers; only the metadata tells.
@@ -97,8 +99,9 @@ class ParquetReader(TypedReader):
             batches = (b for group in groups for b in self._by_column(reader, group, schema.names, max_rows))
         else:
             batches = reader.iter_batches(even_step(rows, max_rows), groups, leaves, use_threads=False)
+        has_text = pa.string() in schema.types
         for batch in batches:
-            yield batch, len(batch) / rows
+            yield _validated(batch) if has_text else batch, len(batch) / rows
 
     def _reader_of(self, schema: pa.Schema, width: int) -> pq.ParquetReader:
         """A reader that gives the text of a model as dictionaries."""
@@ -148,3 +151,9 @@ class ParquetReader(TypedReader):
             yield next(arrays(self._open(metadata=self._metadata), group, leaf, coded))
         if tail:
             yield from arrays(self._open(metadata=tail), 0, 0, step)
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Refuse the codes out of range, and the text that is not UTF-8, which Arrow's reader lets through."""
+    batch.validate(full=True)
+    return batch

@@ -113,7 +113,14 @@ class Store:
         """Turn the failures of reading into one sentence that names the file and holds no secret."""
         try:
             yield
-        except (BigregError, MemoryError):
+        except BigregError:
+            raise
+        except pa.ArrowMemoryError as error:
+            raise DataError(
+                f"Cannot read {location}: it is damaged, or a part of it is larger than the free memory; "
+                "write it again in smaller batches."
+            ) from error
+        except MemoryError:
             raise
         except Exception as error:
             # The clients of remote stores raise types of their own.

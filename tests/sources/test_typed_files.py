@@ -217,3 +217,9 @@ def test_spent_dictionaries_are_not_held(tmp_path, monkeypatch):
     held = [pa.total_allocated_bytes() - before for _ in partition.batches(8192)]
     assert max(held) < 16e6
     assert held[-2] < 7e6
+
+
+def test_stored_text_that_is_not_utf8_is_named(tmp_path):
+    write(tmp_path / "d.parquet", g=pa.array([b"d\xeda"]))
+    with pytest.raises(DataError, match=r"d\.parquet.*UTF8"):
+        read(tmp_path)
