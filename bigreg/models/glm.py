@@ -51,10 +51,10 @@ def glm(
     A binomial response is 0 or 1, a condition, text with two levels of which the second is the success,
     a proportion with the trials as `weights`, or `cbind(successes, failures)`.
 
-    Each iteration is a pass. Large data starts from the fit of a sample, and then takes three or four.
-    The fit has converged when a step moves the rows by `tolerance` times the size of their residuals: by
-    default 1e-7, or less on few rows. Otherwise it raises `ConvergenceError`, or `SeparationError` if
-    some outcomes are predicted perfectly. The other arguments are those of `lm`.
+    Each iteration is a pass. Large data starts from the fit of a sample, and then takes two to four.
+    The fit has converged when the fitted values are within `tolerance` of their limit, as a share of the
+    residuals: by default 1e-6, or 1e-10 up to 100,000 rows. Otherwise it raises `ConvergenceError`, or
+    `SeparationError` if some outcomes are predicted perfectly. The other arguments are those of `lm`.
     """
     chosen, limits = Family.of(family, link, variance), limits_of(max_iterations, tolerance)
     execution, source = Execution.of(**options), open_source(data)
@@ -76,13 +76,11 @@ def fit_glm(
     with repeated(source, spec.columns, execution) as rows:
         if spec.response.kind == "factor":
             family = _with_outcomes(family, spec, sample, rows)
-        question = with_null_deviance(
-            Candidate(spec, contrasts, family),
-            lambda candidate: sample.answer(rough_start(candidate)),
-            limits,
-            partial(check_usable, spec=spec, source=source),
-        )
-        maximum, null_deviance = rows.answer(question)
+        candidate = Candidate(spec, contrasts, family)
+        starts = [each and sample.answer(rough_start(each)) for each in (candidate, candidate.null)]
+        del sample
+        check = partial(check_usable, spec=spec, source=source)
+        maximum, null_deviance = rows.answer(with_null_deviance(candidate, starts, limits, check))
     provenance = Provenance.of(source, rows.run)
     return GeneralisedModel(
         spec, contrasts, provenance, maximum.partial, family, limits, maximum.attained, null_deviance

@@ -105,8 +105,8 @@ class RobustModel(AccuracyMethods, EstimatedModel):
 
     @property
     def _witness(self) -> Witness:
-        # Both sums were made from the very same residuals, if in another order.
-        return Witness(self.partial.counts.nobs, self.estimate.loss, 1e-7)
+        rounding = self._fit.residual_rounding / self.estimate.scale
+        return Witness(self.partial.counts.nobs, self.estimate.loss, rounding)
 
     def _scorer(self) -> Scorer:
         plain = super()._scorer()

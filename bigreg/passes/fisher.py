@@ -1,14 +1,16 @@
 """The passes of a generalised linear model: a step of Fisher scoring, and the response on its own."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.partial import Partial, compact
-from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.rows import Rows, all_rows, seem_complete, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.design.values import Level
+from bigreg.errors import BigregError
 from bigreg.inference.families import Family, Observed
 from bigreg.inference.likelihood import Margin, whole_counts
 from bigreg.lazy import cached_property
@@ -35,6 +37,15 @@ class FisherStep(Reweighting):
     def _both(self) -> Multiplier:
         assert self.point is not None and self.last_step is not None
         return Multiplier.of(self.coding, np.column_stack([self.point.coefficients, self.last_step]))
+
+    def absorb(self, state: Weighed, batch: Batch) -> Weighed:
+        rows = all_rows(self.plain.spec, batch.table, batch.origin)
+        if len(rows) and seem_complete(rows, batch.table):
+            # A NaN or an infinity makes the step fail, so most batches are spared a look at each number.
+            with suppress(BigregError), np.errstate(all="ignore"):
+                if (weighed := self.weigh(rows)) is not _OUT_OF_BOUNDS:
+                    return self.merge(state, weighed)
+        return super().absorb(state, batch)
 
     def weigh(self, rows: Rows) -> Weighed:
         family, offset = self.family, rows.offset

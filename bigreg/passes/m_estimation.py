@@ -5,7 +5,7 @@ the residuals are clipped to that range, and the few distinct values left are co
 step, which uses the scale of the step before.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Self
@@ -113,6 +113,11 @@ class _Sizes:
         return QuantileSearch(self, self.step.columns, (0.5,))
 
 
+def _middle(search: QuantileSearch) -> list[float]:
+    """The values at the ranks that a search is after, or a little less if it is not done."""
+    return [replace(search, count=1, places=((0, window, 0),)).result[0] for _, window, _ in search.places]
+
+
 @record("m-estimate")
 @dataclass(frozen=True, eq=False)
 class Estimate:
@@ -132,9 +137,13 @@ class _Location(Problem):
     contrasts: Mapping[str, str]
     psi: Psi
     fit: Fit  # By least squares.
-    scale: float = np.nan  # The latest MAD.
+    middle: Sequence[float] = (np.nan,)  # The one or two sizes of residuals that gave the latest median.
     used: float = field(default=np.nan, init=False)  # The scale of the latest step.
     _exact: bool = field(default=False, init=False)
+
+    @property
+    def scale(self) -> float:
+        return float(np.mean(self.middle)) / _NORMAL_MAD
 
     def trial(self, point: Point | None, base: Trial | None) -> Question[Trial | None]:
         nobs = self.fit.counts.nobs
@@ -142,18 +151,13 @@ class _Location(Problem):
         step = RobustStep(self.plain, self.contrasts, point, self.psi, self.scale)
         rounding = self._rounding(base.fit if base else self.fit)
         if moved <= _NEAR * self.scale:
-            median, reach = (
-                _NORMAL_MAD * self.scale,
-                3 * moved + rounding + (not self._exact) * 1e-5 * self.scale,
-            )
-            sizes = _Sizes(step, median - reach, median + reach)
+            reach = 3 * moved + rounding + (0 if self._exact else 1e-5 * self.scale)
+            sizes = _Sizes(step, self.middle[0] - reach, self.middle[-1] + reach)
             weighed, counted = yield Together((step, sizes.search().reduction))
             search = sizes.search().advance(counted)
-            margin = 0 if search.done else reach / 100  # An unfinished search gives the start of a cell.
-            if sizes.low + margin < search.result[0] < sizes.high - margin:
-                self._take(search, rounding)
-            else:
-                self._take((yield from self._median(step)), rounding)
+            middle, margin = _middle(search), 0 if search.done else reach / 100
+            inside = sizes.low + margin < middle[0] and middle[-1] < sizes.high - margin
+            self._take(search if inside else (yield from self._median(step)), rounding)
         else:
             self._take((yield from self._median(step)), rounding)
             step = replace(step, scale=self.scale)
@@ -176,7 +180,7 @@ class _Location(Problem):
         return search
 
     def _take(self, search: QuantileSearch, rounding: float) -> None:
-        self.scale, self._exact = search.result[0] / _NORMAL_MAD, search.done
+        self.middle, self._exact = _middle(search), search.done
         if self.scale <= rounding:
             raise ModelError(
                 "More than half of the rows are fitted exactly, so the residuals have no scale to judge "
@@ -187,7 +191,7 @@ class _Location(Problem):
         """Of one residual."""
         return fit.residual_rounding / np.sqrt(self.fit.counts.nobs) / 16
 
-    def settled(self, trial: Trial, tolerance: float) -> bool:
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         moved = max(np.sqrt(trial.decrement / self.fit.counts.nobs), abs(self.scale - self.used))
         return self._exact and moved <= tolerance * self.scale + self._rounding(trial.fit)
 
@@ -204,7 +208,7 @@ def estimate(
     fit = Fit.of(plain.spec, partial, contrasts)
     problem, point = _Location(plain, contrasts, psi, fit), Point.of(fit)
     if rough and rough.serves(fit, psi):
-        point, problem.scale = rough.robust.point, rough.robust.scale
+        point, problem.middle = rough.robust.point, [_NORMAL_MAD * rough.robust.scale]
     trial, count = yield from iterate(problem, point, limits)
     assert trial.point is not None
 

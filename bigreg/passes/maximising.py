@@ -43,6 +43,14 @@ class Candidate:
     family: Family
     excluded: Sequence[int] = ()
 
+    @property
+    def null(self) -> "Candidate | None":
+        """The model without terms, if it takes passes of its own to find its deviance."""
+        formula = self.spec.formula
+        if not formula.terms or (formula.intercept and not formula.offsets):
+            return None
+        return Candidate(replace(self.spec, formula=formula.with_terms([])), {}, self.family)
+
     def solved(self, partial: Partial) -> Fit:
         fit = Fit.of(self.spec, partial, self.contrasts)
         if not len(self.excluded):
@@ -79,24 +87,27 @@ def maximise(
     log_likelihood = margin.log_likelihood(
         family, sums["whole"] - sums["deviance"] + deviance, trial.fit.counts.nobs
     )
-    slack = 10 * trial.decrement + margin.rounding(family)
+    slack = 2 * trial.decrement + margin.rounding(family)
     attained = Attained(deviance, slack, log_likelihood, count, margin)
     return Maximum(trial.weighed.partial, trial.fit.solution.rank, attained)
 
 
 def with_null_deviance(
     candidate: Candidate,
-    start: Callable[[Candidate], Point | None],
+    starts: Sequence[Point | None],
     limits: Limits,
     check: Callable[[Counts], None] | None = None,
 ) -> Question[tuple[Maximum, float]]:
-    """A fit, and the deviance of its intercept and offsets alone. Where that needs a fit too, they share passes."""
-    question, formula = maximise(candidate, start(candidate), limits, check=check), candidate.spec.formula
-    if not formula.terms or (formula.intercept and not formula.offsets):
+    """A fit, and the deviance of its intercept and offsets alone, which is found in the same passes.
+
+    `starts` are those of the candidate and of its `null`.
+    """
+    question, null = maximise(candidate, starts[0], limits, check=check), candidate.null
+    if null is None:
         maximum = yield from question
-        return maximum, maximum.attained.margin.deviance if formula.terms else maximum.attained.deviance
-    null = replace(candidate, spec=replace(candidate.spec, formula=formula.with_terms([])))
-    maximum, deviance = yield from together(question, _deviance_if_any(null, start(null), limits, check))
+        attained = maximum.attained
+        return maximum, attained.margin.deviance if candidate.spec.formula.terms else attained.deviance
+    maximum, deviance = yield from together(question, _deviance_if_any(null, starts[1], limits, check))
     return maximum, deviance
 
 
@@ -124,6 +135,7 @@ class _Likelihood(Problem):
     ) -> None:
         self.candidate, self.family, self.margin, self._check = candidate, candidate.family, margin, check
         self._plain = LeastSquares(candidate.spec)
+        self._trials = 0
         self._first: Trial | None = None  # Of the present start. Its weights are still moderate.
         self._ceiling = np.inf  # A start is false if its deviance is above this many null deviances.
 
@@ -162,13 +174,12 @@ class _Likelihood(Problem):
         )
         with np.errstate(all="ignore"):
             return Point(
-                fit.coding.levels, fit.spread(ones * self.family.link.of(np.array([self.margin.mean])), 0)
+                fit.coding.levels, fit.spread(ones * self.family.link.of(np.array([self.margin.mean])), 0.0)
             )
 
     def trial(self, point: Point | None, base: Trial | None) -> Question[Trial | None]:
-        last_step = None
-        if self.family.separable and point and base and base.point and base.step is not None:
-            last_step = base.step
+        self._trials += 1  # A good start settles in two, and is spared the watch for separation.
+        last_step = base.step if base and self.family.separable and self._trials > 2 else None
         scoring = FisherStep(self._plain, self.candidate.contrasts, point, self.family, last_step)
         if self.margin is None:
             weighed, self.margin = yield Together((scoring, ResponseMargin(self.candidate.spec, self.family)))
@@ -215,13 +226,20 @@ class _Likelihood(Problem):
         strict = Tolerance(_MARGINAL * first.tolerance.rounding, _MARGINAL * first.tolerance.floor)
         return trial.fit.solution.rank < solve(first.factor, strict, first.counts.nobs).rank
 
-    def settled(self, trial: Trial, tolerance: float) -> bool:
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert self.margin is not None
-        moving = self.family.separable and trial.fit.solution.rank > 0
-        if moving and trial.weighed.peaks.get("step toward", np.inf) > _AT_REST:
+        if base is None or trial.weighed.peaks.get("step toward", 0.0) > _AT_REST:
             return False
-        rounding = trial.fit.residual_rounding**2 + 1e-12 * self.margin.rounding(self.family)
-        return trial.decrement <= tolerance**2 * trial.weighed.sums["deviance"] + rounding
+        if trial.decrement <= trial.fit.residual_rounding**2 + 1e-12 * self.margin.rounding(self.family):
+            return True
+        # The estimate lies one step on, and steps shrink at least as fast as they have. The weights lag by
+        # that step, as R's do, so by default it must meet R's own limit.
+        allowed = tolerance**2 * trial.weighed.sums["deviance"]
+        if base.step is None or trial.decrement > min(1e4 * allowed, np.sqrt(allowed * base.decrement)):
+            return False
+        # Sums over all rows hide a rare level that is still on its way, but its standard error does not.
+        now, before = (each.fit.spread(column_norms(each.fit.solution.inverse.T)) for each in (trial, base))
+        return not (abs(now - before) > 5 * np.sqrt(tolerance) * now).any()
 
     def overshot(self, trial: Trial, base: Trial) -> bool:
         # The deviance alone cannot say: near the top its changes drown in rounding, and it is capped for
@@ -239,8 +257,8 @@ class _Likelihood(Problem):
         low, high = self.family.variance.means
         if self.family.variance.closed and (low, high) != self.family.link.asymptotes and low == 0:
             reason += (
-                f" (the {self.family.link_name} link lets means reach the edge of what the {self.family.name} "
-                "family allows, and the best fit may lie there)"
+                f" (the {self.family.link_name} link lets means reach the edge of what the "
+                f"{self.family.name} family allows, and the best fit may lie there)"
             )
         return super().failure(base, reason)
 
@@ -253,16 +271,16 @@ class _Likelihood(Problem):
         names = ", ".join(fit.coding.names[column] for column in sorted(running[:5]))
         more = f" and {len(running) - 5:,} more" if len(running) > 5 else ""
         return SeparationError(
-            f"The data show separation: {self.candidate.spec.response.label} is predicted perfectly in some or "
-            f"all rows, so there is no finite estimate for {names}{more}; leave out the term or those rows, or "
-            "merge rare levels."
+            f"The data show separation: {self.candidate.spec.response.label} is predicted perfectly in some "
+            f"or all rows, so there is no finite estimate for {names}{more}; leave out the term or those "
+            "rows, or merge rare levels."
         )
 
 
 class _Rough(_Likelihood):
-    """Stops when a step is within a standard error. A level without events is then left at about half of one."""
+    """Stops when a step is within a standard error. That leaves a level without events at half of one."""
 
-    def settled(self, trial: Trial, tolerance: float) -> bool:
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         return trial.decrement <= (1.0 if self.family.fixed_dispersion else trial.fit.variance)
 
     def _check_finite(self, trial: Trial, base: Trial | None) -> None:
@@ -286,12 +304,11 @@ def _shrunk(fit: Fit) -> Point:
     A level that is rare in the sample could otherwise start so far out that Newton's step from it explodes.
     """
     coding, solution = fit.coding, fit.solution
-    indicator = np.array([len(term.variables) == len(term.contrasts) > 0 for term in coding.terms])[
-        coding.assign
-    ]
+    only_factors = [len(term.variables) == len(term.contrasts) > 0 for term in coding.terms]
+    indicator = np.array(only_factors, dtype=bool)[coding.assign]
     if coding.intercept:  # Numbers that are zero or one have the same sum as their squares.
         columns = fit.factor[:, 1:-1]
         indicator[1:] |= np.isclose(fit.factor[0, 0] * columns[0], column_norms(columns) ** 2, 1e-9, 0)
     prior = np.eye(solution.rank, solution.rank + 1)[indicator[solution.kept]]
     both = triangle(np.vstack([np.column_stack([solution.r, solution.effects]), prior]))
-    return Point(coding.levels, fit.spread(solve_upper(both[:-1, :-1], both[:-1, -1]), 0))
+    return Point(coding.levels, fit.spread(solve_upper(both[:-1, :-1], both[:-1, -1]), 0.0))

@@ -22,9 +22,9 @@ T = TypeVar("T")
 
 _PLACES = 16  # Partitions that give rows to a sample.
 _STREAM_PLACES = 4  # A stream can be sampled only at its start.
-_SAMPLE_ROWS, _ROWS_PER_COLUMN, _MOST_NUMBERS = 131_072, 100, 8_000_000
+_SAMPLE_ROWS, _ROWS_PER_COLUMN, _MOST_NUMBERS = 262_144, 200, 8_000_000
 _AT_ONCE = 2
-_WORTH_SAMPLING = 8_000_000  # Bytes of work.
+_WORTH_SAMPLING = 1_000_000  # Bytes of work.
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Sample:
         check_repeatable(source)
         workers, width = execution.workers(), plain.width
         wanted = min(
-            max(min(batch_rows(width), _SAMPLE_ROWS), _ROWS_PER_COLUMN * width), _MOST_NUMBERS // width
+            max(min(2 * batch_rows(width), _SAMPLE_ROWS), _ROWS_PER_COLUMN * width), _MOST_NUMBERS // width
         )
         partitions = source.partitions(plain.columns, workers.map)
         try:

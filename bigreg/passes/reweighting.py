@@ -24,9 +24,9 @@ from bigreg.passes.questions import Question
 from bigreg.sources.base import Batch
 from bigreg.storage import record
 
-# A fit has converged when its next step would move the rows by this share of their residuals. R's glm stops
-# near 1e-4, and so does MASS. Few rows make passes cheap, and get the tighter one for a while.
-_TOLERANCE, _TIGHT_TOLERANCE = 1e-7, 1e-10
+# How far the fitted values may be from their limit, as a share of the size of the residuals. R's glm and MASS
+# stop at steps of 1e-4. Few rows make passes cheap, and get the tighter tolerance for a while.
+_TOLERANCE, _TIGHT_TOLERANCE = 1e-6, 1e-10
 _FEW_ROWS, _TIGHT_ITERATIONS = 100_000, 30
 _MOST_RETREATS = 8  # In a row. They leave 2^-36 of a step.
 
@@ -158,7 +158,7 @@ class Problem(ABC):
         """The passes at a point. None if it is out of bounds."""
 
     @abstractmethod
-    def settled(self, trial: Trial, tolerance: float) -> bool: ...
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool: ...
 
     def overshot(self, trial: Trial, base: Trial) -> bool:
         """Whether the step from `base` went too far."""
@@ -180,7 +180,7 @@ def iterate(
     retreats = 0
     for count in range(1, limits.max_iterations + 1):
         trial = yield from problem.trial(point, base)
-        if trial and problem.settled(trial, limits.tolerance_at(count, trial.fit.counts.nobs)):
+        if trial and problem.settled(trial, base, limits.tolerance_at(count, trial.fit.counts.nobs)):
             return trial, count
         if trial and not (base and base.step is not None and problem.overshot(trial, base)):
             base, point, retreats = trial, Point.of(trial.fit), 0
