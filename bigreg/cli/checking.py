@@ -1,11 +1,12 @@
 """The commands that check a saved model against its rows."""
 
+import os
 from typing import Any
 
 import click
 
 import bigreg
-from bigreg.cli.options import formatted, method, model_argument, reading, running, show, source
+from bigreg.cli.options import formatted, method, model_argument, reading, running, show, source, writable
 from bigreg.cli.results import moved_data, row_options, write_rows
 
 
@@ -54,4 +55,30 @@ def augment(
     write_rows(compute, out, form, data=source(paths, reading), **asked, **running)
 
 
-COMMANDS: list[click.Command] = [diagnose, augment]
+@click.command()
+@model_argument
+@moved_data
+@click.option(
+    "-o",
+    "--out",
+    metavar="FILE",
+    default="report.html",
+    show_default=True,
+    callback=writable,
+    help="The page to write.",
+)
+@reading
+@running
+def report(
+    model_file: str, paths: tuple[str, ...], out: str, reading: dict[str, Any], running: dict[str, Any]
+) -> None:
+    """Write a model's summary, checks and plots as one web page.
+
+    It reads the fit's files again. Give DATA only if they have moved.
+    """
+    if os.path.realpath(out) == os.path.realpath(model_file):
+        raise click.UsageError(f"{out} is the model and would be lost; write to another file.")
+    method(bigreg.load(model_file), "report")(out, data=source(paths, reading), **running)
+
+
+COMMANDS: list[click.Command] = [diagnose, report, augment]

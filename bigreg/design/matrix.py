@@ -42,6 +42,11 @@ class Matrix:
                 )
         return cls(coding, rows, codes)
 
+    def take(self, chosen: np.ndarray) -> Self:
+        """The rows at the places `chosen`."""
+        codes = {label: codes.take(chosen) for label, codes in self.codes.items()}
+        return replace(self, rows=self.rows.take(chosen), codes=codes)
+
     def dense(self) -> np.ndarray:
         """The model matrix itself."""
         result = np.empty((len(self.rows), self.coding.width), order="F")

@@ -1,12 +1,17 @@
 """The result of a Box-Cox search."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Columns
 from bigreg.output.table import Table
+from bigreg.storage import PathLike
+
+if TYPE_CHECKING:
+    from bigreg.output.figures import Plot
 
 _FINE = 4001
 
@@ -31,6 +36,17 @@ class BoxCox(Table):
         powers, log_lik = self._curve
         inside = powers[log_lik >= self._cutoff(level)]
         return (float(inside[0]), float(inside[-1])) if len(inside) else (np.nan, np.nan)
+
+    def plot(self, out: PathLike | None = None) -> "Plot":
+        """The curve, with the best power and its 95% interval. `out` names a picture file to write."""
+        from bigreg.output.charts import Curves, curve_figure
+
+        (powers, log_lik), (low, high) = self._curve, self.interval()
+        marks = {f"best: {self.best:.3f}": self.best, f"95% from {low:.3f}": low, f"to {high:.3f}": high}
+        curves = Curves(
+            "Box-Cox", "Power of the response", "Log-likelihood", powers, {"": log_lik}, marks=marks
+        )
+        return curve_figure(curves, out)
 
     def _cutoff(self, level: float) -> float:
         return float(self._curve[1].max(initial=-np.inf)) - t_quantile(level, np.inf) ** 2 / 2

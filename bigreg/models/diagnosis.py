@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigreg.errors import ModelError
+from bigreg.inference.collinearity import variance_inflation
 from bigreg.inference.distributions import t_p_value
 from bigreg.inference.fit import Columns
 from bigreg.models.boxcox import BoxCox
 from bigreg.output import numbers
-from bigreg.output.findings import Checks, findings, place
+from bigreg.output.findings import Checks, findings
 from bigreg.output.summary import QUANTILE_NAMES
 from bigreg.output.table import Table
 from bigreg.output.text import Grid, paragraphs, visible
@@ -52,9 +53,11 @@ class Diagnosis(Table):
         return "\n\n".join("\n".join(block) for block in blocks)
 
     def _repr_html_(self) -> str:
-        return (
-            f"<div>{paragraphs(self.findings)}{self._layout()[0].html()}{self._other_grids()[1].html()}</div>"
-        )
+        return f"<div>{paragraphs(self.findings)}{''.join(self.html_tables())}</div>"
+
+    def html_tables(self) -> tuple[str, str]:
+        """The checks, and the influential rows."""
+        return self._layout()[0].html(), self._other_grids()[1].html()
 
     def _layout(self) -> tuple[Grid, str]:
         # The rows are unlike one another, so each number is formatted alone, and none gets a star.
@@ -70,11 +73,10 @@ class Diagnosis(Table):
 
     def _other_grids(self) -> tuple[Grid, Grid]:
         rows = self.influential
-        places = [place(file, row) for file, row in zip(rows["file"], rows["row"], strict=True)]
         shown = ("fitted", "resid", "hat", "student_resid", "cooks_d")
         return (
             Grid([""], list(zip(QUANTILE_NAMES, _brief(self.residual_quantiles), strict=True))),
-            Grid(places, [[name, *_brief(rows[name])] for name in shown]),
+            Grid(rows["place"], [[name, *_brief(rows[name])] for name in shown]),
         )
 
 
@@ -96,7 +98,8 @@ def diagnosis(model: "RowMethods", data: Any) -> Question[Diagnosis]:
         model._top_rows(1, "student_resid", data),
         model._top_rows(1, "hat", data),
     )
-    curves, variance, serial, shape, left_out, influential, outlier, lever = answers
+    curves, variance, serial, shape, left_out, *tops = answers
+    influential, outlier, lever = (top | {"place": model._places(top, data)} for top in tops)
     student = abs(outlier["student_resid"][0])
     weight = model.partial.factor.weights.sum()
     found = Checks(
@@ -110,6 +113,8 @@ def diagnosis(model: "RowMethods", data: Any) -> Question[Diagnosis]:
         outlier=_row(outlier, 0)
         | {"p_value": min(fit.counts.nobs * t_p_value(student, fit.df_residual - 1), 1)},
         lever=_row(lever, 0),
+        inflation=variance_inflation(fit),
+        aliased=[name for name, estimate in model.coef().items() if estimate is None],
         power=None if boxcox is None else _power(boxcox, fit.counts.nobs),
     )
     return Diagnosis(found, quartiles, boxcox)

@@ -1,5 +1,6 @@
 """The methods that give each row's residual and influence."""
 
+import os
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
@@ -66,6 +67,15 @@ class InfluenceMethods(EstimatedModel):
 
     def _top_rows(self, count: int, by: str, data: Any) -> Question[Columns]:
         return self._located(Top(count, RANKINGS[by], self._influence().at), data)
+
+    def _places(self, rows: Columns, data: Any) -> list[str]:
+        """Where located rows are, with as much of the file's path as tells it from the others."""
+        files = self.provenance.open(data).files()
+        if len(files) < 2:
+            return [f"row {row:,}" for row in rows["row"]]
+        alike = len(set(map(os.path.basename, files))) < len(files)
+        names = rows["file"] if alike else map(os.path.basename, rows["file"])
+        return [f"{name}, row {row:,}" for name, row in zip(names, rows["row"], strict=True)]
 
     def _located(self, top: Top, data: Any) -> Question[Columns]:
         """The rows that `top` finds. Data in memory counts as one file."""

@@ -12,9 +12,11 @@ import numpy as np
 from bigreg.engine import Options
 from bigreg.errors import DataError, ModelError, OptionError, check_choice
 from bigreg.models.accuracy import AccuracyMethods, one_row
-from bigreg.models.influence import InfluenceMethods
+from bigreg.models.plotting import PlotMethods
+from bigreg.models.provenance import check_target
 from bigreg.output.table import Table
 from bigreg.passes.questions import Question
+from bigreg.storage import PathLike, atomic_path
 
 if TYPE_CHECKING:
     from bigreg.models.boxcox import BoxCox
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 _MAX_VALUES = 1000
 
 
-class RowMethods(InfluenceMethods, AccuracyMethods):
+class RowMethods(PlotMethods, AccuracyMethods):
     """With weights, the tests are of the residuals times the roots of the weights."""
 
     def residual_quantiles(
@@ -96,6 +98,17 @@ class RowMethods(InfluenceMethods, AccuracyMethods):
         from bigreg.models.diagnosis import diagnosis
 
         return self._ask(diagnosis(self, data), data, options)
+
+    def report(self, path: PathLike, *, data: Any = None, **options: Unpack[Options]) -> None:
+        """Write one self-contained web page: the summary, ANOVA, collinearity, `diagnose` and the plots.
+
+        They all share the passes of `residual_quantiles`, with a second for the plots above 5,000 rows.
+        """
+        from bigreg.models.reporting import report_page
+
+        check_target(path, self.provenance.open(data))
+        with atomic_path(path) as temporary:
+            temporary.write_text(self._ask(report_page(self, data), data, options), encoding="utf-8")
 
     def _boxcox(self, powers: list[float]) -> Question["BoxCox | None"]:
         from bigreg.models.boxcox import BoxCox

@@ -4,9 +4,9 @@ With many rows every test rejects, and with few a large effect may be chance. So
 effect large enough to matter, and a p-value below `_LEVEL`.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 _LEVEL = 0.01
@@ -17,6 +17,7 @@ _SKEWNESS, _KURTOSIS = 1.0, 2.0
 _COOKS_D = 0.5
 _LEVERAGE = 0.99
 _OPTIMISM = 1.1
+_INFLATION = 10**0.5  # Of a standard error: a VIF of 10.
 _NOTHING = "No check shows an effect large enough to matter."
 
 Row = dict[str, Any]
@@ -24,7 +25,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Checks:
-    """The results of the checks, as plain data."""
+    """The results of the checks, as plain data. A row's `place` says where it is, in words."""
 
     rows: int
     curve: Row  # The square that explains most.
@@ -35,19 +36,15 @@ class Checks:
     influential: dict[str, Any]  # Columns.
     outlier: Row
     lever: Row
+    inflation: dict[str, Any]  # The columns of `vif`.
+    aliased: list[str]
     power: Row | None
-
-
-def place(file: str, row: int) -> str:
-    """Where a row is, in brief. The folders of a partitioned data set often tell its files apart."""
-    parts = PurePath(file).parts
-    start = next((number for number, part in enumerate(parts) if "=" in part), len(parts) - 1)
-    return f"{'/'.join(parts[start:])}, row {row:,}"
 
 
 def findings(checks: Checks) -> list[str]:
     """Sentences on the findings, those that bias the coefficients first."""
-    return [*_of_the_form(checks), *_of_single_rows(checks), *_of_the_errors(checks)] or [_NOTHING]
+    kinds = (_of_the_form, _of_single_rows, _of_the_errors, _of_the_columns)
+    return [finding for kind in kinds for finding in kind(checks)] or [_NOTHING]
 
 
 def _matters(result: Row, effect: str, least: float) -> bool:
@@ -78,20 +75,20 @@ def _of_the_form(checks: Checks) -> Iterator[str]:
 def _of_single_rows(checks: Checks) -> Iterator[str]:
     if (outlier := checks.outlier)["p_value"] < _LEVEL:
         yield (
-            f"The largest outlier ({place(outlier['file'], outlier['row'])}) lies "
+            f"The largest outlier ({outlier['place']}) lies "
             f"{abs(outlier['student_resid']):,.1f} standard deviations from the fit, too far for "
             f"{checks.rows:,} normal errors. Check its values."
         )
     top = checks.influential
     if top["cooks_d"][0] >= _COOKS_D:
         yield (
-            f"One row ({place(top['file'][0], top['row'][0])}) moves the coefficients by more than their "
+            f"One row ({top['place'][0]}) moves the coefficients by more than their "
             f"uncertainty: its Cook's distance is {top['cooks_d'][0]:.3g}. Compare the fit without it, "
             "by update(exclude=)."
         )
     if (lever := checks.lever)["hat"] >= _LEVERAGE:
         yield (
-            f"One row ({place(lever['file'], lever['row'])}) has a leverage of {lever['hat']:.3g}, so it "
+            f"One row ({lever['place']}) has a leverage of {lever['hat']:.3g}, so it "
             "decides a coefficient alone. Look for a level with one row, or an extreme value."
         )
 
@@ -114,3 +111,19 @@ def _of_the_errors(checks: Checks) -> Iterator[str]:
             f"{shape['excess_kurtosis']:.3g}). That matters for prediction intervals, and with many rows "
             "hardly for the tests of the coefficients."
         )
+
+
+def _of_the_columns(checks: Checks) -> Iterator[str]:
+    if checks.aliased:
+        yield f"Other columns explain {_listed(checks.aliased)} exactly, so there is no estimate for that."
+    inflation = zip(checks.inflation["se_inflation"], checks.inflation["term"], strict=True)
+    if inflated := sorted((pair for pair in inflation if _INFLATION <= pair[0] < math.inf), reverse=True):
+        yield (
+            f"Collinearity widens the standard errors of {_listed([term for _, term in inflated])}, up to "
+            f"{inflated[0][0]:,.1f} times. That is usual with powers and interactions, and does not "
+            "harm predictions."
+        )
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")

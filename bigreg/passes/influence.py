@@ -57,7 +57,7 @@ class Influence:
         student = ratio(scaled, self.sigma_without(pearson, inflation))
         return {
             "fitted": scored.fitted[rows],
-            "resid": scored.rows.response[rows] - scored.fitted[rows],
+            "resid": scored.response[rows] - scored.fitted[rows],
             "hat": hat,
             "std_resid": standard,
             "student_resid": student,

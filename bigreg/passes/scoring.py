@@ -1,7 +1,8 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -88,6 +89,10 @@ class Scored:
         rest = 1 - self.leverage
         rest[rest == 0] = np.nan
         return np.reciprocal(rest, out=rest)
+
+    def take(self, chosen: np.ndarray) -> Self:
+        """The rows at the places `chosen`."""
+        return replace(self, matrix=self.matrix.take(chosen))
 
     def tally(self) -> np.ndarray:
         """The number of rows that count and their loss, which add up to those of a `Witness`."""

@@ -1,0 +1,212 @@
+"""The questions whose answers are a model's plots."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from bigreg.design.recode import coded_columns
+from bigreg.errors import ModelError, OptionError, suggestion
+from bigreg.inference.coefficients import Covariance, coefficient_tests, confidence_limits
+from bigreg.inference.collinearity import Moments
+from bigreg.inference.fit import Columns
+from bigreg.linalg.triangular import column_norms
+from bigreg.models.influence import InfluenceMethods
+from bigreg.output.charts import correlation_figure, interval_figure
+from bigreg.output.figures import Plot
+from bigreg.output.scatter import Scatter, scatter_figure
+from bigreg.passes import panels
+from bigreg.passes.clouds import Panel, cloud, normal_quantiles
+from bigreg.passes.influence import RANKINGS, Top
+from bigreg.passes.questions import Question, known, together
+
+_LABELLED = 3
+_PANELS, _MOST_PANELS, _NAMES = 9, 36, 40  # Unless terms are named, those of most weight are shown.
+
+
+class NothingToPlot(ModelError):
+    """The model has no term that this kind of plot can show."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures:
+    """A method for each kind of plot."""
+
+    model: InfluenceMethods
+    covariance: Covariance
+    chosen: Sequence[str] | None = None
+    level: float = 0.95
+    data: Any = None
+
+    def diagnostics(self) -> Question[Plot]:
+        """R's four."""
+        fit, sigma = self.model._fit, np.sqrt(self.model._influence().variance)
+        if not sigma > 0:
+            raise NothingToPlot("The fit is perfect, so it has no residuals to plot.")
+        linear, standard = attrgetter("linear"), partial(panels.standardised, sigma)
+        residual = Panel(linear, attrgetter("deviance_residuals"))
+        spread, leverage = (
+            Panel(linear, partial(panels.spread, sigma)),
+            Panel(attrgetter("leverage"), standard),
+        )
+        *clouds, normal, outliers, influential = yield from together(
+            *(cloud(panel, fit.counts.nobs) for panel in (residual, spread, leverage)),
+            normal_quantiles(standard, fit.counts.nobs),
+            self._labels([residual, spread, leverage], "student_resid"),
+            self._labels([leverage], "cooks_d"),
+        )
+        # A row's normal quantile is that of the point with its value.
+        ranked = [(np.interp(y, *normal["points"].T[::-1]), y, text) for _, y, text in outliers[2]]
+        residuals, fitted = f"{'Weighted r' if self.model.spec.weighted else 'R'}esiduals", "Fitted values"
+        scaled, zero = "Standardised residuals", (0.0, 0.0)
+        return scatter_figure(
+            [
+                Scatter(
+                    "Residuals against fitted", fitted, residuals, **clouds[0], line=zero, labels=outliers[0]
+                ),
+                Scatter("Normal Q-Q", "Normal quantiles", scaled, **normal, labels=ranked, trend=False),
+                Scatter("Scale and location", fitted, f"√|{scaled}|", **clouds[1], labels=outliers[1]),
+                Scatter(
+                    "Residuals against leverage",
+                    "Leverage",
+                    scaled,
+                    **clouds[2],
+                    line=zero,
+                    labels=influential[0],
+                    cook_rank=fit.solution.rank,
+                ),
+            ]
+        )
+
+    def terms(self) -> Question[Plot]:
+        """What each predictor adds to the mean fit, with its confidence band."""
+        scatters = yield from self._effects(f"Effect on {self._response}", whole=False)
+        bare = {"points": None, "counts": None, "labels": (), "trend": False, "line": (0.0, 0.0)}
+        return scatter_figure([replace(scatter, **bare) for scatter in scatters])  # type: ignore[arg-type]
+
+    def partial_residuals(self) -> Question[Plot]:
+        """The same with the residuals added."""
+        return scatter_figure((yield from self._effects("Effect + residual", whole=False)))
+
+    def fit(self) -> Question[Plot]:
+        """The fitted curve with both bands. Other columns are at their means, and the rows moved to match."""
+        alone = len(self._predictors) == 1 and not self.model.spec.formula.offsets and not self._interacting
+        scatters = yield from self._effects(self._response + ("" if alone else ", adjusted"), whole=True)
+        return scatter_figure([replace(scatter, trend=scatter.counts is not None) for scatter in scatters])
+
+    def added_variable(self) -> Question[Plot]:
+        """The response against each column, both less their fit on the others."""
+        fit, places = self.model._fit, self._columns(_PANELS, _MOST_PANELS)
+        names = [fit.coding.names[column] for column in fit.solution.kept[places]]
+        found = yield from self._clouds([panels.added_variable(fit, column) for column in places], "cooks_d")
+        return scatter_figure(
+            [
+                Scatter(name, f"{name} | others", f"{self._response} | others", **each, line=(0.0, slope))
+                for name, each, slope in zip(names, found, fit.solution.estimates[places], strict=True)
+            ]
+        )
+
+    def observed(self) -> Question[Plot]:
+        (found,) = yield from self._clouds([Panel(attrgetter("fitted"), attrgetter("response"))])
+        title = "Observed against predicted"
+        return scatter_figure([Scatter(title, "Predicted", self._response, **found, line=(0.0, 1.0))])
+
+    def correlations(self) -> Question[Plot]:
+        fit = self.model._fit
+        columns = fit.solution.kept[self._columns(_NAMES)]
+        shown = np.append(0, columns + 1 - fit.coding.intercept)
+        matrix = Moments.of(fit, self.model.partial).correlations()[np.ix_(shown, shown)]
+        return known(correlation_figure([self._response, *(fit.coding.names[c] for c in columns)], matrix))
+
+    def coefficients(self) -> Question[Plot]:
+        fit = self.model._fit
+        columns = fit.solution.kept[self._columns(_NAMES, 5 * _NAMES)]
+        limits = np.array(list(confidence_limits(fit, self.covariance, self.level).values()))[:, columns]
+        names, total = [fit.coding.names[c] for c in columns], fit.solution.rank - fit.coding.intercept
+        title = f"{f'{len(names)} of {total:,} c' if len(names) < total else 'C'}oefficients"
+        title += f", {100 * self.level:g}% intervals"
+        return known(interval_figure(names, fit.coefficients[columns], limits, title))
+
+    @property
+    def _response(self) -> str:
+        return self.model.spec.response.label
+
+    @cached_property
+    def _predictors(self) -> list[panels.Predictor]:
+        return panels.predictors(self.model._coding)
+
+    @cached_property
+    def _interacting(self) -> set[str]:
+        return {
+            label for term in self.model._coding.terms if len(term.variables) > 1 for label in term.variables
+        }
+
+    def _effects(self, y_name: str, whole: bool) -> Question[list[Scatter]]:
+        """With `whole`, the effects are added to the mean fit, and have a prediction band."""
+        fit, summary = self.model._fit, self.model.partial
+        coded, b = coded_columns(summary, fit.coding)[:, :-1], np.nan_to_num(fit.coefficients)
+        means = coded[0] / np.sqrt(summary.factor.weights.sum())
+        spreads = [column_norms(coded[1:, p.columns] @ b[p.columns, None])[0] for p in self._predictors]
+        names = [(p.name, *(term.label for term in p.terms)) for p in self._predictors]
+        shown = [self._predictors[number] for number in self._pick(names, spreads, _PANELS, _MOST_PANELS)]
+        wanted = []
+        for predictor in shown:
+            own = np.isin(np.arange(len(means)), predictor.columns)
+            held = means * ~own if whole else -means * own * fit.coding.intercept
+            effect = panels.Effect.of(fit, self.covariance, predictor, held, self.level, noisy=whole)
+            wanted.append(Panel(predictor.axis, effect.plus_residuals, effect.curve, len(predictor.levels)))
+        found = yield from self._clouds(wanted)
+        return [
+            Scatter(self._title(p), p.name, y_name, **each, levels=p.levels, dates=p.dates)
+            for p, each in zip(shown, found, strict=True)
+        ]
+
+    def _title(self, predictor: panels.Predictor) -> str:
+        labels = [term.label for term in predictor.terms]
+        return " + ".join(labels) + (", less its interactions" if self._interacting & set(labels) else "")
+
+    def _columns(self, usual: int, most: int | None = None) -> list[int]:
+        """Places among the columns that are not aliased: those of the named terms, or of the largest t."""
+        fit, first = self.model._fit, int(self.model._coding.intercept)
+        coding, kept = fit.coding, fit.solution.kept[first:]
+        sizes = abs(coefficient_tests(fit, self.covariance)["statistic"][kept])
+        names = [(coding.names[column], coding.terms[coding.assign[column]].label) for column in kept]
+        return [first + number for number in self._pick(names, sizes, usual, most)]
+
+    def _pick(self, names: Sequence[Sequence[str]], sizes: Any, usual: int, most: int | None) -> list[int]:
+        if not names:
+            raise NothingToPlot("The model has no term that this plot can show.")
+        if self.chosen is None:
+            return sorted(np.argsort(-np.asarray(sizes), kind="stable")[:usual].tolist())
+        offered = dict.fromkeys(name for aliases in names for name in aliases)
+        for name in self.chosen:
+            if name not in offered:
+                raise OptionError(f"This plot has no term {name!r}{suggestion(str(name), offered)}")
+        picked = [number for number, aliases in enumerate(names) if set(aliases) & set(self.chosen)]
+        if most and len(picked) > most:
+            raise OptionError(
+                f"This plot shows up to {most} at a time, not {len(picked):,}; name fewer terms."
+            )
+        return picked
+
+    def _clouds(self, wanted: Sequence[Panel], by: str = "student_resid") -> Question[list[Columns]]:
+        rows = self.model._fit.counts.nobs
+        labels, *clouds = yield from together(self._labels(wanted, by), *(cloud(p, rows) for p in wanted))
+        return [found | {"labels": own} for found, own in zip(clouds, labels, strict=True)]
+
+    def _labels(self, wanted: Sequence[Panel], by: str) -> Question[list[list[tuple[float, float, str]]]]:
+        """For each panel, the places and the names of the rows that stand out."""
+        top = Top(_LABELLED, RANKINGS[by], partial(panels.coordinates, wanted))
+        found = yield from self.model._located(top, self.data)
+        texts = self.model._places(found, self.data)
+        return [
+            [(x, y, text) for (x, y), text in zip(found[str(number)], texts, strict=True)]
+            for number in range(len(wanted))
+        ]
+
+    def of_kind(self, kind: str) -> Question[Plot]:
+        method: Callable[[], Question[Plot]] = getattr(self, kind)
+        return (yield from method())

@@ -1,0 +1,132 @@
+"""Plots of results that hold no rows: intervals, matrices and curves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bigreg.output.figures import DATA, GUIDE, INK, TREND, Plot, finished, literal, name_axes, panels
+from bigreg.storage import PathLike
+
+_MOST_NAMES = 60
+_MOST_NAMED_LINES = 10
+
+
+def interval_figure(names: Sequence[str], estimates: np.ndarray, limits: np.ndarray, title: str) -> Plot:
+    """A point and a line for each name, from the top down. `limits` has a low and a high row."""
+    figure, (axes,) = panels(1, (5, 0.9 + 0.17 * len(names)))
+    name_axes(axes, title, "Estimate", "")
+    places = np.arange(len(names))
+    axes.axvline(0, color=GUIDE, linewidth=1, linestyle="--")
+    axes.hlines(places, *limits, color=DATA, linewidth=2)
+    axes.plot(estimates, places, "o", color=INK, markersize=4)
+    axes.set_yticks(places, [literal(name) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(axis="y", color="#eeeeee")
+    axes.set_axisbelow(True)
+    return figure
+
+
+def correlation_figure(names: Sequence[str], matrix: np.ndarray) -> Plot:
+    side = min(3.2 + 0.12 * len(names), 7.5)
+    figure, (axes,) = panels(1, (side + 0.6, side))
+    name_axes(axes, "Correlations", "", "")
+    figure.colorbar(axes.imshow(matrix, "RdBu_r", vmin=-1, vmax=1, interpolation="nearest"), shrink=0.7)
+    axes.set_xticks(*_ticks(names), rotation=90)
+    axes.set_yticks(*_ticks(names))
+    if len(names) <= 14:
+        for (row, column), value in np.ndenumerate(matrix):
+            colour, text = "white" if abs(value) > 0.6 else INK, f"{value:z.2f}" if value == value else ""
+            axes.text(column, row, text, ha="center", va="center", fontsize=7.5, color=colour)
+    return figure
+
+
+def subsets_figure(
+    terms: Sequence[str],
+    included: np.ndarray,
+    scores: np.ndarray,
+    criterion: str,
+    out: PathLike | None = None,
+) -> Plot:
+    """A row for each model, the best first, filled in for its terms. `included` is models by terms."""
+    figure, (axes,) = panels(1, (min(3 + 0.13 * len(terms), 9), min(2.2 + 0.13 * len(scores), 9)))
+    name_axes(axes, "Best subsets, the best at the top", "", criterion)
+    shades = np.ma.masked_where(~included, np.linspace(1, 0.4, len(scores))[:, None] * included)
+    axes.pcolormesh(
+        *(np.arange(n + 1) - 0.5 for n in included.shape[::-1]),
+        shades,
+        cmap="Blues",
+        vmin=0,
+        vmax=1,
+        edgecolors="white",
+        linewidth=0.5,
+    )
+    axes.set_xticks(*_ticks(terms), rotation=90)
+    axes.set_yticks(*_ticks(_distinct(scores)))
+    axes.invert_yaxis()
+    return finished(figure, out)
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """Some lines over one x, as plain data."""
+
+    title: str
+    x_name: str
+    y_name: str
+    x: ArrayLike
+    lines: Mapping[str, ArrayLike]
+    errors: ArrayLike | None = None  # Of the only line.
+    marks: Mapping[str, float] = field(default_factory=dict)  # Named values of x.
+    names: Sequence[str] = ()  # For the values of x, in place of numbers.
+    log_x: bool = False
+
+
+def curve_figure(curves: Curves, out: PathLike | None = None) -> Plot:
+    from matplotlib.ticker import MaxNLocator
+
+    figure, (axes,) = panels(1, (5, 3.4))
+    name_axes(axes, curves.title, curves.x_name, curves.y_name)
+    x, lone = np.asarray(curves.x, dtype=float), len(curves.lines) == 1
+    lines = {name: np.asarray(y, dtype=float) for name, y in curves.lines.items()}
+    style: dict[str, Any] = {"marker": "o" if len(x) <= 45 and lone else "", "markersize": 4}
+    # The lines that reach furthest get a colour and a name.
+    for rank, name in enumerate(sorted(lines, key=lambda name: -np.nan_to_num(abs(lines[name])).max())):
+        named = rank < _MOST_NAMED_LINES and not lone
+        look = (
+            {"label": f" {literal(name, 28)}"}
+            if named
+            else {"color": DATA if lone else "#cccccc", "zorder": 1}
+        )
+        axes.plot(x, lines[name], **style, **look)
+    if curves.errors is not None:
+        (y,), errors = lines.values(), np.asarray(curves.errors, dtype=float)
+        axes.vlines(x, y - errors, y + errors, color=DATA, linewidth=1, alpha=0.5)
+    for number, (name, at) in enumerate(curves.marks.items()):
+        axes.axvline(at, color=GUIDE if number else TREND, linewidth=1, linestyle="--", label=literal(name))
+    if curves.names:
+        places, names = _ticks(curves.names)
+        axes.set_xticks(x[places], names, rotation=45, ha="right", rotation_mode="anchor")
+    elif curves.log_x and (x > 0).any():
+        axes.set_xscale(
+            **{"value": "log"} if (x > 0).all() else {"value": "symlog", "linthresh": x[x > 0].min()}
+        )
+    elif (x == x.round()).all():
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if axes.get_legend_handles_labels()[0]:
+        outside = {} if lone else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        axes.legend(fontsize=8, frameon=False, **outside)
+    return finished(figure, out)
+
+
+def _ticks(names: Sequence[str]) -> tuple[list[int], list[str]]:
+    places = list(range(0, len(names), -(-len(names) // _MOST_NAMES) or 1))
+    return places, [literal(names[place], 28) for place in places]
+
+
+def _distinct(values: np.ndarray) -> list[str]:
+    """With as many digits as it takes to tell them apart."""
+    options = ([f"{value:.{digits}g}" for value in values] for digits in range(4, 12))
+    return next((texts for texts in options if len(set(texts)) == len(set(values))), list(map(str, values)))

@@ -1,0 +1,76 @@
+"""What all plots share: the figure, its colours, and users' text kept as text."""
+
+import io
+import math
+import os
+from typing import Any
+
+from bigreg.errors import OptionError, import_extra
+from bigreg.output.text import visible
+from bigreg.storage import PathLike, atomic_path
+
+import_extra("matplotlib", "plot", "Plotting")
+
+from matplotlib.figure import Figure  # noqa: E402
+
+INK, DATA, MODEL, TREND, GUIDE = "#222222", "#2b6ca3", "#f0a202", "#d1232f", "#777777"
+_DPI = 110
+_FORMATS = ("png", "svg", "pdf")
+_LONGEST_TEXT = 48
+
+
+class Plot(Figure):
+    """A matplotlib figure that pyplot does not hold on to, and that a notebook shows."""
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
+    def png(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
+        return buffer.getvalue()
+
+
+def panels(count: int, size: tuple[float, float] = (4.6, 3.6)) -> tuple[Plot, list[Any]]:
+    """A figure with `count` axes, in up to three columns. `size` is that of each of several, in inches."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows, scale = math.ceil(count / columns), 1.4 if count == 1 else 0.85 if columns == 3 else 1
+    figure = Plot((scale * size[0] * columns, scale * size[1] * rows), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+        each.tick_params(labelsize=8.5)
+    return figure, axes
+
+
+def name_axes(axes: Any, title: str, x: str, y: str) -> None:
+    axes.set_title(literal(title), loc="left", fontsize=10.5, fontweight="bold", color=INK)
+    axes.set_xlabel(literal(x), fontsize=9.5)
+    axes.set_ylabel(literal(y), fontsize=9.5)
+
+
+def literal(text: str, longest: int = _LONGEST_TEXT) -> str:
+    """`text` as matplotlib must be given it, which reads what lies between two `$` as mathematics."""
+    text = visible(text)
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}…{text[-(longest // 2 - 1) :]}"
+    return text.replace("$", r"\$")
+
+
+def picture_format(path: PathLike) -> str:
+    """The format that a path's suffix names. Call it to refuse a path before any work is done."""
+    suffix = os.path.splitext(path)[1].lower().lstrip(".")
+    if suffix not in _FORMATS:
+        raise OptionError(
+            f"Cannot tell how to write {os.fspath(path)}; end its name with .png, .svg or .pdf."
+        )
+    return suffix
+
+
+def finished(figure: Plot, out: PathLike | None) -> Plot:
+    """The figure, written atomically to `out` if there is one."""
+    if out is not None:
+        kind = picture_format(out)
+        with atomic_path(out) as temporary:
+            figure.savefig(temporary, format=kind, dpi=_DPI)
+    return figure

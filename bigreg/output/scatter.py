@@ -1,0 +1,237 @@
+"""Scatter plots of any number of rows, drawn from their points or from their counts on a grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigreg.output.figures import DATA, GUIDE, INK, MODEL, TREND, Plot, literal, name_axes, panels
+
+_MOST_TICKS = 24
+_TREND_BINS = 180
+_LETTER_WIDTH = 0.018  # About, as a share of a panel's.
+_BLUES = ("#a9cbe8", "#5b9bd0", "#2563a0", "#123a66")  # Even the lightest shows a lone row.
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """One panel, as plain data. Rows beyond the limits are marked on the edge."""
+
+    title: str
+    x_name: str
+    y_name: str
+    limits: tuple[tuple[float, float], tuple[float, float]]
+    points: np.ndarray | None = None  # A row of x and y for each.
+    counts: np.ndarray | None = None  # By x and y, with a border for what lies beyond the limits.
+    curve: np.ndarray | None = None  # Rows of x, y, and the reach of the confidence and prediction bands.
+    line: tuple[float, float] | None = None  # The intercept and the slope of a guide.
+    labels: Sequence[tuple[float, float, str]] = ()
+    levels: Sequence[str] = ()  # If x counts a factor's levels.
+    dates: bool = False  # x counts days from 1970.
+    trend: bool = True
+    cook_rank: int = 0  # With leverage as x, the number of coefficients, for contours of Cook's distance.
+
+    @cached_property
+    def view(self) -> np.ndarray:
+        """The ends of the axes: the limits, widened for the curve, and to set apart what lies beyond."""
+        view = np.array(self.limits)
+        span = view[:, 1] - view[:, 0]
+        far = np.array([label[:2] for label in self.labels]).reshape(-1, 2)
+        beyond = np.column_stack([(far < view[:, 0]).any(axis=0), (far > view[:, 1]).any(axis=0)])
+        if len(curve := self.shown_curve):
+            reach = np.nan_to_num(curve[:, -1]) + 0.02 * span[1]
+            ends = (curve[:, 1] - reach).min(), (curve[:, 1] + reach).max()
+            alone = self.points is None and self.counts is None
+            view[1] = ends if alone else (min(ends[0], view[1, 0]), max(ends[1], view[1, 1]))
+        return view + 0.12 * span[:, None] * beyond * (-1, 1)
+
+    @property
+    def shown_curve(self) -> np.ndarray:
+        curve, (left, right) = np.zeros((0, 3)) if self.curve is None else self.curve, self.limits[0]
+        return curve[(curve[:, 0] >= left) & (curve[:, 0] <= right)]
+
+    def pinned(self, points: np.ndarray) -> np.ndarray:
+        """Rows of x and y, with what lies beyond the limits put on the edge."""
+        low, high = np.array(self.limits).T
+        return np.where(points < low, self.view[:, 0], np.where(points > high, self.view[:, 1], points))
+
+
+def scatter_figure(scatters: Sequence[Scatter]) -> Plot:
+    figure, all_axes = panels(len(scatters))
+    for axes, scatter in zip(all_axes, scatters, strict=True):
+        name_axes(axes, scatter.title, scatter.x_name, scatter.y_name)
+        if scatter.points is not None:
+            _draw_points(axes, scatter, scatter.points)
+        if scatter.counts is not None:
+            _draw_density(axes, scatter, scatter.counts)
+        _draw_lines(axes, scatter)
+        _draw_labels(axes, scatter)
+        axes.set(xlim=scatter.view[0], ylim=scatter.view[1])
+        _mark_x(axes, scatter)
+    counted = [int(scatter.counts.sum()) for scatter in scatters if scatter.counts is not None]
+    notes = [f"Blue: the density of all {max(counted):,} rows, on a log scale."] if counted else []
+    if any(scatter.trend and not scatter.levels for scatter in scatters):
+        notes.append("Red: their trend." if counted else "Red: the trend.")
+    if any(scatter.curve is not None for scatter in scatters):
+        notes.append("Amber: the model.")
+    if any(axes.findobj(lambda artist: artist.get_gid() == "beyond") for axes in all_axes):
+        notes.append("Triangles: rows off the scale.")
+    figure.supxlabel(" ".join(notes), fontsize=8, color=GUIDE, wrap=True)
+    return figure
+
+
+def trend(x: np.ndarray, y: np.ndarray, counts: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """Rows of x and the local mean of y: a line fitted to the nearest bins, fewer the more rows there are."""
+    width = (limits[1] - limits[0]) / _TREND_BINS
+    bins = np.unique((x - limits[0]) // width, return_inverse=True)[1]
+    rows = np.bincount(bins, counts)
+    x, y = np.bincount(bins, counts * x) / rows, np.bincount(bins, counts * y) / rows
+    wanted, result = min(2 / 3 * rows.sum(), 12 * rows.sum() ** 0.45), []
+    # The few rows at each end are too few to show a trend.
+    before, skipped = np.cumsum(rows), min(rows.sum() // 100, 100)
+    for centre in x[(before > skipped) & (before - rows < rows.sum() - skipped)]:
+        gaps = x - centre
+        order = np.argsort(abs(gaps))
+        reach = max(abs(gaps[order[np.searchsorted(np.cumsum(rows[order]), wanted)]]), 3 * width) * 1.01
+        weights = rows * np.maximum(1 - abs(gaps / reach) ** 3, 0) ** 3
+        mean_gap, mean = np.average(gaps, weights=weights), np.average(y, weights=weights)
+        variance = np.average((gaps - mean_gap) ** 2, weights=weights) + (width / 100) ** 2
+        slope = np.average((gaps - mean_gap) * (y - mean), weights=weights) / variance
+        result.append((centre, mean - slope * mean_gap))
+    return np.array(result).reshape(-1, 2)
+
+
+def _draw_points(axes: Any, scatter: Scatter, points: np.ndarray) -> None:
+    x, y = points.T
+    if scatter.levels:
+        named = np.isclose(y[:, None], [label[1] for label in scatter.labels], rtol=1e-9, atol=0).any(axis=1)
+        x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x)) * ~named
+    size, alpha = (16, 0.65) if len(x) <= 500 else (6, 0.45)
+    axes.scatter(*scatter.pinned(np.column_stack([x, y])).T, s=size, color=DATA, alpha=alpha, linewidths=0)
+    _draw_rest(axes, scatter, x, y, np.ones(len(x)))
+
+
+def _draw_density(axes: Any, scatter: Scatter, counts: np.ndarray) -> None:
+    from matplotlib.colors import LinearSegmentedColormap, LogNorm
+
+    inside = counts[1:-1, 1:-1]
+    if scatter.levels:  # A gap sets each level apart.
+        inside = np.kron(inside, np.array([[0, 1, 1, 1, 1, 1, 1, 0] if len(inside) <= 40 else [1]]).T)
+    axes.imshow(
+        np.ma.masked_equal(inside.T, 0),
+        LinearSegmentedColormap.from_list("rows", _BLUES),
+        LogNorm(1, max(inside.max(), 2)),
+        aspect="auto",
+        interpolation="nearest",
+        origin="lower",
+        extent=(*scatter.limits[0], *scatter.limits[1]),
+    )
+    cells = np.nonzero(counts)
+    x, y = (
+        low + (cell - 0.5) * (high - low) / (size - 2)
+        for cell, (low, high), size in zip(cells, scatter.limits, counts.shape, strict=True)
+    )
+    _draw_rest(axes, scatter, x, y, counts[cells])
+
+
+def _draw_rest(axes: Any, scatter: Scatter, x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> None:
+    """The rows off the scale, and the trend of the others."""
+    (left, right), (bottom, top) = scatter.limits
+    sides = {"<": x < left, ">": x > right, "v": y < bottom, "^": y > top}
+    for marker, beyond in sides.items():
+        if beyond.any():
+            edge = scatter.pinned(np.column_stack([x, y])[beyond]).T
+            axes.scatter(*edge, s=30, marker=marker, color=INK, clip_on=False, zorder=5, gid="beyond")
+    inside = ~np.any(list(sides.values()), axis=0)
+    if scatter.trend and not scatter.levels and counts[inside].sum() >= 8:
+        line = trend(x[inside], y[inside], counts[inside], scatter.limits[0])
+        axes.plot(*line.T, color=TREND, linewidth=1.6, zorder=4)
+
+
+def _draw_lines(axes: Any, scatter: Scatter) -> None:
+    if scatter.line:
+        ends = scatter.view[0]
+        axes.plot(ends, scatter.line[0] + scatter.line[1] * ends, color=GUIDE, linewidth=1, linestyle="--")
+    if scatter.curve is not None:
+        _draw_curve(axes, scatter)
+    if scatter.cook_rank:
+        hat = np.linspace(max(scatter.limits[0][0], 0), min(scatter.limits[0][1], 1), 200)[1:]
+        for distance in (0.5, 1):
+            reach = np.sqrt(distance * scatter.cook_rank * (1 - hat) / hat)
+            for side in (reach, -reach):
+                axes.plot(hat, side, color=GUIDE, linewidth=0.8, linestyle=":")
+                text = f"Cook {distance:g}"
+                axes.annotate(text, (hat[-2], side[-2]), ha="right", va="bottom", fontsize=7, color=GUIDE)
+
+
+def _draw_curve(axes: Any, scatter: Scatter) -> None:
+    x, y, *reaches = scatter.shown_curve.T
+    if scatter.levels:
+        style = {"color": MODEL, "zorder": 4}
+        for reach, width in zip(reaches, (3.5, 1.2), strict=False):
+            axes.vlines(x, y - reach, y + reach, linewidth=width, **style)
+        axes.plot(
+            x,
+            y,
+            "o",
+            markersize=6 if len(x) <= 40 else 2.5,
+            markeredgecolor=INK,
+            markeredgewidth=0.5,
+            **style,
+        )
+        return
+    axes.plot(x, y, color=MODEL, linewidth=2.8, zorder=3)
+    axes.fill_between(x, y - reaches[0], y + reaches[0], color=MODEL, alpha=0.3, linewidth=0, zorder=3)
+    for reach in reaches[1:]:
+        axes.plot(x, y - reach, x, y + reach, color=MODEL, linewidth=1.3, linestyle="--", zorder=3)
+
+
+def _draw_labels(axes: Any, scatter: Scatter) -> None:
+    low, high = scatter.view.T
+    taken: list[tuple[float, float, float]] = []  # The left, the right and the height of each text.
+    for *true, text in scatter.labels:
+        if not np.isfinite(true).all():
+            continue
+        shown = scatter.pinned(np.array(true))
+        if beyond := [f"{value:.3g}" for value, edge in zip(true, shown, strict=True) if value != edge]:
+            text += f" (at {', '.join(beyond)})"
+        # The text goes toward the middle, and further if another is in its way.
+        place = (shown - low) / (high - low)
+        inward = np.where(place > 0.5, -1, 1)
+        spot = np.array([place[0] + 0.025 * inward[0], np.clip(place[1], 0.03, 0.97)])
+        left, right = sorted([place[0], spot[0] + inward[0] * _LETTER_WIDTH * len(text)])
+        while any(a < right and left < b and abs(spot[1] - height) < 0.055 for a, b, height in taken):
+            spot[1] += 0.02 * inward[1]
+        taken.append((left, right, spot[1]))
+        axes.plot(*shown, "o", markersize=8, fillstyle="none", color=TREND, clip_on=False, zorder=6)
+        axes.annotate(
+            literal(text),
+            shown,
+            spot,
+            textcoords="axes fraction",
+            ha="left" if inward[0] > 0 else "right",
+            va="center",
+            fontsize=7.5,
+            color=INK,
+            annotation_clip=False,
+            arrowprops={"arrowstyle": "-", "color": GUIDE, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 4},
+            bbox={"facecolor": "white", "alpha": 0.7, "pad": 0.5, "linewidth": 0},
+            zorder=7,
+        ).set_in_layout(False)
+
+
+def _mark_x(axes: Any, scatter: Scatter) -> None:
+    if scatter.levels:
+        step = -(-len(scatter.levels) // _MOST_TICKS)
+        names = [literal(level, 16) for level in scatter.levels[::step]]
+        crowded = len(names) * max(map(len, names)) > 40
+        axes.set_xticks(range(0, len(scatter.levels), step), names, rotation=90 * crowded)
+    elif scatter.dates:
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        axes.locator_params("x", nbins=6)

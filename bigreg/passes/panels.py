@@ -1,0 +1,139 @@
+"""Where each row goes in each of a model's scatter plots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from bigreg.design.arrow import Column, read_column
+from bigreg.design.coding import CodedTerm, Coding, Monomial
+from bigreg.design.matrix import Multiplier
+from bigreg.design.variables import level_label
+from bigreg.design.vectors import SECONDS_A_DAY
+from bigreg.inference.coefficients import Covariance
+from bigreg.inference.distributions import t_quantile
+from bigreg.inference.fit import Columns, Fit
+from bigreg.passes.clouds import Axis, Panel
+from bigreg.passes.scoring import Scored
+
+
+def standardised(sigma: float, scored: Scored) -> np.ndarray:
+    return scored.deviance_residuals * np.sqrt(scored.inflation) / sigma
+
+
+def spread(sigma: float, scored: Scored) -> np.ndarray:
+    return np.sqrt(abs(standardised(sigma, scored)))
+
+
+def coordinates(panels: Sequence[Panel], scored: Scored, rows: np.ndarray) -> Columns:
+    """The places of a few rows in each of `panels`."""
+    few = scored.take(rows)
+    return {str(number): np.column_stack([p.x(few), p.y(few)]) for number, p in enumerate(panels)}
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Terms that vary along one axis: a factor, all the functions of one column, or one other number."""
+
+    name: str
+    terms: tuple[CodedTerm, ...]
+    axis: Axis
+    levels: tuple[str, ...] = ()
+    dates: bool = False  # The axis counts days from 1970.
+
+    @property
+    def columns(self) -> np.ndarray:
+        return np.concatenate([term.columns for term in self.terms])
+
+
+def predictors(coding: Coding) -> list[Predictor]:
+    """Interactions have no axis of their own, and are left out."""
+    found: dict[str, Predictor] = {}
+    for term in coding.terms:
+        if len(term.variables) != 1:
+            continue
+        label, inputs = term.label, coding.variables[term.label].inputs
+        if term.contrasts:
+            levels = tuple(map(level_label, coding.levels[label]))
+            found[f"factor {label}"] = Predictor(label, (term,), partial(_codes, label), levels)
+        elif len(inputs) == 1 and (column := inputs[0]).kind in ("number", "date", "time"):
+            terms = (*found[key].terms, term) if (key := f"column {column.name}") in found else (term,)
+            found[key] = Predictor(
+                column.name, terms, partial(_column, column), dates=column.kind != "number"
+            )
+        elif term.width == 1:
+            found[f"number {label}"] = Predictor(label, (term,), partial(_number, next(term.parts())[0]))
+    return list(found.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """What a predictor's terms add to the fit, with its bands."""
+
+    value: Multiplier
+    root: Multiplier  # Of the covariance.
+    middle: np.ndarray | None
+    quantile: float
+    noise: float | None  # The variance of a new response, for a prediction band.
+
+    @classmethod
+    def of(
+        cls,
+        fit: Fit,
+        covariance: Covariance,
+        predictor: Predictor,
+        held: np.ndarray,
+        level: float,
+        noisy: bool,
+    ) -> Self:
+        """`held` is a row of the model matrix that is added to the predictor's own columns."""
+        own = replace(fit.coding, terms=predictor.terms)
+        value, root = (
+            replace(Multiplier.of(own, b), constant=held @ b)
+            for b in (np.nan_to_num(fit.coefficients)[:, None], fit.spread(covariance.root, 0.0))
+        )
+        quantile = t_quantile(level, covariance.df)
+        return cls(value, root, covariance.middle, quantile, fit.variance if noisy else None)
+
+    def plus_residuals(self, scored: Scored) -> np.ndarray:
+        return self.value.vector(scored.matrix) + scored.residuals
+
+    def curve(self, scored: Scored) -> np.ndarray:
+        """The effect, and how far each band reaches from it."""
+        root = self.root.times(scored.matrix)
+        variance = np.einsum("ij,ij->i", root if self.middle is None else root @ self.middle, root)
+        bands = [variance] if self.noise is None else [variance, variance + self.noise]
+        reaches = self.quantile * np.sqrt(np.maximum(bands, 0))
+        return np.column_stack([self.value.vector(scored.matrix), *reaches])
+
+
+def added_variable(fit: Fit, place: int) -> Panel:
+    """The response against a column, both less their fit on the others. `place` skips aliased ones."""
+    inverse = fit.solution.inverse
+    covariances = inverse @ inverse[place]
+    rest = Multiplier.of(fit.coding, fit.spread(covariances / covariances[place], 0.0))
+    return Panel(partial(_product, rest), partial(_with_slope, rest, fit.solution.estimates[place]))
+
+
+def _product(multiplier: Multiplier, scored: Scored) -> np.ndarray:
+    return multiplier.vector(scored.matrix)
+
+
+def _with_slope(multiplier: Multiplier, slope: float, scored: Scored) -> np.ndarray:
+    return slope * multiplier.vector(scored.matrix) + scored.residuals
+
+
+def _codes(label: str, scored: Scored) -> np.ndarray:
+    return scored.matrix.codes[label]
+
+
+def _number(monomial: Monomial, scored: Scored) -> np.ndarray:
+    return scored.rows.product(monomial)
+
+
+def _column(column: Column, scored: Scored) -> np.ndarray:
+    values = read_column(scored.batch.table.column(column.name), column).data
+    values = values if scored.rows.index is None else values.take(scored.rows.index)
+    return values / SECONDS_A_DAY if column.kind == "time" else values

@@ -1,0 +1,148 @@
+"""What reads the rows again: robust errors, prediction and the report."""
+
+import logging.handlers
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contenders import Answer, Job, Python
+from benchmarks.datasets import FACTORS, TALL, Dataset, frames, write_frames
+from benchmarks.ours import map_row_groups
+from benchmarks.peers import pandas_frame
+from benchmarks.workloads import API, Faster, Results, Verdict, Within, Workload
+
+CLUSTERS = {"firm": 1_000, "customer": 1_000_000}
+FIT, PYFIXEST, COPYING = "one fit", "pyfixest", "reading and writing alone"
+
+
+def write_clustered(data: Dataset, path: Path, rows: int) -> None:
+    import numpy as np
+
+    rng = np.random.default_rng(1)
+    pieces = (
+        frame.with_columns(**{name: rng.integers(count, size=len(frame)) for name, count in CLUSTERS.items()})
+        for frame in frames(data, rows)
+    )
+    write_frames(pieces, path)
+
+
+def fit(job: Job) -> Any:
+    import bigreg
+
+    return bigreg.lm(job.formula, job.path)
+
+
+def fit_alone(job: Job) -> None:
+    fit(job)
+
+
+def errors(job: Job, **options: Any) -> Answer:
+    return dict(fit(job).tidy(**options).select("term", "std_error").rows())
+
+
+def pyfixest_errors(job: Job, vcov: Any) -> Answer:
+    import pyfixest
+
+    absorbed = f" | {' + '.join(job.data.levels)}" if job.data.levels else ""
+    formula = f"y ~ {' + '.join(job.data.numbers)}{absorbed}"
+    lean = {"copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
+    return pyfixest.feols(formula, pandas_frame(job), vcov=vcov, **lean).se().to_dict()
+
+
+def save_model(job: Job) -> None:
+    if not Path(job.scratch, "model.bigreg").exists():
+        fit(job).save(Path(job.scratch, "model.bigreg"))
+
+
+def saved_model(job: Job) -> Any:
+    import bigreg
+
+    return bigreg.load(Path(job.scratch, "model.bigreg"))
+
+
+def predict(job: Job) -> None:
+    saved_model(job).predict(job.path, out=Path(job.scratch, "out.parquet"))
+
+
+def read_and_write(job: Job) -> None:
+    """Decode the columns, and write one column of doubles as `predict` does: plain, and synced to disk."""
+    import os
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    groups = map_row_groups(job, lambda batches: [batch["y"] for batch in batches], 65_536)
+    table = pa.table({"fitted": pa.chunked_array([array for group in groups for array in group])})
+    with Path(job.scratch, "out.parquet").open("wb") as file:
+        pq.write_table(table, file, use_dictionary=False, compression="none", write_statistics=False)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def report(job: Job) -> Answer:
+    log, records = logging.getLogger("bigreg.engine"), logging.handlers.BufferingHandler(10_000)
+    log.setLevel(logging.INFO)
+    log.addHandler(records)
+    saved_model(job).report(Path(job.scratch, "report.html"))
+    log.removeHandler(records)
+    return {"passes": sum(record.getMessage().startswith("pass") for record in records.buffer)}
+
+
+@dataclass(frozen=True)
+class Passes:
+    most: int
+
+    def judge(self, results: Results) -> Verdict:
+        passes = (results[API].answer or {}).get("passes") if API in results else None
+        met = None if passes is None else passes <= self.most
+        return Verdict(f"{API}: at most {self.most} passes", passes, " passes", met)
+
+
+def robust(name: str, data: Dataset, cluster_by: str | None = None, targeted: bool = True) -> Workload:
+    ours, theirs = (
+        ({"cluster_by": cluster_by}, {"CRV1": cluster_by}) if cluster_by else ({"vcov": "HC1"}, "HC1")
+    )
+    contenders = [
+        Python(API, partial(errors, **ours), ["bigreg", "polars"]),
+        Python(FIT, fit_alone, ["bigreg"]),
+        Python(PYFIXEST, partial(pyfixest_errors, vcov=theirs), ["pyfixest", "polars", "pyarrow.parquet"]),
+    ]
+    title = f"a fit, then {f'errors clustered by {cluster_by}' if cluster_by else 'HC1 errors'}"
+    targets = [Within(3, FIT), Faster(4, [PYFIXEST])] if targeted else []
+    return Workload(name, title, data, contenders, targets, floor=FIT)
+
+
+def of_a_saved_model(data: Dataset) -> list[Workload]:
+    stem = Path(data.name).stem
+    predicting = [
+        Python(API, predict, ["bigreg"], save_model),
+        Python(COPYING, read_and_write, ["pyarrow.parquet"]),
+    ]
+    reporting = [
+        Python(API, report, ["bigreg", "matplotlib"], save_model),
+        Python(FIT, fit_alone, ["bigreg"]),
+    ]
+    return [
+        Workload(
+            f"{stem}-predict",
+            "predictions to Parquet",
+            data,
+            predicting,
+            [Within(1.5, COPYING)],
+            floor=COPYING,
+        ),
+        Workload(f"{stem}-report", "the whole report", data, reporting, [Passes(3)], floor=FIT),
+    ]
+
+
+TALL_CLUSTERED = replace(TALL, name="tall-clustered.parquet", write=write_clustered)
+WORKLOADS = [
+    robust("tall-hc1", TALL),
+    robust("tall-clusters", TALL_CLUSTERED, "firm"),
+    robust("tall-million-clusters", TALL_CLUSTERED, "customer", targeted=False),
+    robust("factors-hc1", FACTORS),
+    robust("factors-clusters", FACTORS, "zone"),
+    *of_a_saved_model(TALL),
+    *of_a_saved_model(FACTORS),
+]
