@@ -13,7 +13,7 @@ from bigreg.design.rows import Rows
 from bigreg.design.tallies import Tallies
 from bigreg.design.values import Coded
 from bigreg.linalg.grouped import GroupedFactor
-from bigreg.linalg.stacked import StackedFactor, slabs
+from bigreg.linalg.stacked import Slabs, StackedFactor
 from bigreg.linalg.triangular import triangle
 from bigreg.storage import record
 
@@ -79,18 +79,15 @@ class Spelling:
         rows, (width, _, size) = self.rows, factor.means.shape
         if not len(rows):
             return
-        planned = list(slabs(groups, size, width))
-        # Arranging a whole column at a time keeps the scattered reads within the cache.
-        order = np.concatenate([places.ravel() for _, places, _ in planned])
-        codes = {term: codes.take(order) for term, (codes, _) in self.cells.items()}
-        blocks = [(term, rows.product(m).take(order) if m else None) for m, term in self.blocks]
-        numbers = [column.take(order) for column in (*map(rows.product, self.layout.numbers), rows.target)]
-        first = cells.take(next(iter(codes.values()))) if codes else np.zeros(len(order), np.intp)
-        weights = None if rows.weights is None else rows.weights.take(order)
-        absent, stop = np.setdiff1d(np.arange(width), columns), 0
-        for problems, _, real in planned:
-            run = slice(stop, stop := stop + real.size)
-            x, start = np.empty((width, real.size)), 0
+        slabs = Slabs.of(groups, size, width)
+        codes = {term: slabs.arrange(codes, np.intp) for term, (codes, _) in self.cells.items()}
+        blocks = [(term, slabs.arrange(rows.product(m)) if m else None) for m, term in self.blocks]
+        numbers = [slabs.arrange(column) for column in (*map(rows.product, self.layout.numbers), rows.target)]
+        weights = slabs.arrange(1.0 if rows.weights is None else rows.weights)
+        first = cells.take(next(iter(codes.values()))) if codes else np.zeros(len(weights), np.intp)
+        absent = np.setdiff1d(np.arange(width), columns)
+        for problems, run in slabs.slabs:
+            x, start = np.empty((width, run.stop - run.start)), 0
             x[absent] = 0
             for term, values in blocks:
                 block = codes[term][run] == np.arange(len(self.cells[term][1]))[:, None]
@@ -98,8 +95,10 @@ class Spelling:
                 start += len(block)
             for column, place in zip(numbers, columns[start:], strict=True):
                 x[place] = column[run]
-            weight = real * (1.0 if weights is None else weights[run].reshape(real.shape))
-            factor.absorb(problems, first[run].reshape(real.shape), x.reshape(width, *real.shape), weight)
+            shape = (-1, len(problems))
+            factor.absorb(
+                problems, first[run].reshape(shape), x.reshape(width, *shape), weights[run].reshape(shape)
+            )
 
 
 @record("stack")

@@ -116,26 +116,41 @@ class StackedFactor:
             target.T[problems] = array.T
 
 
-def slabs(codes: np.ndarray, size: int, width: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Rows arranged by their problem's code, a slab for problems with about as many rows.
+@dataclass(frozen=True, eq=False)
+class Slabs:
+    """Rows arranged by problem. A slab holds problems with about as many rows, padded to one length."""
 
-    Gives the problems, the places of their rows as (rows, problems), and which are not padding.
-    """
-    order, counts = sorted_by_code(codes, size)
-    starts = np.cumsum(counts) - counts
-    ranked = np.argsort(counts, kind="stable")
-    lengths = counts[ranked]
-    first = int(np.searchsorted(lengths, 1))
-    while first < size:
-        shortest = int(lengths[first])
-        room = 1 if shortest >= _LONG else max(1, _SLAB // (width * (shortest + width)))
-        stop = min(first + room, int(np.searchsorted(lengths, shortest * 3 // 2 + 4)))
-        problems, step = ranked[first:stop], max(2 * _LONG, _SLAB // width)
-        for row in range(0, lengths[stop - 1], step):
-            offsets = np.arange(row, min(row + step, lengths[stop - 1]))[:, None]
-            places = order.take(starts[problems] + offsets, mode="clip")
-            yield problems, places, offsets < lengths[first:stop]
-        first = stop
+    slabs: list[tuple[np.ndarray, slice]]  # Each one's problems, and its run of the arranged rows.
+    places: np.ndarray  # Where each row goes. Within a slab, the problem varies fastest.
+
+    @classmethod
+    def of(cls, codes: np.ndarray, size: int, width: int) -> Self:
+        """`codes` has each row's problem among `size`, and a row is `width` numbers."""
+        order, counts = sorted_by_code(codes, size)
+        ranked = np.argsort(counts, kind="stable")
+        lengths = counts[ranked]
+        starts, strides = np.zeros((2, size), np.intp)
+        slabs, first, start = [], int(np.searchsorted(lengths, 1)), 0
+        while first < size:
+            shortest = int(lengths[first])
+            room = 1 if shortest >= _LONG else max(1, _SLAB // (width * (shortest + width)))
+            stop = min(first + room, int(np.searchsorted(lengths, shortest * 3 // 2 + 4)))
+            problems = ranked[first:stop]
+            starts[problems], strides[problems] = start + np.arange(len(problems)), len(problems)
+            end = start + len(problems) * int(lengths[stop - 1])
+            step = len(problems) * max(2 * _LONG, _SLAB // width)
+            slabs += [(problems, slice(row, min(row + step, end))) for row in range(start, end, step)]
+            first, start = stop, end
+        starts -= strides * (np.cumsum(counts) - counts)
+        places = np.empty(len(codes), np.intp)
+        places[order] = starts.repeat(counts) + strides.repeat(counts) * np.arange(len(codes))
+        return cls(slabs, places)
+
+    def arrange(self, values: np.ndarray | float, dtype: type = float) -> np.ndarray:
+        """With zeros for padding. Scattered writes are several times quicker than scattered reads."""
+        result: np.ndarray = np.zeros(self.slabs[-1][1].stop, dtype)
+        result[self.places] = values
+        return result
 
 
 def sorted_by_code(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

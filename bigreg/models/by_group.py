@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -16,7 +17,15 @@ from bigreg.design.spec import Spec
 from bigreg.design.stack import first_grouping
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
 from bigreg.engine.budget import default_memory
-from bigreg.errors import BigregError, DataError, ModelError, OptionError, check_choice, suggestion
+from bigreg.errors import (
+    BigregError,
+    DataError,
+    FormulaError,
+    ModelError,
+    OptionError,
+    check_choice,
+    suggestion,
+)
 from bigreg.inference.by_group import Fits, alike, stacked_fits
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit, overall_statistics
@@ -38,6 +47,7 @@ _GLANCE = (
     *("deviance", "df_residual", "nobs", "n_missing"),
 )
 _COUNTS = ("df", "df_residual", "nobs", "n_missing")
+_OVERVIEW = ("nobs", "r_squared", "sigma")
 _SHOWN = 10
 
 
@@ -71,6 +81,10 @@ def lm_by(
     keys = Keys.of(source.schema(columns))
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis), columns)
     spec.check_response()
+    if spec.formula.absorbed:
+        raise FormulaError(
+            "Models by group cannot absorb effects; write the terms after | as factors, with +."
+        )
     chosen = spec.contrasts(contrasts)
     outcome = reduce(ByGroup(spec, keys, execution.memory or default_memory()), source, execution)
     models = GroupModels(spec, chosen, Provenance.of(source, outcome.run), keys, outcome.state)
@@ -148,6 +162,8 @@ class GroupModels(Mapping[Any, LinearModel]):
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
         """The keys, and then each group's `tidy`. A group without a model has nulls for each term."""
+        import polars as pl
+
         t_quantile(level, 1)  # Refuses a wrong level even if no group has a model.
         with single_threaded_blas():
             parts = [
@@ -158,7 +174,7 @@ class GroupModels(Mapping[Any, LinearModel]):
         labels = [INTERCEPT] * formula.intercept + [":".join(term) for term in formula.terms]
         parts.append((failed, labels, dict.fromkeys(_TIDY, np.full(len(failed) * len(labels), np.nan))))
         ranks = np.concatenate([np.repeat(ranks, len(names)) for ranks, names, _ in parts])
-        terms = [name for some, names, _ in parts for name in names * len(some)]
+        terms = pl.Series([name for some, names, _ in parts for name in names * len(some)], dtype=pl.String)
         numbers = {name: np.concatenate([np.ravel(part[2][name]) for part in parts]) for name in _TIDY}
         return self._frame(ranks, {"term": terms} | numbers)
 
@@ -227,10 +243,13 @@ class GroupModels(Mapping[Any, LinearModel]):
         return self._overview()._repr_html_()
 
     def _overview(self) -> Table:
-        first = self.glance().head(_SHOWN)
-        shown = first.select(*first.columns[: len(self.by)], "nobs", "r_squared", "sigma")
-        more = len(self._cells) - len(first)
-        return self._table(shown, [f"... and {more:,} more groups"] * bool(more) + self._notes())
+        keys, rows = list(islice(self._cells, _SHOWN)), []
+        for key in keys:
+            own = self[key]._statistics() if key in self else {"nobs": self._counts(self._cells[key]).nobs}
+            rows.append([own.get(name, np.nan) for name in _OVERVIEW])
+        frame = self._frame(np.arange(len(keys)), dict(zip(_OVERVIEW, np.array(rows, float).T, strict=True)))
+        more = len(self._cells) - len(keys)
+        return self._table(frame, [f"... and {more:,} more groups"] * bool(more) + self._notes())
 
     def _table(self, frame: "pl.DataFrame", notes: list[str]) -> Table:
         return Table(frame.to_dict(as_series=False), f"Call:\n{self.call}\n", notes)

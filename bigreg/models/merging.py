@@ -80,7 +80,8 @@ def _check_kind(model: object) -> None:
             f"merge takes fitted models, as in merge(a, b) or merge(*models), not a {type(model).__name__}; "
             "bigreg.load reads a saved one."
         )
-    if not isinstance(model, LinearModel) or model.spec.formula.absorbed:
+    # A subclass that spells another call is another estimator, whose partials need not add up.
+    if type(model).call is not LinearModel.call or model.spec.formula.absorbed:
         raise ModelError(
             f"Only ordinary least-squares fits can be merged or extended, and {model.call} is not one; "
             "fit all the rows together."

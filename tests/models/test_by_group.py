@@ -247,6 +247,11 @@ def test_wrong_keys_are_refused(by, message):
         bigreg.lm_by("y ~ x", make_rows().with_columns(none=None), by)
 
 
+def test_absorbed_effects_are_refused():
+    with pytest.raises(bigreg.FormulaError, match="cannot absorb"):
+        bigreg.lm_by("y ~ x | b", make_rows(), "key")
+
+
 def test_data_without_usable_rows_is_refused():
     for data in (make_rows().head(0), make_rows().with_columns(a=pl.lit(None, pl.String))):
         with pytest.raises(bigreg.DataError, match="no usable rows"):

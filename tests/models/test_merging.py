@@ -174,6 +174,8 @@ def test_other_kinds_of_thing_are_refused():
     for others, message in [([bigreg.lm_by("y ~ x", SECOND, "a")], "Only ordinary"), (["m.bigreg"], "load")]:
         with pytest.raises(bigreg.BigregError, match=message):
             bigreg.merge(fit, *others)
+    with pytest.raises(bigreg.ModelError, match="Only ordinary"):
+        bigreg.merge(bigreg.glm("y ~ x", SECOND, family="gaussian"), fit)
     with pytest.raises(bigreg.OptionError, match="Give the models"):
         bigreg.merge()
 
