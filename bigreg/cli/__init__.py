@@ -3,7 +3,7 @@
 import click
 
 from bigreg import __version__
-from bigreg.cli import checking, data, fitting, pipeline, results, selecting
+from bigreg.cli import checking, data, effects, fitting, pipeline, results, selecting
 from bigreg.cli.process import Commands, run
 
 bigreg = Commands(
@@ -12,6 +12,7 @@ bigreg = Commands(
         fitting.fit,
         results.summary,
         results.predict,
+        effects.effects,
         *selecting.COMMANDS,
         *checking.COMMANDS,
         *pipeline.COMMANDS,

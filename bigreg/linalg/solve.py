@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigreg.linalg.triangular import column_norms, invert_upper, solve_upper
+from bigreg.storage import record
 
 
+@record("tolerance")
 @dataclass(frozen=True, eq=False)
 class Tolerance:
     """How well each column is known, in its own units.

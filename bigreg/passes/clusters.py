@@ -1,7 +1,6 @@
 """The meat of the sandwich for clusters: the sum of the scores of each, kept sparse in the factors.
 
-A cluster is known by a 64-bit key. Whole numbers have keys of their own. Text and crossed clusters are
-hashed: two of a million share a key with a chance of 3e-8, and then count as one.
+A cluster is known by a 64-bit key of `design.identifiers`.
 
 Keys are spread evenly, so when the sums outgrow their memory a pass keeps a range of the keys, and leaves
 the rest to further passes.
@@ -16,6 +15,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from bigreg.design.arrow import describe_column, from_numpy, read_column, read_numbers
+from bigreg.design.identifiers import combined_keys, distinct_keys, number_keys, scrambled, text_keys
 from bigreg.design.matrix import Multiplier
 from bigreg.errors import DataError, ModelError
 from bigreg.formula import quote_name
@@ -160,67 +160,30 @@ def _table(codes: np.ndarray, size: int, strip: Strip, values: np.ndarray) -> sp
 
 def _clusters(scored: Scored, by: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each row's place among the batch's distinct keys, and those keys in order."""
-    keys = _keys(scored, by[0])
-    for name in by[1:]:
-        keys = _scrambled(keys) + _keys(scored, name)
-    encoded = from_numpy(keys).dictionary_encode()
-    distinct = _scrambled(np.from_dlpack(encoded.dictionary))
+    codes, distinct = distinct_keys(combined_keys([cluster_keys(scored, name) for name in by]))
+    distinct = scrambled(distinct)
     order = np.argsort(distinct)
     places = np.empty(len(order), np.intp)
     places[order] = np.arange(len(order))
-    return places.take(_indices(encoded)), distinct.take(order)
+    return places.take(codes), distinct.take(order)
 
 
-def _keys(scored: Scored, name: str) -> np.ndarray:
+def cluster_keys(scored: Scored, name: str) -> np.ndarray:
     """A number for each row, which is the same in every batch for one value, whatever type it has there."""
     column, rows = scored.batch.table.column(name), scored.rows
     if rows.index is not None:
         column = column.take(from_numpy(rows.index))
     kind = describe_column(pa.field(name, column.type))
-    if kind.kind == "text":
-        keys = _hashed(column)
-    elif column.null_count:
-        keys = None
-    else:
+    if pa.types.is_dictionary(column.type) and column.dictionary.null_count:
+        column = column.dictionary_decode()
+    if not column.null_count:
+        if kind.kind == "text":
+            return text_keys(column)
         values = read_numbers(column)
-        keys = _number_keys(read_column(column, kind).data if values is None else values)
-    if keys is None:
-        raise DataError(
-            f"The cluster column {name!r} is missing in rows of {rows.origin} that the fit used; mend it, "
-            f"or fit without them, with a subset such as !is.na({quote_name(name)})."
-        )
-    return keys
-
-
-def _hashed(column: pa.Array) -> np.ndarray | None:
-    import polars as pl
-
-    if not pa.types.is_dictionary(column.type):
-        return None if column.null_count else pl.Series(column).hash(0).to_numpy()
-    if column.dictionary.null_count or len(column.dictionary) > len(column):
-        return _hashed(column.dictionary_decode())
-    if column.null_count:
-        return None
-    return pl.Series(column.dictionary).hash(0).to_numpy().take(_indices(column))
-
-
-def _indices(encoded: pa.DictionaryArray) -> np.ndarray:
-    return np.from_dlpack(encoded.indices)
-
-
-def _number_keys(values: np.ndarray) -> np.ndarray | None:
-    if values.dtype.kind != "f":
-        return values.astype(np.int64, copy=False).view(np.uint64)
-    if np.isnan(values).any():
-        return None
-    values = values.astype(float, copy=False)
-    with np.errstate(invalid="ignore"):
-        whole = values.astype(np.int64)
-    return np.where(whole == values, whole, values.view(np.int64)).view(np.uint64)
-
-
-def _scrambled(keys: np.ndarray) -> np.ndarray:
-    """A one-to-one map that spreads any keys evenly."""
-    for _ in range(2):
-        keys = (keys ^ (keys >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
-    return keys
+        values = read_column(column, kind).data if values is None else values
+        if values.dtype.kind != "f" or not np.isnan(values).any():
+            return number_keys(values)
+    raise DataError(
+        f"The cluster column {name!r} is missing in rows of {rows.origin} that the fit used; mend it, "
+        f"or fit without them, with a subset such as !is.na({quote_name(name)})."
+    )

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
 from bigreg.design.matrix import Multiplier
+from bigreg.inference.distributions import t_quantile
+from bigreg.inference.fit import Fit
 from bigreg.passes.scoring import Scored, Scorer
 from bigreg.sources.base import Batch
 
@@ -71,6 +73,14 @@ class Band:
 @dataclass(frozen=True, eq=False)
 class Prediction:
     band: Band | None = None
+
+    @classmethod
+    def of(cls, fit: Fit, noise: float, interval: str | None, level: float) -> Self:
+        """With the intervals of least squares. `noise` is the variance of a new response."""
+        if interval is None:
+            return cls()
+        root = Multiplier.of(fit.coding, fit.spread(np.sqrt(fit.variance) * fit.solution.inverse, 0.0))
+        return cls(Band(root, t_quantile(level, fit.df_residual), noise if interval == "prediction" else 0.0))
 
     @property
     def names(self) -> Sequence[str]:

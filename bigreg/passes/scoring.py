@@ -77,11 +77,14 @@ class Scored:
     @cached_property
     def leverage(self) -> np.ndarray:
         """The diagonal of the hat matrix."""
-        leverage = self.scorer.whitener.squared_norms(self.matrix)
+        leverage = self.unweighted_leverage()
         if self.weights is not None:
             leverage *= self.weights
         leverage[leverage > _WHOLE_LEVERAGE] = 1
         return leverage
+
+    def unweighted_leverage(self) -> np.ndarray:
+        return self.scorer.whitener.squared_norms(self.matrix)
 
     @cached_property
     def inflation(self) -> np.ndarray:

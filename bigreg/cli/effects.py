@@ -1,0 +1,23 @@
+"""The command that lists absorbed effects."""
+
+import click
+
+import bigreg
+from bigreg.cli.options import formatted, model_argument, show
+
+
+@click.command()
+@model_argument
+@click.option("--effect", metavar="NAME", help="List only this effect.")
+@formatted
+def effects(model_file: str, effect: str | None, form: str) -> None:
+    """List the absorbed effects of a saved model, a row for each level.
+
+    \b
+      bigreg fit "wage ~ age | worker + firm" panel/ -o wage.bigreg
+      bigreg effects wage.bigreg --effect firm --format csv
+    """
+    model = bigreg.load(model_file)
+    if not hasattr(model, "effects"):
+        raise bigreg.ModelError(f"{model.call} absorbs no effects; name them after a |, as in y ~ x | firm.")
+    show(model.effects(effect), form)

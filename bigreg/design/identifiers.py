@@ -1,0 +1,97 @@
+"""Identifiers with millions of values, known by 64-bit keys rather than as Python objects.
+
+Whole numbers are their own keys. Text and combinations are hashed: two of a million share a key with a
+chance of 3e-8, and then count as one. The hash of text is polars', which may change with its version.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.design.arrow import from_numpy
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def text_keys(column: pa.Array) -> np.ndarray:
+    """The keys of strings, or of a dictionary array, without nulls."""
+    import polars as pl
+
+    if not pa.types.is_dictionary(column.type):
+        return pl.Series(column).hash(0).to_numpy()
+    if len(column.dictionary) > 4 * len(column):
+        return text_keys(column.dictionary_decode())
+    return text_keys(column.dictionary).take(np.from_dlpack(column.indices))
+
+
+def number_keys(values: np.ndarray) -> np.ndarray:
+    """A number has one key whatever its type."""
+    if values.dtype.kind != "f":
+        return values.astype(np.int64, copy=False).view(np.uint64)
+    values = values.astype(float, copy=False)
+    with np.errstate(invalid="ignore"):
+        whole = values.astype(np.int64)
+    return np.where(whole == values, whole, values.view(np.int64)).view(np.uint64)
+
+
+def scrambled(keys: np.ndarray) -> np.ndarray:
+    """A one-to-one map that spreads any keys evenly."""
+    for _ in range(2):
+        keys = (keys ^ (keys >> np.uint64(32))) * _GOLDEN
+    return keys
+
+
+def combined_keys(keys: Sequence[np.ndarray]) -> np.ndarray:
+    """The keys of the combinations of several identifiers."""
+    return reduce(lambda left, right: scrambled(left) + right, keys)
+
+
+def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each key's place among the distinct ones, and those in the order of their first appearance."""
+    encoded = from_numpy(keys).dictionary_encode()
+    return np.from_dlpack(encoded.indices), np.from_dlpack(encoded.dictionary)
+
+
+class KeyIndex:
+    """The places of distinct keys. Arrow's and polars' lookups would build their table for every batch."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self.keys = keys[:0]
+        self._slots = np.full(2, -1, np.int32)
+        self.extend(keys)
+
+    def extend(self, keys: np.ndarray) -> None:
+        """Give the next places to keys that are distinct and new."""
+        first, self.keys = len(self.keys), np.concatenate([self.keys, keys])
+        if 3 * len(self.keys) > len(self._slots):
+            first, self._slots = 0, np.full(4 << len(self.keys).bit_length(), -1, np.int32)
+        places, slots = np.arange(first, len(self.keys)), self._homes(self.keys[first:])
+        while len(places):
+            free = self._slots.take(slots) < 0
+            self._slots[slots[free]] = places[free]
+            waiting = np.flatnonzero(self._slots.take(slots) != places)
+            places, slots = places.take(waiting), self._next(slots.take(waiting))
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The place of each key, or -1."""
+        if not len(self.keys):
+            return np.full(len(keys), -1)
+        slots = self._homes(keys)
+        result = places = self._slots.take(slots).astype(np.intp)
+        rows = None
+        while len(wrong := np.flatnonzero(self.keys.take(places) != keys)):
+            wrong = wrong[places.take(wrong) >= 0]
+            rows = wrong if rows is None else rows.take(wrong)
+            keys, slots = keys.take(wrong), self._next(slots.take(wrong))
+            result[rows] = places = self._slots.take(slots)
+        return result
+
+    def _homes(self, keys: np.ndarray) -> np.ndarray:
+        homes = keys * _GOLDEN
+        homes >>= np.uint64(65 - len(self._slots).bit_length())
+        return homes.view(np.int64)
+
+    def _next(self, slots: np.ndarray) -> np.ndarray:
+        return (slots + 1) & (len(self._slots) - 1)

@@ -1,0 +1,92 @@
+"""An approximate inverse of a sparse, positive semidefinite matrix, for badly connected effects.
+
+Unknowns with few neighbours are eliminated exactly, many at a time, which removes the chains and trees
+that stall conjugate gradients. It stops before it fills the matrix, as a general sparse factorisation of a
+well-connected core would. A small core is factored whole, and a large one stands for its diagonal.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from bigreg.linalg.triangular import solve_upper
+
+_REDUNDANT = 1e-11  # A pivot's share of its level's weight, below which it is rounding.
+_SMALL_CORE, _DENSE_CORE = 300, 3000
+_MOST_NEIGHBOURS = 100
+_LEAST_SHARE = 0.01  # Of the unknowns, for a round to be worth its cost.
+
+
+@dataclass(frozen=True, eq=False)
+class _Round:
+    gone: np.ndarray
+    rest: np.ndarray
+    reciprocals: np.ndarray  # Of the pivots, as a column; zero for a redundant unknown.
+    multipliers: sparse.csr_array  # (gone, rest)
+
+
+@dataclass(frozen=True, eq=False)
+class Elimination:
+    rounds: list[_Round]
+    core: np.ndarray  # The places of those that the core solves for, among what the rounds leave.
+    root: np.ndarray  # Their triangle, or a vector of their diagonal.
+    redundant: np.ndarray  # The unknowns that the others explain. They stay at zero.
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> Self:
+        """`matrix` is scaled so that its rounding is that of a unit diagonal."""
+        rng = np.random.default_rng(0)
+        rounds, redundant, names = [], [], np.arange(matrix.shape[0])
+        most = 2 * matrix.nnz + 1_000_000
+        while len(names) > _SMALL_CORE and matrix.nnz <= most:
+            chosen = _independent(matrix, rng)
+            gone, rest = np.flatnonzero(chosen), np.flatnonzero(~chosen)
+            if len(gone) < _LEAST_SHARE * len(names):
+                break
+            pivots = matrix.diagonal()[gone]
+            reciprocals = 1 / np.where(pivots > _REDUNDANT, pivots, np.inf)[:, None]
+            coupling = matrix[gone][:, rest]
+            multipliers = coupling.multiply(reciprocals).tocsr()
+            matrix = matrix[rest][:, rest] - coupling.T.tocsr() @ multipliers
+            rounds.append(_Round(gone, rest, reciprocals, multipliers))
+            redundant.append(names[gone[pivots <= _REDUNDANT]])
+            names = names[rest]
+        root = matrix.diagonal()
+        core = np.flatnonzero(root > _REDUNDANT)
+        if 0 < len(core) <= _DENSE_CORE:
+            factor, order, rank, _ = lapack.dpstrf(matrix.toarray(), tol=_REDUNDANT)
+            core, root = order[:rank] - 1, np.asfortranarray(factor[:rank, :rank])
+        else:
+            root = root[core]
+        return cls(rounds, core, root, np.concatenate([*redundant, np.delete(names, core)]))
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        parts = []
+        for step in self.rounds:
+            parts.append(right[step.gone])
+            right = right[step.rest] - step.multipliers.T @ parts[-1]
+        result = np.zeros_like(right)
+        if self.root.ndim == 1:
+            result[self.core] = right[self.core] / self.root[:, None]
+        else:
+            half = solve_upper(self.root, right[self.core], transposed=True)
+            result[self.core] = solve_upper(self.root, half)
+        for step, part in zip(self.rounds[::-1], parts[::-1], strict=True):
+            known, result = result, np.empty((len(step.gone) + len(step.rest), result.shape[1]))
+            result[step.rest], result[step.gone] = known, part * step.reciprocals - step.multipliers @ known
+        return result
+
+
+def _independent(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
+    """Marks unknowns that have fewer neighbours than their neighbours have, within a bound on the fill."""
+    degrees = np.diff(matrix.indptr)
+    priority = degrees + rng.random(len(degrees))
+    lowest, linked = priority.copy(), np.flatnonzero(degrees)
+    if len(linked):
+        lowest[linked] = np.minimum.reduceat(priority.take(matrix.indices), matrix.indptr[linked])
+    chosen = (priority <= lowest) & (degrees <= _MOST_NEIGHBOURS)
+    fill = np.cumsum(np.bincount(degrees[chosen], degrees[chosen] ** 2))
+    return chosen & (degrees < fill.searchsorted(2 * matrix.nnz + 1_000_000, "right"))

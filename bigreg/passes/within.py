@@ -1,0 +1,231 @@
+"""Rows under a model with absorbed effects. Later passes see a plain model of columns less their effects."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.design.coding import CodedTerm, Coding
+from bigreg.design.effect_levels import Levels, effect_rows, keys_of
+from bigreg.design.layout import Layout, WidthLimit
+from bigreg.design.matrix import Matrix, Multiplier
+from bigreg.design.rows import Rows
+from bigreg.design.spec import Spec
+from bigreg.errors import DataError
+from bigreg.lazy import cached_property
+from bigreg.linalg.absorb import factor_rows
+from bigreg.linalg.triangular import triangle
+from bigreg.passes.absorbing import columns_of
+from bigreg.passes.questions import Measure, Question
+from bigreg.passes.scoring import Scored, Scorer
+from bigreg.sources.base import Batch
+from bigreg.storage import record
+
+_WITHIN = ""  # The one variable of that model, whose suffixes are the names of the coefficients.
+_DETERMINED = 1e-6  # The most that a row's entries of the null vector, each about 1, may add up to.
+
+
+@record("effect")
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """One absorbed effect, with its levels in R's order."""
+
+    levels: Levels
+    values: np.ndarray  # (columns, levels) What it explains of each column of [X y] less the origin.
+    weights: np.ndarray
+    counts: np.ndarray
+    shared: np.ndarray  # The counts without singletons: rows alone in a level, once other such rows are gone.
+    null: np.ndarray | None  # Its part of a random null vector, unless every prediction is determined.
+
+
+@dataclass(frozen=True, eq=False)
+class WithinScored(Scored):
+    scorer: "WithinScorer"
+    places: Sequence[np.ndarray]  # Each row's level in each effect.
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        return self.within_response - self.scorer.coefficients.vector(self.matrix)
+
+    @cached_property
+    def within_response(self) -> np.ndarray:
+        return self.scorer.less_effects(self.rows.target, -1, self.places)
+
+    @cached_property
+    def linear(self) -> np.ndarray:
+        absorbed = self.scorer.less_effects(np.zeros(len(self.rows)), -1, self.places)
+        product, offset = self.scorer.coefficients.vector(self.matrix) - absorbed, self.rows.offset
+        return product if offset is None else product + offset
+
+    def unweighted_leverage(self) -> np.ndarray:
+        """For one effect only: several would need the inverse of their normal equations."""
+        (effect,), (places,) = self.scorer.effects, self.places
+        return super().unweighted_leverage() + 1 / effect.weights.take(places)
+
+    def take(self, chosen: np.ndarray) -> Self:
+        matrix = replace(self.matrix, rows=self.rows.take(chosen))
+        return replace(self, matrix=matrix, places=[places.take(chosen) for places in self.places])
+
+
+@dataclass(frozen=True, eq=False)
+class WithinScorer(Scorer):
+    """Its `coding` has plain columns and no intercept; `regressors` is the formula's own."""
+
+    regressors: Coding = field(kw_only=True)
+    origin: np.ndarray = field(kw_only=True)
+    effects: Sequence[Effect] = field(kw_only=True)
+
+    @classmethod
+    def of(
+        cls,
+        spec: Spec,
+        regressors: Coding,
+        origin: np.ndarray,
+        effects: Sequence[Effect],
+        coefficients: np.ndarray | None = None,
+    ) -> Self:
+        names = tuple(regressors.names[1:])
+        variable = replace(spec.response, label=_WITHIN, kind="number", suffixes=names)
+        coding = Coding((CodedTerm((_WITHIN,), {}, (len(names),), 0),), {_WITHIN: variable}, {})
+        multiplier = Multiplier.of(coding, np.zeros(len(names)) if coefficients is None else coefficients)
+        return cls(spec, coding, multiplier, regressors=regressors, origin=origin, effects=effects)
+
+    def __call__(self, batch: Batch) -> WithinScored:
+        rows, columns = effect_rows(self.spec, batch.table, batch.origin, self.drop_weightless)
+        places = [e.levels.index.find(keys_of(own)) for e, own in zip(self.effects, columns, strict=True)]
+        known = self._known(rows, columns, places)
+        matrix = Matrix.of(
+            self.regressors, rows if known.all() else rows.take(np.flatnonzero(known)), self.drop_unseen
+        )
+        if len(matrix.rows) < len(rows):
+            kept = matrix.rows.index if rows.index is None else rows.index.searchsorted(matrix.rows.index)
+            rows, places = matrix.rows, [own.take(kept) for own in places]
+        within = np.empty((len(rows), self.coding.width), order="F")
+        for place, column in enumerate(columns_of(matrix)):
+            within[:, place] = self.less_effects(column, place, places)
+        rows = replace(rows, values={**rows.values, _WITHIN: within})
+        return WithinScored(self, batch, Matrix(self.coding, rows, {}), places)
+
+    def less_effects(self, values: np.ndarray, column: int, places: Sequence[np.ndarray]) -> np.ndarray:
+        result = np.subtract(values, self.origin[column], dtype=float)
+        for effect, own in zip(self.effects, places, strict=True):
+            result -= effect.values[column].take(own)
+        return result
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout({}, list(self.coefficients.monomials), WidthLimit(0, ()))
+
+    def _known(self, rows: Rows, columns: list[list[pa.Array]], places: list[np.ndarray]) -> np.ndarray:
+        """Marks the rows whose effects the fit determines. Others are an error, or have no weight."""
+        weights, pairs = rows.weights, list(zip(self.effects, places, strict=True))
+        known = np.logical_and.reduce([own >= 0 for own in places])
+        if nulls := [effect.null.take(own) for effect, own in pairs if effect.null is not None]:
+            known &= abs(sum(nulls)) <= _DETERMINED
+        if self.drop_unseen or not len(
+            wrong := np.flatnonzero(~known if weights is None else ~known & (weights > 0))
+        ):
+            return known
+        terms = [":".join(term) for term in self.spec.formula.absorbed]
+        names = [":".join(str(column[wrong[0]].as_py()) for column in own) for own in columns]
+        remedy = 'unseen="null" gives such rows nulls.'
+        for term, name, own in zip(terms, names, places, strict=True):
+            if own[wrong[0]] < 0:
+                raise DataError(
+                    f"The effect {term} has the level {name!r} in {rows.origin}, which the fit never met; {remedy}"
+                )
+        levels = " and ".join(f"{term} {name!r}" for term, name in zip(terms, names, strict=True))
+        raise DataError(
+            f"A row of {rows.origin} has {levels}, which no rows of the fit link, so the sum of their effects "
+            f"is unknown; {remedy}"
+        )
+
+
+class Residuals:
+    names = ("fitted", "resid")
+
+    def __call__(self, scored: Scored) -> Iterable[np.ndarray]:
+        return scored.fitted, scored.residuals
+
+
+class WithinFactor(Measure):
+    """The triangle of [X y] less its effects, and the number of rows."""
+
+    def of(self, scored: Any) -> tuple[np.ndarray, int] | None:
+        if not len(scored.rows):
+            return None
+        columns = [*scored.rows.values[_WITHIN].T, scored.within_response]
+        return triangle(factor_rows([], columns, scored.weights).dense()[:, 2:]), len(scored.rows)
+
+    def joined(self, left: tuple[np.ndarray, int], right: tuple[np.ndarray, int]) -> tuple[np.ndarray, int]:
+        return triangle(right[0], left[0]), left[1] + right[1]
+
+
+@dataclass(frozen=True, eq=False)
+class _WithoutSingletons:
+    measure: Any
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.measure.columns
+
+    def start(self) -> Any:
+        return self.measure.start()
+
+    def absorb(self, state: Any, scored: WithinScored) -> Any:
+        pairs = zip(scored.scorer.effects, scored.places, strict=True)
+        alone = np.logical_or.reduce([effect.shared.take(places) == 0 for effect, places in pairs])
+        return self.measure.absorb(state, scored.take(np.flatnonzero(~alone)) if alone.any() else scored)
+
+    def merge(self, left: Any, right: Any) -> Any:
+        return self.measure.merge(left, right)
+
+
+def without_singletons(question: Question[Any]) -> Question[Any]:
+    """The same question of the rows that are not singletons."""
+    state = None
+    while True:
+        try:
+            measure = question.send(state)
+        except StopIteration as stop:
+            return stop.value
+        state = yield _WithoutSingletons(measure)
+
+
+@dataclass(frozen=True, eq=False)
+class _Nesting(Measure):
+    """The levels of an effect that were met, each with its cluster; False once a level has two."""
+
+    effect: int
+    by: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (self.by,)
+
+    def of(self, scored: Any) -> Any:
+        from bigreg.passes.clusters import cluster_keys
+
+        return (
+            _paired(scored.places[self.effect], cluster_keys(scored, self.by)) if len(scored.rows) else None
+        )
+
+    def absorb(self, state: Any, scored: Scored) -> Any:
+        return state if state is False else super().absorb(state, scored)
+
+    def joined(self, left: Any, right: Any) -> Any:
+        return left and right and _paired(*map(np.concatenate, zip(left, right, strict=True)))
+
+
+def _paired(places: np.ndarray, keys: np.ndarray) -> Any:
+    size = places.max() + 1
+    clusters, met = np.empty(size, keys.dtype), np.zeros(size, bool)
+    clusters[places], met[places] = keys, True
+    return np.array_equal(clusters.take(places), keys) and (np.flatnonzero(met), clusters[met])
+
+
+def is_nested(effect: int, by: str) -> Question[bool]:
+    """Whether each level of an effect lies within one cluster."""
+    return bool((yield _Nesting(effect, by)))
