@@ -100,6 +100,14 @@ class Family:
         """Whether a response can lie where the link takes an infinite predictor to reach it."""
         return self.variance.closed and bool(np.isfinite(self.link.asymptotes).any())
 
+    @property
+    def edges(self) -> list[float]:
+        """The finite predictors whose means are the least or the most that a response can be."""
+        ends = [end for end in self.variance.means if np.isfinite(end) and end not in self.link.asymptotes]
+        with np.errstate(all="ignore"):
+            found = self.link.of(np.array(ends if self.variance.closed else [], dtype=float))
+        return found[np.isfinite(found)].tolist()
+
     def check_response(self, spec: Spec) -> None:
         """Refuse a response of a kind that the family cannot take."""
         if self.variance_name != BINOMIAL:
@@ -132,13 +140,11 @@ class Family:
         for value in (y.min(), y.max()) if len(y) else ():
             if not (low <= value <= high if self.variance.closed else low < value < high):
                 remedy = (
-                    "for counts, give cbind(successes, failures)"
-                    if value > high
-                    else "mend it, or leave such rows out with subset="
+                    "for counts, give cbind(successes, failures)" if value > high else "leave out such rows"
                 )
                 raise DataError(
-                    f"The response {response.label} is {value:g} in {rows.origin}, and the {self.name} family "
-                    f"needs it to be {self.variance.responses}; {remedy}."
+                    f"The response {response.label} is {value:g} in {rows.origin}, and the {self.name} "
+                    f"family needs it to be {self.variance.responses}; {remedy}."
                 )
         return Observed(y, weights)
 
@@ -150,7 +156,7 @@ class Family:
         return np.array([level != self.outcomes[0] for level in coded.levels], dtype=float).take(coded.codes)
 
     def first_means(self, observed: Observed) -> np.ndarray:
-        """Where R starts: the response, moved off the edges. Unlike R's, it is always within the link's reach."""
+        """Where R starts: the response, moved off the edges. Unlike R's, it is within the link's reach."""
         y = observed.y
         if self.variance_name == BINOMIAL:
             weights = 1.0 if observed.weights is None else observed.weights

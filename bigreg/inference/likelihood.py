@@ -96,7 +96,7 @@ def _constant(family: Family, observed: Observed) -> float:
 
 def _stirling_gap(counts: np.ndarray) -> np.ndarray:
     """log n! - (n log n - n), of whole numbers. Small ones are looked up."""
-    if (most := counts.max()) < len(counts) / 2:
+    if (most := counts.max()) + 1 < len(counts) / 2:
         return _stirling_gap(np.arange(most + 1)).take(counts.astype(np.intp))
     large = np.maximum(counts, 1e3)  # From here on, the series is exact and the difference would cancel.
     series = np.log(2 * np.pi * large) / 2 + (1 - 1 / (30 * large * large)) / (12 * large)

@@ -40,7 +40,7 @@ def glm(
     subset: str | None = None,
     contrasts: Mapping[str, str] | None = None,
     basis: Model | None = None,
-    max_iterations: int = 100,
+    max_iterations: int = 200,
     tolerance: float | None = None,
     **options: Unpack[Options],
 ) -> GeneralisedModel:

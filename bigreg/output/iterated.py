@@ -1,7 +1,7 @@
 """The printed summaries of generalised linear and robust fits."""
 
 from bigreg.output import numbers
-from bigreg.output.summary import Summary
+from bigreg.output.summary import QUANTILE_NAMES, Summary
 from bigreg.output.table import COEFFICIENT_DIGITS, Table, plain
 
 
@@ -29,6 +29,11 @@ class GlmSummary(Summary):
 
     def _residual_title(self) -> str:
         return "Deviance Residuals:"
+
+    def _residual_lines(self) -> list[str]:
+        rows = (QUANTILE_NAMES, self._quantile_cells())
+        width = max(len(cell) for row in rows for cell in row)
+        return ["".join(f"{cell:>{width}}  " for cell in row) for row in rows]
 
 
 class RlmSummary(Summary):

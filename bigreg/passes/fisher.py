@@ -27,7 +27,8 @@ _OUT_OF_BOUNDS = Weighed(peaks={"out of bounds": 1.0})
 class FisherStep(Reweighting):
     """Rows start from their own response where there is no point, or where it lacks one of their levels.
 
-    Given the `last_step`, it also measures how near that step, and the point itself, come to separating.
+    Given the `last_step`, it also measures how near that step, and the point itself, come to separating,
+    and the largest share of its way to an edge of the family that the step took any row.
     """
 
     family: Family
@@ -80,7 +81,14 @@ class FisherStep(Reweighting):
                 product = self.multiplier.vector(matrix)
             else:
                 product, move = np.ascontiguousarray(self._both.times(matrix).T)
+                if observed.weights is not None:
+                    product, move = product * (observed.weights > 0), move * (observed.weights > 0)
                 peaks = _separation(self.family, observed, {"point": product, "step": move})
+                if edges := self.family.edges:
+                    eta = product if rows.offset is None else product + rows.offset
+                    peaks["edging"] = max(
+                        float(np.fmax.reduce(abs(move / (eta - edge)), initial=0)) for edge in edges
+                    )
         if observed.weights is not None and not observed.weights.all():
             # A row without weight must not put the point out of bounds.
             own = observed.weights == 0 if own is None else own | (observed.weights == 0)
@@ -100,8 +108,6 @@ def _separation(family: Family, observed: Observed, moves: dict[str, np.ndarray]
     between = None if side.all() else 1 - abs(side)
     peaks = {}
     for name, move in moves.items():
-        if observed.weights is not None:
-            move = move * (observed.weights > 0)
         signed = side * move
         against = -signed.min()
         if between is not None:

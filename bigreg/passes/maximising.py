@@ -30,8 +30,10 @@ from bigreg.passes.reweighting import FalseStart, Limits, Point, Problem, Trial,
 # when the iteration has failed anyway.
 _SEPARATES, _NEARLY_SEPARATES = 1e-9, 1e-4
 _AT_REST = 0.01  # Under separation some row moves by its working residual, which is at least 1/37.
+_SPENT = 1e-8  # A step that gains this share of one row's deviance has nothing left to find.
 _MARGINAL = 1e3  # A pivot within this factor of aliasing may cross over as the weights change.
-_SAMPLE_LIMITS = Limits(25)
+_R_ITERATIONS = 25
+_SAMPLE_LIMITS = Limits(_R_ITERATIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +138,9 @@ class _Likelihood(Problem):
         self.candidate, self.family, self.margin, self._check = candidate, candidate.family, margin, check
         self._plain = LeastSquares(candidate.spec)
         self._trials = 0
+        # Where a mean can pass through a pole the deviance has many valleys, and shorter steps than R's, or
+        # another start, would end in another.
+        self._as_r = (self.family.variance_name, self.family.link_name) == ("constant", "inverse")
         self._first: Trial | None = None  # Of the present start. Its weights are still moderate.
         self._ceiling = np.inf  # A start is false if its deviance is above this many null deviances.
 
@@ -147,7 +152,7 @@ class _Likelihood(Problem):
                 return (yield from iterate(self, start, limits, doubtful=True))
             except FalseStart:
                 self._first = None
-        self._ceiling = 2 if formula.intercept and not formula.offsets else np.inf
+        self._ceiling = 2 if formula.intercept and not (formula.offsets or self._as_r) else np.inf
         try:
             return (yield from iterate(self, None, limits))
         except FalseStart:
@@ -179,7 +184,8 @@ class _Likelihood(Problem):
 
     def trial(self, point: Point | None, base: Trial | None) -> Question[Trial | None]:
         self._trials += 1  # A good start settles in two, and is spared the watch for separation.
-        last_step = base.step if base and self.family.separable and self._trials > 2 else None
+        watched = self.family.edges or (self.family.separable and self._trials > 2)
+        last_step = base.step if base and watched else None
         scoring = FisherStep(self._plain, self.candidate.contrasts, point, self.family, last_step)
         if self.margin is None:
             weighed, self.margin = yield Together((scoring, ResponseMargin(self.candidate.spec, self.family)))
@@ -198,7 +204,7 @@ class _Likelihood(Problem):
         return None if self._lost_columns(trial, base) else trial
 
     def _check_finite(self, trial: Trial, base: Trial | None) -> None:
-        """Refuse a fit whose coefficients are shown to have no finite best value."""
+        """Refuse a fit whose best coefficients are shown to lie at infinity, or on an edge of the family."""
         assert self.margin is not None
         low, high = self.family.link.asymptotes
         if (
@@ -214,6 +220,8 @@ class _Likelihood(Problem):
             raise self._separation(base.step)
         if trial.point and _separates(trial, "point", _SEPARATES):
             raise self._separation(trial.point.coefficients)
+        if _spent(trial) and trial.weighed.peaks.get("edging", 0.0) > _AT_REST:
+            raise self._edge()
 
     def _lost_columns(self, trial: Trial, base: Trial | None) -> bool:
         """Whether a sound column has become aliased, because the rows that tell it apart have no weight."""
@@ -228,7 +236,8 @@ class _Likelihood(Problem):
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert self.margin is not None
-        if base is None or trial.weighed.peaks.get("step toward", 0.0) > _AT_REST:
+        peaks = trial.weighed.peaks
+        if base is None or max(peaks.get("step toward", 0.0), peaks.get("edging", 0.0)) > _AT_REST:
             return False
         if trial.decrement <= trial.fit.residual_rounding**2 + 1e-12 * self.margin.rounding(self.family):
             return True
@@ -245,22 +254,28 @@ class _Likelihood(Problem):
         # The deviance alone cannot say: near the top its changes drown in rounding, and it is capped for
         # rows that are fitted very badly. So the slope along the step must have turned, too.
         assert base.step is not None and trial.step is not None
-        if trial.decrement <= base.decrement / 4:
+        if trial.decrement <= base.decrement / 4 or (self._as_r and self._trials <= _R_ITERATIONS):
             return False
         turned = -trial.inner(base.step, trial.step)
         rose = trial.weighed.sums["deviance"] > base.weighed.sums["deviance"]
         return turned > (0 if rose else 0.8 * base.decrement)
 
     def failure(self, base: Trial, reason: str) -> ConvergenceError:
-        if base.step is not None and _separates(base, "step", _NEARLY_SEPARATES / 100):
+        # Rows that keep moving at no gain are fitted perfectly as far as floats can tell.
+        adrift = _spent(base) and base.weighed.peaks.get("step toward", 0.0) > _AT_REST
+        if base.step is not None and (adrift or _separates(base, "step", _NEARLY_SEPARATES / 100)):
             return self._separation(base.step)
-        low, high = self.family.variance.means
-        if self.family.variance.closed and (low, high) != self.family.link.asymptotes and low == 0:
-            reason += (
-                f" (the {self.family.link_name} link lets means reach the edge of what the "
-                f"{self.family.name} family allows, and the best fit may lie there)"
-            )
-        return super().failure(base, reason)
+        return (
+            self._edge()
+            if base.weighed.peaks.get("edging", 0.0) > _AT_REST
+            else super().failure(base, reason)
+        )
+
+    def _edge(self) -> ConvergenceError:
+        return ConvergenceError(
+            f"The fit did not converge: it runs into the edge of the means that the {self.family.name} family "
+            f"allows, where standard errors do not hold; try another link than {self.family.link_name}."
+        )
 
     def _separation(self, direction: np.ndarray) -> SeparationError:
         assert self._first is not None
@@ -291,6 +306,10 @@ class _Rough(_Likelihood):
 def _check_sample(counts: Counts) -> None:
     if counts.nobs < 100:
         raise ModelError("The sample has too few usable rows.")
+
+
+def _spent(trial: Trial) -> bool:
+    return trial.decrement < _SPENT * trial.weighed.sums["deviance"] / trial.fit.counts.nobs
 
 
 def _separates(trial: Trial, direction: str, share: float) -> bool:
