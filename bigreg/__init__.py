@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from bigreg.inference.failures import ConvergenceError as ConvergenceError
     from bigreg.inference.failures import SeparationError as SeparationError
     from bigreg.models.base import Model as Model
+    from bigreg.models.comparing import anova as anova
+    from bigreg.models.cv import cv as cv
     from bigreg.models.glm import GeneralisedModel as GeneralisedModel
     from bigreg.models.glm import glm as glm
     from bigreg.models.inspecting import inspect as inspect

@@ -1,17 +1,142 @@
 """The commands that test terms and choose among models."""
 
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
 import click
 
 import bigreg
-from bigreg.cli.options import formatted, method, model_argument, show
+from bigreg.cli.fitting import modelling, saved_to
+from bigreg.cli.options import bundle, formatted, method, model_argument, reading, running, show, source
+
+
+def number_or_text(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    """The callback of an option such as --criterion, which takes a name or a number."""
+    try:
+        return text and (int(text) if text.isdecimal() else float(text))
+    except ValueError:
+        return text
+
+
+forcing = click.option("--force", multiple=True, metavar="TERM", help="Keep this term. Repeatable.")
+stepping = bundle(
+    "stepping",
+    click.option("--direction", type=click.Choice(["both", "forward", "backward"]), help="By default, both."),
+    click.option("--criterion", callback=number_or_text, help="aic (the default), bic, f or a penalty."),
+    click.option("--start", metavar="FROM", help="full, null or a formula."),
+    click.option("--enter", type=float, metavar="P", help="The level to enter by F, by default 0.05."),
+    click.option("--leave", type=float, metavar="P", help="The level to leave by F, by default 0.10."),
+)
+subsetting = bundle(
+    "subsetting",
+    click.option("--nvmax", type=click.IntRange(1), metavar="N", help="The most terms, by default 8."),
+    click.option("--method", type=click.Choice(["exhaustive", "forward", "backward", "seqrep"])),
+)
+
+
+@click.command()
+@click.argument("model_files", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--type", "kind", type=click.Choice(["1", "2", "3", "overall"]), help="By default, 1.")
+@formatted
+def anova(model_files: tuple[str, ...], kind: str | None, form: str) -> None:
+    """Print a saved model's analysis of variance, or compare nested models."""
+    if kind and len(model_files) > 1:
+        raise click.UsageError("--type is for the table of one model.")
+    models = [bigreg.load(path) for path in model_files]
+    if len(models) > 1:
+        show(bigreg.anova(*models), form)
+    else:
+        show(method(models[0], "anova")(*([int(kind) if kind.isdecimal() else kind] if kind else [])), form)
 
 
 @click.command()
 @model_argument
+@saved_to
 @formatted
-def anova(model_file: str, form: str) -> None:
-    """Print a saved model's analysis of variance."""
-    show(method(bigreg.load(model_file), "anova")(), form)
+@stepping
+@forcing
+@click.option("--trace", is_flag=True, help="Print every step's candidates to standard error.")
+def step(model_file: str, out: str | None, form: str, stepping: dict[str, Any], **asked: Any) -> None:
+    """Choose among a saved model's terms stepwise, without reading data."""
+    with redirect_stdout(sys.stderr):
+        chosen = method(bigreg.load(model_file), "step")(**stepping, **asked)
+    if out:
+        chosen.save(out)
+    if form == "text":
+        show(chosen.steps, form)
+    show(chosen.summary(), form, formula=chosen.formula, steps=chosen.steps)
 
 
-COMMANDS = [anova]
+@click.command()
+@model_argument
+@saved_to
+@formatted
+@subsetting
+@forcing
+@click.option("--nbest", type=click.IntRange(1), default=1, metavar="N", help="The models of each size.")
+@click.option(
+    "--size", default="bic", callback=number_or_text, help="To save: a size, bic, cp or adj_r_squared."
+)
+def subsets(
+    model_file: str, out: str | None, form: str, subsetting: dict[str, Any], size: int | str, **asked: Any
+) -> None:
+    """List the best subsets of a saved model's terms, without reading data."""
+    found = method(bigreg.load(model_file), "subsets")(**subsetting, **asked)
+    if out:
+        found.model(size).save(out)
+    show(found, form)
+
+
+@click.command()
+@click.argument("formula")
+@click.argument("paths", metavar="DATA...", nargs=-1, required=True)
+@saved_to
+@formatted
+@click.option("--folds", default="10", callback=number_or_text, help="Their number (10), or a column.")
+@click.option("--seed", default=0, help="Decides each row's fold.")
+@click.option("--versus", multiple=True, metavar="FORMULA", help="Another formula to compare. Repeatable.")
+@click.option(
+    "--search",
+    type=click.Choice(["subsets", "step", "ridge", "lasso", "pcr", "pls"]),
+    help="What to redo inside each fold.",
+)
+@subsetting
+@stepping
+@forcing
+@click.option("--l1-ratio", type=float, help="For the lasso: below 1, the elastic net.")
+@click.option("--mae", is_flag=True, help="Add the mean absolute error, for one more pass.")
+@modelling
+@reading
+@running
+def cv(
+    formula: str, paths: tuple[str, ...], out: str | None, form: str, search: str | None, **given: Any
+) -> None:
+    """Cross-validate a formula, or a search inside it, in one pass. --out saves the best model.
+
+    \b
+      bigreg cv "y ~ ." data/ --search subsets -o best.bigreg
+      bigreg cv "y ~ ns(x, 3)" data/ --versus "y ~ ns(x, 6)"
+    """
+    asked: dict[str, Any] = {}
+    for options, searches in (
+        (given["subsetting"], ["subsets"]),
+        (given["stepping"], ["step"]),
+        ({"force": given["force"]} if given["force"] else {}, ["subsets", "step"]),
+        ({} if given["l1_ratio"] is None else {"l1_ratio": given["l1_ratio"]}, ["lasso"]),
+    ):
+        if options and search not in searches:
+            name = next(iter(options)).replace("_", "-")
+            raise click.UsageError(f"--{name} needs --search {' or '.join(searches)}.")
+        asked |= options
+    formulas, data, running = [formula, *given["versus"]], source(paths, given["reading"]), given["running"]
+    folds = bigreg.cv(formulas, data, given["folds"], given["seed"], **given["modelling"], **running)
+    result = getattr(folds, search or "score")(**asked)
+    best = result.best
+    table = result.tidy(mae=True, **running) if given["mae"] else result
+    if out:
+        best.save(out)
+    show(table, form, best=best.call, run=folds.models[0].run)
+
+
+COMMANDS = [anova, step, subsets, cv]

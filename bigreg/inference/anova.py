@@ -6,6 +6,7 @@ import numpy as np
 
 from bigreg.inference.distributions import f_test, ratio
 from bigreg.inference.fit import Columns, Fit
+from bigreg.inference.terms import containment, workspace_of
 
 
 def sequential(fit: Fit) -> Columns:
@@ -28,4 +29,45 @@ def against_residuals(fit: Fit, labels: Sequence[str], df: np.ndarray, sum_sq: n
         "mean_sq": np.append(ratio(sum_sq, df), fit.variance),
         "statistic": np.append(statistic, np.nan),
         "p_value": np.append(p_value, np.nan),
+    }
+
+
+def adjusted(fit: Fit, for_relatives: bool) -> Columns:
+    """What each term's columns add to those of the other terms, as `car::Anova`.
+
+    Type 2 leaves out the terms that contain it, and type 3 is adjusted `for_relatives` too.
+    """
+    terms = fit.coding.terms[fit.coding.intercept :]
+    full = workspace_of(fit).fill(fit.solution.kept)
+    df, sum_sq = full.losses([term.columns.tolist() for term in terms])
+    if not for_relatives:
+        inner, outer = containment([term.variables for term in terms])
+        for number in np.unique(inner):
+            reduced = full.copy()
+            reduced.leave(c for relative in outer[inner == number] for c in terms[relative].columns.tolist())
+            (df[number],), (sum_sq[number],) = reduced.losses([terms[number].columns.tolist()])
+    return against_residuals(fit, [term.label for term in terms], df, sum_sq)
+
+
+def overall(fit: Fit) -> Columns:
+    """Regression, residual and total: about the mean, or about zero without an intercept."""
+    effects = fit.solution.effects[fit.coding.intercept :]
+    table = against_residuals(fit, ["Regression"], np.array([len(effects)]), np.array([effects @ effects]))
+    total = {"term": "Total", "df": table["df"].sum(), "sum_sq": table["sum_sq"].sum()}
+    return {name: np.append(values, total.get(name, np.nan)) for name, values in table.items()}
+
+
+def between_models(fits: Sequence[Fit]) -> Columns:
+    """Each model against the one before it, on the variance of the largest, as R's `anova`."""
+    df_residual = np.array([fit.df_residual for fit in fits])
+    rss = np.array([fit.solution.rss for fit in fits])
+    df, sum_sq, largest = -np.diff(df_residual), -np.diff(rss), fits[df_residual.argmin()]
+    statistic, p_value = f_test(sum_sq, df, largest.variance, largest.df_residual)
+    return {
+        "df_residual": df_residual,
+        "rss": rss,
+        "df": [None, *df],
+        "sum_sq": [None, *sum_sq],
+        "statistic": [None, *statistic],
+        "p_value": [None, *p_value],
     }

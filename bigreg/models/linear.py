@@ -6,39 +6,26 @@ from typing import Any
 import numpy as np
 
 from bigreg.design.matrix import Multiplier
-from bigreg.inference.anova import sequential
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import overall_statistics
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.merging import MergeMethods
 from bigreg.models.row_methods import RowMethods
-from bigreg.output.table import Table
+from bigreg.models.selection_methods import SelectionMethods
+from bigreg.models.term_methods import ANOVA_HEADERS as ANOVA_HEADERS
 from bigreg.passes.per_row import Band, Prediction, RowValues
 from bigreg.passes.scoring import Witness
 from bigreg.storage import record
 
-ANOVA_HEADERS = {
-    "df": "Df",
-    "sum_sq": "Sum Sq",
-    "mean_sq": "Mean Sq",
-    "statistic": "F value",
-    "p_value": "Pr(>F)",
-}
-
 
 @record("linear model")
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearModel(RowMethods, MergeMethods, EstimatedModel):
+class LinearModel(RowMethods, MergeMethods, SelectionMethods, EstimatedModel):
     """A least-squares fit, as `lm` gives it."""
 
     @property
     def call(self) -> str:
         return self._spelled_call("lm")
-
-    def anova(self) -> Table:
-        """The sequential analysis of variance. Reads no data."""
-        title = f"Analysis of Variance Table\n\nResponse: {self.spec.response.label}"
-        return Table(sequential(self._fit), title, headers=ANOVA_HEADERS)
 
     def _statistics(self) -> dict[str, Any]:
         return overall_statistics(self._fit)

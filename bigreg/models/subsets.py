@@ -1,0 +1,79 @@
+"""The result of a search for best subsets."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from bigreg.engine.progress import Progress
+from bigreg.errors import OptionError, check_choice
+from bigreg.models.selection_methods import SelectionMethods
+from bigreg.output.table import Table
+from bigreg.selection.branch_bound import OnProgress
+from bigreg.selection.scope import Chosen, Scope, TermNames
+from bigreg.selection.subsets import SubsetSearch, measures
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Subsets(Table):
+    """A row for each subset, by size and then from the best. `which` marks, for each, the `terms` it has."""
+
+    def __init__(self, parent: SelectionMethods, search: SubsetSearch, found: list[Chosen]) -> None:
+        self._parent, self._scope, self._found = parent, search.scope, found
+        self.terms = search.scope.labels
+        self.which = np.array([np.isin(search.scope.everything, chosen) for chosen in found])
+        columns = measures(search.scope, found, parent.spec, parent.partial, parent.contrasts, parent._fit)
+        super().__init__(columns, f"Best subsets ({search.method}) for {parent.spec.response.label}\n")
+
+    @classmethod
+    def of(
+        cls,
+        parent: SelectionMethods,
+        nvmax: int | None,
+        nbest: int,
+        method: str,
+        force: TermNames,
+        progress: bool | None,
+    ) -> Self:
+        search = SubsetSearch(Scope(parent.spec.formula, force), nvmax, nbest, method)
+        with _bar(progress) as on_progress:
+            return cls(parent, search, search.run(parent.spec, parent.partial, parent._fit, on_progress))
+
+    def tidy(self) -> "pl.DataFrame":
+        return self.to_polars()
+
+    def model(self, size: int | str, place: int = 1) -> Any:
+        """The best model with `size` terms, or the next ones for a later `place`.
+
+        In place of a size, "bic", "cp" or "adj_r_squared" chooses among all of them.
+        """
+        if isinstance(size, str):
+            check_choice("The criterion", size, ("bic", "cp", "adj_r_squared"))
+            values = np.array(self[size], dtype=float) * (-1 if size == "adj_r_squared" else 1)
+            rows = np.argsort(values, kind="stable").tolist()
+        else:
+            check_choice("size", size, dict.fromkeys(self["size"]))
+            rows = [row for row, chosen in enumerate(self._found) if len(chosen) == size]
+        if place not in range(1, len(rows) + 1):
+            raise OptionError(f"place must be from 1 to {len(rows)}, not {place!r}; nbest= keeps more.")
+        return self._parent._inner(self._scope.formula_of(self._found[rows[int(place) - 1]]))
+
+    @property
+    def best(self) -> Any:
+        """The model with the least BIC."""
+        return self.model("bic")
+
+
+@contextmanager
+def _bar(wanted: bool | None) -> Iterator[OnProgress | None]:
+    if not Progress("", None, wanted).shown:
+        yield None
+        return
+    from tqdm import tqdm
+
+    layout = "Searching subsets: {percentage:3.0f}%|{bar}| about {remaining} left"
+    with tqdm(total=1.0, bar_format=layout, leave=False, delay=0 if wanted else 0.5) as bar:
+        yield lambda share: bar.update(share - bar.n)

@@ -1,0 +1,135 @@
+"""Changing a fit's formula or rows, with a pass only where its factor cannot answer."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bigreg.design.partial import Partial
+from bigreg.design.spec import SUBSET, WEIGHTS, Spec
+from bigreg.engine import Execution, Run, Together, reduce
+from bigreg.errors import DataError, OptionError
+from bigreg.formula import Formula, quote_name, update_formula
+from bigreg.models.estimated import EstimatedModel
+from bigreg.models.preparing import check_usable, compile_spec
+from bigreg.models.provenance import Provenance
+from bigreg.passes.least_squares import LeastSquares
+from bigreg.passes.questions import Rescoring
+from bigreg.passes.refitting import Exclusion, Refit, RowsMet, SourceWithout
+from bigreg.sources import Source, numbered
+from bigreg.storage import record
+
+_EXTEND = "to add rows to the fit, use extend(data)"
+
+
+@record("provenance without rows")
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ProvenanceWithout(Provenance):
+    """The rows of `whole` less an exclusion."""
+
+    whole: Provenance
+    exclusion: Exclusion
+
+    def open(self, data: Any = None) -> Source:
+        """Other `data` may be new rows to predict, so nothing is taken from it."""
+        return self.without(None) if data is None else self.whole.open(data)
+
+    def without(self, data: Any) -> Source:
+        return SourceWithout(self.whole.open(data), self.exclusion)
+
+
+def changed_formula(formula: Formula, text: object) -> Formula:
+    if not isinstance(text, str) or "~" not in text:
+        raise OptionError(f'Give a formula such as ". ~ . + z" or "y ~ x" first; {_EXTEND}.')
+    return update_formula(formula, text)
+
+
+def lacking(spec: Spec, partial: Partial, formula: Formula) -> str | None:
+    """What `formula` needs that the partial does not hold, if anything."""
+    old = spec.formula
+    if formula.response != old.response:
+        return f"the response {formula.response}"
+    if set(formula.offsets) != set(old.offsets) or formula.absorbed != old.absorbed:
+        return "a change of the offset or of the absorbed effects"
+    held = [set(term) for term in old.terms]
+    for term in formula.terms:
+        # Cells span their margins, but a number spans only itself.
+        numbers = {label for label in term if label not in partial.levels}
+        if not any(set(term) <= other and other - partial.levels.keys() == numbers for other in held):
+            return f"the term {':'.join(term)}"
+    return None
+
+
+def on_own_rows(spec: Spec, partial: Partial, formula: Formula) -> Spec | None:
+    """The spec that R would fit for `formula`, if the partial is known to hold its very rows."""
+    if lacking(spec, partial, formula):
+        return None
+    kept = {k: v for k, v in spec.variables.items() if k in formula.expressions or k in (WEIGHTS, SUBSET)}
+    stored = {variable.columns[0] for variable in kept.values() if variable.stored}
+    for key, variable in spec.variables.items():
+        blamed = {variable.label, *variable.columns} & partial.counts.missing.keys()
+        if key not in kept and blamed - stored:
+            return None
+    return replace(spec, formula=formula, variables=kept)
+
+
+def refit(
+    model: EstimatedModel,
+    formula: Formula,
+    changes: dict[str, str | None],
+    exclude: Any,
+    data: Any,
+    execution: Execution,
+) -> tuple[Spec, Provenance, Partial]:
+    """Fit `formula` on the model's source. `changes` has the new weights and subset, or None for the old."""
+    exclusion = None if exclude is None else Exclusion(_row_numbers(exclude))
+    old = model.provenance
+    source = old.without(data) if isinstance(old, ProvenanceWithout) else old.open(data)
+    extras = {key: model.spec.variables[key].expression for key in changes if key in model.spec.variables}
+    for key, text in changes.items():
+        if not isinstance(text, str | None):
+            raise OptionError(f"{key.strip('<>')} must be an R expression in text, not {text!r}.")
+        if text is not None:
+            extras[key] = quote_name(text) if text in source.column_names() else text
+    spec = compile_spec(formula, extras, source, execution, model.spec.basis)
+    spec.check_response()
+
+    old_rows = Rescoring(model._scorer(), Together(()), True)
+    source.schema(old_rows.columns)
+    work: list[Any] = [Refit(spec, exclusion), RowsMet(exclusion)] if exclusion else [LeastSquares(spec)]
+    outcome = reduce(Together((old_rows, *work)), numbered(source) if exclusion else source, execution)
+    (_, tally), partial, *met = outcome.state
+    try:
+        model._witness.check(tally, source.name)
+    except DataError as error:
+        raise DataError(f"{str(error).rstrip('.')}; {_EXTEND}.") from None
+    if exclusion and not met[0].all():
+        raise OptionError(
+            f"exclude has the row {exclusion.rows[met[0].argmin()]:,}, which is not in {source.name} or is "
+            "already left out; rows are numbered from 0, as in the row_number of influential()."
+        )
+    check_usable(partial.counts, spec, source)
+    return spec, _provenance(old, data, exclusion, outcome.run), partial
+
+
+def _provenance(old: Provenance, data: Any, exclusion: Exclusion | None, run: Run) -> Provenance:
+    rows = [exclusion.rows] if exclusion else []
+    if isinstance(old, ProvenanceWithout):
+        old, rows = old.whole, [old.exclusion.rows, *rows]
+    whole = replace(old, run=run) if data is None else Provenance.of(old.open(data), run)
+    if not rows:
+        return whole
+    left_out = Exclusion(np.unique(np.concatenate(rows)))
+    return ProvenanceWithout(
+        whole.name, whole.description, run, whole.source, whole=whole, exclusion=left_out
+    )
+
+
+def _row_numbers(exclude: Any) -> np.ndarray:
+    rows = exclude["row_number"] if "row_number" in getattr(exclude, "columns", ()) else exclude
+    rows = list(rows) if isinstance(rows, Iterable) else [rows]
+    if not all(isinstance(r, Integral) and not isinstance(r, bool) and 0 <= int(r) < 2**63 for r in rows):
+        raise OptionError("exclude must be rows from influential(), or a list of row numbers counted from 0.")
+    return np.unique(np.array(rows, dtype=np.int64))

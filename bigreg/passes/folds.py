@@ -1,0 +1,154 @@
+"""The passes of cross-validation: a partial for each fold, and the absolute errors of held-out rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from bigreg.design.matrix import Matrix, Multiplier
+from bigreg.design.partial import Counts, Partial
+from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.spec import Spec
+from bigreg.design.values import Coded, Level
+from bigreg.design.variables import Variable, evaluate
+from bigreg.errors import DataError
+from bigreg.passes.least_squares import LeastSquares
+from bigreg.selection.validation import Trained
+from bigreg.sources import Batch, row_uniforms
+from bigreg.storage import record
+
+MAX_FOLDS = 1_000
+# Each fold's partial for each formula, and the count of the incomplete rows, which are in no fold.
+FoldState: TypeAlias = tuple[dict[Level, tuple[Partial, ...]], Counts]
+
+
+@record("folds")
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Deals the usable rows of `spec` out: by the levels of `column`, or else by a hash of their numbers."""
+
+    spec: Spec
+    count: int
+    seed: int
+    column: Variable | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.spec.columns, *(self.column.columns if self.column else ())]))
+
+    def deal(self, rows: Rows, batch: Batch) -> Iterator[tuple[Level, Rows]]:
+        levels: Sequence[Level]
+        if self.column:
+            coded = evaluate([self.column], self.spec.basis, batch.table)[0]
+            assert isinstance(coded, Coded)
+            codes, levels = coded.codes, coded.levels
+        else:
+            codes = (row_uniforms(batch.row_numbers, self.seed) * self.count).astype(np.uint16)
+            levels = range(self.count)
+        codes = codes if rows.index is None else codes.take(rows.index)
+        if self.column and codes.min(initial=0) < 0:
+            raise DataError(
+                f"Column {self.column.columns[0]!r} gives no fold "
+                f"for some rows of {batch.origin}; fill it in, or leave them out with subset=."
+            )
+        sizes = np.bincount(codes)
+        self.check_count(np.count_nonzero(sizes))
+        # numpy sorts integers of one or two bytes by radix, in linear time.
+        order = np.argsort(codes.astype(np.min_scalar_type(len(levels))), kind="stable")
+        ends, complete = np.cumsum(sizes), replace(rows, n_missing=0, missing={})
+        for code in np.flatnonzero(sizes).tolist():
+            yield levels[code], complete.take(order[ends[code] - sizes[code] : ends[code]])
+
+    def check_count(self, count: int) -> None:
+        if count > MAX_FOLDS:
+            raise DataError(f"The folds column has over {MAX_FOLDS:,} values; group them into fewer folds.")
+
+
+@record("fold factors")
+@dataclass(frozen=True, eq=False)
+class FoldFactors:
+    """Summarises each fold for each of `specs`, which have the variables of `folds.spec`, and so its rows."""
+
+    folds: Folds
+    specs: tuple[Spec, ...]
+
+    label = "Fitting folds"
+
+    @cached_property
+    def fits(self) -> list[LeastSquares]:
+        return [LeastSquares(spec) for spec in self.specs]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.folds.columns
+
+    @property
+    def width(self) -> int:
+        return max(fit.width for fit in self.fits)
+
+    @property
+    def state_bytes(self) -> int:
+        return self.folds.count * sum(fit.state_bytes for fit in self.fits)
+
+    def start(self) -> FoldState:
+        return {}, Counts()
+
+    def absorb(self, state: FoldState, batch: Batch) -> FoldState:
+        rows = usable_rows(self.folds.spec, batch.table, batch.origin)
+        partials = {
+            fold: tuple(
+                Partial.of(fit.layout, own, replace(own, spec=fit.spec).target, own.weights)
+                for fit in self.fits
+            )
+            for fold, own in self.folds.deal(rows, batch)
+        }
+        return self.merge(state, (partials, Counts(n_missing=rows.n_missing, missing=rows.missing)))
+
+    def merge(self, left: FoldState, right: FoldState) -> FoldState:
+        partials = left[0] | right[0]
+        self.folds.check_count(len(partials))
+        for fold in left[0].keys() & right[0].keys():
+            pairs = zip(self.fits, left[0][fold], right[0][fold], strict=True)
+            partials[fold] = tuple(fit.merge(one, other) for fit, one, other in pairs)
+        return partials, left[1] + right[1]
+
+
+@dataclass(frozen=True, eq=False)
+class AbsoluteErrors:
+    """For each candidate, the weighted sums of absolute and of squared held-out errors, and the count."""
+
+    folds: Folds
+    specs: tuple[Spec, ...]
+    trained: Mapping[Level, Sequence[Trained]]
+    candidates: int
+
+    label = "Validating"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.folds.columns
+
+    @property
+    def width(self) -> int:
+        return self.folds.spec.width + self.candidates
+
+    def start(self) -> np.ndarray:
+        return np.zeros((3, self.candidates))
+
+    def absorb(self, state: np.ndarray, batch: Batch) -> np.ndarray:
+        for fold, rows in self.folds.deal(usable_rows(self.folds.spec, batch.table, batch.origin), batch):
+            weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+            state[2] += np.count_nonzero(weights)
+            if fold in self.trained:
+                errors = np.hstack([self._errors(each, rows) for each in self.trained[fold]])
+                state[:2] += weights @ abs(errors), weights @ errors**2
+        return state
+
+    def merge(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left + right
+
+    def _errors(self, trained: Trained, rows: Rows) -> np.ndarray:
+        fitted = Multiplier.of(trained.coding, trained.coefficients).times(Matrix.of(trained.coding, rows))
+        return replace(rows, spec=self.specs[trained.source]).target[:, None] - fitted

@@ -1,0 +1,75 @@
+"""The pass of `update`: a new fit that also confirms that the rows are the old fit's."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigreg.design.partial import Partial
+from bigreg.passes.least_squares import LeastSquares
+from bigreg.sources import Batch, ParallelMap, Partition, Source, numbered
+from bigreg.sources.columns import blank_rows, from_numpy
+from bigreg.sources.numbering import NumberedSource
+from bigreg.storage import record
+
+
+@record("exclusion")
+@dataclass(frozen=True, eq=False)
+class Exclusion:
+    """Rows to leave out, by their numbers in the whole data."""
+
+    rows: np.ndarray
+
+    def choose(self, batch: Batch) -> Batch:
+        kept = np.flatnonzero(~np.isin(batch.row_numbers, self.rows))
+        if len(kept) == len(batch.table):
+            return batch
+        table = batch.table.take(from_numpy(kept)) if batch.table.num_columns else blank_rows(len(kept))
+        return replace(batch, table=table, row_numbers=batch.row_numbers[kept])
+
+
+class SourceWithout(NumberedSource):
+    """A source less some rows. The others keep their numbers."""
+
+    def __init__(self, source: Source, exclusion: Exclusion) -> None:
+        super().__init__(source)
+        self._whole, self._exclusion = numbered(source), exclusion
+
+    def verbatim(self, columns: Sequence[str]) -> "SourceWithout":
+        return SourceWithout(self._whole.verbatim(columns), self._exclusion)
+
+    def reopened(self) -> "SourceWithout":
+        return SourceWithout(self._whole.reopened(), self._exclusion)
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
+        whole: Iterable[Any] = self._whole.partitions(columns, parallel_map)
+        reduced: Iterator[Any] = (replace(part, shares=(*part.shares, self._exclusion)) for part in whole)
+        return list(reduced) if isinstance(whole, list) else reduced
+
+
+@dataclass(frozen=True, eq=False)
+class Refit(LeastSquares):
+    """Least squares without some rows."""
+
+    exclusion: Exclusion
+
+    def summarise(self, batch: Batch) -> Partial:
+        return super().summarise(self.exclusion.choose(batch))
+
+
+@dataclass(frozen=True, eq=False)
+class RowsMet:
+    """Which of an exclusion's rows are in the data."""
+
+    exclusion: Exclusion
+    columns: tuple[str, ...] = ()
+
+    def start(self) -> np.ndarray:
+        return np.zeros(len(self.exclusion.rows), dtype=bool)
+
+    def absorb(self, state: np.ndarray, batch: Batch) -> np.ndarray:
+        return state | np.isin(self.exclusion.rows, batch.row_numbers)
+
+    def merge(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return left | right

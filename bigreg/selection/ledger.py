@@ -1,0 +1,38 @@
+"""The best subsets of each size that a search has met."""
+
+import numpy as np
+
+from bigreg.selection.scope import Chosen
+
+
+class Ledger:
+    """Keeps `nbest` subsets for each of `sizes`, among those that have every term that their terms need."""
+
+    def __init__(self, n_terms: int, sizes: range, nbest: int, needs: np.ndarray, noise: float) -> None:
+        """`needs` has a column for each pair of a term and one that it needs. RSS within `noise` tie."""
+        self.n_terms, self.sizes, self.nbest, self._needs, self._noise = n_terms, sizes, nbest, needs, noise
+        self._found: dict[int, dict[Chosen, float]] = {size: {} for size in sizes}
+        # For each size, the RSS that a subset must beat.
+        self.bars = np.full(n_terms + 3, -np.inf)
+        self.bars[sizes.start : sizes.stop] = np.inf
+
+    def allows(self, present: np.ndarray, available: np.ndarray) -> np.ndarray:
+        """For each row of two masks of terms, whether all that the first needs is in the second."""
+        return ~(present[:, self._needs[0]] & ~available[:, self._needs[1]]).any(axis=1)
+
+    def offer(self, masks: np.ndarray, rss: np.ndarray) -> None:
+        sizes = masks.sum(axis=1)
+        hopeful = np.flatnonzero((rss < self.bars[sizes]) & self.allows(masks, masks))
+        for row in hopeful[np.argsort(rss[hopeful], kind="stable")]:
+            size = sizes[row]
+            if rss[row] < self.bars[size]:
+                found = self._found[size]
+                found.setdefault(tuple(np.flatnonzero(masks[row]).tolist()), rss[row])
+                if len(found) > self.nbest:
+                    del found[max(found, key=found.__getitem__)]
+                if len(found) == self.nbest:
+                    self.bars[size] = max(found.values()) * (1 - 1e-12) - self._noise
+
+    def subsets(self) -> list[Chosen]:
+        """By size, and then from the best."""
+        return [chosen for found in self._found.values() for chosen in sorted(found, key=found.__getitem__)]

@@ -1,0 +1,151 @@
+"""The best subsets of each size, with the measures that leaps reports."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+
+from bigreg.design.coding import contrasted_factors
+from bigreg.design.contrasts import INDICATORS
+from bigreg.design.partial import Partial
+from bigreg.design.spec import Spec
+from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.inference.distributions import ratio
+from bigreg.inference.fit import Columns, Fit
+from bigreg.selection.branch_bound import OnProgress, exhaust
+from bigreg.selection.judging import LeastSquaresJudge, Terms
+from bigreg.selection.ledger import Ledger
+from bigreg.selection.scope import Chosen, Scope
+
+METHODS = ("exhaustive", "forward", "backward", "seqrep")
+MAX_NBEST = 1_000
+
+
+@dataclass(frozen=True)
+class SubsetSearch:
+    """A size counts terms, forced ones included, so a factor is one."""
+
+    scope: Scope
+    nvmax: int | None
+    nbest: int
+    method: str
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, METHODS)
+        if self.nvmax is not None and not (isinstance(self.nvmax, Integral) and self.nvmax >= 1):
+            raise OptionError(f"nvmax must be a whole number from 1, or None for all, not {self.nvmax!r}.")
+        if not (isinstance(self.nbest, Integral) and 1 <= self.nbest <= MAX_NBEST):
+            raise OptionError(f"nbest must be a whole number from 1 to {MAX_NBEST:,}, not {self.nbest!r}.")
+        forced = len(self.scope.forced)
+        if forced == len(self.scope.everything):
+            raise ModelError("The model has no terms that are free to be left out; fit a larger one.")
+        if not self.sizes:
+            raise OptionError(f"nvmax counts the {forced} forced terms too, so it must exceed {forced}.")
+
+    @property
+    def sizes(self) -> range:
+        n_terms = len(self.scope.everything)
+        return range(len(self.scope.forced) + 1, min(self.nvmax or n_terms, n_terms) + 1)
+
+    def run(self, spec: Spec, partial: Partial, fit: Fit, on_progress: OnProgress | None) -> list[Chosen]:
+        """The subsets found, by size and then from the best."""
+        forced, everything = self.scope.forced, self.scope.everything
+        noise = fit.residual_rounding**2
+        ledger = Ledger(len(everything), self.sizes, self.nbest, _needs(spec), noise)
+        terms = Terms(
+            _with_every_level(spec, partial) if fit.coding.levels and not spec.formula.intercept else fit
+        )
+        greedy = _Greedy(terms, ledger, forced)
+        if self.method != "backward":
+            greedy.forward(replacing=self.method == "seqrep")
+        if self.method in ("backward", "exhaustive"):
+            greedy.backward()
+        if self.method == "exhaustive":
+            terms.hold(forced)
+            blocks = {place: terms.blocks[place] for place in everything if place not in forced}
+            exhaust(terms.workspace, blocks, ledger, on_progress)
+        return ledger.subsets()
+
+
+def _needs(spec: Spec) -> np.ndarray:
+    """Pairs of a term and a margin without which R would give its factors more columns."""
+    terms, pairs = [set(term) for term in spec.formula.terms], []
+    for place, factors in enumerate(
+        contrasted_factors(replace(spec.formula, intercept=True), spec.variables)
+    ):
+        for label, contrasted in factors.items():
+            if contrasted and (margin := terms[place] - {label}):
+                pairs.append((place, next(other for other, term in enumerate(terms) if margin <= term)))
+    return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+
+
+def _with_every_level(spec: Spec, partial: Partial) -> Fit:
+    """Without an intercept, whichever factor comes first in a subset brings the constant with it."""
+    return Fit.of(spec, partial, dict.fromkeys(partial.levels, INDICATORS))
+
+
+class _Greedy:
+    """The searches that change one term at a time. Every subset that they score goes to the ledger."""
+
+    def __init__(self, terms: Terms, ledger: Ledger, forced: Chosen) -> None:
+        self._terms, self._ledger, self._forced = terms, ledger, forced
+
+    def forward(self, replacing: bool) -> None:
+        """With `replacing`, each size swaps single terms for as long as that helps."""
+        chosen = list(self._forced)
+        for _ in self._ledger.sizes:
+            place, rss = self._best_change(chosen, adding=True)
+            chosen.append(place)
+            unchanged = 1
+            while replacing and unchanged < len(chosen) - len(self._forced):
+                old = chosen.pop(len(self._forced))
+                place, lower = self._best_change(chosen, adding=True)
+                improved = lower < rss * (1 - 1e-10) and place != old
+                chosen.append(place if improved else old)
+                rss, unchanged = (lower, 1) if improved else (rss, unchanged + 1)
+
+    def backward(self) -> None:
+        chosen = list(range(self._ledger.n_terms))
+        self._ledger.offer(np.ones((1, len(chosen)), dtype=bool), self._terms.score(chosen)[1])
+        while len(chosen) > self._ledger.sizes.start:
+            chosen.remove(self._best_change(chosen, adding=False)[0])
+
+    def _best_change(self, chosen: list[int], adding: bool) -> tuple[int, float]:
+        mask = np.zeros(self._ledger.n_terms, dtype=bool)
+        mask[chosen] = True
+        places = np.flatnonzero(~mask) if adding else np.setdiff1d(chosen, self._forced).astype(int)
+        masks = mask ^ (places[:, None] == np.arange(len(mask)))
+        rss = (self._terms.adding if adding else self._terms.dropping)(chosen, places.tolist())[1]
+        self._ledger.offer(masks, rss)
+        rss = np.where(self._ledger.allows(masks, masks), rss, np.inf)
+        return int(places[rss.argmin()]), float(rss.min())
+
+
+def measures(
+    scope: Scope,
+    subsets: Sequence[Chosen],
+    spec: Spec,
+    partial: Partial,
+    contrasts: Mapping[str, str],
+    fit: Fit,
+) -> Columns:
+    """R-squared, Cp and BIC as leaps defines them, with the rank for the number of coefficients."""
+    judge = LeastSquaresJudge(spec, partial, contrasts, fit)
+    null, *scores = (judge.score(chosen) for chosen in ((), *subsets))
+    rank = np.concatenate([score.rank for score in scores])
+    rss = np.concatenate([score.deviance for score in scores])
+    n, unexplained = fit.counts.nobs, ratio(rss, null.deviance)
+    with np.errstate(divide="ignore"):
+        bic = n * np.log(unexplained) + rank * math.log(n)
+    return {
+        "size": [len(chosen) for chosen in subsets],
+        "terms": [" + ".join(scope.labels[place] for place in chosen) for chosen in subsets],
+        "df": rank - null.rank,
+        "rss": rss,
+        "r_squared": 1 - unexplained,
+        "adj_r_squared": 1 - ratio(unexplained * (n - null.rank), n - rank),
+        "cp": ratio(rss, fit.variance) - n + 2 * rank,
+        "bic": bic,
+    }

@@ -1,0 +1,63 @@
+"""Cross-validation from a partial for each fold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigreg.design.coding import Coding
+from bigreg.design.layout import Layout
+from bigreg.design.partial import Partial
+from bigreg.design.recode import coded_columns
+from bigreg.inference.distributions import ratio
+from bigreg.inference.fit import Columns
+from bigreg.linalg.triangular import column_norms
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """Candidates that share a coding, fitted without one fold."""
+
+    source: int  # Which of the formulas of the pass they lie in.
+    coding: Coding
+    coefficients: np.ndarray  # (columns, candidates) Zero where a column is aliased.
+
+    def squared_errors(self, held_out: Partial) -> np.ndarray:
+        matrix = coded_columns(held_out, self.coding)
+        return column_norms(matrix[:, -1:] - matrix[:, :-1] @ self.coefficients) ** 2
+
+
+def training_sets(folds: Sequence[Partial], layout: Layout, outside: Partial) -> Iterator[Partial]:
+    """For each fold, the others merged with `outside`. Halving takes k log k merges, and never subtracts."""
+    if len(folds) == 1:
+        yield outside
+        return
+    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
+    for inside, other in (halves, halves[::-1]):
+        yield from training_sets(inside, layout, merged([outside, *other], layout))
+
+
+def merged(partials: Sequence[Partial], layout: Layout) -> Partial:
+    total = partials[0]
+    for partial in partials[1:]:
+        total = total.merge(partial, layout)
+    return total
+
+
+def levels_only(whole: Partial) -> Partial:
+    """No rows, but every level, so that a training set has a column for a level that it lacks."""
+    return replace(Partial(), levels=whole.levels)
+
+
+def pooled_errors(squared: np.ndarray, weights: np.ndarray, total: np.ndarray | float) -> Columns:
+    """From the held-out sums of squares (folds, candidates), the folds' weights and the total sum of squares.
+
+    The standard error is that of the mean squared error over folds, as in glmnet, carried to its root.
+    """
+    mse = squared.sum(axis=0) / weights.sum()
+    spread = np.average((squared / weights[:, None] - mse) ** 2, axis=0, weights=weights)
+    return {
+        "rmse": np.sqrt(mse),
+        "rmse_se": np.nan_to_num(ratio(np.sqrt(spread / (len(weights) - 1)), 2 * np.sqrt(mse))),
+        "r_squared": 1 - ratio(squared.sum(axis=0), total),
+    }
