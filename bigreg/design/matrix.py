@@ -14,6 +14,7 @@ from bigreg.errors import DataError, suggestion
 from bigreg.linalg.block import Strip, joint_codes
 
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.
+_VECTOR_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,30 +23,33 @@ class Matrix:
 
     coding: Coding
     rows: Rows
-    codes: Mapping[str, np.ndarray]
+    lookups: Mapping[str, np.ndarray]  # For each factor, from the rows' own codes to the model's.
 
     @classmethod
     def of(cls, coding: Coding, rows: Rows, drop_unseen: bool = False) -> Self:
         """A row with a level that the model has not seen is an error, or is left out."""
-        codes = {}
+        lookups = {}
         for label, known in coding.levels.items():
             coded, places = rows.factor(label), {level: code for code, level in enumerate(known)}
-            lookup = np.array([places.get(level, -1) for level in coded.levels], dtype=np.intp)
-            codes[label] = lookup.take(coded.codes)
-            if lookup.min(initial=0) < 0 and len(unseen := np.flatnonzero(codes[label] < 0)):
+            lookup = lookups[label] = np.array([places.get(level, -1) for level in coded.levels], np.intp)
+            if lookup.min(initial=0) < 0 and not (seen := (lookup >= 0).take(coded.codes)).all():
                 if drop_unseen:
-                    return cls.of(coding, rows.take(np.flatnonzero(codes[label] >= 0)), drop_unseen)
-                name = level_label(coded.levels[coded.codes[unseen[0]]])
+                    return cls.of(coding, rows.take(np.flatnonzero(seen)), drop_unseen)
+                name = level_label(coded.levels[coded.codes[seen.argmin()]])
                 raise DataError(
                     f"The factor {label} has the level {name!r} in {rows.origin}, which the fit never met "
                     f'(unseen="null" gives such rows nulls){suggestion(name, map(level_label, known))}'
                 )
-        return cls(coding, rows, codes)
+        return cls(coding, rows, lookups)
+
+    @cached_property
+    def codes(self) -> dict[str, np.ndarray]:
+        """Each row's place among the model's levels of each factor."""
+        return {label: lookup.take(self.rows.factor(label).codes) for label, lookup in self.lookups.items()}
 
     def take(self, chosen: np.ndarray) -> Self:
         """The rows at the places `chosen`."""
-        codes = {label: codes.take(chosen) for label, codes in self.codes.items()}
-        return replace(self, rows=self.rows.take(chosen), codes=codes)
+        return replace(self, rows=self.rows.take(chosen))
 
     def dense(self) -> np.ndarray:
         """The model matrix itself."""
@@ -121,8 +125,21 @@ class Multiplier:
         return result
 
     def vector(self, matrix: Matrix) -> np.ndarray:
-        """X b, where B is one column."""
-        return self.times(matrix)[:, 0]
+        """X b, where B is one column. Adding column by column is quicker than gathering them for BLAS."""
+        rows, numbers = matrix.rows, self.numbers(matrix)
+        result, part = np.full(len(rows), self.constant[0]), np.empty(min(len(rows), _VECTOR_CHUNK))
+        for first in range(0, len(rows), _VECTOR_CHUNK):
+            chunk = slice(first, first + _VECTOR_CHUNK)
+            total = result[chunk]
+            for column, slope in zip(numbers, self.slopes[:, 0], strict=True):
+                total += np.multiply(column[chunk], slope, out=part[: len(total)])
+        for term, sizes, monomial, table in self.tables:
+            if len(term) == 1:  # Reordering the table spares recoding the rows.
+                effects = table[matrix.lookups[term[0]], 0].take(rows.factor(term[0]).codes)
+            else:
+                effects = table.take(joint_codes([matrix.codes[label] for label in term], sizes))
+            result += effects * rows.product(monomial) if monomial else effects
+        return result
 
     def squared_norms(self, matrix: Matrix) -> np.ndarray:
         """The sum of squares of each row of X B. With the inverse of R for B, that is x' inv(X'X) x."""

@@ -11,7 +11,7 @@ from bigreg.output.table import Table
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
-    from bigreg.output.figures import Plot
+    from bigreg.output.canvas import Plot
 
 _FINE = 4001
 

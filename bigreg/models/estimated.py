@@ -89,7 +89,9 @@ class EstimatedModel(Model):
 
             quartiles = residual_quantiles()
         asked = together(self._covariance_question(request), quartiles)
-        return self._summary(*self._ask(asked, request.data, request.options))
+        answers = self._ask(asked, request.data, request.options)
+        with single_threaded_blas():
+            return self._summary(*answers)
 
     def tidy(self, level: float = 0.95, **options: Unpack[CovarianceOptions]) -> "pl.DataFrame":
         """A row for each coefficient, with its test and confidence limits. An aliased one has nulls.
@@ -97,8 +99,11 @@ class EstimatedModel(Model):
         The options are those of `vcov`.
         """
         covariance = self._covariance(**options)
-        limits = confidence_limits(self._fit, covariance, level)
-        return Table(coefficient_tests(self._fit, covariance) | limits).to_polars()
+        with single_threaded_blas():
+            columns = coefficient_tests(self._fit, covariance) | confidence_limits(
+                self._fit, covariance, level
+            )
+        return Table(columns).to_polars()
 
     def glance(self) -> "pl.DataFrame":
         """One row of overall measures."""
@@ -107,7 +112,9 @@ class EstimatedModel(Model):
 
     def confint(self, level: float = 0.95, **options: Unpack[CovarianceOptions]) -> Table:
         """Confidence limits for the coefficients. The options are those of `vcov`."""
-        limits = confidence_limits(self._fit, self._covariance(**options), level)
+        covariance = self._covariance(**options)
+        with single_threaded_blas():
+            limits = confidence_limits(self._fit, covariance, level)
         headers = {"conf_low": f"{50 * (1 - level):.6g} %", "conf_high": f"{50 * (1 + level):.6g} %"}
         return Table({"term": self._coding.names} | limits, headers=headers)
 
@@ -120,7 +127,9 @@ class EstimatedModel(Model):
         with `lags=`, as `NeweyWest` without prewhitening, in the order of the rows. `data=` gives the
         fit's rows if they have moved, and the other options are the engine's.
         """
-        return MatrixTable(self._coding.names, covariance_matrix(self._fit, self._covariance(**options)))
+        covariance = self._covariance(**options)
+        with single_threaded_blas():
+            return MatrixTable(self._coding.names, covariance_matrix(self._fit, covariance))
 
     def with_vcov(self, vcov: str | None = None, **options: Any) -> Self:
         """This model with a covariance of `vcov`'s options as its own, which is saved with it.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,12 +16,15 @@ from bigreg.inference.fit import Columns
 from bigreg.linalg.triangular import column_norms
 from bigreg.models.influence import InfluenceMethods
 from bigreg.output.charts import correlation_figure, interval_figure
-from bigreg.output.figures import Plot
+from bigreg.output.figures import require_matplotlib
 from bigreg.output.scatter import Scatter, scatter_figure
 from bigreg.passes import panels
 from bigreg.passes.clouds import Panel, cloud, normal_quantiles
 from bigreg.passes.influence import RANKINGS, Top
 from bigreg.passes.questions import Question, known, together
+
+if TYPE_CHECKING:
+    from bigreg.output.canvas import Plot
 
 _LABELLED = 3
 _PANELS, _MOST_PANELS, _NAMES = 9, 36, 40  # Unless terms are named, those of most weight are shown.
@@ -41,7 +44,10 @@ class Pictures:
     level: float = 0.95
     data: Any = None
 
-    def diagnostics(self) -> Question[Plot]:
+    def __post_init__(self) -> None:
+        require_matplotlib()
+
+    def diagnostics(self) -> Question["Plot"]:
         """R's four."""
         fit, sigma = self.model._fit, np.sqrt(self.model._influence().variance)
         if not sigma > 0:
@@ -81,23 +87,23 @@ class Pictures:
             ]
         )
 
-    def terms(self) -> Question[Plot]:
+    def terms(self) -> Question["Plot"]:
         """What each predictor adds to the mean fit, with its confidence band."""
         scatters = yield from self._effects(f"Effect on {self._response}", whole=False)
         bare = {"points": None, "counts": None, "labels": (), "trend": False, "line": (0.0, 0.0)}
         return scatter_figure([replace(scatter, **bare) for scatter in scatters])  # type: ignore[arg-type]
 
-    def partial_residuals(self) -> Question[Plot]:
+    def partial_residuals(self) -> Question["Plot"]:
         """The same with the residuals added."""
         return scatter_figure((yield from self._effects("Effect + residual", whole=False)))
 
-    def fit(self) -> Question[Plot]:
+    def fit(self) -> Question["Plot"]:
         """The fitted curve with both bands. Other columns are at their means, and the rows moved to match."""
         alone = len(self._predictors) == 1 and not self.model.spec.formula.offsets and not self._interacting
         scatters = yield from self._effects(self._response + ("" if alone else ", adjusted"), whole=True)
         return scatter_figure([replace(scatter, trend=scatter.counts is not None) for scatter in scatters])
 
-    def added_variable(self) -> Question[Plot]:
+    def added_variable(self) -> Question["Plot"]:
         """The response against each column, both less their fit on the others."""
         fit, places = self.model._fit, self._columns(_PANELS, _MOST_PANELS)
         names = [fit.coding.names[column] for column in fit.solution.kept[places]]
@@ -109,19 +115,19 @@ class Pictures:
             ]
         )
 
-    def observed(self) -> Question[Plot]:
+    def observed(self) -> Question["Plot"]:
         (found,) = yield from self._clouds([Panel(attrgetter("fitted"), attrgetter("response"))])
         title = "Observed against predicted"
         return scatter_figure([Scatter(title, "Predicted", self._response, **found, line=(0.0, 1.0))])
 
-    def correlations(self) -> Question[Plot]:
+    def correlations(self) -> Question["Plot"]:
         fit = self.model._fit
         columns = fit.solution.kept[self._columns(_NAMES)]
         shown = np.append(0, columns + 1 - fit.coding.intercept)
         matrix = Moments.of(fit, self.model.partial).correlations()[np.ix_(shown, shown)]
         return known(correlation_figure([self._response, *(fit.coding.names[c] for c in columns)], matrix))
 
-    def coefficients(self) -> Question[Plot]:
+    def coefficients(self) -> Question["Plot"]:
         fit = self.model._fit
         columns = fit.solution.kept[self._columns(_NAMES, 5 * _NAMES)]
         limits = np.array(list(confidence_limits(fit, self.covariance, self.level).values()))[:, columns]
@@ -207,6 +213,6 @@ class Pictures:
             for number in range(len(wanted))
         ]
 
-    def of_kind(self, kind: str) -> Question[Plot]:
+    def of_kind(self, kind: str) -> Question["Plot"]:
         method: Callable[[], Question[Plot]] = getattr(self, kind)
         return (yield from method())

@@ -11,7 +11,7 @@ from bigreg.models.provenance import check_target
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
-    from bigreg.output.figures import Plot
+    from bigreg.output.canvas import Plot
 
 KINDS = (
     *("diagnostics", "terms", "partial_residuals", "added_variable"),

@@ -1,11 +1,9 @@
 """What goes into a linear model's report."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from bigreg.inference.anova import sequential
 from bigreg.inference.collinearity import condition_indices, variance_inflation
 from bigreg.models.diagnosis import diagnosis
-from bigreg.models.linear import ANOVA_HEADERS
 from bigreg.models.pictures import NothingToPlot, Pictures
 from bigreg.output import report
 from bigreg.output.report import Section
@@ -13,6 +11,7 @@ from bigreg.output.table import Table
 from bigreg.passes.questions import Question, together
 
 if TYPE_CHECKING:
+    from bigreg.models.linear import LinearModel
     from bigreg.models.row_methods import RowMethods
 
 _CAPTIONS = {
@@ -52,7 +51,7 @@ def report_page(model: "RowMethods", data: Any) -> Question[str]:
             Table(largest, "The largest condition indices, with the columns centred"),
         )
     summary = model._summary(covariance, found.residual_quantiles)
-    anova = shown(Table(sequential(fit), "Each term is added to those above it.", headers=ANOVA_HEADERS))
+    anova = shown(cast("LinearModel", model).anova())
     if covariance.kind:
         anova.append(report.note("These F tests assume classical errors, unlike the summary."))
     checks, rows = map(report.table, found.html_tables())

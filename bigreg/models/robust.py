@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from bigreg.engine import Options
+from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, OptionError, check_choice, suggestion
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Fit
@@ -88,7 +88,9 @@ class Request:
         if self.cluster_by:
             from bigreg.passes.clusters import cluster_meats
 
-            meats, counts = yield from cluster_meats(scorer, self.cluster_by)
+            meats, counts = yield from cluster_meats(
+                scorer, self.cluster_by, Execution.of(**self.options).memory
+            )
             middle = np.tensordot(factors(self, counts), meats, 1)
             ways = (f"{name} ({count:,})" for name, count in zip(self.cluster_by, counts, strict=False))
             kind = f"clustered by {' and '.join(ways)}{', HC0' if self.kind == 'HC0' else ''}"

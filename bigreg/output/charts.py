@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigreg.output.figures import DATA, GUIDE, INK, TREND, Plot, finished, literal, name_axes, panels
+from bigreg.output.figures import DATA, GUIDE, INK, TREND, finished, literal, name_axes, panels
 from bigreg.storage import PathLike
+
+if TYPE_CHECKING:
+    from bigreg.output.canvas import Plot
 
 _MOST_NAMES = 60
 _MOST_NAMED_LINES = 10
 
 
-def interval_figure(names: Sequence[str], estimates: np.ndarray, limits: np.ndarray, title: str) -> Plot:
+def interval_figure(names: Sequence[str], estimates: np.ndarray, limits: np.ndarray, title: str) -> "Plot":
     """A point and a line for each name, from the top down. `limits` has a low and a high row."""
     figure, (axes,) = panels(1, (5, 0.9 + 0.17 * len(names)))
     name_axes(axes, title, "Estimate", "")
@@ -29,7 +32,7 @@ def interval_figure(names: Sequence[str], estimates: np.ndarray, limits: np.ndar
     return figure
 
 
-def correlation_figure(names: Sequence[str], matrix: np.ndarray) -> Plot:
+def correlation_figure(names: Sequence[str], matrix: np.ndarray) -> "Plot":
     side = min(3.2 + 0.12 * len(names), 7.5)
     figure, (axes,) = panels(1, (side + 0.6, side))
     name_axes(axes, "Correlations", "", "")
@@ -49,7 +52,7 @@ def subsets_figure(
     scores: np.ndarray,
     criterion: str,
     out: PathLike | None = None,
-) -> Plot:
+) -> "Plot":
     """A row for each model, the best first, filled in for its terms. `included` is models by terms."""
     figure, (axes,) = panels(1, (min(3 + 0.13 * len(terms), 9), min(2.2 + 0.13 * len(scores), 9)))
     name_axes(axes, "Best subsets, the best at the top", "", criterion)
@@ -84,7 +87,7 @@ class Curves:
     log_x: bool = False
 
 
-def curve_figure(curves: Curves, out: PathLike | None = None) -> Plot:
+def curve_figure(curves: Curves, out: PathLike | None = None) -> "Plot":
     from matplotlib.ticker import MaxNLocator
 
     figure, (axes,) = panels(1, (5, 3.4))

@@ -1,17 +1,15 @@
 """What all plots share: the figure, its colours, and users' text kept as text."""
 
-import io
 import math
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bigreg.errors import OptionError, import_extra
 from bigreg.output.text import visible
 from bigreg.storage import PathLike, atomic_path
 
-import_extra("matplotlib", "plot", "Plotting")
-
-from matplotlib.figure import Figure  # noqa: E402
+if TYPE_CHECKING:
+    from bigreg.output.canvas import Plot
 
 INK, DATA, MODEL, TREND, GUIDE = "#222222", "#2b6ca3", "#f0a202", "#d1232f", "#777777"
 _DPI = 110
@@ -19,23 +17,19 @@ _FORMATS = ("png", "svg", "pdf")
 _LONGEST_TEXT = 48
 
 
-class Plot(Figure):
-    """A matplotlib figure that pyplot does not hold on to, and that a notebook shows."""
-
-    def _repr_png_(self) -> bytes:
-        return self.png()
-
-    def png(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=_DPI, metadata={"Software": None})
-        return buffer.getvalue()
+def require_matplotlib() -> None:
+    """Call it to say what to install before any work is done."""
+    import_extra("matplotlib", "plot", "Plotting")
 
 
-def panels(count: int, size: tuple[float, float] = (4.6, 3.6)) -> tuple[Plot, list[Any]]:
+def panels(count: int, size: tuple[float, float] = (4.6, 3.6)) -> tuple["Plot", list[Any]]:
     """A figure with `count` axes, in up to three columns. `size` is that of each of several, in inches."""
+    require_matplotlib()
+    from bigreg.output.canvas import Plot
+
     columns = 2 if count == 4 else min(count, 3)
     rows, scale = math.ceil(count / columns), 1.4 if count == 1 else 0.85 if columns == 3 else 1
-    figure = Plot((scale * size[0] * columns, scale * size[1] * rows), layout="constrained")
+    figure = Plot((scale * size[0] * columns, scale * size[1] * rows), _DPI, layout="constrained")
     axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
@@ -67,10 +61,10 @@ def picture_format(path: PathLike) -> str:
     return suffix
 
 
-def finished(figure: Plot, out: PathLike | None) -> Plot:
+def finished(figure: "Plot", out: PathLike | None) -> "Plot":
     """The figure, written atomically to `out` if there is one."""
     if out is not None:
         kind = picture_format(out)
         with atomic_path(out) as temporary:
-            figure.savefig(temporary, format=kind, dpi=_DPI)
+            figure.savefig(temporary, format=kind)
     return figure

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigreg.output.figures import DATA, GUIDE, INK, MODEL, TREND, Plot, literal, name_axes, panels
+from bigreg.output.figures import DATA, GUIDE, INK, MODEL, TREND, literal, name_axes, panels
+
+if TYPE_CHECKING:
+    from bigreg.output.canvas import Plot
 
 _MOST_TICKS = 24
 _TREND_BINS = 180
@@ -58,7 +61,7 @@ class Scatter:
         return np.where(points < low, self.view[:, 0], np.where(points > high, self.view[:, 1], points))
 
 
-def scatter_figure(scatters: Sequence[Scatter]) -> Plot:
+def scatter_figure(scatters: Sequence[Scatter]) -> "Plot":
     figure, all_axes = panels(len(scatters))
     for axes, scatter in zip(all_axes, scatters, strict=True):
         name_axes(axes, scatter.title, scatter.x_name, scatter.y_name)

@@ -40,7 +40,10 @@ def _transformed(powers: np.ndarray, centre: float, scored: Scored) -> np.ndarra
     logs, rest = _logs(scored, centre), centre - scored.linear
     with np.errstate(over="ignore"):
         for power, out in zip(powers, result[1:], strict=True):
-            np.multiply(np.expm1(power * logs) if power else logs, centre / (power or 1), out=out)
+            np.multiply(logs, power or 1, out=out)
+            if power:
+                np.expm1(out, out=out)
+            out *= centre / (power or 1)
             out += rest
     return result
 

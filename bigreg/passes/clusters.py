@@ -24,8 +24,9 @@ from bigreg.passes.questions import Measure, Question, together
 from bigreg.passes.scoring import Scored, Scorer
 
 MAX_BYTES = 400_000_000  # Of the sums that one pass keeps.
+_SHARES = 8  # Of a memory budget: several tasks hold sums, and merging copies them.
 _LOOSE_BYTES, _LOOSE_RUNS = 48_000_000, 32  # Runs are gathered many at a time, which saves copying.
-_CHUNK = 1 << 20
+_CHUNK, _MERGED_ROWS = 1 << 20, 4096
 _KEYS = 1 << 64
 
 
@@ -46,14 +47,23 @@ class _Run:
         if len(runs) == 1:
             return runs[0]
         keys = np.concatenate([run.keys for run in runs])
-        order = np.argsort(keys, kind="stable")
+        order = np.argsort(keys, kind="stable")  # Merges the sorted runs.
         keys = keys.take(order)
-        starts = np.flatnonzero(np.concatenate([[len(keys) > 0], keys[1:] != keys[:-1]]))
+        new = np.ones(len(keys), bool)
+        new[1:] = keys[1:] != keys[:-1]
+        starts, places = np.flatnonzero(new), np.empty(len(keys), np.intp)
+        places[order] = np.cumsum(new) - 1
+        numbers = np.zeros((len(starts), runs[0].numbers.shape[1]))
+        for run, own in zip(runs, np.split(places, np.cumsum([len(run.keys) for run in runs])), strict=False):
+            for first in range(0, len(own), _MERGED_ROWS):
+                piece = slice(first, first + _MERGED_ROWS)
+                numbers[own[piece]] = numbers.take(own[piece], axis=0) + run.numbers[piece]
+        if not runs[0].cells.shape[1]:
+            return cls(keys.take(starts), numbers, sparse.csr_array((len(starts), 0)))
         summing = sparse.csr_array(
             (np.ones(len(keys)), order, np.append(starts, len(keys))), (len(starts), len(keys))
         )
-        cells = sparse.vstack([run.cells for run in runs], "csr")
-        return cls(keys.take(starts), summing @ np.vstack([run.numbers for run in runs]), summing @ cells)
+        return cls(keys.take(starts), numbers, summing @ sparse.vstack([run.cells for run in runs], "csr"))
 
     def between(self, first: int, last: int) -> Self:
         kept = slice(
@@ -76,7 +86,7 @@ class _Run:
             cross[:size, :size] += np.dot(near.T, near)
             if len(narrow.far):
                 cross[size:, :size] += cells.T @ near
-                cross[size:, size:] += (cells.T @ cells).toarray()
+                cross[size:, size:] += _gram(cells)
         cross[:size, size:] = cross[size:, :size].T
         return narrow.widened(cross)
 
@@ -106,11 +116,7 @@ class _ClusterSums(Measure):
         summing = sparse.csc_array((scores, codes, np.arange(len(codes) + 1)), (len(keys), len(codes)))
         columns = [np.ones(len(codes)), *whitener.numbers(scored.matrix)]
         numbers = np.array([summing @ column for column in columns]).T.copy()
-        blocks = [
-            _table(codes, len(keys), strip, scores if strip.values is None else scores * strip.values)
-            for strip in whitener.strips(scored.matrix)
-        ]
-        cells = sparse.hstack(blocks, "csr") if blocks else sparse.csr_array((len(keys), 0))
+        cells = _cell_sums(summing, whitener.strips(scored.matrix))
         return _Sums((_Run(keys, numbers, cells).between(self.first, self.last),), self.last)
 
     def joined(self, left: _Sums, right: _Sums) -> _Sums:
@@ -126,10 +132,13 @@ class _ClusterSums(Measure):
         return _Sums((run,), last)
 
 
-def cluster_meats(scorer: Scorer, by: Sequence[str]) -> Question[tuple[list[np.ndarray], list[int]]]:
+def cluster_meats(
+    scorer: Scorer, by: Sequence[str], memory: int | None
+) -> Question[tuple[list[np.ndarray], list[int]]]:
     """The signed meats and the numbers of clusters: of each column, and then of their crossing."""
     ways = [(name,) for name in by] + ([tuple(by)] if len(by) > 1 else [])
-    found = yield from together(*(_meat(scorer.whitener, way) for way in ways))
+    limit = min(MAX_BYTES, memory // _SHARES) if memory else MAX_BYTES
+    found = yield from together(*(_meat(scorer.whitener, way, limit) for way in ways))
     for name, (_, count) in zip(by, found, strict=False):
         if count < 2:
             raise ModelError(
@@ -139,8 +148,8 @@ def cluster_meats(scorer: Scorer, by: Sequence[str]) -> Question[tuple[list[np.n
     return meats, [count for _, count in found]
 
 
-def _meat(whitener: Multiplier, by: tuple[str, ...]) -> Question[tuple[np.ndarray, int]]:
-    measure, meat, count = _ClusterSums(by, 0, _KEYS - 1, MAX_BYTES), np.zeros((whitener.width,) * 2), 0
+def _meat(whitener: Multiplier, by: tuple[str, ...], limit: int) -> Question[tuple[np.ndarray, int]]:
+    measure, meat, count = _ClusterSums(by, 0, _KEYS - 1, limit), np.zeros((whitener.width,) * 2), 0
     while True:
         sums = yield measure
         run = _Run.gathered(sums.runs)
@@ -151,11 +160,29 @@ def _meat(whitener: Multiplier, by: tuple[str, ...]) -> Question[tuple[np.ndarra
         del sums, run
 
 
-def _table(codes: np.ndarray, size: int, strip: Strip, values: np.ndarray) -> sparse.csr_array:
-    """The sums of `values` by cluster and cell."""
-    if size * strip.size <= len(codes):
-        return sparse.csr_array(Strip(codes, size, values).cross(Strip(strip.codes, strip.size)))
-    return sparse.csr_array((values, (codes, strip.codes)), (size, strip.size))
+def _gram(cells: sparse.csr_array) -> np.ndarray:
+    if 10 * cells.nnz < np.prod(cells.shape):
+        return (cells.T @ cells).toarray()
+    dense = cells.toarray()
+    return np.dot(dense.T, dense)
+
+
+def _cell_sums(summing: sparse.csc_array, strips: Sequence[Strip]) -> sparse.csr_array:
+    """`summing` times the strips, side by side."""
+    clusters, rows = summing.shape
+    if not strips:
+        return sparse.csr_array((clusters, 0))
+    starts = np.cumsum([0, *(strip.size for strip in strips)])
+    if clusters * starts[-1] <= rows:
+        own = Strip(summing.indices.astype(np.intp, copy=False), clusters, summing.data)
+        return sparse.csr_array(np.hstack([own.cross(strip) for strip in strips]))
+    places, values = np.empty((rows, len(strips)), np.int32), np.ones((rows, len(strips)))
+    for number, strip in enumerate(strips):
+        places[:, number] = strip.codes + starts[number]
+        if strip.values is not None:
+            values[:, number] = strip.values
+    bounds = np.arange(0, places.size + 1, len(strips), dtype=np.int32)
+    return summing.tocsr() @ sparse.csr_array((values.ravel(), places.ravel(), bounds), (rows, starts[-1]))
 
 
 def _clusters(scored: Scored, by: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -90,11 +90,11 @@ class _Bartlett(Measure):
         )
 
     def _runs(self, scored: Scored) -> Iterator[list[np.ndarray]]:
-        """The whitened scores, in runs that are long beside the lags."""
+        """The whitened scores, in runs that are long beside the lags and the columns."""
         run: list[np.ndarray] = []
         for chunk, product in scored.scorer.whitener.chunks(scored.matrix):
             run.append(product * scored.scores[chunk, None])
-            if sum(map(len, run)) >= 8 * self.lags or chunk.stop == len(scored.rows):
+            if sum(map(len, run)) >= 8 * (self.lags + self.size) or chunk.stop == len(scored.rows):
                 yield run
                 run = []
 
