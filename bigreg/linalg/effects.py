@@ -1,10 +1,12 @@
 """The normal equations of several sets of indicators, which may have millions of columns.
 
 The first and largest set has a diagonal block and is eliminated exactly. The others solve its Schur
-complement by conjugate gradients, with their redundant levels held at zero.
+complement, with their redundant levels held at zero: by a few conjugate gradients if they are well connected,
+and otherwise by `Elimination`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,11 +15,14 @@ from scipy import sparse
 
 from bigreg.errors import ModelError
 from bigreg.linalg.cells import Components, Pair
-from bigreg.linalg.elimination import Elimination
+from bigreg.linalg.elimination import REDUNDANT, Elimination
+from bigreg.linalg.gradients import Operator, conjugate_gradients
+from bigreg.linalg.triangular import column_norms
 
 TOLERANCE = 1e-14  # The backward error of a solution.
 MAX_ITERATIONS = 20_000
-_QUICK_ITERATIONS = 30  # With the diagonal alone, before a better preconditioner is paid for.
+_QUICK_ITERATIONS = 30  # Before the complement is paid for.
+_CHEAP_PRODUCTS = 4  # For each cell. A complement that takes no more is formed at once.
 _PROBE_TOLERANCE = 1e-12
 _NULL_SIZE = 1e-4  # A random vector has about 1 in each null direction, and keeps far less in others.
 _MOST_PROBES, _MOST_PROBED = 64, 4096
@@ -25,6 +30,7 @@ _BLOCK_CELLS, _MOST_BLOCKS = 500_000, 8
 _SMALL_COMPLEMENT = 20_000_000
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+Solver = Callable[[np.ndarray, float, int], np.ndarray | None]
 
 
 class EffectSystem:
@@ -39,7 +45,8 @@ class EffectSystem:
         self._map, self._first = mapper, weights[0][:, None]
         self._weights = np.concatenate([np.zeros(0), *weights[1:]])[:, None]
         self._starts = np.cumsum([0, *map(len, weights[1:])])
-        self._elimination: Elimination | None = None
+        self._roots = np.sqrt(self._weights)
+        self._thorough: Solver | None = None
         self._free = np.ones(len(self._weights), bool)
         self.components = {pair: Components.of(table) for pair, table in tables.items()}
         later = range(1, len(weights))
@@ -65,6 +72,8 @@ class EffectSystem:
         self._blocks = (
             _blocks(crossed[0] if len(crossed) == 1 else sparse.hstack(crossed, "csr")) if size else []
         )
+        self._cells = sum(table.nnz for _, table in self._blocks)
+        self._products = sum(np.square(np.diff(table.indptr), dtype=float).sum() for _, table in self._blocks)
         if len(weights) > 2:
             self._find_redundant()
 
@@ -121,75 +130,54 @@ class EffectSystem:
         return self._among @ x - sum(self._map(through, self._blocks))
 
     def _norms(self, x: np.ndarray) -> np.ndarray:
-        return np.sqrt(_dots(x, x * self._weights))
-
-    def _preconditioned(self, residual: np.ndarray) -> np.ndarray:
-        if self._elimination:
-            scale = self._free[:, None] / np.sqrt(self._weights)
-            return scale * self._elimination.solve(scale * residual)
-        # Anchors move too, and are then taken off. Holding them still would leave a slow direction.
-        size = len(residual)
-        anchored = np.array([np.bincount(self._anchors, column, size) for column in residual.T]).T
-        step = (residual - anchored) / self._weights
-        return step - step[self._anchors]
+        return column_norms(x * self._roots)
 
     def _solved(self, right: np.ndarray, norms: np.ndarray, tolerance: float) -> np.ndarray:
-        if not self._elimination:
-            if (x := self._iterated(right, norms, tolerance, _QUICK_ITERATIONS)) is not None:
-                return x
-            self._eliminate()
-        if (x := self._iterated(right, norms, tolerance, MAX_ITERATIONS)) is None:
+        norms = np.where(norms > 0, norms, 1)
+        x = None
+        if not self._thorough and self._products > _CHEAP_PRODUCTS * self._cells:
+            x = self._iterate(self._anchored, right * self._scale / norms, tolerance, _QUICK_ITERATIONS)
+        if x is None:
+            self._thorough = self._thorough or self._prepare()
+            x = self._thorough(right * self._scale / norms, tolerance, MAX_ITERATIONS)
+        if x is None:
             raise ModelError(
                 f"The absorbed effects did not converge in {MAX_ITERATIONS:,} iterations, since too few rows "
                 "link their levels or the weights are too uneven; absorb fewer effects, or coarser ones."
             )
-        return x
+        return x * self._scale * norms
 
-    def _iterated(
-        self, right: np.ndarray, norms: np.ndarray, tolerance: float, most: int
-    ) -> np.ndarray | None:
-        """Conjugate gradients for each column. None if they are not all done in `most` iterations."""
-        free, scale = self._free[:, None], np.where(norms > 0, norms, 1)
-        result, places = np.zeros_like(right), np.arange(right.shape[1])
-        x, direction, residual, before = (
-            result.copy(),
-            result.copy(),
-            right * free / scale,
-            np.ones(len(places)),
+    @property
+    def _scale(self) -> np.ndarray:
+        """Gives each free level unit weight, and the others none."""
+        return self._free[:, None] / self._roots
+
+    def _iterate(self, preconditioned: Operator, right: np.ndarray, tolerance: float, most: int) -> Any:
+        scale = self._scale
+        return conjugate_gradients(
+            lambda x: scale * self._times(scale * x), preconditioned, right, tolerance, most
         )
-        for _ in range(most + 1):
-            done = np.sqrt(_dots(residual, residual / self._weights)) <= tolerance * (1 + self._norms(x))
-            if done.any():
-                result[:, places[done]] = x[:, done]
-                if done.all():
-                    return result * scale
-                x, direction, residual, before, places = (
-                    array.compress(~done, axis=-1) for array in (x, direction, residual, before, places)
-                )
-            step = self._preconditioned(residual)
-            now = _dots(residual, step)
-            direction = step + direction * (now / before)
-            product = self._times(direction) * free
-            if not ((curvature := _dots(direction, product)) > 0).all():
-                break
-            x += direction * (now / curvature)
-            residual -= product * (now / curvature)
-            before = now
-        return None
 
-    def _eliminate(self) -> None:
-        """Prepare the better preconditioner, from the complement or, if that is too large, its diagonal."""
+    def _anchored(self, residual: np.ndarray) -> np.ndarray:
+        """A step in which the anchors move too, and are then taken off. Held still, they would slow it."""
+        sums = residual * self._roots
+        anchored = np.array([np.bincount(self._anchors, column, len(sums)) for column in sums.T]).T
+        step = (sums - anchored) / self._weights
+        return (step - step[self._anchors]) * self._roots
+
+    def _prepare(self) -> Solver:
+        """A solver from the complement or, if that is too large to form, from its diagonal."""
         tables = [(table, table.multiply(1 / self._first[rows]).tocsr()) for rows, table in self._blocks]
-        products = sum(np.square(np.diff(table.indptr), dtype=float).sum() for table, _ in tables)
-        cells = sum(table.nnz for table, _ in tables)
-        if min(products, len(self._weights) ** 2) <= max(8 * cells, _SMALL_COMPLEMENT):
-            complement = self._among - sum(self._map(lambda pair: pair[0].T.tocsr() @ pair[1], tables))
-        else:
+        if min(self._products, len(self._weights) ** 2) > max(8 * self._cells, _SMALL_COMPLEMENT):
             explained = sum(table.multiply(shares).sum(axis=0) for table, shares in tables)
-            complement = sparse.diags_array(self._weights[:, 0] - explained)
-        scale = sparse.diags_array(self._free / np.sqrt(self._weights[:, 0]))
-        self._elimination = Elimination.of((scale @ complement @ scale).tocsr())
-        self._free[self._elimination.redundant] = False
+            left = 1 - np.reshape(explained, (-1, 1)) / self._weights
+            self._free &= left[:, 0] > REDUNDANT
+            return partial(self._iterate, lambda residual: residual / np.maximum(left, REDUNDANT))
+        complement = self._among - sum(self._map(lambda pair: pair[0].T.tocsr() @ pair[1], tables))
+        scale = sparse.diags_array(self._scale[:, 0])
+        elimination = Elimination.of((scale @ complement @ scale).tocsr())
+        self._free[elimination.redundant] = False
+        return elimination.solve
 
     def _find_redundant(self) -> None:
         """With three sets or more, components miss some redundant levels, as of age, period and cohort.
@@ -198,7 +186,7 @@ class EffectSystem:
         """
         from scipy.linalg import qr
 
-        rng, root, probes, found = np.random.default_rng(0), np.sqrt(self._weights), 2, 0
+        rng, root, probes, found = np.random.default_rng(0), self._roots, 2, 0
         while self._free.any():
             free = self._free.copy()
             null = rng.normal(size=(len(root), probes)) * free[:, None] / root
@@ -216,7 +204,7 @@ class EffectSystem:
                     "no two of them show, too many to count the degrees of freedom; absorb fewer effects."
                 )
             self._free[qr(basis[:, :count].T, mode="r", pivoting=True)[1][:count]] = False
-            self._eliminate()
+            self._thorough = self._prepare()
             probes = min(2 * count, _MOST_PROBES) if count == probes else 2
 
 
@@ -225,10 +213,6 @@ def _first_of_each(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     order = np.lexsort([values, groups])
     counts = np.bincount(groups)
     return order[np.cumsum(counts) - counts][groups]
-
-
-def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", left, right)
 
 
 def _blocks(table: sparse.csr_array) -> list[tuple[slice, sparse.csr_array]]:

@@ -1,8 +1,8 @@
-"""An approximate inverse of a sparse, positive semidefinite matrix, for badly connected effects.
+"""Solving a sparse, positive semidefinite system, such as that of badly connected effects.
 
 Unknowns with few neighbours are eliminated exactly, many at a time, which removes the chains and trees
 that stall conjugate gradients. It stops before it fills the matrix, as a general sparse factorisation of a
-well-connected core would. A small core is factored whole, and a large one stands for its diagonal.
+well-connected core would. A small core is factored whole, and a large one is left to conjugate gradients.
 """
 
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from bigreg.linalg.gradients import conjugate_gradients
 from bigreg.linalg.triangular import solve_upper
 
-_REDUNDANT = 1e-11  # A pivot's share of its level's weight, below which it is rounding.
+REDUNDANT = 1e-11  # A pivot's share of its level's weight, below which it is rounding.
 _SMALL_CORE, _DENSE_CORE = 300, 3000
 _MOST_NEIGHBOURS = 100
 _LEAST_SHARE = 0.01  # Of the unknowns, for a round to be worth its cost.
@@ -32,7 +33,7 @@ class _Round:
 class Elimination:
     rounds: list[_Round]
     core: np.ndarray  # The places of those that the core solves for, among what the rounds leave.
-    root: np.ndarray  # Their triangle, or a vector of their diagonal.
+    matrix: np.ndarray | sparse.csr_array  # Theirs, or if it is dense its triangle.
     redundant: np.ndarray  # The unknowns that the others explain. They stay at zero.
 
     @classmethod
@@ -47,37 +48,40 @@ class Elimination:
             if len(gone) < _LEAST_SHARE * len(names):
                 break
             pivots = matrix.diagonal()[gone]
-            reciprocals = 1 / np.where(pivots > _REDUNDANT, pivots, np.inf)[:, None]
+            reciprocals = 1 / np.where(pivots > REDUNDANT, pivots, np.inf)[:, None]
             coupling = matrix[gone][:, rest]
             multipliers = coupling.multiply(reciprocals).tocsr()
             matrix = matrix[rest][:, rest] - coupling.T.tocsr() @ multipliers
             rounds.append(_Round(gone, rest, reciprocals, multipliers))
-            redundant.append(names[gone[pivots <= _REDUNDANT]])
+            redundant.append(names[gone[pivots <= REDUNDANT]])
             names = names[rest]
-        root = matrix.diagonal()
-        core = np.flatnonzero(root > _REDUNDANT)
+        core = np.flatnonzero(matrix.diagonal() > REDUNDANT)
+        matrix = matrix[core][:, core]
         if 0 < len(core) <= _DENSE_CORE:
-            factor, order, rank, _ = lapack.dpstrf(matrix.toarray(), tol=_REDUNDANT)
-            core, root = order[:rank] - 1, np.asfortranarray(factor[:rank, :rank])
-        else:
-            root = root[core]
-        return cls(rounds, core, root, np.concatenate([*redundant, np.delete(names, core)]))
+            factor, order, rank, _ = lapack.dpstrf(matrix.toarray(), tol=REDUNDANT)
+            core, matrix = core[order[:rank] - 1], np.asfortranarray(factor[:rank, :rank])
+        return cls(rounds, core, matrix, np.concatenate([*redundant, np.delete(names, core)]))
 
-    def solve(self, right: np.ndarray) -> np.ndarray:
+    def solve(self, right: np.ndarray, tolerance: float, most: int) -> np.ndarray | None:
+        """The arguments and the result are those of `conjugate_gradients`."""
         parts = []
         for step in self.rounds:
             parts.append(right[step.gone])
             right = right[step.rest] - step.multipliers.T @ parts[-1]
+        if (solved := self._solve_core(right[self.core], tolerance, most)) is None:
+            return None
         result = np.zeros_like(right)
-        if self.root.ndim == 1:
-            result[self.core] = right[self.core] / self.root[:, None]
-        else:
-            half = solve_upper(self.root, right[self.core], transposed=True)
-            result[self.core] = solve_upper(self.root, half)
+        result[self.core] = solved
         for step, part in zip(self.rounds[::-1], parts[::-1], strict=True):
             known, result = result, np.empty((len(step.gone) + len(step.rest), result.shape[1]))
             result[step.rest], result[step.gone] = known, part * step.reciprocals - step.multipliers @ known
         return result
+
+    def _solve_core(self, right: np.ndarray, tolerance: float, most: int) -> np.ndarray | None:
+        if isinstance(self.matrix, np.ndarray):
+            return solve_upper(self.matrix, solve_upper(self.matrix, right, transposed=True))
+        diagonal = self.matrix.diagonal()[:, None]
+        return conjugate_gradients(self.matrix.dot, lambda r: r / diagonal, right, tolerance, most)
 
 
 def _independent(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
