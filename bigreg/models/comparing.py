@@ -16,10 +16,15 @@ from bigreg.output.table import Table
 def anova(*models: Any) -> Table:
     """Test each model against the one before it, in either order, as R's `anova`. Reads no data.
 
-    The models must be nested and fitted to the same rows. One model gives its own table.
+    The models must be nested and fitted to the same rows. One model gives its own table, and fits by
+    `glm` give an analysis of deviance.
     """
     if len(models) == 1 and hasattr(models[0], "anova"):
         return models[0].anova()
+    if any(hasattr(model, "family") for model in models):
+        from bigreg.models.glm_terms import compare
+
+        return compare(models)
     check_comparable(models)
     listed = [f"Model {number}: {model.formula}" for number, model in enumerate(models, start=1)]
     title = "\n".join(["Analysis of Variance Table\n", *listed])

@@ -9,21 +9,24 @@ from bigreg.engine import Execution, Options, single_threaded_blas
 from bigreg.errors import ModelError
 from bigreg.formula import Formula
 from bigreg.inference.fit import Columns
-from bigreg.models.term_methods import COMPARISON_HEADERS, MOVE_HEADERS, TermMethods
+from bigreg.models.term_methods import COMPARISON_HEADERS, MOVE_HEADERS, CoefficientMethods, TermMethods
 from bigreg.output.table import Table
 
 if TYPE_CHECKING:
     from bigreg.models.linear import LinearModel
     from bigreg.models.subsets import Subsets
-    from bigreg.selection.scope import TermNames
+    from bigreg.selection.judging import Judge
+    from bigreg.selection.scope import Chosen, Scope, TermNames
+    from bigreg.selection.stepwise import Rule
 
 Values = float | Sequence[float] | None
-_STEP_HEADERS = COMPARISON_HEADERS | {"step": "Step", "size": "Terms", "criterion": "Criterion"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SelectionMethods(TermMethods):
-    """Sub-models, searches and shrinkage. `path` holds the columns of `steps`."""
+class Searched(CoefficientMethods):
+    """A model whose terms can be searched. `path` holds the columns of `steps`."""
+
+    _step_headers = COMPARISON_HEADERS | {"step": "Step", "size": "Terms", "criterion": "Criterion"}
 
     path: Columns | None = field(default=None, kw_only=True)
 
@@ -32,16 +35,36 @@ class SelectionMethods(TermMethods):
         """How `step` or `prune` arrived at this model."""
         if self.path is None:
             raise ModelError("Only a model that step() or prune() chose has steps.")
-        return Table(self.path, headers=_STEP_HEADERS)
+        return Table(self.path, headers=self._step_headers)
+
+    def _search(
+        self, scope: "Scope", judge: "Judge", rule: "Rule", start: str | None, trace: bool
+    ) -> tuple["Chosen", Columns]:
+        from bigreg.output.numbers import format_number
+        from bigreg.output.text import visible
+        from bigreg.selection.stepwise import search, starting_terms
+
+        words = iter(["Start"])
+
+        def on_model(chosen: "Chosen", value: float) -> None:
+            aic, text = format_number(round(value, 2), 7), visible(scope.formula_of(chosen).text)
+            print(next(words, "\nStep") + f":  AIC={aic}\n{text}\n")
+
+        tracing = (on_model, lambda columns: print(self._moves_table(columns))) if trace else None
+        return search(scope, judge, rule, starting_terms(scope, start, rule), tracing)
+
+    def _moves_table(self, columns: Columns) -> Table:
+        return Table(columns, headers=MOVE_HEADERS)
+
+
+class SelectionMethods(Searched, TermMethods):
+    """Sub-models, searches and shrinkage."""
 
     def submodel(self, formula: str) -> "LinearModel":
         """Any model inside this one, on this one's rows. `.` stands for this formula's side, as in `update`."""
-        from bigreg.models.updating import changed_formula, lacking
+        from bigreg.models.updating import inner_formula
 
-        changed = changed_formula(self.spec.formula, formula)
-        if what := lacking(self.spec, self.partial, changed):
-            raise ModelError(f"The fit of {self.formula} does not hold {what}; update() fits it afresh.")
-        return self._inner(changed)
+        return self._inner(inner_formula(self, formula))
 
     def update(
         self,
@@ -87,23 +110,12 @@ class SelectionMethods(TermMethods):
         levels `enter` and `leave`. `start` is "full", "null" (the default going forward) or a formula.
         `force` names terms that stay. `trace` prints each step. The result has `steps`.
         """
-        from bigreg.output.numbers import format_number
-        from bigreg.output.text import visible
-        from bigreg.selection.scope import Chosen, Scope
-        from bigreg.selection.stepwise import Rule, search, starting_terms
+        from bigreg.selection.scope import Scope
+        from bigreg.selection.stepwise import Rule
 
-        scope, words = Scope(self.spec.formula, force), iter(["Start"])
+        scope = Scope(self.spec.formula, force)
         rule = Rule.of(direction, criterion, enter, leave, self.partial.counts.nobs)
-
-        def on_model(chosen: Chosen, value: float) -> None:
-            aic, text = format_number(round(value, 2), 7), visible(scope.formula_of(chosen).text)
-            print(next(words, "\nStep") + f":  AIC={aic}\n{text}\n")
-
-        def on_moves(columns: Columns) -> None:
-            print(Table(columns, headers=MOVE_HEADERS))
-
-        tracing = (on_model, on_moves) if trace else None
-        chosen, path = search(scope, self._judge(), rule, starting_terms(scope, start, rule), tracing)
+        chosen, path = self._search(scope, self._judge(), rule, start, trace)
         return self._inner(scope.formula_of(chosen), path)
 
     @single_threaded_blas()

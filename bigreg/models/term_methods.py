@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg.engine import single_threaded_blas
-from bigreg.errors import OptionError, check_choice
+from bigreg.errors import check_choice
 from bigreg.inference.fit import Fit
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.robust import CovarianceOptions
@@ -26,59 +26,15 @@ MOVE_HEADERS = ANOVA_HEADERS | {"sum_sq": "Sum of Sq", "rss": "RSS", "aic": "AIC
 COMPARISON_HEADERS = MOVE_HEADERS | {"df_residual": "Res.Df", "statistic": "F"}
 
 
-class TermMethods(EstimatedModel):
-    """Tests of terms and measures of collinearity."""
+def anova_kind(given: int | str, *others: str) -> str:
+    """A type of table as "1", "2", "3" or one of `others`."""
+    kind = {"I": "1", "II": "2", "III": "3"}.get(str(given), str(given))
+    check_choice("type", int(kind) if kind.isdecimal() else kind, (1, 2, 3, *others))
+    return kind
 
-    @single_threaded_blas()
-    def anova(self, type: int | str = 1) -> Table:
-        """The analysis of variance, with degrees of freedom from rank. Reads no data.
 
-        Type 1 is sequential, as R's `anova`. Types 2 and 3 are `car::Anova`'s; type 3 is always under sum
-        contrasts and has no row for the intercept. "overall" gives regression, residual and total.
-        """
-        from bigreg.inference import anova
-
-        kind = {"I": "1", "II": "2", "III": "3"}.get(str(type), str(type))
-        check_choice("type", int(kind) if kind.isdecimal() else kind, (1, 2, 3, "overall"))
-        fit, title = self._fit, "Analysis of Variance Table"
-        if kind in ("2", "3"):
-            if kind == "3":
-                fit = Fit.of(self.spec, self.partial, dict.fromkeys(fit.coding.levels, "sum"))
-            columns, title = anova.adjusted(fit, kind == "3"), f"Anova Table (Type {'I' * int(kind)} tests)"
-        else:
-            columns = anova.sequential(fit) if kind == "1" else anova.overall(fit)
-        return Table(columns, f"{title}\n\nResponse: {self.spec.response.label}", headers=ANOVA_HEADERS)
-
-    @single_threaded_blas()
-    def drop1(self, scope: "TermNames" = None, criterion: str | float = "aic") -> Table:
-        """The F test and the AIC of leaving out each term of `scope`: by default, those in no other term."""
-        from bigreg.selection.moves import single_terms
-        from bigreg.selection.scope import Scope
-        from bigreg.selection.stepwise import penalty_of
-
-        upper, penalty = Scope(self.spec.formula), penalty_of(criterion, self.partial.counts.nobs)
-        drop = upper.droppable(upper.everything) if scope is None else upper.named(scope, "scope")
-        columns = single_terms(upper, self._judge(), upper.everything, drop, (), penalty)
-        return Table(columns, f"Single term deletions\n\nModel:\n{self.formula}", headers=MOVE_HEADERS)
-
-    @single_threaded_blas()
-    def add1(self, larger: "TermMethods", criterion: str | float = "aic") -> Table:
-        """The same for adding each term of a `larger` fit on the same rows, as marginality allows."""
-        from bigreg.models.comparing import check_comparable
-        from bigreg.selection.moves import single_terms
-        from bigreg.selection.scope import Scope
-        from bigreg.selection.stepwise import penalty_of
-
-        check_comparable([self, larger])
-        formula, own = larger.spec.formula, self.spec.formula
-        if (formula.intercept, set(formula.offsets)) != (own.intercept, set(own.offsets)):
-            raise OptionError(
-                "add1 needs a larger fit with this one's intercept and offset; try bigreg.anova."
-            )
-        upper, penalty = Scope(formula), penalty_of(criterion, self.partial.counts.nobs)
-        chosen = upper.places(own.terms, "This model")
-        columns = single_terms(upper, larger._judge(), chosen, (), upper.addable(chosen), penalty)
-        return Table(columns, f"Single term additions\n\nModel:\n{self.formula}", headers=MOVE_HEADERS)
+class CoefficientMethods(EstimatedModel):
+    """Those that hold for any model with a covariance."""
 
     def wald(self, *hypotheses: str, **options: Unpack[CovarianceOptions]) -> Table:
         """The joint F test of linear hypotheses such as "a - 2*b = 1", as `car::linearHypothesis`.
@@ -109,6 +65,55 @@ class TermMethods(EstimatedModel):
         aliased = [name for name, estimate in self.coef().items() if estimate is None]
         notes = [f"Aliased, and left out: {', '.join(aliased)}"] if aliased else []
         return Table(condition_indices(self._fit, center), notes=notes)
+
+
+class TermMethods(CoefficientMethods):
+    """Those that need least squares."""
+
+    @single_threaded_blas()
+    def anova(self, type: int | str = 1) -> Table:
+        """The analysis of variance, with degrees of freedom from rank. Reads no data.
+
+        Type 1 is sequential, as R's `anova`. Types 2 and 3 are `car::Anova`'s; type 3 is always under sum
+        contrasts and has no row for the intercept. "overall" gives regression, residual and total.
+        """
+        from bigreg.inference import anova
+
+        kind = anova_kind(type, "overall")
+        fit, title = self._fit, "Analysis of Variance Table"
+        if kind in ("2", "3"):
+            if kind == "3":
+                fit = Fit.of(self.spec, self.partial, dict.fromkeys(fit.coding.levels, "sum"))
+            columns, title = anova.adjusted(fit, kind == "3"), f"Anova Table (Type {'I' * int(kind)} tests)"
+        else:
+            columns = anova.sequential(fit) if kind == "1" else anova.overall(fit)
+        return Table(columns, f"{title}\n\nResponse: {self.spec.response.label}", headers=ANOVA_HEADERS)
+
+    @single_threaded_blas()
+    def drop1(self, scope: "TermNames" = None, criterion: str | float = "aic") -> Table:
+        """The F test and the AIC of leaving out each term of `scope`: by default, those in no other term."""
+        from bigreg.selection.moves import single_terms
+        from bigreg.selection.scope import Scope
+        from bigreg.selection.stepwise import penalty_of
+
+        upper, penalty = Scope(self.spec.formula), penalty_of(criterion, self.partial.counts.nobs)
+        drop = upper.droppable(upper.everything) if scope is None else upper.named(scope, "scope")
+        columns = single_terms(upper, self._judge(), upper.everything, drop, (), penalty)
+        return Table(columns, f"Single term deletions\n\nModel:\n{self.formula}", headers=MOVE_HEADERS)
+
+    @single_threaded_blas()
+    def add1(self, larger: "TermMethods", criterion: str | float = "aic") -> Table:
+        """The same for adding each term of a `larger` fit on the same rows, as marginality allows."""
+        from bigreg.models.comparing import check_comparable
+        from bigreg.selection.moves import single_terms
+        from bigreg.selection.scope import Scope
+        from bigreg.selection.stepwise import penalty_of
+
+        check_comparable([self, larger])
+        upper, penalty = Scope(larger.spec.formula), penalty_of(criterion, self.partial.counts.nobs)
+        chosen = upper.holding(self.spec.formula)
+        columns = single_terms(upper, larger._judge(), chosen, (), upper.addable(chosen), penalty)
+        return Table(columns, f"Single term additions\n\nModel:\n{self.formula}", headers=MOVE_HEADERS)
 
     @single_threaded_blas()
     def correlations(self) -> Table:

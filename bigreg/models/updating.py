@@ -10,7 +10,7 @@ import numpy as np
 from bigreg.design.partial import Partial
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Run, Together, reduce
-from bigreg.errors import DataError, OptionError
+from bigreg.errors import DataError, ModelError, OptionError
 from bigreg.formula import Formula, quote_name, update_formula
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.preparing import check_usable, compile_spec
@@ -75,15 +75,23 @@ def on_own_rows(spec: Spec, partial: Partial, formula: Formula) -> Spec | None:
     return replace(spec, formula=formula, variables=kept)
 
 
-def refit(
+def inner_formula(model: EstimatedModel, text: str) -> Formula:
+    """The formula of a `submodel`."""
+    changed = changed_formula(model.spec.formula, text)
+    if what := lacking(model.spec, model.partial, changed):
+        raise ModelError(f"The fit of {model.formula} does not hold {what}; update() fits it afresh.")
+    return changed
+
+
+def updated_spec(
     model: EstimatedModel,
     formula: Formula,
     changes: dict[str, str | None],
     exclude: Any,
     data: Any,
     execution: Execution,
-) -> tuple[Spec, Provenance, Partial]:
-    """Fit `formula` on the model's source. `changes` has the new weights and subset, or None for the old."""
+) -> tuple[Spec, Source, Exclusion | None]:
+    """What to fit, and the old fit's source. `changes` has the new weights and subset, or None for the old."""
     exclusion = None if exclude is None else Exclusion(_row_numbers(exclude))
     old = model.provenance
     source = old.without(data) if isinstance(old, ProvenanceWithout) else old.open(data)
@@ -94,13 +102,18 @@ def refit(
         if text is not None:
             extras[key] = quote_name(text) if text in source.column_names() else text
     spec = compile_spec(formula, extras, source, execution, model.spec.basis)
-    spec.check_response()
+    return spec, source, exclusion
 
+
+def confirm_rows(
+    model: EstimatedModel, source: Source, exclusion: Exclusion | None, execution: Execution, *work: Any
+) -> tuple[list[Any], Run]:
+    """The states of `work`, from a pass that refuses other rows than the model's, or unknown ones to exclude."""
     old_rows = Rescoring(model._scorer(), Together(()), True)
     source.schema(old_rows.columns)
-    work: list[Any] = [Refit(spec, exclusion), RowsMet(exclusion)] if exclusion else [LeastSquares(spec)]
-    outcome = reduce(Together((old_rows, *work)), numbered(source) if exclusion else source, execution)
-    (_, tally), partial, *met = outcome.state
+    checks: list[Any] = [old_rows, RowsMet(exclusion)] if exclusion else [old_rows]
+    outcome = reduce(Together((*checks, *work)), numbered(source) if exclusion else source, execution)
+    (_, tally), *met = outcome.state[: len(checks)]
     try:
         model._witness.check(tally, source.name)
     except DataError as error:
@@ -110,11 +123,27 @@ def refit(
             f"exclude has the row {exclusion.rows[met[0].argmin()]:,}, which is not in {source.name} or is "
             "already left out; rows are numbered from 0, as in the row_number of influential()."
         )
+    return list(outcome.state[len(checks) :]), outcome.run
+
+
+def refit(
+    model: EstimatedModel,
+    formula: Formula,
+    changes: dict[str, str | None],
+    exclude: Any,
+    data: Any,
+    execution: Execution,
+) -> tuple[Spec, Provenance, Partial]:
+    """Fit `formula` by least squares on the model's source."""
+    spec, source, exclusion = updated_spec(model, formula, changes, exclude, data, execution)
+    spec.check_response()
+    work = Refit(spec, exclusion) if exclusion else LeastSquares(spec)
+    (partial,), run = confirm_rows(model, source, exclusion, execution, work)
     check_usable(partial.counts, spec, source)
-    return spec, _provenance(old, data, exclusion, outcome.run), partial
+    return spec, updated_provenance(model.provenance, data, exclusion, run), partial
 
 
-def _provenance(old: Provenance, data: Any, exclusion: Exclusion | None, run: Run) -> Provenance:
+def updated_provenance(old: Provenance, data: Any, exclusion: Exclusion | None, run: Run) -> Provenance:
     rows = [exclusion.rows] if exclusion else []
     if isinstance(old, ProvenanceWithout):
         old, rows = old.whole, [old.exclusion.rows, *rows]

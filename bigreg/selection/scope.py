@@ -41,6 +41,14 @@ class Scope:
                 terms += parse_formula(text if "~" in text else f"~ {text}").terms
         return self.places(terms, option)
 
+    def holding(self, own: Formula) -> Chosen:
+        """The terms of a model that `add1` is to add to."""
+        if (self.formula.intercept, set(self.formula.offsets)) != (own.intercept, set(own.offsets)):
+            raise OptionError(
+                "add1 needs a larger fit with this one's intercept and offset; try bigreg.anova."
+            )
+        return self.places(own.terms, "This model")
+
     def places(self, terms: Iterable[Iterable[str]], option: str) -> Chosen:
         found = []
         for term in terms:
