@@ -11,6 +11,7 @@ from bigreg.design.spec import Spec
 from bigreg.design.values import Level
 from bigreg.design.variables import level_label
 from bigreg.errors import DataError, FormulaError, OptionError, check_choice
+from bigreg.inference.fit import Fit
 from bigreg.inference.links import LINKS, Link
 from bigreg.inference.variances import BINOMIAL, VARIANCES, Variance
 from bigreg.storage import record
@@ -107,6 +108,10 @@ class Family:
         with np.errstate(all="ignore"):
             found = self.link.of(np.array(ends if self.variance.closed else [], dtype=float))
         return found[np.isfinite(found)].tolist()
+
+    def dispersion(self, working: Fit) -> float:
+        """One, or the Pearson statistic for each residual degree of freedom."""
+        return 1.0 if self.fixed_dispersion else working.variance
 
     def check_response(self, spec: Spec) -> None:
         """Refuse a response of a kind that the family cannot take."""

@@ -10,12 +10,12 @@ from bigreg.design.matrix import Multiplier
 from bigreg.engine import Options
 from bigreg.errors import OptionError, check_choice
 from bigreg.inference.coefficients import Covariance
-from bigreg.inference.distributions import ratio, t_quantile
+from bigreg.inference.distributions import t_quantile
 from bigreg.inference.families import Family
 from bigreg.inference.fit import Columns
 from bigreg.inference.likelihood import Attained
 from bigreg.models.accuracy import AccuracyMethods
-from bigreg.models.influence import InfluenceMethods
+from bigreg.models.plotting import PlotMethods
 from bigreg.models.row_output import Out
 from bigreg.output.iterated import GlmSummary
 from bigreg.output.summary import Summary
@@ -30,11 +30,13 @@ from bigreg.passes.scoring import Scorer, Witness
 if TYPE_CHECKING:
     import polars as pl
 
+    from bigreg.output.canvas import Plot
+
 _Z_HEADERS = {"statistic": "z value", "p_value": "Pr(>|z|)"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Generalised(InfluenceMethods, AccuracyMethods):
+class Generalised(PlotMethods, AccuracyMethods):
     """Its partial is that of the last working problem, so its `Fit` has the Pearson statistic for an RSS."""
 
     family: Family
@@ -68,6 +70,12 @@ class Generalised(InfluenceMethods, AccuracyMethods):
         values: RowValues = linear if scale == "link" else MeanPrediction(linear, self.family)
         return self._per_row(values, data, unseen, keep, out, options)
 
+    def plot(self, kind: str = "diagnostics", *terms: Any, **arguments: Any) -> "Plot":
+        """As a linear model's `plot`, with deviance residuals, and with terms on the scale of the link."""
+        if kind in ("fit", "correlations"):
+            raise OptionError(f'The plot {kind!r} is for linear models; for a glm try "terms" or "observed".')
+        return super().plot(kind, *terms, **arguments)
+
     def _prediction(self, interval: str | None, level: float) -> Prediction:
         if interval is None:
             return Prediction()
@@ -83,7 +91,7 @@ class Generalised(InfluenceMethods, AccuracyMethods):
 
     @property
     def _dispersion(self) -> float:
-        return 1.0 if self.family.fixed_dispersion else self._fit.variance
+        return self.family.dispersion(self._fit)
 
     def _classical(self) -> Covariance:
         if self.family.fixed_dispersion:
@@ -124,9 +132,12 @@ class Generalised(InfluenceMethods, AccuracyMethods):
         return GlmScorer(plain.spec, plain.coding, plain.coefficients, family=self.family)
 
     def _influence(self, dfbetas: bool = False) -> GlmInfluence:
-        variance = float(ratio(self.attained.deviance, self._fit.df_residual))
-        influence = replace(GlmInfluence.of(self._fit, dfbetas), variance=variance)
-        return influence if self.family.fixed_dispersion else replace(influence, dispersion=self._dispersion)
+        return replace(
+            GlmInfluence.of(self._fit, dfbetas),
+            variance=self._dispersion,
+            deviance=self.attained.deviance,
+            fixed_dispersion=self.family.fixed_dispersion,
+        )
 
     def _top_rows(self, count: int, by: str, data: Any) -> Question[Columns]:
         if by != "student_resid":

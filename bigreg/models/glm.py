@@ -9,8 +9,8 @@ from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options
 from bigreg.inference.families import Family, not_two_outcomes
 from bigreg.models.base import Model, basis_of
-from bigreg.models.generalised import Generalised
-from bigreg.models.iterated import limits_of, refuse_absorbed
+from bigreg.models.glm_terms import GlmTermMethods
+from bigreg.models.iterated import IteratedModel, limits_of, refuse_absorbed
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.passes.fisher import Outcomes
@@ -25,8 +25,13 @@ from bigreg.storage import record
 
 @record("generalised linear model")
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralisedModel(Generalised):
+class GeneralisedModel(GlmTermMethods, IteratedModel):
     """A maximum-likelihood fit, as `glm` gives it."""
+
+    def _fitted_to(self, spec: Spec, source: Source, execution: Execution) -> "GeneralisedModel":
+        return fit_glm(
+            spec, self.contrasts, replace(self.family, outcomes=()), self.limits, source, execution
+        )
 
 
 def glm(

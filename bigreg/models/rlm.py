@@ -16,8 +16,7 @@ from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
 from bigreg.models.accuracy import AccuracyMethods
 from bigreg.models.base import Model, basis_of
-from bigreg.models.estimated import EstimatedModel
-from bigreg.models.iterated import limits_of, refuse_absorbed
+from bigreg.models.iterated import IteratedModel, limits_of, refuse_absorbed
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.robust import Request
@@ -42,7 +41,7 @@ if TYPE_CHECKING:
 
 @record("robust model")
 @dataclass(frozen=True, eq=False, repr=False)
-class RobustModel(AccuracyMethods, EstimatedModel):
+class RobustModel(AccuracyMethods, IteratedModel):
     """An M-estimate, as `rlm` gives it. Its partial is that of least squares, for the standard errors."""
 
     psi: Psi
@@ -63,6 +62,9 @@ class RobustModel(AccuracyMethods, EstimatedModel):
         """
         source, execution = self.provenance.open(data), Execution.of(**options)
         return per_row(self._scorer(), RobustRows(), source, self._witness, keep, out, execution)
+
+    def _fitted_to(self, spec: Spec, source: Source, execution: Execution) -> "RobustModel":
+        return fit_rlm(spec, self.contrasts, self.psi, self.limits, source, execution)
 
     @cached_property
     def _fit(self) -> Fit:

@@ -97,10 +97,11 @@ class MeanPrediction:
 class GlmInfluence(Influence):
     """As R's methods for a glm, which mostly put deviance residuals in the place of residuals.
 
-    `variance` is the deviance for each residual degree of freedom.
+    `variance` is the dispersion.
     """
 
-    dispersion: float | None = None  # None where the family fixes it at one.
+    deviance: float = np.nan
+    fixed_dispersion: bool = False
 
     @property
     def names(self) -> Sequence[str]:
@@ -118,23 +119,24 @@ class GlmInfluence(Influence):
         hat, inflation = scored.leverage[rows], self._inflation(scored, rows)
         resid, error = scored.deviance_residuals[rows], scored.response[rows] - scored.fitted[rows]
         pearson = np.copysign(scored.pearson[rows], error)
-        sigma, dispersion = (
-            self.sigma_without(resid, inflation),
-            1 if self.dispersion is None else self.dispersion,
-        )
+        sigma, dispersion = self.sigma_without(resid, inflation), self.variance
         student = np.copysign(np.sqrt(resid**2 + hat * inflation * pearson**2), error)
         return {
             "fitted": scored.fitted[rows],
             "resid": resid,
             "hat": hat,
             "std_resid": resid * np.sqrt(ratio(inflation, dispersion)),
-            "student_resid": student if self.dispersion is None else ratio(student, sigma),
+            "student_resid": student if self.fixed_dispersion else ratio(student, sigma),
             "cooks_d": ratio((pearson * inflation) ** 2 * hat, dispersion * self.rank),
             "dffits": ratio(resid * np.sqrt(hat) * inflation, sigma),
             "link": scored.linear[rows],
             "pearson_resid": pearson,
             "response_resid": error,
         }
+
+    def sigma_without(self, pearson: np.ndarray, inflation: np.ndarray) -> np.ndarray:
+        by_deviance = Influence(float(ratio(self.deviance, self.df_residual)), self.df_residual, self.rank)
+        return by_deviance.sigma_without(pearson, inflation)
 
     def by_student(self, scored: Scored) -> np.ndarray:
         return abs(self.at(scored, slice(None))["student_resid"])

@@ -66,8 +66,12 @@ class Candidate:
 @dataclass(frozen=True, eq=False)
 class Maximum:
     partial: Partial  # Of the last working problem, whose solution is the estimate.
-    rank: int
+    fit: Fit
     attained: Attained
+
+    @property
+    def rank(self) -> int:
+        return self.fit.solution.rank
 
 
 def maximise(
@@ -91,7 +95,7 @@ def maximise(
     )
     slack = 2 * trial.decrement + margin.rounding(family)
     attained = Attained(deviance, slack, log_likelihood, count, margin)
-    return Maximum(trial.weighed.partial, trial.fit.solution.rank, attained)
+    return Maximum(trial.weighed.partial, trial.fit, attained)
 
 
 def with_null_deviance(
@@ -296,7 +300,7 @@ class _Rough(_Likelihood):
     """Stops when a step is within a standard error. That leaves a level without events at half of one."""
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
-        return trial.decrement <= (1.0 if self.family.fixed_dispersion else trial.fit.variance)
+        return trial.decrement <= self.family.dispersion(trial.fit)
 
     def _check_finite(self, trial: Trial, base: Trial | None) -> None:
         if self.margin and self.margin.mean in self.family.link.asymptotes:
