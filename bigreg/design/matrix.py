@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from bigreg.design.coding import Coding, Monomial, Term
 from bigreg.design.rows import Rows
 from bigreg.design.variables import level_label
 from bigreg.errors import DataError, suggestion
+from bigreg.lazy import cached_property
 from bigreg.linalg.block import Strip, joint_codes
 
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.

@@ -15,7 +15,7 @@ from bigreg.design.variables import Basis
 from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.models.provenance import Provenance, check_target
-from bigreg.models.row_output import Out, per_row
+from bigreg.models.row_output import Out, check_out, per_row
 from bigreg.output.table import Table, plain
 from bigreg.passes.per_row import ModelColumns, Prediction, RowValues
 from bigreg.passes.scoring import Scorer, Witness
@@ -124,6 +124,7 @@ class Model(ABC):
     ) -> "pl.DataFrame | None":
         """`values` on new `data`, or else on the rows of the fit."""
         check_choice("unseen", unseen, ("error", "null"))
+        check_out(out, self.provenance.source)
         execution, scorer = Execution.of(**options), self._scorer()
         if data is not None:
             scorer = replace(scorer, spec=self.spec.for_new_data(), drop_unseen=unseen == "null")

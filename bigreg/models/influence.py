@@ -11,7 +11,7 @@ from bigreg.engine import Execution, Options, single_threaded_blas
 from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.fit import Columns
 from bigreg.models.estimated import EstimatedModel
-from bigreg.models.row_output import Out, per_row
+from bigreg.models.row_output import Out, check_out, per_row
 from bigreg.output.table import Table
 from bigreg.passes.influence import RANKINGS, Influence, Top
 from bigreg.passes.questions import Question
@@ -42,6 +42,7 @@ class InfluenceMethods(EstimatedModel):
         to pass through. With `out`, the rows are streamed to that Parquet or CSV file, and nothing is
         returned. `data` gives the fit's rows if they have moved; for new rows use `predict`.
         """
+        check_out(out, self.provenance.source)
         if dfbetas and len(set(self._coding.names)) < self._coding.width:
             raise ModelError("Two coefficients have one name; rename a column of the data.")
         with single_threaded_blas():

@@ -35,6 +35,12 @@ class RowStream:
 Out: TypeAlias = PathLike | RowStream | None
 
 
+def check_out(out: Out, source: Source | None) -> None:
+    """Refuse to write rows over a file of `source`."""
+    if not isinstance(out, RowStream | None):
+        check_target(out, source)
+
+
 def per_row(
     scorer: Scorer,
     values: RowValues,
@@ -45,6 +51,7 @@ def per_row(
     execution: Execution,
 ) -> "pl.DataFrame | None":
     """Compute `values` in one pass. Given a `witness`, the rows must be those of the fit."""
+    check_out(out, source)
     keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     for name in keep:
         if name in values.names:
@@ -69,7 +76,6 @@ def per_row(
         if isinstance(out, RowStream):
             stream_batches(batches(), row_map.schema, out.stream, out.format)
         else:
-            check_target(out, source)
             write_batches(batches(), row_map.schema, out)
     return None
 

@@ -1,7 +1,6 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
+from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch
 
 _WHOLE_LEVERAGE = 1 - 1e-11  # Above this, what is left to one is rounding.
