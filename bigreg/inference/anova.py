@@ -61,8 +61,8 @@ def between_models(fits: Sequence[Fit]) -> Columns:
     """Each model against the one before it, on the variance of the largest, as R's `anova`."""
     df_residual = np.array([fit.df_residual for fit in fits])
     rss = np.array([fit.solution.rss for fit in fits])
-    df, sum_sq, largest = -np.diff(df_residual), -np.diff(rss), fits[df_residual.argmin()]
-    statistic, p_value = f_test(sum_sq, df, largest.variance, largest.df_residual)
+    df, sum_sq, largest = -np.diff(df_residual), -np.diff(rss), fits[int(df_residual.argmin())]
+    statistic, p_value = f_test(sum_sq * np.sign(df), abs(df), largest.variance, largest.df_residual)
     return {
         "df_residual": df_residual,
         "rss": rss,

@@ -91,7 +91,7 @@ class Workspace:
         plain = (squares > limit**2) & np.array([len(block) == 1 for block in blocks], dtype=bool)
         rss = before - (below[:, -1] @ below)[first] ** 2 / np.where(plain, squares, np.inf)
         rank = np.full(len(blocks), self.rank + 1)
-        for number in np.flatnonzero(~plain | (rss <= _CANCELLING * before)):
+        for number in np.flatnonzero(~plain | (rss <= _CANCELLING * before)).tolist():
             solution = self._entering(blocks[number])
             rank[number], rss[number] = self.rank + solution.rank, solution.rss
         return rank, rss
@@ -105,7 +105,7 @@ class Workspace:
         rows = [places[block[0]] for block, alone in zip(blocks, plain.tolist(), strict=True) if alone]
         sum_sq[plain] = ((inverse @ effects) ** 2 / np.einsum("ij,ij->i", inverse, inverse))[rows]
         dormant, tolerance = np.array(self.dormant, dtype=np.intp), self._tolerance_of(self.dormant)
-        for number in np.flatnonzero(~plain):
+        for number in np.flatnonzero(~plain).tolist():
             block = blocks[number]
             # These rows of the inverse span what the block adds to the other active columns.
             lost = np.linalg.qr(inverse[[places[column] for column in block if column in places]].T)[0]

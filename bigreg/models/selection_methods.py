@@ -47,7 +47,7 @@ class Searched(CoefficientMethods):
         words = iter(["Start"])
 
         def on_model(chosen: "Chosen", value: float) -> None:
-            aic, text = format_number(round(value, 2), 7), visible(scope.formula_of(chosen).text)
+            aic, text = format_number(round(value, 2), 7), visible(scope.text_of(chosen))
             print(next(words, "\nStep") + f":  AIC={aic}\n{text}\n")
 
         tracing = (on_model, lambda columns: print(self._moves_table(columns))) if trace else None
@@ -61,7 +61,7 @@ class SelectionMethods(Searched, TermMethods):
     """Sub-models, searches and shrinkage."""
 
     def submodel(self, formula: str) -> "LinearModel":
-        """Any model inside this one, on this one's rows. `.` stands for this formula's side, as in `update`."""
+        """Any model inside this one, on this one's rows. `.` stands for this formula's side."""
         from bigreg.models.updating import inner_formula
 
         return self._inner(inner_formula(self, formula))

@@ -146,7 +146,8 @@ def refit(
 def updated_provenance(old: Provenance, data: Any, exclusion: Exclusion | None, run: Run) -> Provenance:
     rows = [exclusion.rows] if exclusion else []
     if isinstance(old, ProvenanceWithout):
-        old, rows = old.whole, [old.exclusion.rows, *rows]
+        rows.append(old.exclusion.rows)
+        old = old.whole
     whole = replace(old, run=run) if data is None else Provenance.of(old.open(data), run)
     if not rows:
         return whole

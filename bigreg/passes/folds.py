@@ -54,7 +54,7 @@ class Folds:
                 f"for some rows of {batch.origin}; fill it in, or leave them out with subset=."
             )
         sizes = np.bincount(codes)
-        self.check_count(np.count_nonzero(sizes))
+        self.check_count(int(np.count_nonzero(sizes)))
         # numpy sorts integers of one or two bytes by radix, in linear time.
         order = np.argsort(codes.astype(np.min_scalar_type(len(levels))), kind="stable")
         ends, complete = np.cumsum(sizes), replace(rows, n_missing=0, missing={})

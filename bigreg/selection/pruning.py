@@ -50,8 +50,8 @@ def prune(
 
     labels = [scope.labels[place] for place in gone]
     kept = tuple(place for place, term in enumerate(spec.formula.terms) if set(labels).isdisjoint(term))
-    reasons, values = zip(*gone.values(), strict=True) if gone else ((), ())
-    return kept, {"term": [f"- {label}" for label in labels], "reason": reasons, "value": values}
+    reasons, sizes = zip(*gone.values(), strict=True) if gone else ((), ())
+    return kept, {"term": [f"- {label}" for label in labels], "reason": reasons, "value": sizes}
 
 
 def _commonest_share(means: np.ndarray, sds: np.ndarray, factor: bool) -> float:

@@ -69,8 +69,13 @@ class Scope:
         formula = self.formula.with_terms(self.formula.terms[place] for place in chosen)
         return formula.with_terms(formula.terms)  # The text then spells interactions as their labels do.
 
+    def text_of(self, chosen: Chosen) -> str:
+        """The whole scope keeps the user's spelling, unless that hides its terms behind a dot."""
+        as_given = chosen == self.everything and "." not in self.formula.text.split()
+        return (self.formula if as_given else self.formula_of(chosen)).text
+
     def labels_in(self, chosen: Chosen, places: Iterable[int]) -> list[str]:
-        """The labels of some terms of a model. An interaction's follows the order of that model's variables."""
+        """The labels of some terms of a model. An interaction's follows that model's order of variables."""
         places = list(places)
         if all(self._degrees[place] == 1 for place in places):
             return [self.labels[place] for place in places]
