@@ -46,7 +46,7 @@ def merge(*models: "LinearModel") -> "LinearModel":
     """The fit of all the models' rows, as `lm` would give it. Reads no data.
 
     They must share their formula, weights, subset, contrasts and learned bases, and no file. Their
-    levels may differ. A robust covariance is not carried over, since the residuals change.
+    levels may differ. A robust covariance or a refinement is not carried over, since the residuals change.
     """
     from bigreg.models.claims import JointProvenance
     from bigreg.models.reconciling import check_alike, joint_spec
@@ -74,14 +74,15 @@ def merge(*models: "LinearModel") -> "LinearModel":
 
 def _check_kind(model: object) -> None:
     from bigreg.models.linear import LinearModel
+    from bigreg.models.refined import RefinedModel
 
     if not isinstance(model, Model):
         raise OptionError(
             f"merge takes fitted models, as in merge(a, b) or merge(*models), not a {type(model).__name__}; "
             "bigreg.load reads a saved one."
         )
-    # A subclass that spells another call is another estimator, whose partials need not add up.
-    if type(model).call is not LinearModel.call or model.spec.formula.absorbed:
+    # Another subclass may be another estimator, whose partials need not add up.
+    if type(model) not in (LinearModel, RefinedModel) or model.spec.formula.absorbed:
         raise ModelError(
             f"Only ordinary least-squares fits can be merged or extended, and {model.call} is not one; "
             "fit all the rows together."

@@ -1,7 +1,6 @@
 """The linear model whose coefficients have been corrected to the last digit."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,62 +12,41 @@ from bigreg.linalg.triangular import solve_upper
 from bigreg.models.linear import LinearModel
 from bigreg.passes.questions import Question, ask
 from bigreg.sources.base import Source
-from bigreg.storage import digest, record
-
-
-@record("refinement")
-@dataclass(frozen=True, eq=False)
-class Refinement:
-    coefficients: np.ndarray
-    rss: float
-    owner: tuple[Any, ...]  # Tells the model that it was computed for from those derived from it.
+from bigreg.storage import record
 
 
 @record("refined model")
 @dataclass(frozen=True, eq=False, repr=False)
 class RefinedModel(LinearModel):
-    """What `lm(refine=True)` gives. A model derived from it has other residuals, and so is not refined."""
+    """What `lm(refine=True)` gives. Models derived from it have other residuals, and are plain ones."""
 
-    refinement: Refinement | None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.refinement and self.refinement.owner != _owner(self):
-            object.__setattr__(self, "refinement", None)
+    estimates: np.ndarray  # One for each column.
+    rss: float
 
     @property
     def call(self) -> str:
-        return f"{super().call[:-1]}, refine = TRUE)" if self.refinement else super().call
+        return f"{super().call[:-1]}, refine = TRUE)"
 
     @cached_property
     def _fit(self) -> Fit:
-        fit = LinearModel(self.spec, self.contrasts, self.provenance, self.partial)._fit
-        if not self.refinement:
-            return fit
-        estimates = self.refinement.coefficients[fit.solution.kept]
-        return replace(fit, solution=replace(fit.solution, estimates=estimates, rss=self.refinement.rss))
+        fit = self._derived()._fit
+        solution = replace(fit.solution, estimates=self.estimates[fit.solution.kept], rss=self.rss)
+        return replace(fit, solution=solution)
 
 
 def refined(model: LinearModel, source: Source, execution: Execution) -> RefinedModel:
     """The model after one correction b += inv(R'R) X'We, in one pass over its rows."""
-    refinement = ask(_correction(model), lambda: (model._scorer(), source, model._witness), execution)
-    return RefinedModel(model.spec, model.contrasts, model.provenance, model.partial, refinement)
+    found = ask(_corrected(model._fit), lambda: (model._scorer(), source, model._witness), execution)
+    return RefinedModel(model.spec, model.contrasts, model.provenance, model.partial, *found)
 
 
-def _correction(model: LinearModel) -> Question[Refinement]:
+def _corrected(fit: Fit) -> Question[tuple[np.ndarray, float]]:
     from bigreg.passes.refining import gradient
 
-    fit, solution = model._fit, model._fit.solution
+    solution = fit.solution
     sums, rss = yield from gradient(fit.coding)
     if not np.isfinite(sums).all():
-        raise DataError(
-            "The model's numbers are too large to refine, for their products overflow; rescale them."
-        )
+        raise DataError("The model's numbers are too large to refine, as products overflow; rescale them.")
     gain = solve_upper(solution.r, sums[solution.kept], transposed=True)
     estimates = solution.estimates + solve_upper(solution.r, gain)
-    rss = max(rss - float(gain @ gain), 0.0) if fit.df_residual else 0.0
-    return Refinement(fit.spread(estimates), rss, _owner(model))
-
-
-def _owner(model: LinearModel) -> tuple[Any, ...]:
-    return *model._identity, digest(model.partial.factor)
+    return fit.spread(estimates), max(rss - float(gain @ gain), 0.0) if fit.df_residual else 0.0

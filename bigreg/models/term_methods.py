@@ -67,7 +67,7 @@ class CoefficientMethods(EstimatedModel):
         return Table(condition_indices(self._fit, center), notes=notes)
 
 
-class TermMethods(CoefficientMethods):
+class VarianceMethods(CoefficientMethods):
     """Those that need least squares."""
 
     @single_threaded_blas()
@@ -83,11 +83,18 @@ class TermMethods(CoefficientMethods):
         fit, title = self._fit, "Analysis of Variance Table"
         if kind in ("2", "3"):
             if kind == "3":
-                fit = Fit.of(self.spec, self.partial, dict.fromkeys(fit.coding.levels, "sum"))
+                fit = self._under_sum_contrasts()
             columns, title = anova.adjusted(fit, kind == "3"), f"Anova Table (Type {'I' * int(kind)} tests)"
         else:
             columns = anova.sequential(fit) if kind == "1" else anova.overall(fit)
         return Table(columns, f"{title}\n\nResponse: {self.spec.response.label}", headers=ANOVA_HEADERS)
+
+    def _under_sum_contrasts(self) -> Fit:
+        return Fit.of(self.spec, self.partial, dict.fromkeys(self._coding.levels, "sum"))
+
+
+class TermMethods(VarianceMethods):
+    """Those that also need a partial from which the models inside this one follow."""
 
     @single_threaded_blas()
     def drop1(self, scope: "TermNames" = None, criterion: str | float = "aic") -> Table:
