@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from bigreg.design.arrow import encode_numbers
 from bigreg.design.levels import Order, level_label
-from bigreg.design.partial import Cell, compact
+from bigreg.design.partial import compact
 from bigreg.design.spec import SUBSET, Spec
 from bigreg.design.values import Coded, Level
 from bigreg.design.variables import Variable, compile_variable, evaluate
@@ -21,11 +21,14 @@ from bigreg.storage import record
 _EXPRESSIONS = {"date": "as.numeric({})", "time": "round(as.numeric({}) * 1000000)"}
 _EPOCH = datetime(1970, 1, 1)
 
+# A level, or with several columns a tuple of levels. Bare levels are much quicker to match.
+Key: TypeAlias = Any
+
 
 @record("group keys")
 @dataclass(frozen=True)
 class Keys:
-    """A factor for each column. A key is a level of each."""
+    """A factor for each column."""
 
     variables: tuple[Variable, ...]
 
@@ -42,11 +45,13 @@ class Keys:
     def columns(self) -> tuple[str, ...]:
         return tuple(variable.columns[0] for variable in self.variables)
 
-    def encode(self, table: pa.RecordBatch) -> tuple[np.ndarray, tuple[Cell, ...]]:
+    def encode(self, table: pa.RecordBatch) -> tuple[np.ndarray, tuple[Key, ...]]:
         """Each row's place among the keys, or -1 if a part of its key is missing. Some may be unused."""
         factors = [values for values in evaluate(self.variables, {}, table) if isinstance(values, Coded)]
         codes = factors[0].codes
-        keys: tuple[Cell, ...] = tuple(zip(factors[0].levels))
+        if len(factors) == 1:
+            return codes, factors[0].levels
+        keys: tuple[Key, ...] = tuple(zip(factors[0].levels))
         for factor in factors[1:]:
             size = max(1, len(factor.levels))
             joint = np.where((codes < 0) | (factor.codes < 0), np.nan, codes * size + factor.codes)
@@ -56,20 +61,22 @@ class Keys:
             keys = tuple((*keys[pair // size], factor.levels[pair % size]) for pair in pairs.levels)
         return codes, keys
 
-    def sort(self, keys: list[Cell]) -> list[Cell]:
+    def sort(self, keys: list[Key]) -> list[Key]:
         """By the first column, then the second, each in the order of a factor's levels."""
-        order = Order(parts=tuple(variable.order for variable in self.variables), first_varies_fastest=False)
-        return order.sort(keys)  # type: ignore[return-value]
+        orders = tuple(variable.order for variable in self.variables)
+        return (orders[0] if len(orders) == 1 else Order(parts=orders, first_varies_fastest=False)).sort(keys)
 
-    def values(self, keys: list[Cell]) -> list[list[Any]]:
+    def values(self, keys: list[Key]) -> list[list[Any]]:
         """The keys as users know them, a list for each column."""
+        columns = [keys] if len(self.variables) == 1 else list(zip(*keys, strict=True))
         return [
-            [_value(variable, key[number]) for key in keys] for number, variable in enumerate(self.variables)
+            [_value(v, level) for level in levels] for v, levels in zip(self.variables, columns, strict=True)
         ]
 
-    def restrict(self, spec: Spec, key: Cell) -> Spec:
+    def restrict(self, spec: Spec, key: Key) -> Spec:
         """`spec` with a subset that admits only the rows of one key."""
-        tests = [_test(variable, level) for variable, level in zip(self.variables, key, strict=True)]
+        levels = [key] if len(self.variables) == 1 else key
+        tests = [_test(variable, level) for variable, level in zip(self.variables, levels, strict=True)]
         read = [*self.variables]
         if subset := spec.variables.get(SUBSET):
             tests, read = [*tests, f"({subset.expression})"], [*read, subset]
@@ -80,7 +87,7 @@ class Keys:
         return replace(spec, variables=spec.variables | {SUBSET: condition})
 
 
-def occupied(codes: np.ndarray, keys: tuple[Cell, ...]) -> tuple[np.ndarray, Any]:
+def occupied(codes: np.ndarray, keys: tuple[Key, ...]) -> tuple[np.ndarray, Any]:
     """Codes that are never missing, renumbered over the keys that occur."""
     coded = compact(Coded(codes, keys))
     return coded.codes, coded.levels

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Self
 
 import numpy as np
 
 from bigreg.design.coding import MAX_COLUMNS, Monomial, Term
+from bigreg.design.keys import Key
 from bigreg.design.layout import Layout
 from bigreg.design.partial import RESPONSE, Cell, Column, Partial, _aligned, crossed
 from bigreg.design.rows import Rows
@@ -106,7 +108,7 @@ class Spelling:
 class Stack:
     """A stacked factor with the meaning of its problems, cells and columns. It merges by label."""
 
-    keys: tuple[Cell, ...] = ()
+    keys: tuple[Key, ...] = ()
     cells: tuple[Cell, ...] = ()
     columns: tuple[Column, ...] = ()
     tallies: Tallies = field(default_factory=Tallies.empty)
@@ -120,34 +122,39 @@ class Stack:
         """The summary of both sets of rows, or None if they have too many levels between them."""
         if not (self.keys and other.keys):
             return self if self.keys else other
-        if not (room := self._with_room(other, layout)):
+        if not (room := self._with_room(other, layout, copy=True)):
             return None
         room[0].factor.add(other.factor, *room[1:])
         return room[0]
 
     def absorb(
-        self, spelling: Spelling, keys: tuple[Cell, ...], codes: np.ndarray, tallies: Tallies
+        self, spelling: Spelling, keys: tuple[Key, ...], codes: np.ndarray, tallies: Tallies
     ) -> Self | None:
-        """Like `merge`, for rows with their places among `keys`."""
+        """Like `merge`, for rows with their places among `keys`. It may use this stack up."""
         labels = type(self)(keys, spelling.first, spelling.columns, tallies)
-        if not (room := self._with_room(labels, spelling.layout)):
+        if not (room := self._with_room(labels, spelling.layout, copy=False)):
             return None
         stack, columns, cells, groups = room
         spelling.add_to(stack.factor, columns, cells, groups.take(codes))
         return stack
 
     def _with_room(
-        self, other: Self, layout: Layout
+        self, other: Self, layout: Layout, copy: bool
     ) -> tuple[Self, np.ndarray, np.ndarray, np.ndarray] | None:
-        """A copy with the other's labels and tallies, and the places of its columns, cells and groups."""
-        keys, groups = _aligned(self.keys, other.keys)
+        """This stack with the other's labels and tallies, and the places of its columns, cells and groups."""
+        places = dict(zip(self.keys, count()))
+        try:
+            keys, groups = self.keys, np.fromiter(map(places.__getitem__, other.keys), np.intp)
+        except KeyError:
+            keys, groups = _aligned(self.keys, other.keys)
         cells, cell_places = _aligned(self.cells, other.cells)
         columns, column_places = _aligned(self.columns, other.columns)
         ours, theirs = self.tallies.levels(), other.tallies.levels()
         sizes = {label: len({*ours.get(label, ()), *theirs.get(label, ())}) for label in layout.factors}
         if not Shape(len(keys), len(cells), len(columns)).suits(layout, sizes):
             return None
-        factor = self.factor.grown(len(columns), len(cells), len(keys))
+        shape = len(columns), len(cells), len(keys)
+        factor = self.factor.grown(*shape) if copy or shape != self.factor.means.shape else self.factor
         stack = type(self)(keys, cells, columns, self.tallies.add(other.tallies, groups, len(keys)), factor)
         return stack, column_places, cell_places, groups
 

@@ -28,9 +28,9 @@ class StackedFactor:
 
     @classmethod
     def zeros(cls, columns: int, cells: int, problems: int) -> Self:
-        """In Fortran order, so that a problem's numbers lie together and are quick to take and put back."""
+        """A problem's numbers lie together in memory, so that they are quick to take and to put back."""
         shapes = [(cells,), (columns, cells), (columns, cells), (columns, columns)]
-        return cls(*(np.zeros((*shape, problems), order="F") for shape in shapes))
+        return cls(*(np.moveaxis(np.zeros((problems, *shape)), 0, -1) for shape in shapes))
 
     def grown(self, columns: int, cells: int, problems: int) -> Self:
         """A copy with room for more. A new column is zero on the rows so far."""
@@ -41,7 +41,9 @@ class StackedFactor:
 
     def take(self, problems: np.ndarray) -> Self:
         """Some of the problems, in C order, which suits arithmetic on all of them at once."""
-        return type(self)(*(array.T.take(problems, axis=0).T.copy() for array in vars(self).values()))
+        return type(self)(
+            *(np.moveaxis(np.moveaxis(array, -1, 0)[problems], 0, -1).copy() for array in vars(self).values())
+        )
 
     def absorb(self, problems: np.ndarray, cells: np.ndarray, x: np.ndarray, weights: np.ndarray) -> None:
         """Add a slab in place, using `x` up. It is (columns, rows, problems); padding has zero weight."""
@@ -113,7 +115,7 @@ class StackedFactor:
 
     def _put(self, problems: np.ndarray, *arrays: np.ndarray) -> None:
         for target, array in zip(vars(self).values(), arrays, strict=True):
-            target.T[problems] = array.T
+            np.moveaxis(target, -1, 0)[problems] = np.moveaxis(array, -1, 0).copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +145,9 @@ class Slabs:
             first, start = stop, end
         starts -= strides * (np.cumsum(counts) - counts)
         places = np.empty(len(codes), np.intp)
-        places[order] = starts.repeat(counts) + strides.repeat(counts) * np.arange(len(codes))
+        places[order] = np.arange(len(codes))
+        places *= strides.take(codes)
+        places += starts.take(codes)
         return cls(slabs, places)
 
     def arrange(self, values: np.ndarray | float, dtype: type = float) -> np.ndarray:
@@ -207,4 +211,4 @@ def _reflect_column(top: np.ndarray, x: np.ndarray, work: np.ndarray) -> bool:
 
 def _quotient(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     """For a `top` that is zero wherever `bottom` is, and then gives zero."""
-    return top / np.where(bottom == 0, 1, bottom)
+    return top / (bottom + (bottom == 0))

@@ -10,9 +10,9 @@ import numpy as np
 
 from bigreg import storage
 from bigreg.design.coding import INTERCEPT, Coding, code
-from bigreg.design.keys import Keys
+from bigreg.design.keys import Key, Keys
 from bigreg.design.layout import Layout
-from bigreg.design.partial import Cell, Counts, Partial
+from bigreg.design.partial import Counts, Partial
 from bigreg.design.spec import Spec
 from bigreg.design.stack import first_grouping
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
@@ -140,25 +140,25 @@ class GroupModels(Mapping[Any, LinearModel]):
     def failed(self) -> dict[Any, str]:
         """The keys of the groups that have no model, with the reason."""
         reasons = self._codings[1]
-        return {key: reasons[cell] for key, cell in self._cells.items() if cell in reasons}
+        return {key: reasons[group] for key, group in self._groups.items() if group in reasons}
 
     def __len__(self) -> int:
-        return len(self._cells) - len(self._codings[1])
+        return len(self._groups) - len(self._codings[1])
 
     def __iter__(self) -> Iterator[Any]:
-        return (key for key, cell in self._cells.items() if cell not in self._codings[1])
+        return (key for key, group in self._groups.items() if group not in self._codings[1])
 
     def __contains__(self, key: object) -> bool:
-        return key in self._cells and self._cells[key] not in self._codings[1]
+        return key in self._groups and self._groups[key] not in self._codings[1]
 
     def __getitem__(self, key: Any) -> LinearModel:
-        if key not in self._cells:
-            raise NoModelError(f"There is no group {key!r}{suggestion(str(key), map(str, self._cells))}")
-        cell = self._cells[key]
-        if reason := self._codings[1].get(cell):
+        if key not in self._groups:
+            raise NoModelError(f"There is no group {key!r}{suggestion(str(key), map(str, self._groups))}")
+        group = self._groups[key]
+        if reason := self._codings[1].get(group):
             raise NoModelError(f"The group {key!r} has no model. {reason}")
-        spec = self.grouping.restrict(self.spec, cell)
-        return LinearModel(spec, self.contrasts, self.provenance, self._partial(cell))
+        spec = self.grouping.restrict(self.spec, group)
+        return LinearModel(spec, self.contrasts, self.provenance, self._partial(group))
 
     def tidy(self, level: float = 0.95) -> "pl.DataFrame":
         """The keys, and then each group's `tidy`. A group without a model has nulls for each term."""
@@ -167,8 +167,8 @@ class GroupModels(Mapping[Any, LinearModel]):
         t_quantile(level, 1)  # Refuses a wrong level even if no group has a model.
         with single_threaded_blas():
             parts = [
-                (self._ranks_of(cells), fits.coding.names, fits.coefficient_columns(level))
-                for cells, fits in self._fits()
+                (self._ranks_of(groups), fits.coding.names, fits.coefficient_columns(level))
+                for groups, fits in self._fits()
             ]
         formula, failed = self.spec.formula, self._ranks_of(list(self._codings[1]))
         labels = [INTERCEPT] * formula.intercept + [":".join(term) for term in formula.terms]
@@ -181,13 +181,13 @@ class GroupModels(Mapping[Any, LinearModel]):
     def glance(self) -> "pl.DataFrame":
         """The keys, and then each group's `glance`. A group without a model has only its counts."""
         rows = {}
-        for cell in self._codings[1]:
-            counts = self._counts(cell)
-            rows[cell] = {"nobs": counts.nobs, "n_missing": counts.n_missing}
+        for group in self._codings[1]:
+            counts = self._counts(group)
+            rows[group] = {"nobs": counts.nobs, "n_missing": counts.n_missing}
         with single_threaded_blas():
-            for cells, fits in self._fits():
-                for place, cell in enumerate(cells):
-                    rows[cell] = overall_statistics(fits.fit(place, self._counts(cell)))
+            for groups, fits in self._fits():
+                for place, group in enumerate(groups):
+                    rows[group] = overall_statistics(fits.fit(place, self._counts(group)))
         columns = {
             name: np.array([row.get(name, np.nan) for row in rows.values()], float) for name in _GLANCE
         }
@@ -220,13 +220,13 @@ class GroupModels(Mapping[Any, LinearModel]):
         if data is None:
             raise OptionError("Models by group predict the data that they are given; name it.")
         execution, interval = Execution.of(**options), None if interval == "none" else interval
-        members: dict[Cell, Any] = dict.fromkeys(self._codings[1])
+        members: dict[Key, Any] = dict.fromkeys(self._codings[1])
         with single_threaded_blas():
-            for cells, fits in self._fits():
-                for place, cell in enumerate(cells):
+            for groups, fits in self._fits():
+                for place, group in enumerate(groups):
                     model = LinearModel(self.spec, self.contrasts, self.provenance, Partial())
-                    vars(model)["_fit"] = fits.fit(place, self._counts(cell))  # It is solved already.
-                    members[cell] = model._scorer(), model._prediction(interval, level)
+                    vars(model)["_fit"] = fits.fit(place, self._counts(group))  # It is solved already.
+                    members[group] = model._scorer(), model._prediction(interval, level)
         scorer: Any = GroupScorer.of(self.spec, self.grouping, members, unseen == "null")
         values: Any = GroupValues(("fitted", "lower", "upper") if interval else ("fitted",))
         return per_row(scorer, values, open_source(data), None, keep, out, execution)
@@ -243,12 +243,12 @@ class GroupModels(Mapping[Any, LinearModel]):
         return self._overview()._repr_html_()
 
     def _overview(self) -> Table:
-        keys, rows = list(islice(self._cells, _SHOWN)), []
+        keys, rows = list(islice(self._groups, _SHOWN)), []
         for key in keys:
-            own = self[key]._statistics() if key in self else {"nobs": self._counts(self._cells[key]).nobs}
+            own = self[key]._statistics() if key in self else {"nobs": self._counts(self._groups[key]).nobs}
             rows.append([own.get(name, np.nan) for name in _OVERVIEW])
         frame = self._frame(np.arange(len(keys)), dict(zip(_OVERVIEW, np.array(rows, float).T, strict=True)))
-        more = len(self._cells) - len(keys)
+        more = len(self._groups) - len(keys)
         return self._table(frame, [f"... and {more:,} more groups"] * bool(more) + self._notes())
 
     def _table(self, frame: "pl.DataFrame", notes: list[str]) -> Table:
@@ -287,26 +287,26 @@ class GroupModels(Mapping[Any, LinearModel]):
         return Layout.of(self.spec.formula, self.spec.variables)
 
     @cached_property
-    def _stacked(self) -> dict[Cell, int]:
+    def _stacked(self) -> dict[Key, int]:
         """The places in the stack of the groups that have rows in the subset."""
         stack = self.summaries.stack
         present = np.flatnonzero(stack.tallies.sums.any(axis=0)).tolist()
         return {stack.keys[place]: place for place in present}
 
     @cached_property
-    def _ranks(self) -> dict[Cell, int]:
-        cells = self.grouping.sort(list({**self._stacked, **self.summaries.partials}))
-        return {cell: rank for rank, cell in enumerate(cells)}
+    def _ranks(self) -> dict[Key, int]:
+        groups = self.grouping.sort(list({**self._stacked, **self.summaries.partials}))
+        return {group: rank for rank, group in enumerate(groups)}
 
-    def _ranks_of(self, cells: list[Cell]) -> np.ndarray:
-        return np.array([self._ranks[cell] for cell in cells], np.intp)
+    def _ranks_of(self, groups: list[Key]) -> np.ndarray:
+        return np.array([self._ranks[group] for group in groups], np.intp)
 
     @cached_property
     def _key_values(self) -> list[list[Any]]:
         return self.grouping.values(list(self._ranks))
 
     @cached_property
-    def _cells(self) -> dict[Any, Cell]:
+    def _groups(self) -> dict[Any, Key]:
         """Every group's levels, by the key that users know."""
         values = self._key_values
         return dict(
@@ -318,51 +318,51 @@ class GroupModels(Mapping[Any, LinearModel]):
         own = (partial.counts for partial in self.summaries.partials.values())
         return sum(own, self.summaries.stack.tallies.counts())
 
-    def _counts(self, cell: Cell) -> Counts:
-        if cell in self.summaries.partials:
-            return self._partial(cell).counts
-        return self.summaries.stack.tallies.counts(self._stacked[cell])
+    def _counts(self, group: Key) -> Counts:
+        if group in self.summaries.partials:
+            return self._partial(group).counts
+        return self.summaries.stack.tallies.counts(self._stacked[group])
 
-    def _partial(self, cell: Cell) -> Partial:
-        own = self.summaries.partials.get(cell)
-        if cell not in self._stacked:
+    def _partial(self, group: Key) -> Partial:
+        own = self.summaries.partials.get(group)
+        if group not in self._stacked:
             return own or Partial()
         with single_threaded_blas():
-            stacked = self.summaries.stack.partial(self._stacked[cell], self._layout)
+            stacked = self.summaries.stack.partial(self._stacked[group], self._layout)
             return stacked.merge(own, self._layout) if own else stacked
 
     @cached_property
-    def _codings(self) -> tuple[list[tuple[list[Cell], Coding]], dict[Cell, str]]:
+    def _codings(self) -> tuple[list[tuple[list[Key], Coding]], dict[Key, str]]:
         """The groups that share each coding, and why the others have none."""
         stack, partials = self.summaries.stack, self.summaries.partials
-        places = np.array([place for cell, place in self._stacked.items() if cell not in partials], np.intp)
+        places = np.array([place for group, place in self._stacked.items() if group not in partials], np.intp)
         usable = stack.tallies.nobs[places] > 0
         sets = [
             ([stack.keys[place] for place in some], stack.tallies.levels(some[0]))
             for some in alike(stack, places[usable])
         ]
         empty = [stack.keys[place] for place in places[~usable]]
-        for cell in partials:
-            partial = self._partial(cell)
+        for group in partials:
+            partial = self._partial(group)
             if partial.counts.nobs:
-                sets.append(([cell], dict(partial.levels)))
+                sets.append(([group], dict(partial.levels)))
             else:
-                empty.append(cell)
+                empty.append(group)
         coded, reasons = [], dict.fromkeys(empty, "Each of its rows lacks a value or has zero weight.")
-        for cells, levels in sets:
+        for groups, levels in sets:
             try:
-                coded.append((cells, code(self.spec.formula, self.spec.variables, levels, self.contrasts)))
+                coded.append((groups, code(self.spec.formula, self.spec.variables, levels, self.contrasts)))
             except BigregError as error:
-                reasons |= dict.fromkeys(cells, str(error))
+                reasons |= dict.fromkeys(groups, str(error))
         return coded, reasons
 
-    def _fits(self) -> Iterator[tuple[list[Cell], Fits]]:
+    def _fits(self) -> Iterator[tuple[list[Key], Fits]]:
         """Every group that has a model, some at a time. They are not kept, as they outweigh the summaries."""
         stack = self.summaries.stack
-        for cells, coding in self._codings[0]:
-            if cells[0] in self.summaries.partials:
-                yield cells, Fits.of_one(0, Fit.of(self.spec, self._partial(cells[0]), self.contrasts))
+        for groups, coding in self._codings[0]:
+            if groups[0] in self.summaries.partials:
+                yield groups, Fits.of_one(0, Fit.of(self.spec, self._partial(groups[0]), self.contrasts))
                 continue
-            places = np.array([self._stacked[cell] for cell in cells])
+            places = np.array([self._stacked[group] for group in groups])
             for fits in stacked_fits(stack, first_grouping(self._layout), places, coding):
                 yield [stack.keys[place] for place in fits.groups.tolist()], fits

@@ -8,6 +8,7 @@ from bigreg import storage
 from bigreg.engine import Run
 from bigreg.errors import DataError
 from bigreg.models.provenance import Provenance
+from bigreg.models.updating import ProvenanceWithout
 from bigreg.sources import concat, open_source
 from bigreg.sources.base import Source
 from bigreg.sources.chain import Chain, ChainSource
@@ -24,15 +25,20 @@ class JointProvenance(Provenance):
     """That of a merged model. It knows its files even when some of its rows came from memory."""
 
     claims: tuple[Claim, ...] = ()
+    parts: tuple[Provenance, ...] = ()  # Each opens itself, since it may leave rows out.
 
     @classmethod
     def join(cls, parts: Sequence[Provenance], run: Run) -> Self:
         """Refuses parts that share rows."""
         claims = disjoint_claims(parts)
-        if all(part.source or part.description is not None for part in parts):
+        parts = tuple(one for part in parts for one in (part.parts if isinstance(part, cls) else [part]))
+        if all(_whole(part).source or _whole(part).description is not None for part in parts):
             source = concat([part.open() for part in parts])
-            return cls(source.name, source.describe(), run, source, claims)
-        return cls(f"the rows of {len(parts)} fits", None, run, None, claims)
+            return cls(source.name, source.describe(), run, source, claims, parts)
+        return cls(f"the rows of {len(parts)} fits", None, run, None, claims, parts)
+
+    def open(self, data: Any = None) -> Source:
+        return concat([part.open() for part in self.parts]) if data is None else open_source(data)
 
 
 def disjoint_claims(parts: Sequence[Provenance]) -> tuple[Claim, ...]:
@@ -55,7 +61,13 @@ def _apart(ours: Sequence[Side], theirs: Sequence[Side]) -> bool:
     return any(a[0] == b[0] and (a[2] <= b[1] or b[2] <= a[1]) for a in ours for b in theirs)
 
 
+def _whole(part: Provenance) -> Provenance:
+    """Before any rows were excluded."""
+    return part.whole if isinstance(part, ProvenanceWithout) else part
+
+
 def _claims(part: Provenance) -> Iterator[Claim]:
+    part = _whole(part)
     if isinstance(part, JointProvenance):
         yield from part.claims
     elif part.description is not None:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bigreg.design.arrow import from_numpy
-from bigreg.design.keys import Keys, occupied
+from bigreg.design.keys import Key, Keys, occupied
 from bigreg.design.layout import Layout
-from bigreg.design.partial import Cell, Partial, compact
+from bigreg.design.partial import Partial, compact
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.design.stack import Shape, Spelling, Stack
@@ -33,7 +33,7 @@ class Summaries:
     """The rows of a group are in the stack, in a partial of its own, or partly in each."""
 
     stack: Stack = field(default_factory=Stack)
-    partials: dict[Cell, Partial] = field(default_factory=dict)
+    partials: dict[Key, Partial] = field(default_factory=dict)
     n_missing_key: int = 0
 
 

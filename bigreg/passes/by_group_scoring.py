@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.design.keys import Keys, occupied
+from bigreg.design.keys import Key, Keys, occupied
 from bigreg.design.matrix import Matrix
-from bigreg.design.partial import Cell
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
@@ -32,11 +31,11 @@ class GroupScorer:
 
     spec: Spec  # The predictors and the keys.
     keys: Keys
-    members: Mapping[Cell, Member | None]  # None for a group without a model.
+    members: Mapping[Key, Member | None]  # None for a group without a model.
     drop_unseen: bool
 
     @classmethod
-    def of(cls, spec: Spec, keys: Keys, members: Mapping[Cell, Member | None], drop_unseen: bool) -> Self:
+    def of(cls, spec: Spec, keys: Keys, members: Mapping[Key, Member | None], drop_unseen: bool) -> Self:
         new = spec.for_new_data()
         variables = new.variables | {f"<key {variable.label}>": variable for variable in keys.variables}
         return cls(replace(new, variables=variables), keys, members, drop_unseen)

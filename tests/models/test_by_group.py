@@ -201,6 +201,12 @@ def test_several_columns_make_tuples_and_stay_out_of_the_dot():
     assert f"({fits.n_missing_key} rows have no a or no flag" in str(fits)
 
 
+def test_a_groups_model_can_be_updated_on_its_own_rows():
+    frame = make_rows()
+    updated = bigreg.lm_by("y ~ x", frame, "key")[2].update(". ~ . + b")
+    close(updated.tidy(), bigreg.lm("y ~ x + b", frame.filter(key=2)).tidy())
+
+
 def test_a_key_named_like_a_result_is_kept():
     fits = bigreg.lm_by("y ~ x", make_rows().rename({"b": "term"}), "term")
     assert fits.tidy().select("term_key", "term").row(1) == ("u", "x")

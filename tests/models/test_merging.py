@@ -1,14 +1,11 @@
 """`merge` and `extend` against `lm` on all the rows."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import bigreg
-from bigreg.formula import parse_formula
 from bigreg.sources import concat, open_source
 
 
@@ -106,14 +103,10 @@ def test_the_coarser_number_type_decides_what_is_aliased():
     assert bigreg.merge(fit, bigreg.lm("y ~ x + c", single)).coef()["c"] is None
 
 
-def inside(parent, formula):
-    return replace(parent, spec=replace(parent.spec, formula=parse_formula(formula)))
-
-
 @pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x", "y ~ a + x", "y ~ a * x + b", "y ~ 0 + b"])
 def test_sub_models_stay_on_their_parents_rows(formula):
-    first = inside(bigreg.lm("y ~ a * b * x + z", FIRST), formula)
-    second = inside(bigreg.lm("y ~ a * x + b + z", SECOND), formula)
+    first = bigreg.lm("y ~ a * b * x + z", FIRST).submodel(formula)
+    second = bigreg.lm("y ~ a * x + b + z", SECOND).submodel(formula)
     whole = bigreg.lm(formula, BOTH.drop_nulls())
     for fit in (bigreg.merge(first, second), first.extend(SECOND)):
         assert_frame_equal(fit.tidy(), whole.tidy(), rel_tol=1e-9, abs_tol=1e-12)
@@ -194,6 +187,16 @@ def test_rows_are_never_counted_twice(files, tmp_path):
         bigreg.merge(in_memory, reloaded(in_memory, tmp_path))
     with pytest.raises(bigreg.DataError, match="pass them as data="):
         fit.predict()
+
+
+def test_excluded_rows_stay_out_and_a_refined_fit_merges(files, tmp_path):
+    first = bigreg.lm("y ~ x", files[0]).update(exclude=[0, 1])
+    merged = reloaded(bigreg.merge(bigreg.lm("y ~ x", files[1], refine=True), first), tmp_path)
+    whole = bigreg.lm("y ~ x", pl.concat([SECOND, FIRST[2:]]))
+    same_fit(merged, whole)
+    assert_frame_equal(merged.predict().drop_nulls(), whole.predict())
+    with pytest.raises(bigreg.DataError, match="counted twice"):
+        first.extend(files[0])
 
 
 def test_the_sides_of_a_split_merge(files, tmp_path):
