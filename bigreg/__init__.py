@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from bigreg.engine import prune_cache as prune_cache
     from bigreg.inference.failures import ConvergenceError as ConvergenceError
     from bigreg.inference.failures import SeparationError as SeparationError
+    from bigreg.models.absorbed import AbsorbedModel as AbsorbedModel
+    from bigreg.models.autoregressive import AutoregressiveModel as AutoregressiveModel
     from bigreg.models.base import Model as Model
     from bigreg.models.comparing import anova as anova
     from bigreg.models.cv import cv as cv
@@ -37,6 +39,8 @@ _MODULES = {
     "RobustModel": "models.rlm",
     "glm": "models.glm",
     "rlm": "models.rlm",
+    "AbsorbedModel": "models.absorbed",
+    "AutoregressiveModel": "models.autoregressive",
     "LinearModel": "models.linear",
     "Model": "models.base",
     "RowStream": "models.row_output",

@@ -141,7 +141,7 @@ def _gaps(column: pa.Array) -> Coded | None:
     """A stand-in that is missing where the column is, if it is anywhere."""
     if not column.null_count and not pa.types.is_floating(column.type):
         return None
-    return Coded(-np.from_dlpack(column.is_null(nan_is_null=True).cast(pa.int8())), ())
+    return Coded(np.negative(np.from_dlpack(column.is_null(nan_is_null=True).cast(pa.int8()))), ())
 
 
 def _is_bare(variable: Variable) -> bool:

@@ -23,7 +23,8 @@ def text_keys(column: pa.Array) -> np.ndarray:
         return pl.Series(column).hash(0).to_numpy()
     if len(column.dictionary) > 4 * len(column):
         return text_keys(column.dictionary_decode())
-    return text_keys(column.dictionary).take(np.from_dlpack(column.indices))
+    codes: np.ndarray = np.from_dlpack(column.indices)
+    return text_keys(column.dictionary).take(codes)
 
 
 def number_keys(values: np.ndarray) -> np.ndarray:
@@ -79,8 +80,8 @@ class KeyIndex:
         if not len(self.keys):
             return np.full(len(keys), -1)
         slots = self._homes(keys)
-        result = places = self._slots.take(slots).astype(np.intp)
-        rows = None
+        places: np.ndarray = self._slots.take(slots).astype(np.intp)
+        result, rows = places, None
         while len(wrong := np.flatnonzero(self.keys.take(places) != keys)):
             wrong = wrong[places.take(wrong) >= 0]
             rows = wrong if rows is None else rows.take(wrong)

@@ -54,8 +54,8 @@ def prais_winsten(
         estimate = float(residuals[:-1] @ lags / size / (lags @ lags))
         if not abs(estimate) < 1:
             raise ModelError(
-                f"The residuals are not stationary: their slope on their lags is {estimate:.6g}, and must lie "
-                "between -1 and 1; fit differences, or add the trend that they follow."
+                f"The residuals are not stationary: their slope on their lags is {estimate:.6g}, and must "
+                "lie between -1 and 1; fit differences, or add the trend that they follow."
             )
         change = abs(estimate - rho)
         if change <= _SETTLED or before <= change <= _NOISY:

@@ -82,7 +82,7 @@ def counted_parameters(rank: int, sizes: Sequence[int]) -> int:
 
 
 def semidefinite(covariance: Covariance, r: np.ndarray) -> Covariance:
-    """With its negative eigenvalues raised to zero, as fixest mends two-way clusters. `r` inverts its root."""
+    """With negative eigenvalues raised to zero, as fixest mends two-way clusters. `r` inverts its root."""
     assert covariance.middle is not None
     if not (np.linalg.eigvalsh(covariance.middle) < 0).any():
         return covariance

@@ -38,7 +38,8 @@ class Cells:
         """Each occupied cell once, in the order of `left` and then `right`."""
         bits = (shape[1] - 1).bit_length()
         space = shape[0] << bits
-        keys = np.concatenate([run.left for run in runs], dtype=np.int32 if space < 1 << 31 else np.int64)
+        narrow = np.int32 if space < 1 << 31 else np.int64
+        keys: np.ndarray = np.concatenate([run.left for run in runs], dtype=narrow)
         keys <<= bits
         for run, end in zip(runs, np.cumsum([len(run) for run in runs]), strict=True):
             keys[end - len(run) : end] |= run.right

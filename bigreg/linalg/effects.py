@@ -196,7 +196,7 @@ class EffectSystem:
             if (free != self._free).any():
                 continue
             basis, sizes, _ = np.linalg.svd(null * root, full_matrices=False)
-            if not (count := np.count_nonzero(sizes > _NULL_SIZE)):
+            if not (count := int(np.count_nonzero(sizes > _NULL_SIZE))):
                 return
             if (found := found + count) > _MOST_PROBED:
                 raise ModelError(

@@ -41,7 +41,7 @@ class Elimination:
         """`matrix` is scaled so that its rounding is that of a unit diagonal."""
         rng = np.random.default_rng(0)
         rounds, redundant, names = [], [], np.arange(matrix.shape[0])
-        most = 2 * matrix.nnz + 1_000_000
+        most = 1.25 * matrix.nnz + 300_000  # Entries, each of which every later iteration pays for.
         while len(names) > _SMALL_CORE and matrix.nnz <= most:
             chosen = _independent(matrix, rng)
             gone, rest = np.flatnonzero(chosen), np.flatnonzero(~chosen)

@@ -189,7 +189,9 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         ]
         covariance, *nested = yield from without_singletons(together(sandwich, *nestings))
         if request.kind == "HC1":
-            rows, df = self._small_sample(np.reshape(nested, (len(self.absorbed), -1)).any(axis=1).tolist())
+            rows, df = self._small_sample(
+                [any(ways) for ways in np.reshape(nested, (len(self.absorbed), -1))]
+            )
             covariance = replace(covariance, middle=covariance.middle * ((rows - 1) / df))
         return semidefinite(covariance, self._fit.solution.r) if len(request.cluster_by) > 1 else covariance
 

@@ -21,7 +21,7 @@ def check_nested_effects(models: Sequence[Any]) -> None:
         moments = zip(_moments(small), _moments(large), strict=True)
         if not alike or not all(math.isclose(a, b, rel_tol=1e-9) for a, b in moments):
             raise ModelError(
-                "The models were fitted to different rows, weights, offsets or responses; fit them to the same."
+                "The models were fitted to different rows, weights, offsets or responses; make them alike."
             )
         terms, effects = list(map(set, outer.terms)), list(map(set, outer.absorbed))
         others = [*inner.absorbed, *(term for term in inner.terms if set(term) not in terms)]

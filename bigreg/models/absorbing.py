@@ -44,7 +44,7 @@ def fit_absorbed(
         run, partial = first.run, first.state
         check_usable(partial.counts, spec, source)
     memory = execution.memory or budget.default_memory()
-    reduction = Absorbing(spec, contrasts, partial and partial.levels, memory)
+    reduction = Absorbing(spec, contrasts, partial.levels if partial else None, memory)
     coding, outcome = reduction.coding, reduce(reduction, source, execution)
     sums, run = outcome.state, run + outcome.run
     partial = partial or sums.partial
@@ -66,8 +66,8 @@ def fit_absorbed(
         scorer = WithinScorer.of(spec, coding, sums.origin, effects)
         scorer = replace(scorer, drop_weightless=True, drop_unseen=True)
         last = reduce(Rescoring(scorer, WithinFactor(), False), source, execution)
-        (factor, nobs), run = last.state[0] or (None, 0), run + last.run
-        _check_same_rows(partial, nobs, source)
+        _check_same_rows(partial, last.state[0][1] if last.state[0] else 0, source)
+        factor, run = last.state[0][0], run + last.run
     return AbsorbedModel(
         spec,
         contrasts,
@@ -86,7 +86,7 @@ def fit_absorbed(
 def _solve_effects(
     spec: Spec, sums: EffectSums, norms: np.ndarray, mapper: Mapper
 ) -> tuple[tuple[Effect, ...], int, np.ndarray]:
-    """The effects on each column, their rank, and the cross-product of what they explain. Uses the cells up."""
+    """The effects on each column, their rank, and the cross-product that they explain. Uses the cells up."""
     by_size = np.argsort([-own.table.shape[1] for own in sums.effects], kind="stable").tolist()
     tables = [sums.effects[number].table for number in by_size]
     cells, shapes = {}, {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class AutoregressiveModel(SolvedModel):
     rho: float
     plain_rss: float  # Of the untransformed residuals.
     rounding: float  # Of its root.
+
+    _ar1: ClassVar[bool] = True
 
     @property
     def call(self) -> str:

@@ -25,7 +25,12 @@ def anova(*models: Any) -> Table:
         from bigreg.models.glm_terms import compare
 
         return compare(models)
-    check_comparable(models)
+    if any(hasattr(model, "absorbed") for model in models):
+        from bigreg.models.absorbed_nesting import check_nested_effects
+
+        check_nested_effects(models)
+    else:
+        check_comparable(models)
     listed = [f"Model {number}: {model.formula}" for number, model in enumerate(models, start=1)]
     title = "\n".join(["Analysis of Variance Table\n", *listed])
     return Table(between_models([model._fit for model in models]), title, headers=COMPARISON_HEADERS)

@@ -17,6 +17,7 @@ from bigreg.errors import DataError, OptionError
 from bigreg.formula import parse_formula, quote_name
 from bigreg.inference.fit import Columns
 from bigreg.models.base import Model, basis_of
+from bigreg.models.iterated import refuse_absorbed
 from bigreg.models.linear import LinearModel
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance
@@ -227,6 +228,8 @@ def cv(
     specs = [prepare(text, source, execution, weights, subset, known, reserved) for text in texts]
     if len({spec.formula.response for spec in specs}) > 1:
         raise OptionError("The formulas must have one response, or their errors cannot be compared.")
+    for spec in specs:
+        refuse_absorbed("cv", spec)
     specs[0].check_response()
     variables = {key: variable for spec in specs for key, variable in spec.variables.items()}
     learned = {key: answer for spec in specs for key, answer in spec.basis.items()}

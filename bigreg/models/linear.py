@@ -3,17 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from bigreg.design.matrix import Multiplier
-from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import overall_statistics
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.merging import MergeMethods
 from bigreg.models.row_methods import RowMethods
 from bigreg.models.selection_methods import SelectionMethods
 from bigreg.models.term_methods import ANOVA_HEADERS as ANOVA_HEADERS
-from bigreg.passes.per_row import Band, Prediction, RowValues
+from bigreg.passes.per_row import Prediction, RowValues
 from bigreg.passes.scoring import Witness
 from bigreg.storage import record
 
@@ -35,9 +31,4 @@ class LinearModel(RowMethods, MergeMethods, SelectionMethods, EstimatedModel):
         return Witness(self.partial.counts.nobs, self._fit.solution.rss, self._fit.residual_rounding)
 
     def _prediction(self, interval: str | None, level: float) -> RowValues:
-        if interval is None:
-            return Prediction()
-        fit = self._fit
-        root = Multiplier.of(fit.coding, fit.spread(np.sqrt(fit.variance) * fit.solution.inverse, 0.0))
-        noise = fit.variance if interval == "prediction" else 0.0
-        return Prediction(Band(root, t_quantile(level, fit.df_residual), noise))
+        return Prediction.of(self._fit, self._fit.variance, interval, level)

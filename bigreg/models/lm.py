@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
+from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options, reduce
 from bigreg.errors import OptionError, check_choice
 from bigreg.models.base import Model, basis_of
@@ -10,7 +11,7 @@ from bigreg.models.linear import LinearModel
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.passes.least_squares import LeastSquares
-from bigreg.sources import open_source
+from bigreg.sources import Source, open_source
 
 
 def lm(
@@ -42,31 +43,40 @@ def lm(
     execution, source = Execution.of(**options), open_source(data)
     check_choice("refine", refine, (False, True))
     check_choice("ar1", ar1, (False, True))
-    if ar1 and weights is not None:
-        raise OptionError(
-            'ar1=True takes no weights; leave one of them out, or use vcov="HAC" on a weighted fit.'
-        )
     if refine and source.one_shot:
         raise OptionError(
             f"refine=True takes a second pass, and {source.name} can be read only once; give files."
         )
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis))
     spec.check_response()
-    chosen = spec.contrasts(contrasts)
+    return fit_linear(spec, spec.contrasts(contrasts), source, execution, refine=refine, ar1=ar1)
+
+
+def fit_linear(
+    spec: Spec,
+    contrasts: dict[str, str],
+    source: Source,
+    execution: Execution,
+    *,
+    refine: bool = False,
+    ar1: bool = False,
+) -> Model:
+    if ar1 and spec.weighted:
+        raise OptionError('ar1=True takes no weights; leave them out, or use vcov="HAC" on a weighted fit.')
     asked = {"absorbed effects": spec.formula.absorbed, "ar1=True": ar1, "refine=True": refine}
     if len(given := [name for name, value in asked.items() if value]) > 1:
         raise OptionError(f"A model cannot have both {given[0]} and {given[1]}; leave one of them out.")
     if spec.formula.absorbed:
         from bigreg.models.absorbing import fit_absorbed
 
-        return fit_absorbed(spec, chosen, source, execution)
+        return fit_absorbed(spec, contrasts, source, execution)
     if ar1:
         from bigreg.models.autoregressive import fit_autoregressive
 
-        return fit_autoregressive(spec, chosen, source, execution)
+        return fit_autoregressive(spec, contrasts, source, execution)
     outcome = reduce(LeastSquares(spec), source, execution)
     check_usable(outcome.state.counts, spec, source)
-    model = LinearModel(spec, chosen, Provenance.of(source, outcome.run), outcome.state)
+    model = LinearModel(spec, contrasts, Provenance.of(source, outcome.run), outcome.state)
     model.coef()  # A model that cannot be coded is refused now, rather than at its first use.
     if refine:
         from bigreg.models.refined import refined

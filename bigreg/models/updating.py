@@ -92,6 +92,8 @@ def updated_spec(
     execution: Execution,
 ) -> tuple[Spec, Source, Exclusion | None]:
     """What to fit, and the old source. `changes` has the new weights and subset, or None for the old."""
+    if formula.absorbed and not model.spec.formula.absorbed:
+        raise ModelError(f"update cannot begin to absorb effects; call lm with {formula.text}.")
     exclusion = None if exclude is None else Exclusion(_row_numbers(exclude))
     old = model.provenance
     source = old.without(data) if isinstance(old, ProvenanceWithout) else old.open(data)

@@ -31,7 +31,7 @@ _COPIES = 4  # Of the sums, while they are merged and solved.
 @record("level sums")
 @dataclass(eq=False)
 class LevelSums:
-    """For each level of one effect, in the order met: its rows, its weight, and its sums of [X y] - origin."""
+    """For each level of an effect, in the order met: its rows, its weight, and its sums of [X y] - origin."""
 
     levels: Levels
     table: np.ndarray  # (2 + columns, levels)
@@ -100,7 +100,7 @@ class RegressorLevels(LeastSquares):
 @record("absorbing")
 @dataclass(frozen=True, eq=False)
 class Absorbing:
-    """`levels` are those of the regressors. If they are None there are no factors, and this makes the partial."""
+    """`levels` are the regressors'. If they have no factors it is None, and this pass makes the partial."""
 
     spec: Spec
     contrasts: dict[str, str]
@@ -194,5 +194,6 @@ class Absorbing:
             levels = sum(sums.table.shape[1] for sums in state.effects)
             raise ModelError(
                 f"Absorbing {levels:,} or more levels from {self.coding.width:,} columns needs over "
-                f"{format_bytes(need)} of memory; raise memory=, or move factors among the regressors after the |."
+                f"{format_bytes(need)} of memory; raise memory=, or absorb the factors among "
+                "the regressors too."
             )

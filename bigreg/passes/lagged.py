@@ -88,7 +88,7 @@ class Lagging:
         return Series(left.counts + right.counts, pairs, left.first or right.first, right.last or left.last)
 
     def matrices(self, series: Series, coding: Coding) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The first row of [X y], and matrices with the joint cross-products of rows 2 to n and 1 to n - 1."""
+        """The first row of [X y], and matrices with the cross-products of rows 2 to n and 1 to n - 1."""
         assert series.first is not None
         head = self._rows(_values(series.first))
         first = np.append(Matrix.of(coding, head).dense(), head.number(_TARGET))

@@ -99,8 +99,8 @@ class WithinScorer(Scorer):
         matrix = Matrix.of(
             self.regressors, rows if known.all() else rows.take(np.flatnonzero(known)), self.drop_unseen
         )
-        if len(matrix.rows) < len(rows):
-            kept = matrix.rows.index if rows.index is None else rows.index.searchsorted(matrix.rows.index)
+        if len(matrix.rows) < len(rows) and (index := matrix.rows.index) is not None:
+            kept = index if rows.index is None else rows.index.searchsorted(index)
             rows, places = matrix.rows, [own.take(kept) for own in places]
         within = np.empty((len(rows), self.coding.width), order="F")
         for place, column in enumerate(columns_of(matrix)):
@@ -123,7 +123,7 @@ class WithinScorer(Scorer):
         weights, pairs = rows.weights, list(zip(self.effects, places, strict=True))
         known = np.logical_and.reduce([own >= 0 for own in places])
         if nulls := [effect.null.take(own) for effect, own in pairs if effect.null is not None]:
-            known &= abs(sum(nulls)) <= _DETERMINED
+            known &= abs(np.sum(nulls, axis=0)) <= _DETERMINED
         if self.drop_unseen or not len(
             wrong := np.flatnonzero(~known if weights is None else ~known & (weights > 0))
         ):
@@ -134,12 +134,13 @@ class WithinScorer(Scorer):
         for term, name, own in zip(terms, names, places, strict=True):
             if own[wrong[0]] < 0:
                 raise DataError(
-                    f"The effect {term} has the level {name!r} in {rows.origin}, which the fit never met; {remedy}"
+                    f"The effect {term} has the level {name!r} in {rows.origin}, which the fit never met; "
+                    + remedy
                 )
         levels = " and ".join(f"{term} {name!r}" for term, name in zip(terms, names, strict=True))
         raise DataError(
-            f"A row of {rows.origin} has {levels}, which no rows of the fit link, so the sum of their effects "
-            f"is unknown; {remedy}"
+            f"A row of {rows.origin} has {levels}, which no rows of the fit link, so the sum of their "
+            f"effects is unknown; {remedy}"
         )
 
 

@@ -53,12 +53,7 @@ def test_like_lm_with_indicators(case, merged, files, short_tasks):
     assert "Absorbed effects" in str(fit.summary())
     if not case["subset"] and case["weights"] != "w0":
         assert_close(fit.predict()["fitted"][:12], case["fitted"])
-        assert_close(
-            fit.predict(ROWS[:12], unseen="null")["fitted"].filter(
-                known := fit.predict()["fitted"][:12].is_not_null()
-            ),
-            np.array(case["fitted"], float)[known],
-        )
+        assert_close(fit.predict(ROWS[:12])["fitted"], case["fitted"])
 
 
 @pytest.mark.parametrize("case", R["errors"], ids=case_name)
@@ -154,8 +149,7 @@ def test_any_type_names_levels(column, effect, first):
     assert fit.coef() == pytest.approx(plain.coef(), rel=1e-12)
     assert fit.summary().missing == {"k": ROWS["holey"].null_count()}
     assert_close(fit.predict(rows)["fitted"], plain.predict()["fitted"])
-    if first != "f37" or "f37" in ROWS["holey"]:
-        assert fit.effects()["level"][0] == first
+    assert fit.effects()["level"][0] == first
 
 
 def test_new_data_may_hold_levels_in_another_type():
@@ -172,6 +166,38 @@ def test_saving_and_the_command(tmp_path, files):
     assert loaded.tidy(cluster_by="year").equals(fit.tidy(cluster_by="year"))
     printed = CliRunner().invoke(command, ["effects", path, "--effect", "firm", "--format", "json"])
     assert json.loads(printed.stdout)["rows"] == fit.effects("firm").to_dicts()
+
+
+def test_tests_of_terms_are_those_of_indicators():
+    terms, sums = "x * g + z", {"g": "sum"}
+    fit = bigreg.lm(f"y ~ {terms} | firm + year", CSV, contrasts=sums)
+    spelled = bigreg.lm(f"y ~ firm + factor(year) + {terms}", CSV, contrasts=sums)
+    for kind in (2, 3):
+        assert_close(fit.anova(kind)["p_value"], spelled.anova(kind)["p_value"][2:])
+    for options in ({}, {"vcov": "HC0"}, {"vcov": "HAC", "lags": 3}):
+        got, expected = (model.wald("g", "x + z = 1", **options) for model in (fit, spelled))
+        assert_close(got["p_value"], expected["p_value"])
+    with pytest.raises(bigreg.ModelError, match="sum contrasts"):
+        bigreg.lm(f"y ~ {terms} | firm", CSV).anova(3)
+
+
+def test_anova_tests_the_effects():
+    formulas = ["y ~ x", "y ~ x + region | year", "y ~ x | region + firm", "y ~ x + z | firm:region + year"]
+    spelled = ["y ~ x", "y ~ x + region + factor(year)", "y ~ x + firm", "y ~ x + z + firm + factor(year)"]
+    fits, plain = ([bigreg.lm(formula, CSV, weights="w") for formula in some] for some in (formulas, spelled))
+    for i, j in [(0, 2), (1, 3), (3, 2)]:
+        got, expected = bigreg.anova(fits[i], fits[j]), bigreg.anova(plain[i], plain[j])
+        assert got["df"] == expected["df"]
+        assert_close(got["statistic"], expected["statistic"])
+    with pytest.raises(bigreg.ModelError, match="not nested"):
+        bigreg.anova(fits[1], fits[2])
+    with pytest.raises(bigreg.ModelError, match="different rows"):
+        bigreg.anova(fits[2], bigreg.lm("y ~ x | firm", CSV))
+
+
+def test_update_fits_afresh():
+    updated = bigreg.lm("y ~ x | firm", CSV).update(". ~ . + z | . + year", weights="w", data=ROWS)
+    assert updated.tidy().equals(bigreg.lm("y ~ x + z | firm + year", ROWS, weights="w").tidy())
 
 
 def test_passes(passes):
@@ -216,6 +242,8 @@ def test_the_intercept_is_always_absorbed():
         (lambda: bigreg.lm("y ~ x | firm", CSV).predict(interval="confidence"), "no intervals"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).effects("frim"), "did you mean 'firm'"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).tidy(vcov="HC1", data=ROWS[1:]), "not those of the fit"),
+        (lambda: bigreg.lm("y ~ x", CSV).update(". ~ . | firm"), "call lm"),
+        (lambda: bigreg.cv("y ~ x | firm", CSV), "absorb"),
         (lambda: bigreg.merge(bigreg.lm("y ~ x | firm", CSV)), "Only ordinary"),
     ],
 )

@@ -87,10 +87,11 @@ def test_random_sparse_designs_like_indicators(seed, route, monkeypatch):
 def test_many_levels_in_text_over_many_tasks(tmp_path, monkeypatch):
     monkeypatch.setattr("bigreg.passes.absorbing._LOOSE_CELLS", 1000)
     monkeypatch.setattr("bigreg.passes.absorbing.Absorbing.state_bytes", 0)
+    monkeypatch.setattr("bigreg.linalg.effects._BLOCK_CELLS", 1000)
     rng = np.random.default_rng(2)
-    rows, _ = planted(rng, a=rng.integers(100_000, size=600_000), b=rng.integers(30_000, size=600_000))
+    rows, _ = planted(rng, a=rng.integers(30_000, size=150_000), b=rng.integers(5_000, size=150_000))
     rows = rows.with_columns(pl.col("a").cast(pl.String))
-    for number, part in enumerate(rows.iter_slices(500_000)):
+    for number, part in enumerate(rows.iter_slices(110_000)):
         part.write_parquet(tmp_path / f"{number}.parquet")
     fit, again = (bigreg.lm("y ~ x | b + a", str(tmp_path), scheduler=s) for s in ("threads", "sync"))
     assert fit.coef()["x"] == pytest.approx(2, rel=1e-11)

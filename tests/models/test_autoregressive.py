@@ -73,6 +73,16 @@ def test_saving_schedulers_and_the_cache(files, tmp_path):
     assert "rho = 0." in str(first.summary(residuals=True))
 
 
+def test_tests_and_updates_keep_the_correlation():
+    fit = bigreg.lm("y ~ x", CSV, ar1=True).update(". ~ . + z")
+    table = bigreg.lm("y ~ x + z", CSV, ar1=True).tidy()
+    assert fit.tidy().equals(table)
+    for p_value in (fit.wald("z")["p_value"][0], fit.anova()["p_value"][1], fit.anova(2)["p_value"][1]):
+        assert p_value == pytest.approx(table["p_value"][2], rel=1e-9)
+    with pytest.raises(bigreg.BigregError):
+        bigreg.anova(fit, fit.update(". ~ . - z"))
+
+
 def test_offers_nothing_that_assumes_independent_rows():
     fit = bigreg.lm("y ~ x", CSV, ar1=True)
     for name in ("step", "submodel", "extend", "augment", "loocv", "durbin_watson", "ridge", "diagnose"):

@@ -1,8 +1,9 @@
 """Absorbed effects: two large crossed ones, and the badly connected workers and firms."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.contenders import R
+from benchmarks.contenders import Answer, Job, R
 from benchmarks.datasets import GROUP_ROWS, Dataset, frames, write_frames
 from benchmarks.ours import BIGREG, BIGREG_COMMAND, DECODING
 from benchmarks.peers import PYFIXEST
@@ -42,12 +43,23 @@ def write_careers(data: Dataset, path: Path, rows: int) -> None:
     write_frames((a.hstack(b).with_columns(effects) for a, b in zip(plain, ids, strict=True)), path)
 
 
+def pyfixest_as_stored(job: Job) -> Answer:
+    """Numbered levels need no conversion to categories."""
+    import pyarrow.parquet as pq
+    import pyfixest
+
+    text = [] if job.data.write else list(job.data.levels)
+    frame = pq.read_table(job.path, read_dictionary=text).to_pandas(split_blocks=True)
+    lean = {"copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
+    return pyfixest.feols(job.formula, frame, vcov="iid", **lean).coef().to_dict()
+
+
 def workload(title: str, data: Dataset, times: float) -> Workload:
     return Workload(
         Path(data.name).stem,
         title,
         data,
-        [BIGREG, BIGREG_COMMAND, DECODING, FIXEST, PYFIXEST],
+        [BIGREG, BIGREG_COMMAND, DECODING, FIXEST, replace(PYFIXEST, run=pyfixest_as_stored)],
         [Faster(times, [FIXEST.name, PYFIXEST.name])],
         formula=f"y ~ {' + '.join(data.numbers)} | {' + '.join(data.levels)}",
         floor=DECODING.name,
