@@ -119,7 +119,8 @@ class Family:
             spec.check_response()
         elif len(spec.response.suffixes) > 2:
             raise FormulaError(
-                f"The response {spec.response.label} has more than two columns; give cbind(successes, failures)."
+                f"The response {spec.response.label} has more than two columns; give "
+                "cbind(successes, failures)."
             )
 
     def observed(self, rows: Rows) -> Observed:

@@ -13,7 +13,7 @@ from bigreg.storage import record
 @record("margin")
 @dataclass(frozen=True)
 class Margin:
-    """What the response says on its own. It merges as a variance does, for every deviance splits as one does."""
+    """What the response says on its own. Every deviance splits as a variance does, and so merges as one."""
 
     weight: float = 0.0
     mean: float = 0.0

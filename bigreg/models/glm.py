@@ -82,7 +82,7 @@ def fit_glm(
         if spec.response.kind == "factor":
             family = _with_outcomes(family, spec, sample, rows)
         candidate = Candidate(spec, contrasts, family)
-        starts = [each and sample.answer(rough_start(each)) for each in (candidate, candidate.null)]
+        starts = [sample.answer(rough_start(each)) if each else None for each in (candidate, candidate.null)]
         del sample
         check = partial(check_usable, spec=spec, source=source)
         maximum, null_deviance = rows.answer(with_null_deviance(candidate, starts, limits, check))

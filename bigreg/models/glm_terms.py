@@ -58,7 +58,8 @@ class GlmTermMethods(Searched, Generalised):
         """
         kind, test = anova_kind(type), self._test(test)
         labels = [":".join(term) for term in self.spec.formula.terms]
-        about = f"Model: {self.family.r_name}, link: {self.family.link_name}\n\nResponse: {self.spec.response.label}"
+        about = f"Model: {self.family.r_name}, link: {self.family.link_name}"
+        about += f"\n\nResponse: {self.spec.response.label}"
         with self._refits(data, options) as refits:
             if kind == "1":
                 columns = {"term": ["NULL", *labels]} | self._sequential(refits, test)
@@ -233,7 +234,10 @@ def compare(models: Sequence[Any]) -> Table:
     """Each model against the one before it, on the dispersion of the largest. Reads no data."""
     _check_comparable(models)
     df_residual = np.array([model._fit.df_residual for model in models])
-    deviance, largest = np.array([model.attained.deviance for model in models]), models[df_residual.argmin()]
+    deviance, largest = (
+        np.array([model.attained.deviance for model in models]),
+        models[int(df_residual.argmin())],
+    )
     test = largest._test(None)
     columns = successive(df_residual, deviance, largest._dispersion, largest._classical().df, test)
     listed = [f"Model {number}: {model.formula}" for number, model in enumerate(models, start=1)]
@@ -254,18 +258,18 @@ def _check_comparable(models: Sequence[Any]) -> None:
             )
         counts = [model.partial.counts.nobs for model in (small, large)]
         margins = [astuple(model.attained.margin) for model in (small, large)]
-        if counts[0] != counts[1] or not np.allclose(*margins, rtol=1e-9, atol=1e-12):
+        if counts[0] != counts[1] or not np.allclose(margins[0], margins[1], rtol=1e-9, atol=1e-12):
             raise ModelError(
-                f"The models were fitted to different rows or weights ({counts[0]:,} and {counts[1]:,} rows); "
-                "take the smaller one from the larger with submodel(), which keeps its rows."
+                f"The models were fitted to different rows or weights ({counts[0]:,} and {counts[1]:,} "
+                "rows); take the smaller one from the larger with submodel(), which keeps its rows."
             )
         excess = small.attained.deviance - large.attained.deviance
         slack = small.attained.slack + large.attained.slack + 1e-9 * small.attained.deviance
         alike = small._fit.solution.rank == large._fit.solution.rank
         if _columns(small) - _columns(large) or excess < -slack or (alike and excess > slack):
             raise ModelError(
-                f"The model {small.formula} is not nested in {large.formula}, so no test of deviance compares "
-                "them; compare their AIC in glance()."
+                f"The model {small.formula} is not nested in {large.formula}, so no test of deviance "
+                "compares them; compare their AIC in glance()."
             )
 
 

@@ -106,7 +106,7 @@ def _separation(family: Family, observed: Observed, moves: dict[str, np.ndarray]
     low, high = family.link.asymptotes
     side = np.subtract(observed.y >= high, observed.y <= low, dtype=float)
     between = None if side.all() else 1 - abs(side)
-    peaks = {}
+    peaks: dict[str, float] = {}
     for name, move in moves.items():
         signed = side * move
         against = -signed.min()

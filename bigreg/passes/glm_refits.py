@@ -43,7 +43,7 @@ class Refits:
         return replace(self.parent, spec=replace(self.parent.spec, formula=formula))
 
     def fit(self, candidates: Sequence[Candidate], working: Partial | None = None) -> Iterator[Maximum]:
-        """Many share their passes. Each starts from its solution of a `working` problem, or of the parent's."""
+        """They share passes. Each starts from its solution of a `working` problem, or of the parent's."""
         working, margin = working or self.maximum.partial, self.maximum.attained.margin
         step = max(_CELLS_AT_ONCE // (1 + self.maximum.rank) ** 2, 1)
 
@@ -144,7 +144,7 @@ class RefittingJudge:
         """Replace estimated changes of deviance by refitted ones, until the best move is known."""
         present, penalty = self._scores(own, [own.rank], [own.attained.deviance]), self._penalty or 0.0
         rank, deviance = rank.copy(), np.maximum(own.attained.deviance + change, own.attained.deviance / 100)
-        best, winner = np.inf, {}
+        best, winner = np.inf, dict[Chosen, Maximum]()
         while True:
             exact = np.array([frozenset(model) in self._known for model in models])
             for place in np.flatnonzero(exact):

@@ -168,8 +168,8 @@ class _Location(Problem):
         if fit is None or fit.solution.rank < self.fit.solution.rank:
             lost = np.setdiff1d(self.fit.solution.kept, fit.solution.kept if fit else []).astype(int)
             raise ModelError(
-                f"All the rows that determine {self.fit.coding.names[lost[0]]} were rejected as outliers, so it "
-                'has no estimate; use psi="huber", or merge rare levels.'
+                f"All the rows that determine {self.fit.coding.names[lost[0]]} were rejected as outliers, "
+                'so it has no estimate; use psi="huber", or merge rare levels.'
             )
         return Trial(point, weighed, fit)
 
@@ -238,7 +238,7 @@ class Rough:
         return cls(Fit.of(plain.spec, partial, contrasts), robust)
 
     def serves(self, fit: Fit, psi: Psi) -> bool:
-        """The bisquare may have several solutions, so its sample must have set out from where all rows would."""
+        """The bisquare may have several solutions, so its sample must have set out where all rows would."""
         if self.plain.coding.levels != fit.coding.levels or self.plain.solution.rank != fit.solution.rank:
             return False
         gap = fit.factor[:, :-1] @ (Point.of(self.plain).coefficients - Point.of(fit).coefficients)

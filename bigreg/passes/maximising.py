@@ -277,8 +277,8 @@ class _Likelihood(Problem):
 
     def _edge(self) -> ConvergenceError:
         return ConvergenceError(
-            f"The fit did not converge: it runs into the edge of the means that the {self.family.name} family "
-            f"allows, where standard errors do not hold; try another link than {self.family.link_name}."
+            f"The fit did not converge: it runs into the edge of the means that the {self.family.name} "
+            "family allows, where standard errors do not hold; try another link."
         )
 
     def _separation(self, direction: np.ndarray) -> SeparationError:

@@ -28,7 +28,8 @@ from bigreg.storage import record
 # stop at steps of 1e-4. Few rows make passes cheap, and get the tighter tolerance for a while.
 _TOLERANCE, _TIGHT_TOLERANCE = 1e-6, 1e-10
 _FEW_ROWS, _TIGHT_ITERATIONS = 100_000, 30
-_MOST_RETREATS = 8  # In a row. They leave 2^-36 of a step.
+_HALVINGS = 4
+_RETREATS = (2,) * _HALVINGS + (16,) * 8  # What divides a step each time that it fails in a row.
 
 
 @record("point")
@@ -127,6 +128,12 @@ class Trial:
         """The weighted sum of squares by which the step moves the rows."""
         return np.inf if self.step is None else self.inner(self.step, self.step)
 
+    def toward(self, share: float) -> Point:
+        """The point that a share of the step leads to."""
+        if share == 1 or self.point is None or self.step is None:
+            return Point.of(self.fit)
+        return replace(self.point, coefficients=self.point.coefficients + share * self.step)
+
     def inner(self, one: np.ndarray, other: np.ndarray) -> float:
         """The weighted inner product of the moves that two steps make."""
         columns = self.fit.factor[:, :-1]
@@ -173,28 +180,27 @@ def iterate(
 ) -> Question[tuple[Trial, int]]:
     """The trial at which the fit settles, and the number of iterations.
 
-    A step that goes too far is halved, then quartered, and so on. A `doubtful` start is given up instead,
-    if halving once does not help.
+    A step that goes too far is halved, and the next ones grow back by doubling. A `doubtful` start is given
+    up if a few halvings do not help.
     """
     base: Trial | None = None
-    retreats = 0
+    share, retreats = 1.0, 0
     for count in range(1, limits.max_iterations + 1):
         trial = yield from problem.trial(point, base)
         if trial and problem.settled(trial, base, limits.tolerance_at(count, trial.fit.counts.nobs)):
             return trial, count
         if trial and not (base and base.step is not None and problem.overshot(trial, base)):
-            base, point, retreats = trial, Point.of(trial.fit), 0
-            continue
-        if base is None or base.step is None or (doubtful and retreats):
+            base, share, retreats = trial, min(2 * share, 1.0), 0
+        elif base is None or base.step is None or (doubtful and retreats == _HALVINGS):
             raise FalseStart
-        assert point is not None and base.point is not None
-        if (retreats := retreats + 1) > _MOST_RETREATS:
-            break
-        origin = base.point.coefficients
-        point = replace(point, coefficients=origin + (point.coefficients - origin) / 2**retreats)
+        elif retreats < len(_RETREATS):
+            share, retreats = share / _RETREATS[retreats], retreats + 1
+        else:
+            raise problem.failure(
+                base, "no step, however short, improves it; try another link or fewer terms"
+            )
+        point = base.toward(share)
     assert base is not None
-    if retreats > _MOST_RETREATS:
-        raise problem.failure(base, "no step, however short, improves it; try another link or fewer terms")
     iterations = f"{limits.max_iterations:,} iteration{'s' * (limits.max_iterations > 1)}"
     raise problem.failure(
         base, f"it was still moving after {iterations}; raise max_iterations, or simplify it"

@@ -63,7 +63,7 @@ class _Slopes(Refit):
 
 
 def whitened_slopes(fit: Fit, scorer: Scorer) -> Question[np.ndarray]:
-    """How the estimating equations change with the whitened coefficients: the inverse of the sandwich's bread.
+    """How the estimating equations change with the whitened coefficients: the inverse of the bread.
 
     As in the sandwich package, the bisquare's falling slopes count by their size.
     """
