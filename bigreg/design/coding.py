@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from bigreg.design.values import Level
 from bigreg.design.variables import Variable, level_label
 from bigreg.errors import ModelError
 from bigreg.formula import Formula
+from bigreg.lazy import cached_property
 
 MAX_COLUMNS = 6_000
 INTERCEPT = "(Intercept)"

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from bigreg.errors import ModelError, check_choice
+from bigreg.lazy import cached_property
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly")
 INDICATORS = "indicators"  # A column for every level, where no margin in the model stands for the first.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -55,32 +55,34 @@ class Interpreter:
         return found
 
     def _run(self, expr: Expr, text: str) -> Vector:
-        def evaluate(node: Expr) -> Vector:
-            try:
-                return replace(compute(node), expr=node)
-            except Misuse as misuse:
-                raise error_at(text, node.start, str(misuse)) from None
-
-        def compute(node: Expr) -> Vector:
-            match node:
-                case Name(name):
-                    return self._column(name)
-                case Constant(value):
-                    return constants(value if isinstance(value, tuple) else [value])
-                case Group(inner):
-                    return evaluate(inner)
-                case Unary(operator, operand):
-                    return unary(operator, evaluate(operand))
-                case Operation(operators, operands):
-                    result = evaluate(operands[0])
-                    for operator, operand in zip(operators, operands[1:], strict=True):
-                        result = binary(operator, result, evaluate(operand))
-                    return result
-                case Call():
-                    return apply(node, evaluate, self.basis)
-
         with np.errstate(all="ignore"):  # As in R, log(-1) is missing and log(0) infinite.
-            return evaluate(expr)
+            return self._evaluate(text, expr)
+
+    # Methods, since recursive closures would form a cycle that keeps the batch alive.
+    def _evaluate(self, text: str, node: Expr) -> Vector:
+        try:
+            return replace(self._compute(text, node), expr=node)
+        except Misuse as misuse:
+            raise error_at(text, node.start, str(misuse)) from None
+
+    def _compute(self, text: str, node: Expr) -> Vector:
+        evaluate = partial(self._evaluate, text)
+        match node:
+            case Name(name):
+                return self._column(name)
+            case Constant(value):
+                return constants(value if isinstance(value, tuple) else [value])
+            case Group(inner):
+                return evaluate(inner)
+            case Unary(operator, operand):
+                return unary(operator, evaluate(operand))
+            case Operation(operators, operands):
+                result = evaluate(operands[0])
+                for operator, operand in zip(operators, operands[1:], strict=True):
+                    result = binary(operator, result, evaluate(operand))
+                return result
+            case Call():
+                return apply(node, evaluate, self.basis)
 
     def _column(self, name: str) -> Vector:
         if name not in self.columns:

@@ -4,12 +4,12 @@ import os
 import re
 import sys
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self, TypedDict, Unpack
 
 from bigreg.engine.units import parse_bytes
 from bigreg.engine.workers import Threads, Workers
 from bigreg.errors import OptionError, suggestion
+from bigreg.lazy import cached_property
 from bigreg.storage import PathLike
 
 _NAMES = ("threads", "sync", "processes")

@@ -53,7 +53,7 @@ class LeastSquares:
     def summarise(self, batch: Batch) -> Partial:
         rows = all_rows(self.spec, batch.table, batch.origin)
         if seem_complete(rows, batch.table):
-            # The cross-products reveal a NaN or an infinity, so most batches are spared a look at each number.
+            # The cross-products reveal a NaN or an infinity, so most batches need no other check.
             with suppress(BigregError), np.errstate(all="ignore"):
                 return Partial.of(self.layout, rows, rows.target, None)
         rows = usable(rows, batch.table)

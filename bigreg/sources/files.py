@@ -5,13 +5,14 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from bigreg import storage
 from bigreg.errors import DataError
+from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
 from bigreg.sources.batching import even_batches, read_ahead
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field

@@ -1,13 +1,14 @@
 """Parquet files, streamed in flat memory."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bigreg.lazy import cached_property
 from bigreg.sources.batching import even_step, recut
 from bigreg.sources.columns import blank_rows, declared_levels, kind
 from bigreg.sources.formats import Piece, cut
@@ -19,12 +20,17 @@ from bigreg.sources.typed import TypedReader, pandas_metadata
 _LOCAL_BUFFER = 1 << 16
 _REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
 _HEAVY_DICTIONARIES = 40 << 20
+_LARGE_FILE = 16 << 20
 
 
 class ParquetReader(TypedReader):
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
-        self._parquet = self._open()
+        # Every piece of a large file needs its footer, which can take longer to parse than the piece.
+        shared = stream.size() > _LARGE_FILE and not file.store.scheme
+        self._parquet = self._open(
+            metadata=_footer(file.path, file.store.stamp(file.path)) if shared else None
+        )
         self._metadata = self._parquet.metadata
         self.stored = self._parquet.schema_arrow
         self.names = self.stored.names
@@ -95,10 +101,18 @@ class ParquetReader(TypedReader):
             return
         leaves = self._leaves_of(schema.names)
         reader = self._reader_of(schema, len(leaves))
+        batches: Iterator[pa.RecordBatch]
         if self._has_heavy_dictionaries(groups[0], leaves, schema):
             batches = (b for group in groups for b in self._by_column(reader, group, schema.names, max_rows))
         else:
-            batches = reader.iter_batches(even_step(rows, max_rows), groups, leaves, use_threads=False)
+            # Long row groups go singly: a batch that spans two is copied to join their dictionaries.
+            runs = [([group], self._metadata.row_group(group).num_rows) for group in groups]
+            if 4 * rows < len(groups) * max_rows:
+                runs = [(list(groups), rows)]
+            batches = chain.from_iterable(
+                reader.iter_batches(even_step(count, max_rows), run, leaves, use_threads=False)
+                for run, count in runs
+            )
         has_text = pa.string() in schema.types
         for batch in batches:
             yield _validated(batch) if has_text else batch, len(batch) / rows
@@ -151,6 +165,14 @@ class ParquetReader(TypedReader):
             yield next(arrays(self._open(metadata=self._metadata), group, leaf, coded))
         if tail:
             yield from arrays(self._open(metadata=tail), 0, 0, step)
+
+
+@lru_cache(maxsize=2)
+def _footer(path: str, stamp: object) -> pq.FileMetaData:
+    with pa.OSFile(path) as stream:
+        reader = pq.ParquetReader()
+        reader.open(stream)
+        return reader.metadata
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:

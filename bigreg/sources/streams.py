@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from bigreg.errors import DataError
+from bigreg.lazy import cached_property
 from bigreg.sources.base import ParallelMap, Source
 from bigreg.sources.columns import check_names, kind
 from bigreg.sources.frames import (

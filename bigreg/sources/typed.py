@@ -3,12 +3,12 @@
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import pyarrow as pa
 
 from bigreg.errors import OptionError
+from bigreg.lazy import cached_property
 from bigreg.sources.columns import kind, merged_levels, model_field, plain
 from bigreg.sources.formats import Reader
 

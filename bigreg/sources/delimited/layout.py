@@ -4,12 +4,12 @@ A quote opens a quoted cell only at the start of a cell, perhaps after padding; 
 in `5" disk`. Bytes are classified into masks of one bit each, so that checking costs little beside parsing.
 """
 
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from bigreg.lazy import cached_property
 from bigreg.sources.columns import from_numpy
 
 LF, CR, SPACE, TAB, END_OF_FILE = 10, 13, 32, 9, 26

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -12,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from bigreg.errors import DataError
+from bigreg.lazy import cached_property
 from bigreg.sources.batching import read_ahead
 from bigreg.sources.columns import kind, verbatim_field
 from bigreg.sources.delimited import guess
