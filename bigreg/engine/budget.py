@@ -4,7 +4,10 @@ import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from bigreg.engine.units import format_bytes
 from bigreg.errors import OptionError
@@ -51,6 +54,16 @@ class Need:
         """How many tasks may run at once; with `processes`, each pays for an interpreter."""
         each = self.task + (PROCESS_BYTES if processes else 0)
         return max(1, int((memory - PROCESS_BYTES - self.waiting) // each))
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Keep glibc from returning a batch's arrays to the system, only to fault them in again for the next.
+
+    It raises its thresholds to the size of the largest block that was freed (see mallopt(3)). This
+    one is never touched, so it costs nothing, there or elsewhere.
+    """
+    np.empty(16 << 20, np.uint8)
 
 
 def cores() -> int:

@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
+from bigreg.engine.budget import reuse_freed_memory
 from bigreg.engine.tree import dependency_of
 from bigreg.errors import BigregError, DataError
 from bigreg.sources.base import Batch, Partition, TransientError
@@ -89,6 +90,7 @@ def bound(partition: Any, frames: Iterator[Any]) -> Partition:
 
 def read(partition: Partition, max_rows: int, control: Control, place: int) -> Iterator[Batch]:
     """The batches of a partition, each once. After a passing fault it is reopened and read on."""
+    reuse_freed_memory()
     delivered = 0
     for attempt in count():
         control.check(place)
