@@ -90,7 +90,7 @@ def diagnosis(model: "RowMethods", data: Any) -> Question[Diagnosis]:
         checks.residual_quantiles(),
         known(None) if model.spec.formula.offsets else model._boxcox(_POWERS),
         curvature(fit),
-        checks.breusch_pagan(scorer, model.contrasts),
+        checks.breusch_pagan(fit, scorer, model.contrasts),
         durbin_watson(fit, scorer, "two.sided"),
         checks.jarque_bera(fit),
         checks.leave_one_out(fit),

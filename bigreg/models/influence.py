@@ -16,6 +16,7 @@ from bigreg.output.table import Table
 from bigreg.passes.influence import RANKINGS, Influence, Top
 from bigreg.passes.questions import Question
 from bigreg.sources import serial_map
+from bigreg.sources.numbering import NumberedPartition, NumberedSource
 
 if TYPE_CHECKING:
     import polars as pl
@@ -80,17 +81,17 @@ class InfluenceMethods(EstimatedModel):
 
     def _located(self, top: Top, data: Any) -> Question[Columns]:
         """The rows that `top` finds. Data in memory counts as one file."""
-        found = yield top
-        source, columns = self.provenance.open(data), found.columns
-        files, numbers = columns["file"], columns["row_number"]
+        columns = dict((yield top).columns)
+        source, given = self.provenance.open(data), columns.pop("given")
+        if isinstance(source, NumberedSource):
+            columns["row_number"] = given
         if not source.files():
-            return columns | {
-                "file": np.full(len(files), self.provenance.name, dtype=object),
-                "row": numbers + 1,
-            }
-        if found.numbered:  # Such a source hides some of its rows, but knows where each partition starts.
+            return columns | {"file": np.full(len(given), source.name), "row": columns["row_number"] + 1}
+        if (given >= 0).any():  # A split hides some of its rows, but knows where each partition starts.
             starts: dict[str, int] = {}
             for partition in source.partitions(self.spec.columns, serial_map):
-                starts.setdefault(partition.origin, getattr(partition, "first_row", 0))
-            return columns | {"row": numbers + 1 - np.array([starts[file] for file in files], dtype=int)}
+                if isinstance(partition, NumberedPartition):
+                    starts.setdefault(partition.origin, partition.first_row)
+            firsts = np.array([starts.get(file, 0) for file in columns["file"]])
+            columns["row"] = np.where(given >= 0, given + 1 - firsts, columns["row"])
         return columns

@@ -52,7 +52,7 @@ class RowMethods(PlotMethods, AccuracyMethods):
         """The test of a variance that depends on the predictors, as `lmtest::bptest`. One pass."""
         from bigreg.passes.checks import breusch_pagan
 
-        row = self._ask(breusch_pagan(self._row_scorer(), self.contrasts), data, options)
+        row = self._ask(breusch_pagan(self._fit, self._row_scorer(), self.contrasts), data, options)
         return one_row(row, "Studentised Breusch-Pagan test")
 
     def durbin_watson(

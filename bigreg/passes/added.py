@@ -14,6 +14,7 @@ from scipy import special
 from bigreg.design.coding import Monomial
 from bigreg.inference.distributions import f_test, ratio
 from bigreg.inference.fit import Columns, Fit
+from bigreg.linalg.triangular import column_norms
 from bigreg.passes.questions import Measure, Question, Totals, at_once
 from bigreg.passes.scoring import Scored
 
@@ -77,9 +78,12 @@ def boxcox(fit: Fit, total_weight: float, powers: Sequence[float]) -> Question[C
     return {"power": grid, "log_lik": log_lik}
 
 
-def _squares(monomials: Sequence[Monomial], centres: np.ndarray, scored: Scored) -> np.ndarray:
+def _squares(
+    monomials: Sequence[Monomial], centres: np.ndarray, scales: np.ndarray, scored: Scored
+) -> np.ndarray:
     result = np.array([scored.linear, *map(scored.rows.product, monomials)], dtype=float)
     result -= centres[:, None]
+    result *= scales[:, None]
     return np.square(result, out=result)
 
 
@@ -92,7 +96,10 @@ def curvature(fit: Fit) -> Question[Columns]:
     monomials = [next(term.parts())[0] for term in terms]
     places = [-1, *(term.start for term in terms)]
     centres = fit.factor[0, places] / fit.factor[0, 0] if fit.coding.intercept else np.zeros(len(places))
-    sums = yield _Projections(partial(_squares, monomials, centres), len(places))
+    norms = column_norms(fit.factor[:, places])  # Without units, fourth powers cannot overflow.
+    sums = yield _Projections(
+        partial(_squares, monomials, centres, 1 / np.where(norms, norms, 1)), len(places)
+    )
     left = sums[0] - np.square(sums[3:]).sum(axis=0)
     gained = np.where(left > _SPANNED * sums[0], ratio(sums[2] ** 2, left), np.nan)
     df = fit.df_residual - 1

@@ -31,18 +31,20 @@ def residual_quantiles(probabilities: Sequence[float] = QUARTILES) -> Question[t
     return search.result
 
 
+@dataclass(frozen=True, eq=False)
 class _SquaredResiduals(Refit):
+    unit: float
+
     def problem(self, scored: Scored) -> tuple[np.ndarray, None]:
-        return np.square(scored.pearson), None
+        return np.square(scored.pearson / self.unit), None
 
 
-def breusch_pagan(scorer: Scorer, contrasts: Mapping[str, str]) -> Question[Row]:
+def breusch_pagan(fit: Fit, scorer: Scorer, contrasts: Mapping[str, str]) -> Question[Row]:
     """Koenker's form, as `lmtest::bptest`: n R² of the squared residuals on a constant and the columns."""
-    summary = yield _SquaredResiduals(scorer.layout)
+    summary = yield _SquaredResiduals(scorer.layout, np.sqrt(fit.solution.rss) or 1.0)
     spec = replace(scorer.spec, formula=replace(scorer.spec.formula, intercept=True))
     # Levels whose rows all have zero weight were met by the fit, and not here.
-    fit = Fit.of(spec, replace(summary, levels=scorer.coding.levels), contrasts)
-    overall = overall_statistics(fit)
+    overall = overall_statistics(Fit.of(spec, replace(summary, levels=scorer.coding.levels), contrasts))
     statistic, df = overall["nobs"] * overall["r_squared"] if overall["df"] else np.nan, overall["df"]
     return {
         "statistic": statistic,

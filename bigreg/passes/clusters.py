@@ -208,6 +208,11 @@ def cluster_keys(scored: Scored, name: str) -> np.ndarray:
             return text_keys(column)
         values = read_numbers(column)
         values = read_column(column, kind).data if values is None else values
+        if values.dtype.kind == "f" and abs(values).max(initial=0) >= 2**53:
+            raise DataError(
+                f"The cluster column {name!r} has numbers too long to tell apart in {rows.origin}; "
+                f'make it text, as with scan(types={{"{name}": "text"}}).'
+            )
         if values.dtype.kind != "f" or not np.isnan(values).any():
             return number_keys(values)
     raise DataError(

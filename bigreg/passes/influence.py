@@ -98,11 +98,12 @@ class Found:
     """The top rows of a stretch of the data, whose places are counted from its start."""
 
     sizes: np.ndarray
-    columns: Columns  # `file`, `row`, `row_number` and the values.
+    columns: (
+        Columns  # `file`, `row`, `row_number`, `given` (the batch's number for it, or -1), and the values.
+    )
     length: int
     files: tuple[str, str]  # Its first and its last.
     trailing: int  # Its rows in the last.
-    numbered: bool  # `row_number` came with the batches, and is final; `row` is then not known.
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,17 +124,20 @@ class Top(Measure):
         columns: dict[str, Any] = {
             "file": np.full(len(chosen), batch.origin, dtype=object),
             "row": places + 1,
-            "row_number": places if batch.row_numbers is None else batch.row_numbers[places],
+            "row_number": places,
+            "given": np.full(len(chosen), -1) if batch.row_numbers is None else batch.row_numbers[places],
         }
         columns |= self.values(scored, chosen)
-        length, numbered = batch.table.num_rows, batch.row_numbers is not None
-        return Found(sizes[chosen], columns, length, (batch.origin,) * 2, length, numbered)
+        length = batch.table.num_rows
+        return Found(sizes[chosen], columns, length, (batch.origin,) * 2, length)
 
     def joined(self, left: Found, right: Found) -> Found:
         carried = left.trailing if left.files[1] == right.files[0] else 0
-        later, row, number = dict(right.columns), right.columns["row"], right.columns["row_number"]
-        if not right.numbered:
-            later |= {"row": row + carried * (row == number + 1), "row_number": number + left.length}
+        row, number = right.columns["row"], right.columns["row_number"]
+        later = right.columns | {
+            "row": row + carried * (row == number + 1),
+            "row_number": number + left.length,
+        }
         sizes = np.concatenate([left.sizes, right.sizes])
         chosen = largest(sizes, self.count)
         return Found(
@@ -142,7 +146,6 @@ class Top(Measure):
             left.length + right.length,
             (left.files[0], right.files[1]),
             right.trailing + carried * (right.trailing == right.length),
-            right.numbered,
         )
 
 

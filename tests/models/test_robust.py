@@ -146,13 +146,14 @@ def test_the_summary_shares_its_pass(passes):
         ({"cluster_by": ["firm", "year", "g"]}, "one column or two"),
         ({"cluster": "firm"}, "did you mean 'cluster_by'"),
         ({"cluster_by": "frim"}, "did you mean 'firm'"),
+        ({"cluster_by": "long"}, "too long to tell apart"),
         ({"cluster_by": "one"}, "two or more"),
         ({"vcov": "HC1", "data": ROWS[1:]}, "not those of the fit"),
     ],
 )
 def test_refusals(options, message):
     with pytest.raises(bigreg.BigregError, match=message):
-        bigreg.lm("y ~ x", ROWS.with_columns(one=1)).tidy(**options)
+        bigreg.lm("y ~ x", ROWS.with_columns(one=1, long=pl.col("year") + 1e20)).tidy(**options)
 
 
 def test_other_processes_give_the_same_bits(tmp_path):

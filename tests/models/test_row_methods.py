@@ -80,6 +80,20 @@ def test_rows_of_a_split_keep_their_places(files):
     assert sorted(places(pl.concat(found).filter(pl.col("resid").abs() > 50))) == OUTLIERS
 
 
+def test_rows_of_merged_splits_keep_their_files_rows_and_can_be_excluded(files):
+    halves = bigreg.split([files / "0.csv", files / "1.csv"], 0.5)
+    model = bigreg.lm("y ~ x + z + g", halves[0]).extend(halves[1]).extend(files / "2.csv")
+    top = model.influential(3, "student_resid")
+    assert [place[:2] for place in places(top)] == [place[:2] for place in OUTLIERS]
+    assert model.update(exclude=top).glance()["sigma"][0] < 1.01
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_checks_do_not_depend_on_units(unit):
+    plain, scaled = (bigreg.lm("y ~ x + g", ROWS.with_columns(pl.col("y", "x") * by)) for by in (1, unit))
+    close(scaled.diagnose()["statistic"], plain.diagnose()["statistic"])
+
+
 def test_augment_streams_with_kept_columns(files, tmp_path_factory):
     model, out = bigreg.lm("y ~ x + g", files), tmp_path_factory.mktemp("out") / "rows.parquet"
     assert model.augment(keep=["z", "y"], out=out) is None
