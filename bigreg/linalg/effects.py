@@ -27,7 +27,7 @@ _PROBE_TOLERANCE = 1e-12
 _NULL_SIZE = 1e-4  # A random vector has about 1 in each null direction, and keeps far less in others.
 _MOST_PROBES, _MOST_PROBED = 64, 4096
 _BLOCK_CELLS, _MOST_BLOCKS = 500_000, 8
-_SMALL_COMPLEMENT = 20_000_000
+_SMALL_COMPLEMENT = 9_000_000  # Entries. Up to this it is formed however few the cells are.
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 Solver = Callable[[np.ndarray, float, int], np.ndarray | None]

@@ -123,9 +123,12 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         terms = zip(self.spec.formula.absorbed, self.absorbed, strict=True)
         levels = ", ".join(f"{':'.join(term)} ({len(own.counts):,})" for term, own in terms)
         notes = [f"Absorbed effects: {levels}, on {self.absorbed_rank} degrees of freedom"]
-        if self._coding.width:
-            within = format_number(summary.statistics["within_r_squared"], COEFFICIENT_DIGITS)
-            notes.append(f"Within R-squared: {within}; F tests the coefficients, given the effects")
+        name = "within_r_squared" if summary.statistics["df"] else "r_squared"
+        share = format_number(summary.statistics[name], COEFFICIENT_DIGITS)
+        if summary.statistics["df"]:
+            notes.append(f"Within R-squared: {share}; F tests the coefficients, given the effects")
+        else:
+            notes.append(f"R-squared of the effects: {share}")
         statistics = summary.statistics | {"intercept": True}
         return replace(summary, statistics=statistics, notes=[*notes, *summary.notes])
 

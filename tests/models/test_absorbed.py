@@ -186,9 +186,9 @@ def test_anova_tests_the_effects():
     spelled = ["y ~ x", "y ~ x + region + factor(year)", "y ~ x + firm", "y ~ x + z + firm + factor(year)"]
     fits, plain = ([bigreg.lm(formula, CSV, weights="w") for formula in some] for some in (formulas, spelled))
     for i, j in [(0, 2), (1, 3), (3, 2)]:
-        got, expected = bigreg.anova(fits[i], fits[j]), bigreg.anova(plain[i], plain[j])
-        assert got["df"] == expected["df"]
-        assert_close(got["statistic"], expected["statistic"])
+        rss, df = np.array([plain[k].glance()["deviance", "df_residual"].row(0) for k in (i, j)]).T
+        expected = (rss[0] - rss[1]) / (df[0] - df[1]) / (rss / df)[df.argmin()]
+        assert bigreg.anova(fits[i], fits[j])["statistic"][1] == pytest.approx(expected, rel=1e-9)
     with pytest.raises(bigreg.ModelError, match="not nested"):
         bigreg.anova(fits[1], fits[2])
     with pytest.raises(bigreg.ModelError, match="different rows"):

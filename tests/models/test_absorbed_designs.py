@@ -53,6 +53,13 @@ def test_badly_connected_effects(design, size, third):
     np.testing.assert_allclose(fit.predict(rows)["fitted"], 2 * rows["x"] + total, rtol=0, atol=1e-9)
 
 
+def test_a_complement_that_is_too_large_to_form(monkeypatch):
+    monkeypatch.setattr("bigreg.linalg.effects._SMALL_COMPLEMENT", 0)
+    rows, total = planted(np.random.default_rng(1), **band(3_000))
+    fitted = bigreg.lm("y ~ x | worker + firm", rows).predict()["fitted"]
+    np.testing.assert_allclose(fitted, 2 * rows["x"] + total, rtol=0, atol=1e-9)
+
+
 @pytest.mark.parametrize("formed", [True, False])
 def test_no_convergence_is_an_error(formed, monkeypatch):
     monkeypatch.setattr("bigreg.linalg.effects.MAX_ITERATIONS", 3)
