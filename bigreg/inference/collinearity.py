@@ -8,7 +8,6 @@ import numpy as np
 from bigreg.design.partial import Partial
 from bigreg.design.recode import coded_columns
 from bigreg.inference.coefficients import Covariance
-from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns, Fit
 from bigreg.inference.terms import workspace_of
 from bigreg.linalg.solve import Tolerance, solve
@@ -61,7 +60,7 @@ def _response_first(matrix: np.ndarray) -> np.ndarray:
 
 def standardized(fit: Fit, moments: Moments, covariance: Covariance) -> Columns:
     """Standard deviations of the response for one standard deviation of each column."""
-    first, scale = int(fit.coding.intercept), ratio(moments.sds[:-1], moments.sds[-1])
+    first, scale = int(fit.coding.intercept), moments.sds[:-1] / (moments.sds[-1] or np.nan)
     return {
         "term": np.array(fit.coding.names[first:], dtype=str),
         "estimate": fit.coefficients[first:] * scale,

@@ -8,7 +8,6 @@ from bigreg.models.estimated import EstimatedModel
 from bigreg.models.merging import MergeMethods
 from bigreg.models.row_methods import RowMethods
 from bigreg.models.selection_methods import SelectionMethods
-from bigreg.models.term_methods import ANOVA_HEADERS as ANOVA_HEADERS
 from bigreg.passes.per_row import Prediction, RowValues
 from bigreg.passes.scoring import Witness
 from bigreg.storage import record

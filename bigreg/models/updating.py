@@ -91,7 +91,7 @@ def updated_spec(
     data: Any,
     execution: Execution,
 ) -> tuple[Spec, Source, Exclusion | None]:
-    """What to fit, and the old source. `changes` has the new weights and subset, or None for the old."""
+    """What to fit, and the old source. `changes` has new weights and subset, or None for the old."""
     if formula.absorbed and not model.spec.formula.absorbed:
         raise ModelError(f"update cannot begin to absorb effects; call lm with {formula.text}.")
     exclusion = None if exclude is None else Exclusion(_row_numbers(exclude))
@@ -110,7 +110,7 @@ def updated_spec(
 def confirm_rows(
     model: EstimatedModel, source: Source, exclusion: Exclusion | None, execution: Execution, *work: Any
 ) -> tuple[list[Any], Run]:
-    """The states of `work`, from a pass that refuses rows not the model's, or unknown ones to exclude."""
+    """The states of `work`, from a pass that refuses other rows, or unknown ones to exclude."""
     old_rows = Rescoring(model._scorer(), Together(()), True)
     source.schema(old_rows.columns)
     checks: list[Any] = [old_rows, RowsMet(exclusion)] if exclusion else [old_rows]

@@ -57,13 +57,39 @@ class Folds:
         self.check_count(int(np.count_nonzero(sizes)))
         # numpy sorts integers of one or two bytes by radix, in linear time.
         order = np.argsort(codes.astype(np.min_scalar_type(len(levels))), kind="stable")
-        ends, complete = np.cumsum(sizes), replace(rows, n_missing=0, missing={})
+        ends, dealt = np.cumsum(sizes).tolist(), _reordered(rows, order)
         for code in np.flatnonzero(sizes).tolist():
-            yield levels[code], complete.take(order[ends[code] - sizes[code] : ends[code]])
+            yield levels[code], _run(dealt, slice(ends[code] - sizes[code], ends[code]))
 
     def check_count(self, count: int) -> None:
         if count > MAX_FOLDS:
             raise DataError(f"The folds column has over {MAX_FOLDS:,} values; group them into fewer folds.")
+
+
+def _reordered(rows: Rows, order: np.ndarray) -> Rows:
+    """As `Rows.take` for all rows, less the count of the missing, and several times as fast.
+
+    Scattering reads each column once and in order, and one allocation spares most of the page faults.
+    """
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    numbers = [key for key, each in rows.values.items() if not isinstance(each, Coded) and each.ndim == 1]
+    moved = dict(zip(numbers, np.empty((len(numbers), len(order))), strict=True))
+    for key, column in moved.items():
+        column[places] = rows.number(key)
+    others = replace(rows, values={key: each for key, each in rows.values.items() if key not in moved})
+    others = others.take(order)
+    return replace(others, values={**others.values, **moved}, n_missing=0, missing={})
+
+
+def _run(rows: Rows, run: slice) -> Rows:
+    """A view of consecutive ones among rows that were taken from a batch."""
+    assert rows.index is not None
+    values = {
+        key: Coded(each.codes[run], each.levels) if isinstance(each, Coded) else each[run]
+        for key, each in rows.values.items()
+    }
+    return replace(rows, values=values, index=rows.index[run])
 
 
 @record("fold factors")

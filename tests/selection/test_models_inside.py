@@ -16,6 +16,9 @@ def path(tmp_path):
     return str(tmp_path / "rows.parquet")
 
 
+ANSWERS = "anova drop1 vif condition_indices standardized subsets prune ridge lasso pcr pls"
+
+
 def reloaded(model, path):
     model.save(f"{path}.model")
     return bigreg.load(f"{path}.model")
@@ -28,7 +31,7 @@ def same(one, other):
 def test_a_loaded_model_answers_without_reading(path, passes):
     fit = reloaded(bigreg.lm("y ~ x * a + m + u", path).with_vcov("HC1"), path)
     passes()
-    for name in ["anova", "drop1", "vif", "condition_indices", "standardized", "subsets", "prune", "ridge", "lasso", "pcr", "pls"]:
+    for name in ANSWERS.split():
         assert repr(getattr(fit, name)())
     chosen = reloaded(fit.step(), path)
     assert chosen.robust is None and chosen.steps["term"] == fit.step().steps["term"]

@@ -141,3 +141,13 @@ def test_shrunk_models_predict_and_save(tmp_path):
             assert fitted["fitted"].to_list() == pytest.approx(fit.predict()["fitted"].to_list(), abs=1e-7)
     with pytest.raises(bigreg.OptionError, match="no standard errors"):
         fit.ridge().best.predict(interval="confidence")
+
+
+def test_the_size_of_a_chunk_does_not_change_the_subsets(monkeypatch):
+    rng = np.random.default_rng(1)
+    numbers = pl.DataFrame(rng.normal(size=(200, 14)) + rng.normal(size=(200, 1)))
+    factors = {f"g{i}": rng.choice(list("abcd"[: 3 + i % 2]), 200) for i in range(4)}
+    fit = bigreg.lm("y ~ .", numbers.with_columns(y=rng.normal(size=200), **factors))
+    wanted = fit.subsets(None, 2)["terms"]
+    monkeypatch.setattr("bigreg.selection.branch_bound._CHUNK", 2_000)
+    assert fit.subsets(None, 2)["terms"] == wanted

@@ -19,7 +19,11 @@ def write_weak_signal(data: Dataset, path: Path, rows: int) -> None:
     frame = next(frames(data, rows, rows))
     x = frame.select(data.numbers).to_numpy()
     slopes = rng.normal(size=data.width) * (np.arange(data.width) % 2) * 8 / np.sqrt(rows) / x.std(axis=0)
-    write_frames(iter([frame.with_columns(y=x @ slopes + rng.normal(size=rows))]), path)
+    frame = frame.with_columns(y=x @ slopes + rng.normal(size=rows))
+    if path.suffix == ".csv":
+        frame.write_csv(path)
+    else:
+        write_frames(iter([frame]), path)
 
 
 def fitted(job: Job) -> Any:
@@ -73,7 +77,7 @@ WORKLOADS = [
     Workload(
         "subsets",
         "the best subset of every size among 40 correlated numbers",
-        Dataset("subsets.parquet", 5_000, 40, write=write_weak_signal),
+        Dataset("subsets.csv", 5_000, 40, write=write_weak_signal),
         [Python(API, exhaustive, ["bigreg"]), LEAPS],
         [Faster(2, [LEAPS.name])],
     ),
