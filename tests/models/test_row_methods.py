@@ -115,6 +115,19 @@ def test_rows_that_cannot_be_left_out_have_nulls():
     assert any("leverage of 1" in finding for finding in model.diagnose().findings)
 
 
+@pytest.mark.parametrize("column", ["y", "x", "twice", "z"])
+def test_a_nan_that_is_not_null_leaves_its_row_out(column):
+    def spoiled(value):
+        data = ROWS.drop_nulls()
+        return data.with_columns(data[column].clone().scatter(7, value))
+
+    model = bigreg.lm("y ~ x + twice + offset(z)", spoiled(np.nan))
+    assert model.augment()["fitted"].is_null().arg_true().to_list() == [7]
+    assert model.predict(spoiled(np.nan))["fitted"].null_count() == (column != "y")
+    with pytest.raises(bigreg.DataError, match="infinite"):
+        model.accuracy(spoiled(np.inf))
+
+
 def test_accuracy_leaves_zeros_out_of_the_percentages():
     model = bigreg.lm("y ~ x", pl.DataFrame({"x": [0, 1, 2], "y": [1.0, 2, 3]}))
     new = pl.DataFrame({"x": [1, 3, 1, None], "y": [4.0, 2, 0, 1]})
