@@ -32,9 +32,12 @@ from bigreg.selection.scope import TermNames
 from bigreg.selection.shrinkage import Standardised
 from bigreg.selection.validation import Trained, levels_only, merged, pooled_errors, training_sets
 from bigreg.sources import Source, numbered, open_source, row_uniforms
+from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from bigreg.output.canvas import Plot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,6 +117,10 @@ class CrossValidation:
         """That of `score()`."""
         return self.score().best
 
+    def plot(self, out: PathLike | None = None) -> "Plot":
+        """That of `score()`."""
+        return self.score().plot(out)
+
     def __repr__(self) -> str:
         return repr(self.score())
 
@@ -186,6 +193,12 @@ class Validated(Table):
     def best(self) -> Any:
         """The candidate with the least error, fitted on all rows."""
         return self._refit(int(np.argmin(self["rmse"])))
+
+    def plot(self, out: PathLike | None = None) -> "Plot":
+        """Each candidate's error. `out` names a PNG, SVG or PDF file to write."""
+        from bigreg.output.searches import validation_plot
+
+        return validation_plot(self, out)
 
     def tidy(self, mae: bool = False, data: Any = None, **options: Unpack[Options]) -> "pl.DataFrame":
         """The table. `mae=True` adds the mean absolute error, for one more pass."""

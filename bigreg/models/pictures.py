@@ -125,16 +125,20 @@ class Pictures:
         columns = fit.solution.kept[self._columns(_NAMES)]
         shown = np.append(0, columns + 1 - fit.coding.intercept)
         matrix = Moments.of(fit, self.model.partial).correlations()[np.ix_(shown, shown)]
-        return known(correlation_figure([self._response, *(fit.coding.names[c] for c in columns)], matrix))
+        names = [self._response, *(fit.coding.names[c] for c in columns)]
+        return known(correlation_figure(names, matrix, f"Correlations{self._share(len(columns))}"))
 
     def coefficients(self) -> Question["Plot"]:
         fit = self.model._fit
         columns = fit.solution.kept[self._columns(_NAMES, 5 * _NAMES)]
         limits = np.array(list(confidence_limits(fit, self.covariance, self.level).values()))[:, columns]
-        names, total = [fit.coding.names[c] for c in columns], fit.solution.rank - fit.coding.intercept
-        title = f"{f'{len(names)} of {total:,} c' if len(names) < total else 'C'}oefficients"
-        title += f", {100 * self.level:g}% intervals"
+        names = [fit.coding.names[c] for c in columns]
+        title = f"Coefficients{self._share(len(names))}, {100 * self.level:g}% intervals"
         return known(interval_figure(names, fit.coefficients[columns], limits, title))
+
+    def _share(self, shown: int) -> str:
+        total = self.model._fit.solution.rank - self.model._coding.intercept
+        return f" ({shown:,} of {total:,})" if shown < total else ""
 
     @property
     def _response(self) -> str:

@@ -35,7 +35,9 @@ class Searched(CoefficientMethods):
         """How `step` or `prune` arrived at this model."""
         if self.path is None:
             raise ModelError("Only a model that step() or prune() chose has steps.")
-        return Table(self.path, headers=self._step_headers)
+        from bigreg.output.searches import Steps
+
+        return (Steps if "criterion" in self.path else Table)(self.path, headers=self._step_headers)
 
     def _search(
         self, scope: "Scope", judge: "Judge", rule: "Rule", start: str | None, trace: bool

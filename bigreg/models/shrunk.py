@@ -10,20 +10,23 @@ from bigreg.design.coding import Coding, code
 from bigreg.design.values import Level
 from bigreg.engine import single_threaded_blas
 from bigreg.errors import ModelError, check_choice
-from bigreg.models.base import Model
+from bigreg.inference.collinearity import Moments
+from bigreg.models.accuracy import AccuracyMethods
 from bigreg.models.estimated import EstimatedModel
 from bigreg.output.table import Table
 from bigreg.passes.scoring import Witness
 from bigreg.selection.shrinkage import Shrinkage, Standardised
-from bigreg.storage import record
+from bigreg.storage import PathLike, record
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from bigreg.output.canvas import Plot
+
 
 @record("shrunk model")
 @dataclass(frozen=True, eq=False, repr=False)
-class ShrunkModel(Model):
+class ShrunkModel(AccuracyMethods):
     """Coefficients in the data's units, from `ridge`, `lasso`, `pcr` or `pls`."""
 
     method: str
@@ -79,6 +82,14 @@ class ShrinkagePath(Table):
 
     def tidy(self) -> "pl.DataFrame":
         return self.to_polars()
+
+    def plot(self, out: PathLike | None = None) -> "Plot":
+        """The coefficients of the standardised columns along the path."""
+        from bigreg.output.searches import path_plot
+
+        first = int(self._parent._coding.intercept)
+        sds = Moments.of(self._parent._fit, self._parent.partial).sds[:-1]
+        return path_plot(self, self.terms[first:], self.estimates[:, first:] * sds, out)
 
     def model(self, value: float) -> ShrunkModel:
         """The model at one of the path's penalties or numbers of components."""

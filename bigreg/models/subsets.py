@@ -13,9 +13,12 @@ from bigreg.output.table import Table
 from bigreg.selection.branch_bound import OnProgress
 from bigreg.selection.scope import Chosen, Scope, TermNames
 from bigreg.selection.subsets import SubsetSearch, measures
+from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from bigreg.output.canvas import Plot
 
 
 class Subsets(Table):
@@ -44,6 +47,12 @@ class Subsets(Table):
 
     def tidy(self) -> "pl.DataFrame":
         return self.to_polars()
+
+    def plot(self, criterion: str = "bic", out: PathLike | None = None) -> "Plot":
+        """The terms of each subset, from the best by "bic", "cp" or "adj_r_squared", as leaps draws them."""
+        from bigreg.output.searches import subsets_plot
+
+        return subsets_plot(self, self.terms, self.which, criterion, out)
 
     def model(self, size: int | str, place: int = 1) -> Any:
         """The best model with `size` terms, or the next ones for a later `place`.

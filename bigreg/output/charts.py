@@ -32,10 +32,10 @@ def interval_figure(names: Sequence[str], estimates: np.ndarray, limits: np.ndar
     return figure
 
 
-def correlation_figure(names: Sequence[str], matrix: np.ndarray) -> "Plot":
+def correlation_figure(names: Sequence[str], matrix: np.ndarray, title: str) -> "Plot":
     side = min(3.2 + 0.12 * len(names), 7.5)
     figure, (axes,) = panels(1, (side + 0.6, side))
-    name_axes(axes, "Correlations", "", "")
+    name_axes(axes, title, "", "")
     figure.colorbar(axes.imshow(matrix, "RdBu_r", vmin=-1, vmax=1, interpolation="nearest"), shrink=0.7)
     axes.set_xticks(*_ticks(names), rotation=90)
     axes.set_yticks(*_ticks(names))

@@ -141,3 +141,31 @@ model.report("report.html")
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert "BigregError: Plotting needs matplotlib" in done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.bigreg", "rows.parquet"]
+
+
+def test_searches_draw_their_own_tables(tmp_path):
+    data = simulated(300).with_columns(noise=np.random.default_rng(1).normal(size=300))
+    model, folds = bigreg.lm("y ~ .", data), bigreg.cv("y ~ .", data)
+    steps = model.step(direction="forward").steps
+    close(steps.plot(tmp_path / "steps.png").axes[0].lines[0].get_ydata(), steps["criterion"])
+    assert (tmp_path / "steps.png").read_bytes().startswith(b"\x89PNG")
+
+    subsets = model.subsets()
+    grid = subsets.plot("cp").axes[0].collections[0].get_array()
+    assert (~grid.mask[0]).tolist() == subsets.which[np.argmin(subsets["cp"])].tolist()
+
+    for validated in (
+        folds.score("y ~ x", "y ~ x + g"),
+        folds.subsets(),
+        folds.lasso([1, 0.1, 0]),
+        folds.pls(),
+    ):
+        close(validated.plot().axes[0].lines[0].get_ydata(), validated["rmse"])
+
+    strongest = model.lasso([1, 0]).plot().axes[0].lines[0]
+    assert strongest.get_label().strip() == "x"
+    close(strongest.get_ydata()[-1], model.coef()["x"] * data["x"].std(ddof=0), 1e-6)
+
+    curve = model.boxcox()
+    x, y = curve.plot().axes[0].lines[0].get_data()
+    assert x[y.argmax()] == curve.best

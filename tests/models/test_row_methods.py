@@ -144,6 +144,7 @@ def test_accuracy_leaves_zeros_out_of_the_percentages():
     }
     assert table.to_dicts() == [pytest.approx(wanted | {"n_left_out": 1})]
     assert "leave out 1 observation" in str(table)
+    close(model.ridge(0.0).accuracy(new)["rmse"], [2])
     with pytest.raises(bigreg.DataError, match="No row"):
         model.accuracy(new[3:])
 
