@@ -14,6 +14,7 @@ from benchmarks.workloads import API, Faster, Results, Verdict, Within, Workload
 
 CLUSTERS = {"firm": 1_000, "customer": 1_000_000}
 FIT, PYFIXEST, COPYING = "one fit", "pyfixest", "reading and writing alone"
+NEAR, AHEAD = Within(3, FIT), Faster(4, [PYFIXEST])
 
 
 def write_clustered(data: Dataset, path: Path, rows: int) -> None:
@@ -99,17 +100,16 @@ class Passes:
         return Verdict(f"{API}: at most {self.most} passes", passes, " passes", met)
 
 
-def robust(name: str, data: Dataset, cluster_by: str | None = None, targeted: bool = True) -> Workload:
-    ours, theirs = (
-        ({"cluster_by": cluster_by}, {"CRV1": cluster_by}) if cluster_by else ({"vcov": "HC1"}, "HC1")
-    )
+def robust(name: str, data: Dataset, cluster_by: str | None, *targets: Within | Faster) -> Workload:
+    ours = {"cluster_by": cluster_by} if cluster_by else {"vcov": "HC1"}
     contenders = [
         Python(API, partial(errors, **ours), ["bigreg", "polars"]),
         Python(FIT, fit_alone, ["bigreg"]),
-        Python(PYFIXEST, partial(pyfixest_errors, vcov=theirs), ["pyfixest", "polars", "pyarrow.parquet"]),
     ]
+    if AHEAD in targets:
+        theirs = partial(pyfixest_errors, vcov={"CRV1": cluster_by} if cluster_by else "HC1")
+        contenders.append(Python(PYFIXEST, theirs, ["pyfixest", "polars", "pyarrow.parquet"]))
     title = f"a fit, then {f'errors clustered by {cluster_by}' if cluster_by else 'HC1 errors'}"
-    targets = [Within(3, FIT), Faster(4, [PYFIXEST])] if targeted else []
     return Workload(name, title, data, contenders, targets, floor=FIT)
 
 
@@ -137,12 +137,16 @@ def of_a_saved_model(data: Dataset) -> list[Workload]:
 
 
 TALL_CLUSTERED = replace(TALL, name="tall-clustered.parquet", write=write_clustered)
+# pyfixest takes about 1.5 GB for each million of the tall rows, so it meets a fifth of them.
+FIFTH = replace(TALL_CLUSTERED, name="tall-fifth.parquet", rows=TALL.rows // 5)
 WORKLOADS = [
-    robust("tall-hc1", TALL),
-    robust("tall-clusters", TALL_CLUSTERED, "firm"),
-    robust("tall-million-clusters", TALL_CLUSTERED, "customer", targeted=False),
-    robust("factors-hc1", FACTORS),
-    robust("factors-clusters", FACTORS, "zone"),
+    robust("tall-hc1", TALL, None, NEAR),
+    robust("tall-clusters", TALL_CLUSTERED, "firm", NEAR),
+    robust("tall-million-clusters", TALL_CLUSTERED, "customer"),
+    robust("tall-fifth-hc1", FIFTH, None, AHEAD),
+    robust("tall-fifth-clusters", FIFTH, "firm", AHEAD),
+    robust("factors-hc1", FACTORS, None, NEAR, AHEAD),
+    robust("factors-clusters", FACTORS, "zone", NEAR, AHEAD),
     *of_a_saved_model(TALL),
     *of_a_saved_model(FACTORS),
 ]
