@@ -1,73 +1,87 @@
 """The command that fits a model."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
 import bigreg
-from bigreg.cli.options import bundle, formatted, pairs, reading, running, show, source, writable
+from bigreg.cli.model_options import covariance, deliver, forcing, modelling, saved_to, stepping
+from bigreg.cli.options import bundle, formatted, method, reading, running, source
 
+_FAMILIES = "gaussian, binomial, poisson, gamma, inverse.gaussian, quasibinomial, quasipoisson or quasi"
+# Each fitting function, with the options that choose it and go to it.
+_FUNCTIONS = {
+    "lm": ("ar1", "refine"),
+    "glm": ("family", "link", "variance", "max_iterations"),
+    "rlm": ("psi", "k", "max_iterations"),
+    "lm_by": ("by",),
+}
 
-def _loaded(_: click.Context, __: click.Parameter, path: str | None) -> Any:
-    return path and bigreg.load(path)
-
-
-modelling = bundle(
-    "modelling",
-    click.option("--weights", metavar="EXPR", help="A column of weights, or an R expression."),
-    click.option("--subset", metavar="EXPR", help="An R condition on the rows, such as 'year > 2020'."),
-    click.option(
-        "--contrast",
-        "contrasts",
-        multiple=True,
-        metavar="FACTOR=KIND",
-        callback=pairs,
-        help="treatment, sum, helmert or poly. Repeatable.",
-    ),
-    click.option(
-        "--basis", metavar="MODEL", callback=_loaded, help="Reuse what its poly(), ns(), ... learned."
-    ),
+kinds = bundle(
+    "kind",
+    click.option("--family", metavar="NAME", help=f"Fit a glm: {_FAMILIES}."),
+    click.option("--link", metavar="NAME", help="The glm's link, if not the family's usual one."),
+    click.option("--variance", metavar="NAME", help="The quasi family's variance, such as mu^2."),
+    click.option("--psi", type=click.Choice(["huber", "bisquare"]), help="Fit a robust regression."),
+    click.option("--k", type=float, help="Its tuning constant."),
+    click.option("--max-iterations", type=click.IntRange(1), metavar="N", help="For --family or --psi."),
+    click.option("--ar1", is_flag=True, default=None, help="Let errors follow an AR(1), in file order."),
+    click.option("--refine", is_flag=True, default=None, help="One more pass, for the last digits."),
+    click.option("--by", multiple=True, metavar="COLUMN", help="Fit a model for each value. Repeatable."),
 )
-saved_to = click.option("-o", "--out", metavar="FILE", callback=writable, help="Save the model here.")
-
-
-def deliver(model: Any, out: str | None, form: str) -> None:
-    """Save a model if asked to, and print its summary."""
-    summary = model.summary()
-    if out:
-        model.save(out)
-    show(summary, form, run=model.run)
 
 
 @click.command()
 @click.argument("formula")
 @click.argument("paths", metavar="DATA...", nargs=-1, required=True)
-@click.option("--by", multiple=True, metavar="COLUMN", help="Fit a model for each value. Repeatable.")
 @saved_to
 @formatted
 @modelling
+@kinds
+@covariance
+@click.option("--step", is_flag=True, help="Choose among the terms stepwise, by the options below.")
+@stepping
+@forcing
 @reading
 @running
-def fit(
-    formula: str,
-    paths: tuple[str, ...],
-    by: tuple[str, ...],
-    out: str | None,
-    form: str,
-    modelling: dict[str, Any],
-    reading: dict[str, Any],
-    running: dict[str, Any],
-) -> None:
+def fit(formula: str, paths: tuple[str, ...], out: str | None, form: str, step: bool, **given: Any) -> None:
     """Fit a model and print its summary.
 
     FORMULA is an R formula. DATA are Parquet, CSV or Arrow files, folders, globs or URLs.
 
     \b
       bigreg fit "log(fare) ~ km + borough * night" trips/ -o fare.bigreg
-      bigreg fit "y ~ ." sales.csv --weights w --format json
-      bigreg fit "fare ~ km" trips/ --by borough --by night --format csv
+      bigreg fit "y ~ ." sales.csv --step --criterion bic --format json
+      bigreg fit "tipped ~ km + night" trips/ --family binomial --cluster-by driver
+      bigreg fit "fare ~ km" trips/ --by borough --format csv
     """
-    function: Callable[..., Any] = partial(bigreg.lm_by, by=by) if by else bigreg.lm
-    deliver(function(formula, source(paths, reading), **modelling, **running), out, form)
+    kind, errors, engine = given["kind"], given["covariance"], given["running"]
+    search = given["stepping"] | ({"force": given["force"]} if given["force"] else {})
+    if search and not step:
+        raise click.UsageError(f"{_flags(search)} needs --step.")
+    if step and (clash := {"by", "psi", "ar1"} & kind.keys()):
+        raise click.UsageError(f"--step cannot go with {_flags(clash)}.")
+    if errors and (clash := {"by", "ar1"} & kind.keys()):
+        raise click.UsageError(f"{_flags(errors)} cannot go with {_flags(clash)}.")
+
+    function = _function(kind)
+    model = getattr(bigreg, function)(
+        formula, source(paths, given["reading"]), **kind, **given["modelling"], **engine
+    )
+    if step:
+        model = method(model, "step")(**search, **(engine if function == "glm" else {}))
+    deliver(method(model, "with_vcov")(**errors, **engine) if errors else model, out, form)
+
+
+def _function(kind: dict[str, Any]) -> str:
+    if "max_iterations" in kind and not kind.keys() & {"family", "psi"}:
+        raise click.UsageError("--max-iterations needs --family or --psi.")
+    for function, names in _FUNCTIONS.items():
+        if kind.keys() <= set(names):
+            return function
+    raise click.UsageError(f"{_flags(kind)} ask for different kinds of model; choose one.")
+
+
+def _flags(names: Iterable[str]) -> str:
+    return " and ".join(f"--{name.replace('_', '-')}" for name in sorted(names))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.fitting import deliver, saved_to
+from bigreg.cli.model_options import deliver, saved_to
 from bigreg.cli.options import formatted, method, model_argument, reading, running, source
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 import bigreg
+from bigreg.cli.model_options import covariance
 from bigreg.cli.options import (
-    bundle,
     formatted,
     method,
     model_argument,
@@ -19,20 +19,6 @@ from bigreg.cli.options import (
     writable,
 )
 
-# What was given goes to `summary` or `with_vcov` as it is.
-covariance = bundle(
-    "covariance",
-    click.option(
-        "--vcov",
-        type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "HAC"], case_sensitive=False),
-        metavar="KIND",
-        help="The standard errors: classical, HC0 to HC3, or HAC (Newey-West).",
-    ),
-    click.option(
-        "--cluster-by", multiple=True, metavar="COLUMN", help="Cluster the errors. Twice for two ways."
-    ),
-    click.option("--lags", type=click.IntRange(0), metavar="N", help="The lags of Newey-West errors."),
-)
 moved_data = click.argument("paths", metavar="[DATA]...", nargs=-1)
 
 
@@ -94,6 +80,7 @@ def summary(
 @click.argument("paths", metavar="[DATA]...", nargs=-1)
 @row_options
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add lower and upper.")
+@click.option("--scale", type=click.Choice(["response", "link"]), help="For a glm. By default, response.")
 @click.option("--level", default=0.95, show_default=True, help="The interval's level.")
 @click.option(
     "--unseen",
@@ -109,6 +96,7 @@ def predict(
     paths: tuple[str, ...],
     out: str | None,
     form: str | None,
+    scale: str | None,
     reading: dict[str, Any],
     running: dict[str, Any],
     **asked: Any,
@@ -120,4 +108,9 @@ def predict(
     \b
       bigreg predict fare.bigreg new.csv --interval prediction --keep id -o scored.parquet
     """
-    write_rows(bigreg.load(model_file).predict, out, form, data=source(paths, reading), **asked, **running)
+    model = bigreg.load(model_file)
+    if scale:
+        if not isinstance(model, bigreg.GeneralisedModel):
+            raise click.UsageError("--scale is for a model fitted with --family.")
+        asked["scale"] = scale
+    write_rows(model.predict, out, form, data=source(paths, reading), **asked, **running)

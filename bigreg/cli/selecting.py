@@ -7,27 +7,9 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.fitting import modelling, saved_to
+from bigreg.cli.model_options import deliver, forcing, modelling, number_or_text, saved_to, stepping
 from bigreg.cli.options import bundle, formatted, method, model_argument, reading, running, show, source
 
-
-def number_or_text(_: click.Context, __: click.Parameter, text: str | None) -> Any:
-    """The callback of an option such as --criterion, which takes a name or a number."""
-    try:
-        return text and (int(text) if text.isdecimal() else float(text))
-    except ValueError:
-        return text
-
-
-forcing = click.option("--force", multiple=True, metavar="TERM", help="Keep this term. Repeatable.")
-stepping = bundle(
-    "stepping",
-    click.option("--direction", type=click.Choice(["both", "forward", "backward"]), help="By default, both."),
-    click.option("--criterion", callback=number_or_text, help="aic (the default), bic, f or a penalty."),
-    click.option("--start", metavar="FROM", help="full, null or a formula."),
-    click.option("--enter", type=float, metavar="P", help="The level to enter by F, by default 0.05."),
-    click.option("--leave", type=float, metavar="P", help="The level to leave by F, by default 0.10."),
-)
 subsetting = bundle(
     "subsetting",
     click.option("--nvmax", type=click.IntRange(1), metavar="N", help="The most terms, by default 8."),
@@ -61,11 +43,7 @@ def step(model_file: str, out: str | None, form: str, stepping: dict[str, Any], 
     """Choose among a saved model's terms stepwise, without reading data."""
     with redirect_stdout(sys.stderr):
         chosen = method(bigreg.load(model_file), "step")(**stepping, **asked)
-    if out:
-        chosen.save(out)
-    if form == "text":
-        show(chosen.steps, form)
-    show(chosen.summary(), form, formula=chosen.formula, steps=chosen.steps)
+    deliver(chosen, out, form)
 
 
 @click.command()

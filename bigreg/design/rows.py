@@ -1,8 +1,9 @@
 """The usable rows of a batch: in the subset, complete and finite."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,9 @@ from bigreg.design.coding import Monomial
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.design.values import Coded, Values
 from bigreg.design.variables import Variable, evaluate
-from bigreg.errors import DataError
+from bigreg.errors import BigregError, DataError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,18 @@ class Rows:
 def usable_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:
     """Evaluate the variables, and keep the rows that R would. An infinite value in them is an error."""
     return usable(all_rows(spec, table, origin), table)
+
+
+def summarise_usable(summarise: Callable[[Rows], T], spec: Spec, table: pa.RecordBatch, origin: str) -> T:
+    """`summarise` of the usable rows, where it refuses any that are not finite, as `Partial.of` does.
+
+    Rows that seem complete are first tried unchecked, which spares a look at every number.
+    """
+    rows = all_rows(spec, table, origin)
+    if seem_complete(rows, table):
+        with suppress(BigregError), np.errstate(all="ignore"):
+            return summarise(rows)
+    return summarise(usable(rows, table))
 
 
 def all_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:

@@ -15,8 +15,7 @@ from bigreg.models.row_output import Out, check_out, per_row
 from bigreg.output.table import Table
 from bigreg.passes.influence import RANKINGS, Influence, Top
 from bigreg.passes.questions import Question
-from bigreg.sources import serial_map
-from bigreg.sources.numbering import NumberedPartition, NumberedSource
+from bigreg.sources.numbering import NumberedSource
 
 if TYPE_CHECKING:
     import polars as pl
@@ -85,13 +84,8 @@ class InfluenceMethods(EstimatedModel):
         source, given = self.provenance.open(data), columns.pop("given")
         if isinstance(source, NumberedSource):
             columns["row_number"] = given
+        in_file = columns.pop("given_row")
         if not source.files():
             return columns | {"file": np.full(len(given), source.name), "row": columns["row_number"] + 1}
-        if (given >= 0).any():  # A split hides some of its rows, but knows where each partition starts.
-            starts: dict[str, int] = {}
-            for partition in source.partitions(self.spec.columns, serial_map):
-                if isinstance(partition, NumberedPartition):
-                    starts.setdefault(partition.origin, partition.first_row)
-            firsts = np.array([starts.get(file, 0) for file in columns["file"]])
-            columns["row"] = np.where(given >= 0, given + 1 - firsts, columns["row"])
-        return columns
+        # Only the source knows the places of rows among which it hides others, as a split does.
+        return columns | {"row": np.where(in_file >= 0, in_file + 1, columns["row"])}

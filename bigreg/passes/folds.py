@@ -9,7 +9,7 @@ import numpy as np
 
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.partial import Counts, Partial
-from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.rows import Rows, summarise_usable, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.design.values import Coded, Level
 from bigreg.design.variables import Variable, evaluate
@@ -122,15 +122,14 @@ class FoldFactors:
         return {}, Counts()
 
     def absorb(self, state: FoldState, batch: Batch) -> FoldState:
-        rows = usable_rows(self.folds.spec, batch.table, batch.origin)
-        partials = {
-            fold: tuple(
-                Partial.of(fit.layout, own, replace(own, spec=fit.spec).target, own.weights)
-                for fit in self.fits
-            )
-            for fold, own in self.folds.deal(rows, batch)
-        }
-        return self.merge(state, (partials, Counts(n_missing=rows.n_missing, missing=rows.missing)))
+        def summarise(rows: Rows) -> FoldState:
+            partials = {
+                fold: tuple(fit.partial_of(replace(own, spec=fit.spec)) for fit in self.fits)
+                for fold, own in self.folds.deal(rows, batch)
+            }
+            return partials, Counts(n_missing=rows.n_missing, missing=rows.missing)
+
+        return self.merge(state, summarise_usable(summarise, self.folds.spec, batch.table, batch.origin))
 
     def merge(self, left: FoldState, right: FoldState) -> FoldState:
         partials = left[0] | right[0]

@@ -126,6 +126,7 @@ class Top(Measure):
             "row": places + 1,
             "row_number": places,
             "given": np.full(len(chosen), -1) if batch.row_numbers is None else batch.row_numbers[places],
+            "given_row": np.full(len(chosen), -1) if batch.file_rows is None else batch.file_rows[places],
         }
         columns |= self.values(scored, chosen)
         length = batch.table.num_rows

@@ -1,15 +1,11 @@
 """The pass that turns any number of rows into a partial."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-
-import numpy as np
 
 from bigreg.design.layout import Layout
 from bigreg.design.partial import Partial
-from bigreg.design.rows import all_rows, seem_complete, usable
+from bigreg.design.rows import Rows, summarise_usable
 from bigreg.design.spec import Spec
-from bigreg.errors import BigregError
 from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch
 from bigreg.storage import record
@@ -51,10 +47,7 @@ class LeastSquares:
         return left.merge(right, self.layout)
 
     def summarise(self, batch: Batch) -> Partial:
-        rows = all_rows(self.spec, batch.table, batch.origin)
-        if seem_complete(rows, batch.table):
-            # The cross-products reveal a NaN or an infinity, so most batches need no other check.
-            with suppress(BigregError), np.errstate(all="ignore"):
-                return Partial.of(self.layout, rows, rows.target, None)
-        rows = usable(rows, batch.table)
+        return summarise_usable(self.partial_of, self.spec, batch.table, batch.origin)
+
+    def partial_of(self, rows: Rows) -> Partial:
         return Partial.of(self.layout, rows, rows.target, rows.weights)

@@ -9,8 +9,7 @@ import numpy as np
 from bigreg.design.partial import Partial
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.sources import Batch, ParallelMap, Partition, Source, numbered
-from bigreg.sources.columns import blank_rows, from_numpy
-from bigreg.sources.numbering import NumberedSource
+from bigreg.sources.numbering import NumberedSource, rows_where
 from bigreg.storage import record
 
 
@@ -22,11 +21,7 @@ class Exclusion:
     rows: np.ndarray
 
     def choose(self, batch: Batch) -> Batch:
-        kept = np.flatnonzero(~np.isin(batch.row_numbers, self.rows))
-        if len(kept) == len(batch.table):
-            return batch
-        table = batch.table.take(from_numpy(kept)) if batch.table.num_columns else blank_rows(len(kept))
-        return replace(batch, table=table, row_numbers=batch.row_numbers[kept])
+        return rows_where(batch, ~np.isin(batch.row_numbers, self.rows))
 
 
 class SourceWithout(NumberedSource):

@@ -45,6 +45,7 @@ class Batch:
     origin: str  # The file, or words such as "the data frame". Shown to users; holds no credentials.
     progress: float  # The share of the partition that this batch stands for; only for display.
     row_numbers: Any = None  # For a numbered pass: an int64 array of each row's place in the whole data.
+    file_rows: Any = None  # Likewise its place in its file, which survives splits of joined sources.
 
 
 class Partition(Protocol):

@@ -2,9 +2,9 @@
 
 import dataclasses
 import hashlib
-import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ def row_uniforms(row_numbers: np.ndarray, seed: int, salt: str = "folds") -> np.
 
     Different salts give independent numbers. It is SplitMix64, jumped straight to each row's place.
     """
-    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
+    if isinstance(seed, bool) or not isinstance(seed, Integral):
         raise OptionError(f"seed must be a whole number, not {seed!r}.")
     state = int.from_bytes(hashlib.sha256(f"{salt} {int(seed)}".encode()).digest()[:8], "little")
     mixed = np.asarray(row_numbers).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(state)
@@ -45,15 +45,22 @@ class Share:
 
     def choose(self, batch: Batch) -> Batch:
         uniforms = row_uniforms(batch.row_numbers, self.seed, f"split {self.depth}")
-        chosen = np.flatnonzero((uniforms >= self.low) & (uniforms < self.high))
-        table = batch.table.take(from_numpy(chosen)) if batch.table.num_columns else blank_rows(len(chosen))
-        return dataclasses.replace(batch, table=table, row_numbers=batch.row_numbers[chosen])
+        return rows_where(batch, (uniforms >= self.low) & (uniforms < self.high))
+
+
+def rows_where(batch: Batch, wanted: np.ndarray) -> Batch:
+    """Some rows of a numbered batch, which keep their numbers."""
+    if len(chosen := np.flatnonzero(wanted)) == len(wanted):
+        return batch
+    table = batch.table.take(from_numpy(chosen)) if batch.table.num_columns else blank_rows(len(chosen))
+    return Batch(table, batch.origin, batch.progress, batch.row_numbers[chosen], batch.file_rows[chosen])
 
 
 @dataclass(frozen=True, eq=False)
 class NumberedPartition:
     inner: Any
     first_row: int
+    file_start: int  # The number of its file's first row.
     inner_rows: int
     shares: tuple[Share, ...]
 
@@ -85,7 +92,9 @@ class NumberedPartition:
         start = self.first_row
         for batch in self.inner.batches(max_rows):
             stop = start + len(batch.table)
-            batch = dataclasses.replace(batch, row_numbers=np.arange(start, stop, dtype=np.int64))
+            numbers = np.arange(start, stop, dtype=np.int64)
+            file_rows = numbers - self.file_start if batch.file_rows is None else batch.file_rows
+            batch = dataclasses.replace(batch, row_numbers=numbers, file_rows=file_rows)
             for share in self.shares:
                 batch = share.choose(batch)
             if len(batch.table):
@@ -146,10 +155,12 @@ class NumberedSource(Source):
     def _number(
         self, partitions: Iterable[Partition], count: Callable[[Partition], int]
     ) -> Iterator[Partition]:
-        first_row = 0
+        first_row, file_start, origin = 0, 0, None
         for partition in partitions:
             rows = count(partition)
-            yield NumberedPartition(partition, first_row, rows, self._shares)
+            if partition.origin != origin:
+                file_start, origin = first_row, partition.origin
+            yield NumberedPartition(partition, first_row, file_start, rows, self._shares)
             first_row += rows
 
 

@@ -120,3 +120,32 @@ def test_a_terminal_shows_progress_and_ctrl_c_stops_the_fit(tmp_path):
         process.kill()
         os.close(screen)
     assert b"rows/s" in shown and not (tmp_path / "m").exists()
+
+
+@pytest.mark.parametrize(
+    "formula, flags, expected",
+    [
+        ("flag ~ x", "--family binomial --link probit", lambda f: bigreg.glm(f, DATA, "binomial", "probit")),
+        ("flag ~ x + z", "--family binomial --step", lambda f: bigreg.glm(f, DATA, "binomial").step()),
+        ("y ~ x", "--psi bisquare --k 4", lambda f: bigreg.rlm(f, DATA, "bisquare", k=4)),
+        ("y ~ z", "--ar1", lambda f: bigreg.lm(f, DATA, ar1=True)),
+        ("y ~ z", "--refine", lambda f: bigreg.lm(f, DATA, refine=True)),
+        ("y ~ x | g", "--cluster-by g", lambda f: bigreg.lm(f, DATA).with_vcov(cluster_by="g")),
+        (
+            "y ~ x + z + w + h",
+            "--step --criterion bic --force w --vcov hc3",
+            lambda f: bigreg.lm(f, DATA).step(criterion="bic", force=["w"]).with_vcov("HC3"),
+        ),
+    ],
+)
+def test_every_kind_of_fit_is_the_apis(formula, flags, expected, tmp_path):
+    done = run("fit", formula, DATA, *flags.split(), "-o", tmp_path / "m")
+    model = expected(formula)
+    assert done.stdout.endswith(f"{model.summary()}\n"), done.stderr
+    assert bigreg.load(tmp_path / "m").tidy().equals(model.tidy())
+
+
+@pytest.mark.parametrize("flags", ["--family poisson --psi huber", "--criterion bic", "--by g --vcov HC1"])
+def test_options_that_clash_are_a_wrong_call(flags):
+    done = run("fit", FORMULA, DATA, *flags.split())
+    assert done.returncode == 2 and flags.split()[0] in done.stderr

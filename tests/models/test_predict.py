@@ -74,3 +74,13 @@ def test_the_rows_of_the_fit_must_not_have_changed(rows, tmp_path):
     rows.with_columns(pl.col("x").reverse()).write_parquet(tmp_path / "rows.parquet")
     with pytest.raises(bigreg.DataError, match="not those of the fit"):
         bigreg.load(tmp_path / "m").predict()
+
+
+def test_influential_rows_keep_their_place_in_the_file_through_exclusions(rows, tmp_path):
+    noisy = rows.with_columns(pl.col("y") + np.random.default_rng(0).normal(size=200))
+    noisy[[10, 20, 30], "y"] = [900.0, 300.0, 100.0]
+    noisy[:100].write_parquet(tmp_path / "old.parquet")
+    noisy[100:].write_parquet(tmp_path / "new.parquet")
+    fit = bigreg.lm("y ~ x", tmp_path / "old.parquet").update(exclude=[10]).extend(tmp_path / "new.parquet")
+    fit = fit.update(exclude=fit.influential(1, by="student_resid"))
+    assert fit.influential(1, by="student_resid")["row"].to_list() == [31]

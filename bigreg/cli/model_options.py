@@ -1,0 +1,77 @@
+"""The options that say which model to make, and the printing of a model that a command made."""
+
+from typing import Any
+
+import click
+
+import bigreg
+from bigreg.cli.options import bundle, pairs, show, writable
+
+
+def _loaded(_: click.Context, __: click.Parameter, path: str | None) -> Any:
+    return path and bigreg.load(path)
+
+
+modelling = bundle(
+    "modelling",
+    click.option("--weights", metavar="EXPR", help="A column of weights, or an R expression."),
+    click.option("--subset", metavar="EXPR", help="An R condition on the rows, such as 'year > 2020'."),
+    click.option(
+        "--contrast",
+        "contrasts",
+        multiple=True,
+        metavar="FACTOR=KIND",
+        callback=pairs,
+        help="treatment, sum, helmert or poly. Repeatable.",
+    ),
+    click.option(
+        "--basis", metavar="MODEL", callback=_loaded, help="Reuse what its poly(), ns(), ... learned."
+    ),
+)
+saved_to = click.option("-o", "--out", metavar="FILE", callback=writable, help="Save the model here.")
+
+
+def number_or_text(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    """The callback of an option such as --criterion, which takes a name or a number."""
+    try:
+        return text and (int(text) if text.isdecimal() else float(text))
+    except ValueError:
+        return text
+
+
+forcing = click.option("--force", multiple=True, metavar="TERM", help="Keep this term. Repeatable.")
+stepping = bundle(
+    "stepping",
+    click.option("--direction", type=click.Choice(["both", "forward", "backward"]), help="By default, both."),
+    click.option("--criterion", callback=number_or_text, help="aic (the default), bic, f or a penalty."),
+    click.option("--start", metavar="FROM", help="full, null or a formula."),
+    click.option("--enter", type=float, metavar="P", help="The level to enter by F, by default 0.05."),
+    click.option("--leave", type=float, metavar="P", help="The level to leave by F, by default 0.10."),
+)
+
+# What was given goes to `summary` or `with_vcov` as it is.
+covariance = bundle(
+    "covariance",
+    click.option(
+        "--vcov",
+        type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "HAC"], case_sensitive=False),
+        metavar="KIND",
+        help="The standard errors: classical, HC0 to HC3, or HAC (Newey-West).",
+    ),
+    click.option(
+        "--cluster-by", multiple=True, metavar="COLUMN", help="Cluster the errors. Twice for two ways."
+    ),
+    click.option("--lags", type=click.IntRange(0), metavar="N", help="The lags of Newey-West errors."),
+)
+
+
+def deliver(model: Any, out: str | None, form: str) -> None:
+    """Save a model if asked to, and print its summary, after the steps that chose it if there were any."""
+    summary, extra = model.summary(), {"formula": model.formula, "run": model.run}
+    if out:
+        model.save(out)
+    if getattr(model, "path", None):
+        extra["steps"] = model.steps
+        if form == "text":
+            show(model.steps, form)
+    show(summary, form, **extra)
