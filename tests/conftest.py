@@ -14,3 +14,8 @@ def passes(caplog):
         return sum(record.getMessage().startswith("pass") for record in records)
 
     return count
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes stay out of ids: gzip stamps them with the time, and parallel workers must agree on every id."""
+    return argname if isinstance(val, bytes) else None
