@@ -10,6 +10,7 @@ from scipy import sparse
 from bigreg.storage import record
 
 Pair: TypeAlias = tuple[int, int]
+_GLANCE = 2000
 _SAMPLED = 32  # One cell in so many usually shows that a well-filled table is connected.
 
 
@@ -29,6 +30,12 @@ class Cells:
     @property
     def transposed(self) -> Self:
         return type(self)(self.right, self.left, self.counts, self.weights)
+
+    @property
+    def repetitive(self) -> bool:
+        """Whether most of the first pairs repeat the one before, as in a sorted panel."""
+        moves = (np.diff(self.left[:_GLANCE]) != 0) | (np.diff(self.right[:_GLANCE]) != 0)
+        return bool(2 * moves.sum() < len(moves))
 
     def renumbered(self, left: np.ndarray, right: np.ndarray) -> Self:
         return type(self)(left.take(self.left), right.take(self.right), self.counts, self.weights)

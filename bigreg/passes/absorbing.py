@@ -169,7 +169,10 @@ class Absorbing:
                 None if weights is None else weights.copy(),
             )
             for i, j in combinations(range(len(places)), 2):
-                state.add_cells((i, j), (Cells(narrow[i], narrow[j], None, kept),))
+                run = Cells(narrow[i], narrow[j], None, kept)
+                state.add_cells(
+                    (i, j), (Cells.gathered([run], state.shape((i, j))) if run.repetitive else run,)
+                )
 
     def merge(self, left: EffectSums, right: EffectSums) -> EffectSums:
         partial = self._plain.merge(left.partial, right.partial)

@@ -213,6 +213,13 @@ def test_same_bits_on_any_scheduler_and_from_the_cache(files, tmp_path, short_ta
     assert others[-1].run["partitions_read"] == 0
 
 
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_sorted_panel_beside_shuffled_rows(weights, short_tasks):
+    parts = [pl.concat([ROWS] * 3).sort("firm", "year"), ROWS]
+    fit = bigreg.lm("y ~ x + z | firm + year", parts, weights=weights)
+    assert fit.coef() == pytest.approx(bigreg.lm(fit.formula, ROWS, weights=weights).coef(), rel=1e-11)
+
+
 def test_origin_and_units_do_not_matter():
     rows = ROWS.with_columns((pl.col("x") * 1000).round())
     plain = bigreg.lm("y ~ x + z | firm + year", rows).tidy()

@@ -1,9 +1,10 @@
 """Absorbed effects: two large crossed ones, and the badly connected workers and firms."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.contenders import Answer, Job, R
+from benchmarks.contenders import Answer, Contender, Job, R
 from benchmarks.datasets import GROUP_ROWS, Dataset, frames, write_frames
 from benchmarks.ours import BIGREG, BIGREG_COMMAND, DECODING
 from benchmarks.peers import PYFIXEST
@@ -54,13 +55,16 @@ def pyfixest_as_stored(job: Job) -> Answer:
     return pyfixest.feols(job.formula, frame, vcov="iid", **lean).coef().to_dict()
 
 
-def workload(title: str, data: Dataset, times: float) -> Workload:
+PEERS = (FIXEST, replace(PYFIXEST, run=pyfixest_as_stored))
+
+
+def workload(title: str, data: Dataset, times: float, peers: Sequence[Contender] = PEERS) -> Workload:
     return Workload(
         Path(data.name).stem,
         title,
         data,
-        [BIGREG, BIGREG_COMMAND, DECODING, FIXEST, replace(PYFIXEST, run=pyfixest_as_stored)],
-        [Faster(times, [FIXEST.name, PYFIXEST.name])],
+        [BIGREG, BIGREG_COMMAND, DECODING, *peers],
+        [Faster(times, [peer.name for peer in peers])],
         formula=f"y ~ {' + '.join(data.numbers)} | {' + '.join(data.levels)}",
         floor=DECODING.name,
     )
@@ -80,5 +84,6 @@ WORKLOADS = [
             "absorbed-careers.parquet", 10_000_000, 2, {"worker": 1_000_000, "firm": 100_000}, write_careers
         ),
         1,
+        [FIXEST],  # pyfixest needs over a minute for a tenth of these rows.
     ),
 ]
