@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 T = TypeVar("T")
 
 
-class cached_property(functools.cached_property[T]):
+class cached_property(functools.cached_property[T]):  # noqa: TID251
     """Python 3.11's holds one lock for all instances of a class, which would make tasks take turns."""
 
     if not TYPE_CHECKING:

@@ -7,15 +7,17 @@ other type, and zip's checksums reveal damage.
 
 import dataclasses
 import hashlib
+import importlib
 import json
 import math
 import os
 import secrets
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -83,8 +85,8 @@ def write(path: PathLike, kind: str, value: Any) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read(path: PathLike, kind: str) -> Any:
-    """The value in a container. The modules that define its records must have been imported."""
+def read(path: PathLike, kind: str, modules: Iterable[str] = ()) -> Any:
+    """The value in a container. Of `modules`, as many are imported as it takes to define its records."""
     name = os.fspath(path)
     try:
         file = Path(name).expanduser().open("rb")
@@ -100,9 +102,19 @@ def read(path: PathLike, kind: str) -> Any:
                     f"{name} was saved by a newer bigreg (format {contents['version']}, and this one reads "
                     f"up to {FORMAT_VERSION}); upgrade bigreg to open it."
                 )
+            needed = set(_record_names(contents["value"]))
+            for module in takewhile(lambda _: not needed <= _RECORDS.keys(), modules):
+                importlib.import_module(module)
             return decode(contents["value"], partial(_read_array, archive))
     except _DAMAGE as error:
         raise ModelError(f"{name} is damaged or is not a bigreg {kind}; restore it or fit again.") from error
+
+
+def _record_names(node: Any) -> Iterator[str]:
+    if isinstance(node, dict) and node.keys() == {"record", "fields"}:
+        yield node["record"]
+    for item in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from _record_names(item)
 
 
 def _read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """How the command starts and ends: signals, messages and the exit status."""
 
+import gc
 import os
 import re
 import signal
@@ -39,7 +40,13 @@ def run(commands: Commands) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Ending by an exception lets a half-written output be removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    commands(prog_name="bigreg")
+    # Imports make objects by the hundred thousand and no garbage. Looking through them, while loading and
+    # again at exit, would take a fifth of a small fit's time.
+    gc.set_threshold(200_000)
+    try:
+        commands(prog_name="bigreg")
+    finally:
+        gc.freeze()
 
 
 def _with_flags(message: str, command: click.Command) -> str:

@@ -13,6 +13,7 @@ from bigreg.engine.units import format_bytes
 from bigreg.errors import OptionError
 
 BATCH_BYTES = 24_000_000
+_WIDE_BATCH_BYTES = 54_000_000
 PROCESS_BYTES = 170_000_000  # Python with numpy, scipy, pyarrow, polars and dask loaded.
 BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
 _STATE_COPIES = 3  # Two states and their merger.
@@ -20,7 +21,9 @@ _STATE_COPIES = 3  # Two states and their merger.
 
 def batch_rows(width: int) -> int:
     """The rows in a batch. They follow from the width alone, since they decide the order of sums."""
-    return min(max(BATCH_BYTES // (8 * width) // 1024 * 1024, 8192), 262_144)
+    # Each column of a batch costs some Python calls, so wide batches may be larger.
+    rows = max(BATCH_BYTES // (8 * width), min(_WIDE_BATCH_BYTES // (8 * width), 32_768))
+    return min(max(rows // 1024 * 1024, 8192), 262_144)
 
 
 @dataclass(frozen=True)

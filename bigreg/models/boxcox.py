@@ -1,12 +1,12 @@
 """The result of a Box-Cox search."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Columns
+from bigreg.lazy import cached_property
 from bigreg.output.table import Table
 from bigreg.storage import PathLike
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -29,6 +28,7 @@ from bigreg.errors import (
 from bigreg.inference.by_group import Fits, alike, stacked_fits
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit, overall_statistics
+from bigreg.lazy import cached_property
 from bigreg.models.base import Model, basis_of
 from bigreg.models.linear import LinearModel
 from bigreg.models.preparing import check_usable, prepare

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -16,6 +15,7 @@ from bigreg.engine import Execution, Options, reduce, single_threaded_blas
 from bigreg.errors import DataError, OptionError
 from bigreg.formula import parse_formula, quote_name
 from bigreg.inference.fit import Columns
+from bigreg.lazy import cached_property
 from bigreg.models.base import Model, basis_of
 from bigreg.models.iterated import refuse_absorbed
 from bigreg.models.linear import LinearModel

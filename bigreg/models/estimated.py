@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 import numpy as np
@@ -20,6 +19,7 @@ from bigreg.inference.coefficients import (
     overall_wald,
 )
 from bigreg.inference.fit import Fit
+from bigreg.lazy import cached_property
 from bigreg.models.base import Model
 from bigreg.models.robust import CovarianceOptions, Request, RobustSummary, StoredCovariance
 from bigreg.output.matrix import MatrixTable

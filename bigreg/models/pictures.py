@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from bigreg.errors import ModelError, OptionError, suggestion
 from bigreg.inference.coefficients import Covariance, coefficient_tests, confidence_limits
 from bigreg.inference.collinearity import Moments
 from bigreg.inference.fit import Columns
+from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import column_norms
 from bigreg.models.influence import InfluenceMethods
 from bigreg.output.charts import correlation_figure, interval_figure

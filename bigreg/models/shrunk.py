@@ -1,7 +1,6 @@
 """Penalised and component models, which predict and save but have no standard errors."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from bigreg.design.values import Level
 from bigreg.engine import single_threaded_blas
 from bigreg.errors import ModelError, check_choice
 from bigreg.inference.collinearity import Moments
+from bigreg.lazy import cached_property
 from bigreg.models.accuracy import AccuracyMethods
 from bigreg.models.estimated import EstimatedModel
 from bigreg.output.table import Table

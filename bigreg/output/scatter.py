@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bigreg.lazy import cached_property
 from bigreg.output.figures import DATA, GUIDE, INK, MODEL, TREND, literal, name_axes, panels
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ from bigreg.design.spec import Spec
 from bigreg.design.values import Coded, Level
 from bigreg.design.variables import Variable, evaluate
 from bigreg.errors import DataError
+from bigreg.lazy import cached_property
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.selection.validation import Trained
 from bigreg.sources import Batch, row_uniforms

@@ -17,7 +17,7 @@ from bigreg.sources.options import ReadOptions
 from bigreg.sources.parquet_pages import dictionary_size, plain_tail
 from bigreg.sources.typed import TypedReader, pandas_metadata
 
-_LOCAL_BUFFER = 1 << 16
+_LOCAL_BUFFER = 1 << 14
 _REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
 _HEAVY_DICTIONARIES = 40 << 20
 _LARGE_FILE = 16 << 20
@@ -141,7 +141,7 @@ class ParquetReader(TypedReader):
     ) -> Iterator[pa.RecordBatch]:
         """A row group's batches, with each column let go of its dictionary as soon as it can be."""
         rows = self._metadata.row_group(group).num_rows
-        step = even_step(rows, max_rows)
+        step = even_step(rows, max_rows // 3)  # The dictionaries leave little room for batches.
         columns = [recut(self._column(reader, group, leaf, step), step) for leaf in self._leaves_of(names)]
         for arrays in zip(*columns, strict=True):
             yield pa.RecordBatch.from_arrays(list(arrays), names)

@@ -36,7 +36,7 @@ class TypedReader(Reader):
     stored: pa.Schema
 
     @cached_property
-    def index(self) -> list[str]:  # type: ignore[override]
+    def index(self) -> list[str]:
         return index_names(self.stored)
 
     @abstractmethod

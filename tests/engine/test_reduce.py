@@ -105,7 +105,7 @@ def test_a_state_too_large_for_the_memory_is_refused_before_reading(tmp_path):
 
 
 def test_batches_follow_from_the_width():
-    assert [batch_rows(width) for width in (1, 21, 201, 5000)] == [262_144, 142_336, 14_336, 8192]
+    assert [batch_rows(width) for width in (1, 21, 201, 5000)] == [262_144, 142_336, 32_768, 8192]
 
 
 @pytest.mark.parametrize("size", [1000, 10**8])
