@@ -134,7 +134,9 @@ def code(
     start = len(terms)
     for term, contrasted in zip(formula.terms, contrasted_factors(formula, used), strict=True):
         coded = {
-            label: Contrast(_kind(used[label], contrasts) if has_margin else INDICATORS, len(levels[label]))
+            label: Contrast(
+                contrast_of(used[label], contrasts) if has_margin else INDICATORS, len(levels[label])
+            )
             for label, has_margin in contrasted.items()
         }
         shape = tuple(coded[label].width if label in coded else len(used[label].suffixes) for label in term)
@@ -143,7 +145,7 @@ def code(
     return Coding(tuple(terms), used, levels)
 
 
-def _kind(variable: Variable, contrasts: Mapping[str, str]) -> str:
+def contrast_of(variable: Variable, contrasts: Mapping[str, str]) -> str:
     return contrasts.get(variable.label) or variable.contrast or ("poly" if variable.ordered else "treatment")
 
 

@@ -98,7 +98,7 @@ class Partial:
         """The summary of both sets of rows."""
         counts = self.counts + other.counts
         levels = {
-            label: _aligned(self.levels.get(label, ()), other.levels.get(label, ()))[0]
+            label: aligned(self.levels.get(label, ()), other.levels.get(label, ()))[0]
             for label in layout.factors
         }
         layout.limit.check({label: len(met) for label, met in levels.items()})
@@ -106,8 +106,8 @@ class Partial:
             return replace(self if self.groups else other, counts=counts, levels=levels)
         grouped_by = max(self, other, key=lambda partial: len(partial.groups)).grouped_by
         left, right = self.regrouped(grouped_by), other.regrouped(grouped_by)
-        groups, group_places = _aligned(left.groups, right.groups)
-        columns, column_places = _aligned(left.columns, right.columns)
+        groups, group_places = aligned(left.groups, right.groups)
+        columns, column_places = aligned(left.columns, right.columns)
         factor = left.factor.merge(right.factor, group_places, column_places)
         return type(self)(counts, levels, grouped_by, groups, columns, factor)
 
@@ -153,7 +153,7 @@ def _dense_codes(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     return codes if seen.all() else (np.cumsum(seen) - 1).take(codes), np.flatnonzero(seen)
 
 
-def _aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], np.ndarray]:
+def aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], np.ndarray]:
     """The keys of both, the left ones first, and the places of the right ones among them."""
     if left == right:
         return left, np.arange(len(left))

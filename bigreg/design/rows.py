@@ -1,6 +1,6 @@
 """The usable rows of a batch: in the subset, complete and finite."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
@@ -124,14 +124,9 @@ def usable(rows: Rows, table: pa.RecordBatch) -> Rows:
     suspects = [key for key, value in values.items() if not _surely_finite(value)]
 
     if suspects or SUBSET in values:
-        # As in R, a row whose condition is missing counts as incomplete.
-        wanted = rows.number(SUBSET) != 0 if SUBSET in values else np.ones(len(rows), bool)
-        absent = {key: _is_missing(values[key]) & wanted for key in suspects}
-        keep = wanted.copy()
-        for mask in absent.values():
-            keep &= ~mask
-        counts = _missing_by_column([(spec.variables[key], mask) for key, mask in absent.items()], table)
-        rows = replace(rows, n_missing=int(np.count_nonzero(wanted ^ keep)), missing=counts)
+        keep, incomplete, blamed = sift(rows, table, suspects)
+        counts = {name: int(np.count_nonzero(mask)) for name, mask in blamed.items()}
+        rows = replace(rows, n_missing=int(np.count_nonzero(incomplete)), missing=counts)
         if not keep.all():
             rows = rows.take(np.flatnonzero(keep))
 
@@ -145,6 +140,32 @@ def usable(rows: Rows, table: pa.RecordBatch) -> Rows:
         if key not in spec.formula.unused:
             _check_finite(spec.variables[key], rows.values[key], origin)
     return rows
+
+
+def sift(
+    rows: Rows, table: pa.RecordBatch, suspects: Iterable[str]
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """Masks of unchecked rows: the usable ones, the incomplete ones, and those that lack each column.
+
+    Only the variables `suspects` are looked at. Where an expression is missing and its columns are not,
+    as for the log of a negative, the expression takes the blame.
+    """
+    # As in R, a row whose condition is missing counts as incomplete.
+    wanted = rows.number(SUBSET) != 0 if SUBSET in rows.values else np.ones(len(rows), bool)
+    incomplete = np.zeros(len(rows), bool)
+    blamed: dict[str, np.ndarray] = {}
+    for key in suspects:
+        variable, absent = rows.spec.variables[key], _is_missing(rows.values[key]) & wanted
+        if not absent.any():
+            continue
+        incomplete |= absent
+        unexplained = absent
+        for name in variable.columns:
+            lacking = absent if variable.stored else absent & _is_null(table.column(name))
+            blamed[name] = blamed[name] | lacking if name in blamed else lacking
+            unexplained = unexplained & ~lacking
+        blamed.setdefault(variable.label, unexplained)
+    return wanted ^ incomplete, incomplete, {name: mask for name, mask in blamed.items() if mask.any()}
 
 
 def _surely_finite(values: Values) -> bool:
@@ -166,21 +187,6 @@ def _take(values: Values, chosen: np.ndarray) -> Values:
     if isinstance(values, Coded):
         return Coded(values.codes.take(chosen), values.levels)
     return values.T.take(chosen, axis=-1).T
-
-
-def _missing_by_column(absent: list[tuple[Variable, np.ndarray]], table: pa.RecordBatch) -> dict[str, int]:
-    """Blame the columns that lack a value, or else the expression, as for the log of a negative."""
-    blamed: dict[str, np.ndarray] = {}
-    for variable, mask in absent:
-        if not mask.any():
-            continue
-        unexplained = mask
-        for name in variable.columns:
-            lacking = mask if variable.stored else mask & _is_null(table.column(name))
-            blamed[name] = blamed[name] | lacking if name in blamed else lacking
-            unexplained = unexplained & ~lacking
-        blamed.setdefault(variable.label, unexplained)
-    return {name: count for name, mask in blamed.items() if (count := int(np.count_nonzero(mask)))}
 
 
 def _is_null(column: pa.Array) -> np.ndarray:

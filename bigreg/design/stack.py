@@ -10,7 +10,7 @@ import numpy as np
 from bigreg.design.coding import MAX_COLUMNS, Monomial, Term
 from bigreg.design.keys import Key
 from bigreg.design.layout import Layout
-from bigreg.design.partial import RESPONSE, Cell, Column, Partial, _aligned, crossed
+from bigreg.design.partial import RESPONSE, Cell, Column, Partial, aligned, crossed
 from bigreg.design.rows import Rows
 from bigreg.design.tallies import Tallies
 from bigreg.design.values import Coded
@@ -146,9 +146,9 @@ class Stack:
         try:
             keys, groups = self.keys, np.fromiter(map(places.__getitem__, other.keys), np.intp)
         except KeyError:
-            keys, groups = _aligned(self.keys, other.keys)
-        cells, cell_places = _aligned(self.cells, other.cells)
-        columns, column_places = _aligned(self.columns, other.columns)
+            keys, groups = aligned(self.keys, other.keys)
+        cells, cell_places = aligned(self.cells, other.cells)
+        columns, column_places = aligned(self.columns, other.columns)
         ours, theirs = self.tallies.levels(), other.tallies.levels()
         sizes = {label: len({*ours.get(label, ()), *theirs.get(label, ())}) for label in layout.factors}
         if not Shape(len(keys), len(cells), len(columns)).suits(layout, sizes):

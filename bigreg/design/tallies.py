@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.partial import Counts, _aligned
-from bigreg.design.rows import Rows, _is_missing, _is_null
-from bigreg.design.spec import SUBSET
+from bigreg.design.arrow import from_numpy
+from bigreg.design.partial import Counts, aligned
+from bigreg.design.rows import Rows, all_rows, sift
 from bigreg.design.values import Coded, Level
-from bigreg.design.variables import evaluate
 from bigreg.storage import record
 
 _FIXED = (("nobs",), ("n_zero_weight",), ("n_missing",), ("log_weights",))
@@ -52,7 +51,7 @@ class Tallies:
 
     def add(self, other: Self, groups: np.ndarray, size: int) -> Self:
         """The sums of both over `size` groups, among which the other's are `groups`."""
-        names, places = _aligned(self.names, other.names)
+        names, places = aligned(self.names, other.names)
         sums = np.zeros((len(names), size))
         sums[: len(self.names), : self.sums.shape[1]] = self.sums
         for place, row in zip(places.tolist(), other.sums, strict=True):
@@ -86,21 +85,10 @@ class Tallies:
 
 
 def _incomplete(rows: Rows, table: pa.RecordBatch) -> tuple[np.ndarray, dict[tuple[str, ...], np.ndarray]]:
-    """The places of the rows left out, and which of them count under each name, as in `usable_rows`."""
-    spec, left_out = rows.spec, np.ones(rows.n_read, bool)
+    """The places of the rows left out, and which of them count under each name."""
+    left_out = np.ones(rows.n_read, bool)
     left_out[rows.index] = False
     places = np.flatnonzero(left_out)
-    table = table.take(pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)]))
-    values: dict[str, Any] = dict(
-        zip(spec.variables, evaluate(list(spec.variables.values()), spec.basis, table), strict=True)
-    )
-    wanted = values[SUBSET].codes != 0 if SUBSET in values else np.ones(len(places), bool)
-    reasons: dict[tuple[str, ...], np.ndarray] = {("n_missing",): wanted}
-    for key, variable in spec.variables.items():
-        unexplained = absent = _is_missing(values[key]) & wanted
-        for name in variable.columns:
-            lacking = absent if variable.stored else absent & _is_null(table.column(name))
-            reasons["missing", name] = lacking | reasons.get(("missing", name), False)
-            unexplained = unexplained & ~lacking
-        reasons.setdefault(("missing", variable.label), unexplained)
-    return places, {name: mask for name, mask in reasons.items() if mask.any()}
+    table = table.take(from_numpy(places))
+    _, incomplete, blamed = sift(all_rows(rows.spec, table, rows.origin), table, rows.spec.variables)
+    return places, {("n_missing",): incomplete} | {("missing", name): mask for name, mask in blamed.items()}

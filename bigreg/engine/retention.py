@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bigreg.engine import budget
 from bigreg.engine.options import Execution
-from bigreg.sources.base import Batch, ParallelMap, Partition, Source
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition
 
 _DEFAULT_MEMORY = 500_000_000
 _FILL = 0.6  # Of the free memory: the allocator rounds buffers up, and leaves gaps between them.
@@ -82,27 +82,10 @@ def _release(token: str) -> None:
 
 
 @dataclass(frozen=True)
-class _RetainedPartition:
-    inner: Partition
+class _RetainedPartition(WrappedPartition):
     name: tuple[str, tuple[str, ...], int]  # The store, the columns, and the partition's place.
     room: int
     stays = True  # Its tasks should go to the same worker in every pass.
-
-    @property
-    def origin(self) -> str:
-        return self.inner.origin
-
-    @property
-    def size(self) -> int:
-        return self.inner.size
-
-    @property
-    def rows(self) -> int | None:
-        return self.inner.rows
-
-    @property
-    def key(self) -> str | None:
-        return self.inner.key
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         store = _store(self.name[0], self.room)

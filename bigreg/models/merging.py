@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg import storage
-from bigreg.design.coding import _kind
+from bigreg.design.coding import contrast_of
 from bigreg.design.layout import Layout
 from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
@@ -92,7 +92,7 @@ def _check_kind(model: object) -> None:
 def _contrasts(model: "LinearModel") -> dict[str, str]:
     """Those in effect, since naming the default changes nothing."""
     coding = model._coding
-    return {label: _kind(coding.variables[label], model.contrasts) for label in coding.levels}
+    return {label: contrast_of(coding.variables[label], model.contrasts) for label in coding.levels}
 
 
 def _pooled(

@@ -78,6 +78,29 @@ class Partition(Protocol):
         """The rows in order, in batches whose bounds depend on the partition and `max_rows` alone."""
 
 
+@dataclass(frozen=True, eq=False)
+class WrappedPartition:
+    """A partition that reads another. The engine looks through `inner` for files that have changed."""
+
+    inner: Any
+
+    @property
+    def origin(self) -> str:
+        return self.inner.origin
+
+    @property
+    def size(self) -> int:
+        return self.inner.size
+
+    @property
+    def rows(self) -> int | None:
+        return self.inner.rows
+
+    @property
+    def key(self) -> str | None:
+        return self.inner.key
+
+
 class Source(ABC):
     """Rows in a fixed order. Making one reads no rows."""
 

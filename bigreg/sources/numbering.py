@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bigreg import storage
 from bigreg.errors import OptionError
-from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_groups
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition, map_in_groups
 from bigreg.sources.columns import blank_rows, from_numpy
 
 
@@ -57,20 +57,11 @@ def rows_where(batch: Batch, wanted: np.ndarray) -> Batch:
 
 
 @dataclass(frozen=True, eq=False)
-class NumberedPartition:
-    inner: Any
+class NumberedPartition(WrappedPartition):
     first_row: int
     file_start: int  # The number of its file's first row.
     inner_rows: int
     shares: tuple[Share, ...]
-
-    @property
-    def origin(self) -> str:
-        return self.inner.origin
-
-    @property
-    def size(self) -> int:
-        return self.inner.size
 
     @property
     def rows(self) -> int | None:
