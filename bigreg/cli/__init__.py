@@ -3,7 +3,7 @@
 import click
 
 from bigreg import __version__
-from bigreg.cli import checking, data, effects, fitting, pipeline, results, selecting
+from bigreg.cli import checking, data, effects, fitting, pipeline, results, selecting, terms
 from bigreg.cli.process import Commands, run
 
 bigreg = Commands(
@@ -12,7 +12,9 @@ bigreg = Commands(
         fitting.fit,
         results.summary,
         results.predict,
+        results.accuracy,
         effects.effects,
+        *terms.COMMANDS,
         *selecting.COMMANDS,
         *checking.COMMANDS,
         *pipeline.COMMANDS,

@@ -42,7 +42,8 @@ def augment(
     form: str | None,
     reading: dict[str, Any],
     running: dict[str, Any],
-    **asked: Any,
+    keep: tuple[str, ...],
+    dfbetas: bool,
 ) -> None:
     """Give each row's residual, leverage and influence.
 
@@ -51,8 +52,11 @@ def augment(
     \b
       bigreg augment fare.bigreg --keep id -o rows.parquet
     """
-    compute = method(bigreg.load(model_file), "augment")
-    write_rows(compute, out, form, data=source(paths, reading), **asked, **running)
+    model = bigreg.load(model_file)
+    compute, asked = method(model, "augment"), {"dfbetas": True} if dfbetas else {}
+    if dfbetas and not hasattr(model, "influential"):
+        raise click.UsageError("A robust fit has no measures of influence; leave out --dfbetas.")
+    write_rows(compute, out, form, data=source(paths, reading), keep=keep, **asked, **running)
 
 
 @click.command()
@@ -81,4 +85,38 @@ def report(
     method(bigreg.load(model_file), "report")(out, data=source(paths, reading), **running)
 
 
-COMMANDS: list[click.Command] = [diagnose, report, augment]
+@click.command()
+@model_argument
+@moved_data
+@click.option(
+    "-o", "--out", metavar="FILE", required=True, callback=writable, help="A PNG, SVG or PDF file to write."
+)
+@click.option(
+    "--kind",
+    default="diagnostics",
+    metavar="KIND",
+    help="diagnostics (the default), terms, partial_residuals, added_variable, fit, observed, "
+    "correlations or coefficients.",
+)
+@click.option("--term", "terms", multiple=True, metavar="TERM", help="Show this term. Repeatable.")
+@click.option("--level", default=0.95, show_default=True, help="The level of bands and intervals.")
+@reading
+@running
+def plot(
+    model_file: str,
+    paths: tuple[str, ...],
+    kind: str,
+    terms: tuple[str, ...],
+    reading: dict[str, Any],
+    running: dict[str, Any],
+    **asked: Any,
+) -> None:
+    """Draw a model's residuals, terms or coefficients.
+
+    Most kinds read the fit's files again. Give DATA only if they have moved.
+    """
+    draw = method(bigreg.load(model_file), "plot")
+    draw(kind, terms or None, data=source(paths, reading), **asked, **running)
+
+
+COMMANDS: list[click.Command] = [diagnose, report, plot, augment]

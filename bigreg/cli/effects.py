@@ -11,7 +11,7 @@ from bigreg.cli.options import formatted, model_argument, show
 @click.option("--effect", metavar="NAME", help="List only this effect.")
 @formatted
 def effects(model_file: str, effect: str | None, form: str) -> None:
-    """List the absorbed effects of a saved model, a row for each level.
+    """List a saved model's absorbed effects, level by level.
 
     \b
       bigreg fit "wage ~ age | worker + firm" panel/ -o wage.bigreg

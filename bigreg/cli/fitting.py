@@ -56,6 +56,10 @@ def fit(formula: str, paths: tuple[str, ...], out: str | None, form: str, step: 
       bigreg fit "tipped ~ km + night" trips/ --family binomial --cluster-by driver
       bigreg fit "fare ~ km" trips/ --by borough --format csv
     """
+    if "~" not in formula:
+        raise click.UsageError(
+            f'The formula comes first, in quotes, as in bigreg fit "y ~ x" data.csv; {formula!r} has no ~.'
+        )
     kind, errors, engine = given["kind"], given["covariance"], given["running"]
     search = given["stepping"] | ({"force": given["force"]} if given["force"] else {})
     if search and not step:

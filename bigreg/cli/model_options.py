@@ -1,11 +1,12 @@
 """The options that say which model to make, and the printing of a model that a command made."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 import bigreg
-from bigreg.cli.options import bundle, pairs, show, writable
+from bigreg.cli.options import bundle, pairs, reading, running, show, source, writable
 
 
 def _loaded(_: click.Context, __: click.Parameter, path: str | None) -> Any:
@@ -63,6 +64,19 @@ covariance = bundle(
     ),
     click.option("--lags", type=click.IntRange(0), metavar="N", help="The lags of Newey-West errors."),
 )
+
+
+def refitting(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options of a command that only sometimes reads the fit's rows, as for a glm."""
+    moved = click.option("--data", multiple=True, metavar="DATA", help="The fit's files, if they have moved.")
+    return moved(reading(running(command)))
+
+
+def refit_options(model: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """What `refitting` gathered, if this model needs it."""
+    if not isinstance(model, bigreg.GeneralisedModel):
+        return {}
+    return {"data": source(given["data"], given["reading"]), **given["running"]}
 
 
 def deliver(model: Any, out: str | None, form: str) -> None:

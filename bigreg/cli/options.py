@@ -11,6 +11,14 @@ import click
 import bigreg
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+# The commands that take a saved model, and the method that each needs.
+_NEEDS = {
+    name: {"collinearity": "vif", "merge": "extend"}.get(name, name)
+    for name in (
+        *("summary", "predict", "accuracy", "effects", "anova", "drop1", "wald", "collinearity", "prune"),
+        *("step", "subsets", "diagnose", "report", "plot", "augment", "merge", "extend"),
+    )
+}
 
 
 def bundle(name: str, *options: Decorator) -> Decorator:
@@ -123,6 +131,13 @@ formatted = click.option(
     help="How to print results.",
 )
 model_argument = click.argument("model_file", metavar="MODEL")
+unseen_levels = click.option(
+    "--unseen",
+    type=click.Choice(["error", "null"]),
+    default="error",
+    show_default=True,
+    help="What a level that the fit never met gives.",
+)
 
 
 def source(paths: Sequence[str], reading: Mapping[str, Any]) -> Any:
@@ -144,7 +159,10 @@ def show(result: Any, form: str, **extra: Any) -> None:
 def method(model: Any, name: str) -> Callable[..., Any]:
     """A method that only some kinds of model have."""
     if not hasattr(model, name):
-        raise bigreg.ModelError(f"This kind of model has no {name}: {model.call}.")
+        usable = [command for command, needed in _NEEDS.items() if hasattr(model, needed)]
+        raise bigreg.ModelError(
+            f"This kind of model has no {name}: {model.call}. Its commands are {', '.join(usable)}."
+        )
     return getattr(model, name)
 
 

@@ -16,6 +16,7 @@ from bigreg.cli.options import (
     running,
     show,
     source,
+    unseen_levels,
     writable,
 )
 
@@ -70,7 +71,9 @@ def summary(
     if (data := source(paths, reading)) and not asked:
         raise click.UsageError("DATA is read only for --residuals, --vcov or --cluster-by.")
     if asked and not hasattr(model, "vcov"):
-        raise bigreg.ModelError(f"This kind of model has no standard errors or residual block: {model.call}.")
+        raise bigreg.ModelError(
+            f"This kind of model has no standard errors of other kinds, and no residual block: {model.call}."
+        )
     options = {**asked, "data": data, **running} if asked else {}
     show(method(model, "summary")(**options), form, run=getattr(model, "run", None))
 
@@ -82,13 +85,7 @@ def summary(
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add lower and upper.")
 @click.option("--scale", type=click.Choice(["response", "link"]), help="For a glm. By default, response.")
 @click.option("--level", default=0.95, show_default=True, help="The interval's level.")
-@click.option(
-    "--unseen",
-    type=click.Choice(["error", "null"]),
-    default="error",
-    show_default=True,
-    help="What a level that the fit never met gives.",
-)
+@unseen_levels
 @reading
 @running
 def predict(
@@ -114,3 +111,23 @@ def predict(
             raise click.UsageError("--scale is for a model fitted with --family.")
         asked["scale"] = scale
     write_rows(model.predict, out, form, data=source(paths, reading), **asked, **running)
+
+
+@click.command()
+@model_argument
+@click.argument("paths", metavar="[DATA]...", nargs=-1)
+@unseen_levels
+@formatted
+@reading
+@running
+def accuracy(
+    model_file: str,
+    paths: tuple[str, ...],
+    unseen: str,
+    form: str,
+    reading: dict[str, Any],
+    running: dict[str, Any],
+) -> None:
+    """Measure the errors of prediction on DATA, or on the fit's own data."""
+    measure = method(bigreg.load(model_file), "accuracy")
+    show(measure(source(paths, reading), unseen=unseen, **running), form)

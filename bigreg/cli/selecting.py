@@ -1,4 +1,4 @@
-"""The commands that test terms and choose among models."""
+"""The commands that choose among models."""
 
 import sys
 from contextlib import redirect_stdout
@@ -7,7 +7,16 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.model_options import deliver, forcing, modelling, number_or_text, saved_to, stepping
+from bigreg.cli.model_options import (
+    deliver,
+    forcing,
+    modelling,
+    number_or_text,
+    refit_options,
+    refitting,
+    saved_to,
+    stepping,
+)
 from bigreg.cli.options import bundle, formatted, method, model_argument, reading, running, show, source
 
 subsetting = bundle(
@@ -18,32 +27,37 @@ subsetting = bundle(
 
 
 @click.command()
-@click.argument("model_files", metavar="MODEL...", nargs=-1, required=True)
-@click.option("--type", "kind", type=click.Choice(["1", "2", "3", "overall"]), help="By default, 1.")
-@formatted
-def anova(model_files: tuple[str, ...], kind: str | None, form: str) -> None:
-    """Print a saved model's analysis of variance, or compare nested models."""
-    if kind and len(model_files) > 1:
-        raise click.UsageError("--type is for the table of one model.")
-    models = [bigreg.load(path) for path in model_files]
-    if len(models) > 1:
-        show(bigreg.anova(*models), form)
-    else:
-        show(method(models[0], "anova")(*([int(kind) if kind.isdecimal() else kind] if kind else [])), form)
-
-
-@click.command()
 @model_argument
 @saved_to
 @formatted
 @stepping
 @forcing
 @click.option("--trace", is_flag=True, help="Print every step's candidates to standard error.")
-def step(model_file: str, out: str | None, form: str, stepping: dict[str, Any], **asked: Any) -> None:
-    """Choose among a saved model's terms stepwise, without reading data."""
+@refitting
+def step(
+    model_file: str, out: str | None, form: str, force: tuple[str, ...], trace: bool, **given: Any
+) -> None:
+    """Choose among a saved model's terms stepwise.
+
+    Only a glm reads its data again.
+    """
+    model = bigreg.load(model_file)
+    search = method(model, "step")
     with redirect_stdout(sys.stderr):
-        chosen = method(bigreg.load(model_file), "step")(**stepping, **asked)
+        chosen = search(force=force, trace=trace, **given["stepping"], **refit_options(model, given))
     deliver(chosen, out, form)
+
+
+@click.command()
+@model_argument
+@saved_to
+@formatted
+@click.option("--correlation", default=0.9, show_default=True, help="The most that two predictors may have.")
+@click.option("--dominance", default=0.95, show_default=True, help="The largest share of rows in one level.")
+@forcing
+def prune(model_file: str, out: str | None, form: str, **asked: Any) -> None:
+    """Drop near-constant and highly correlated predictors."""
+    deliver(method(bigreg.load(model_file), "prune")(**asked), out, form)
 
 
 @click.command()
@@ -59,7 +73,7 @@ def step(model_file: str, out: str | None, form: str, stepping: dict[str, Any], 
 def subsets(
     model_file: str, out: str | None, form: str, subsetting: dict[str, Any], size: int | str, **asked: Any
 ) -> None:
-    """List the best subsets of a saved model's terms, without reading data."""
+    """List the best subsets of a saved model's terms."""
     found = method(bigreg.load(model_file), "subsets")(**subsetting, **asked)
     if out:
         found.model(size).save(out)
@@ -117,4 +131,4 @@ def cv(
     show(table, form, best=best.call, run=folds.models[0].run)
 
 
-COMMANDS = [anova, step, subsets, cv]
+COMMANDS = [prune, step, subsets, cv]
