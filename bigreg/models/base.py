@@ -14,8 +14,8 @@ from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.design.variables import Basis
 from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, OptionError, check_choice
-from bigreg.models.provenance import Provenance, check_target
-from bigreg.models.row_output import Out, check_out, per_row
+from bigreg.models.provenance import Provenance
+from bigreg.models.row_output import Out, RowStream, per_row
 from bigreg.output.table import Table, plain
 from bigreg.passes.per_row import ModelColumns, Prediction, RowValues
 from bigreg.passes.scoring import Scorer, Witness
@@ -60,7 +60,7 @@ class Model(ABC):
 
     def save(self, path: storage.PathLike) -> None:
         """Write the model to one file, atomically. `bigreg.load` reads it."""
-        check_target(path, self.provenance.source)
+        self.provenance.protect(path)
         storage.write(path, "model", self)
 
     def predict(
@@ -124,7 +124,8 @@ class Model(ABC):
     ) -> "pl.DataFrame | None":
         """`values` on new `data`, or else on the rows of the fit."""
         check_choice("unseen", unseen, ("error", "null"))
-        check_out(out, self.provenance.source)
+        if not isinstance(out, RowStream | None):
+            self.provenance.protect(out)
         execution, scorer = Execution.of(**options), self._scorer()
         if data is not None:
             scorer = replace(scorer, spec=self.spec.for_new_data(), drop_unseen=unseen == "null")

@@ -4,6 +4,7 @@ from typing import Any
 
 from bigreg import sources
 from bigreg.output.table import Table
+from bigreg.output.text import Grid
 
 
 class Inspection(Table):
@@ -29,6 +30,10 @@ class Inspection(Table):
             "note": [column.note for column in found.columns],
         }
         super().__init__(columns, title)
+
+    def _layout(self) -> tuple[Grid, str]:
+        grid, legend = super()._layout()
+        return Grid(grid.row_names, [cells for cells in grid.columns if any(cells[1:])]), legend
 
 
 def inspect(data: Any) -> Inspection:

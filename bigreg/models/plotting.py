@@ -7,7 +7,6 @@ from bigreg.engine import Options
 from bigreg.errors import OptionError, check_choice
 from bigreg.inference.distributions import t_quantile
 from bigreg.models.influence import InfluenceMethods
-from bigreg.models.provenance import check_target
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ class PlotMethods(InfluenceMethods):
                 'terms must name one term or more, for a plot of terms such as "partial_residuals".'
             )
         if out is not None:
-            check_target(out, self.provenance.source)
+            self.provenance.protect(out)
             picture_format(out)
         pictures = Pictures(self, self._covariance(), chosen, level, data)
         return finished(self._ask(pictures.of_kind(kind), data, options), out)

@@ -19,6 +19,11 @@ class Provenance:
     run: Run
     source: Source | None = unsaved()  # noqa: RUF009
 
+    def __post_init__(self) -> None:
+        # A loaded model must know its files, so as not to write over them. Opening reads nothing.
+        if self.source is None and self.description is not None:
+            object.__setattr__(self, "source", open_source(self.description))
+
     @classmethod
     def of(cls, source: Source, run: Run) -> Self:
         return cls(source.name, source.describe(), run, None if source.one_shot else source)
@@ -27,13 +32,19 @@ class Provenance:
         """The fit's source, or `data` in its place."""
         if data is not None:
             return open_source(data)
-        if self.source is not None:
-            return self.source
-        if self.description is None:
+        if self.source is None:
             raise DataError(
                 f"This needs the rows of the fit, and the model cannot reach {self.name}; pass them as data=."
             )
-        return open_source(self.description)
+        return self.source
+
+    def protect(self, path: PathLike) -> None:
+        """Refuse to write over a file of the fit, also where other rows came from memory."""
+        check_target(path, self.source)
+        for value in vars(self).values():
+            for inner in value if isinstance(value, tuple) else [value]:
+                if isinstance(inner, Provenance) and self.source is None:
+                    inner.protect(path)
 
 
 def check_target(path: PathLike, source: Source | None) -> None:

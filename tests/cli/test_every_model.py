@@ -1,0 +1,114 @@
+"""Every command on every kind of saved model, and the commands that mirror one method."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from click.testing import CliRunner
+
+import bigreg
+from bigreg.cli import bigreg as command
+
+FORMULA = "y ~ x + z + near"
+KINDS = {
+    "lm": lambda: bigreg.lm(FORMULA, "rows.csv"),
+    "refined": lambda: bigreg.lm(FORMULA, "rows.csv", refine=True),
+    "glm": lambda: bigreg.glm("I(y > 0) ~ x + z", "rows.csv", family="binomial"),
+    "rlm": lambda: bigreg.rlm(FORMULA, "rows.csv"),
+    "absorbed": lambda: bigreg.lm(f"{FORMULA} | g", "rows.csv"),
+    "ar1": lambda: bigreg.lm(FORMULA, "rows.csv", ar1=True),
+    "by": lambda: bigreg.lm_by(FORMULA, "rows.csv", by="g"),
+    "shrunk": lambda: bigreg.lm(FORMULA, "rows.csv").lasso(0.01),
+}
+ARGUMENTS = {
+    "predict": "new.csv",
+    "extend": "new.csv",
+    "wald": "x",
+    "plot": "--kind coefficients -o plot.svg",
+}
+TAKE_A_MODEL = [
+    name for name, one in command.commands.items() if any("model_file" in p.name for p in one.params)
+]
+
+
+@pytest.fixture(autouse=True)
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, z, noise, error = np.random.default_rng(0).normal(size=(4, 120))
+    frame = pl.DataFrame({"y": x + error, "x": x, "z": z, "near": x + noise / 10, "g": ["a", "b"] * 60})
+    frame[:80].write_csv("rows.csv")
+    frame[80:].write_csv("new.csv")
+    return frame
+
+
+def run(arguments):
+    return CliRunner().invoke(command, arguments.split(), catch_exceptions=False)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_command_works_or_names_those_that_do(kind):
+    KINDS[kind]().save("m.bigreg")
+    # A report is slow to draw, and has tests of its own.
+    names = [name for name in TAKE_A_MODEL if name != "report" or kind not in ("lm", "refined")]
+    results = {name: run(f"{name} m.bigreg {ARGUMENTS.get(name, '')}") for name in names}
+    working = {name for name, result in results.items() if result.exit_code == 0}
+    offers = [r.stderr.partition("Its commands are ")[2] for r in results.values() if r.exit_code]
+    if kind in ("lm", "refined"):
+        assert set(names) - working == {"effects"}
+    else:
+        assert {frozenset(offer.strip(".\n").split(", ")) for offer in offers if offer} == {
+            frozenset(working)
+        }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("collinearity m.bigreg", lambda fit: fit.vif()),
+        ("collinearity m.bigreg --measure condition-indices --center", lambda f: f.condition_indices(True)),
+        ("collinearity m.bigreg --measure partial-correlations", lambda fit: fit.partial_correlations()),
+        ("accuracy m.bigreg new.csv", lambda fit: fit.accuracy("new.csv")),
+        ("drop1 m.bigreg --criterion bic", lambda fit: fit.drop1(criterion="bic")),
+        ("wald m.bigreg x=1 z --vcov HC3", lambda fit: fit.wald("x=1", "z", vcov="HC3")),
+    ],
+)
+def test_a_command_gives_its_method_s_table(arguments, expected):
+    (fit := KINDS["lm"]()).save("m.bigreg")
+    assert json.loads(run(f"{arguments} --format json").stdout)["rows"] == expected(fit).to_dicts()
+
+
+def test_prune_keeps_what_is_forced():
+    KINDS["lm"]().save("m.bigreg")
+    run("prune m.bigreg --force near -o less.bigreg")
+    assert bigreg.load("less.bigreg").formula == "y ~ z + near"
+
+
+def test_a_glm_steps_on_moved_files():
+    (fit := KINDS["glm"]()).save("m.bigreg")
+    expected = fit.step().formula
+    Path("rows.csv").rename("moved.csv")
+    assert json.loads(run("step m.bigreg --data moved.csv --format json").stdout)["formula"] == expected
+
+
+def test_data_before_the_formula_is_a_wrong_call():
+    result = run("fit rows.csv y~x")
+    assert (result.exit_code, "The formula comes first" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "split", "extended by a frame"])
+def test_a_loaded_model_spares_its_own_files(kind, rows):
+    others = {
+        "split": lambda: bigreg.lm(FORMULA, bigreg.split("rows.csv")[0]),
+        "extended by a frame": lambda: KINDS["lm"]().extend(rows[80:]),
+    }
+    (KINDS | others)[kind]().save("m.bigreg")
+    model, before = bigreg.load("m.bigreg"), Path("rows.csv").read_bytes()
+    writers = [model.save]
+    if kind != "by":
+        writers.append(lambda path: model.predict("new.csv", out=path))
+    for write in writers:
+        with pytest.raises(bigreg.OptionError, match="part of the data"):
+            write("rows.csv")
+    assert Path("rows.csv").read_bytes() == before
