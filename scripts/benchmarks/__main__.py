@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import chart, report
 from benchmarks.contenders import Contender, ContenderError, Job, Result
 from benchmarks.workloads import Workload, all_workloads
 
@@ -30,6 +30,7 @@ def parse_arguments(workloads: dict[str, Workload]) -> argparse.Namespace:
     add("--scale", type=float, default=1.0, help="share of the rows, such as 0.01 for a quick run")
     add("--data", type=Path, default=Path(__file__).parents[2] / ".benchmark", help="folder for the data")
     add("--json", type=Path, metavar="FILE", help="also write the measurements here")
+    add("--chart", type=Path, metavar="FILE", help="also draw the headline workloads here, as PNG")
     add("--rscript", default="Rscript", help="R's Rscript (default: the one on PATH)")
     add("--timeout", type=float, default=900, help="seconds allowed to a contender's process (default: 900)")
     options = parser.parse_args()
@@ -90,6 +91,8 @@ def main() -> None:
                 options.json.write_text(json.dumps(run, indent=2) + "\n")
     if run["workloads"]:
         print(report.machine_markdown(run))
+        if options.chart:
+            chart.draw(run, options.chart)
 
 
 if __name__ == "__main__":
