@@ -3,6 +3,7 @@
 import numpy as np
 
 from bigreg.selection.scope import Chosen
+from bigreg.selection.ties import TIE, ascending
 
 
 class Ledger:
@@ -23,16 +24,21 @@ class Ledger:
     def offer(self, masks: np.ndarray, rss: np.ndarray) -> None:
         sizes = masks.sum(axis=1)
         hopeful = np.flatnonzero((rss < self.bars[sizes]) & self.allows(masks, masks))
-        for row in hopeful[np.argsort(rss[hopeful], kind="stable")]:
+        for row in hopeful[ascending(rss[hopeful])]:
             size = sizes[row]
             if rss[row] < self.bars[size]:
                 found = self._found[size]
                 found.setdefault(tuple(np.flatnonzero(masks[row]).tolist()), rss[row])
                 if len(found) > self.nbest:
-                    del found[max(found, key=found.__getitem__)]
+                    del found[_ranked(found)[-1]]
                 if len(found) == self.nbest:
-                    self.bars[size] = max(found.values()) * (1 - 1e-12) - self._noise
+                    self.bars[size] = max(found.values()) * (1 - TIE) - self._noise
 
     def subsets(self) -> list[Chosen]:
         """By size, and then from the best."""
-        return [chosen for found in self._found.values() for chosen in sorted(found, key=found.__getitem__)]
+        return [chosen for found in self._found.values() for chosen in _ranked(found)]
+
+
+def _ranked(found: dict[Chosen, float]) -> list[Chosen]:
+    subsets = list(found)
+    return [subsets[place] for place in ascending(np.array(list(found.values()))).tolist()]

@@ -11,6 +11,7 @@ from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.selection.judging import Judge, Scores
 from bigreg.selection.scope import Chosen, Scope
+from bigreg.selection.ties import TIE
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,12 @@ class Moves:
         df_residual = self.nobs - self.scores.rank[larger]
         statistic = ratio(ratio(self.sum_sq, self.df), ratio(self.scores.deviance[larger], df_residual))
         return statistic, special.fdtrc(self.df, df_residual, statistic)
+
+    def first_like(self, move: int) -> int:
+        """The first of the moves that are as good as this one."""
+        rank, deviance = self.scores.rank, self.scores.deviance
+        alike = np.isclose(deviance, deviance[move], rtol=TIE, atol=0, equal_nan=True)
+        return int(np.argmax(alike & (rank == rank[move]) & (self.signs == self.signs[move])))
 
     def after(self, move: int, scope: Scope) -> Chosen:
         place = int(self.places[move])

@@ -123,7 +123,7 @@ def search(
             ranked = rule.ranked(moves)
             if trace and len(moves.places) > 1:
                 trace[1](moves.table(scope, ranked, rule.penalty, signed=True, tested=bool(rule.levels)))
-            if not (move := rule.choose(moves, ranked)):
+            if not (move := moves.first_like(rule.choose(moves, ranked))):
                 break
         proposed = moves.after(move, scope)
         confirmed = judge.score(proposed)

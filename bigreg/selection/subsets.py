@@ -18,6 +18,7 @@ from bigreg.selection.branch_bound import OnProgress, exhaust
 from bigreg.selection.judging import LeastSquaresJudge, Terms
 from bigreg.selection.ledger import Ledger
 from bigreg.selection.scope import Chosen, Scope
+from bigreg.selection.ties import ascending
 
 METHODS = ("exhaustive", "forward", "backward", "seqrep")
 MAX_NBEST = 1_000
@@ -115,12 +116,13 @@ class _Greedy:
     def _best_change(self, chosen: list[int], adding: bool) -> tuple[int, float]:
         mask = np.zeros(self._ledger.n_terms, dtype=bool)
         mask[chosen] = True
-        places = np.flatnonzero(~mask) if adding else np.setdiff1d(chosen, self._forced).astype(int)
+        # Among equals the first term enters and the last leaves.
+        places = np.flatnonzero(~mask) if adding else np.setdiff1d(chosen, self._forced).astype(int)[::-1]
         masks = mask ^ (places[:, None] == np.arange(len(mask)))
         rss = (self._terms.adding if adding else self._terms.dropping)(chosen, places.tolist())[1]
         self._ledger.offer(masks, rss)
         rss = np.where(self._ledger.allows(masks, masks), rss, np.inf)
-        return int(places[rss.argmin()]), float(rss.min())
+        return int(places[ascending(rss)[0]]), float(rss.min())
 
 
 def measures(

@@ -151,3 +151,17 @@ def test_the_size_of_a_chunk_does_not_change_the_subsets(monkeypatch):
     wanted = fit.subsets(None, 2)["terms"]
     monkeypatch.setattr("bigreg.selection.branch_bound._CHUNK", 2_000)
     assert fit.subsets(None, 2)["terms"] == wanted
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_order_of_the_terms_decides_a_tie_however_the_rows_are_cut(seed):
+    rng = np.random.default_rng(seed)
+    a, b, e = rng.normal(size=(3, 90))
+    rows = pl.DataFrame({"a": a, "b": b, "total": a + b, "y": 4 * a + 3 * b + e / 2})
+    # Once the total is in, either part completes it.
+    for size in (90, 31, 7):
+        fit = bigreg.lm("y ~ total + a + b", list(rows.iter_slices(size)))
+        for criterion in ("aic", "f"):
+            assert fit.step("forward", criterion).formula == "y ~ total + a"
+        for method in ("exhaustive", "forward", "backward", "seqrep"):
+            assert fit.subsets(2, method=method)["terms"][1] == "total + a"
