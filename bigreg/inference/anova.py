@@ -46,7 +46,7 @@ def adjusted(fit: Fit, for_relatives: bool) -> Columns:
             reduced = full.copy()
             reduced.leave(c for relative in outer[inner == number] for c in terms[relative].columns.tolist())
             (df[number],), (sum_sq[number],) = reduced.losses([terms[number].columns.tolist()])
-    return against_residuals(fit, [term.label for term in terms], df, sum_sq)
+    return against_residuals(fit, [term.label for term in terms], df, np.where(df > 0, sum_sq, np.nan))
 
 
 def overall(fit: Fit) -> Columns:

@@ -91,7 +91,7 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         """As for any linear model. With several effects the columns are only `fitted` and `resid`."""
         if dfbetas or len(self.absorbed) == 1:
             return super().augment(keep, out, dfbetas=dfbetas, data=data, **options)
-        source, execution = self.provenance.open(data), Execution.of(**options)
+        source, execution = self._own_rows(data), Execution.of(**options)
         return per_row(self._scorer(), Residuals(), source, self._witness, keep, out, execution)
 
     @cached_property

@@ -27,6 +27,7 @@ from bigreg.output.summary import Summary
 from bigreg.output.table import Table
 from bigreg.passes.questions import Question, ask, known, together
 from bigreg.passes.scoring import Scorer
+from bigreg.sources.base import Source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -194,9 +195,16 @@ class EstimatedModel(Model):
             inverse = Multiplier.of(fit.coding, fit.spread(fit.solution.inverse, 0.0))
         return replace(self._scorer(), inverse=inverse)
 
+    def _own_rows(self, data: Any) -> Source:
+        """The source of the fit, or `data` as that source in a new place."""
+        if data is None:
+            return self.provenance.open()
+        from bigreg.models.updating import ProvenanceWithout
+
+        old = self.provenance
+        return old.without(data) if isinstance(old, ProvenanceWithout) else old.open(data)
+
     def _ask(self, question: Question[T], data: Any, options: Options) -> T:
         """Answer a question about the fit's rows, which are opened only if it needs them."""
         execution = Execution.of(**options)
-        return ask(
-            question, lambda: (self._row_scorer(), self.provenance.open(data), self._witness), execution
-        )
+        return ask(question, lambda: (self._row_scorer(), self._own_rows(data), self._witness), execution)

@@ -142,7 +142,7 @@ class GlmTermMethods(Searched, Generalised):
     def _refits(self, data: Any, options: Options) -> Iterator["Refits"]:
         from bigreg.passes.glm_refits import Refits
 
-        source, execution = self.provenance.open(data), Execution.of(**options)
+        source, execution = self._own_rows(data), Execution.of(**options)
         source.schema(self.spec.columns)  # Refuses an unknown column.
         parent = Candidate(self.spec, self.contrasts, self.family)
         maximum = Maximum(self.partial, self._fit, self.attained)

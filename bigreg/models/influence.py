@@ -47,7 +47,7 @@ class InfluenceMethods(EstimatedModel):
             raise ModelError("Two coefficients have one name; rename a column of the data.")
         with single_threaded_blas():
             values = self._influence(dfbetas)
-        source, execution = self.provenance.open(data), Execution.of(**options)
+        source, execution = self._own_rows(data), Execution.of(**options)
         return per_row(self._row_scorer(), values, source, self._witness, keep, out, execution)
 
     def influential(
@@ -71,7 +71,7 @@ class InfluenceMethods(EstimatedModel):
 
     def _places(self, rows: Columns, data: Any) -> list[str]:
         """Where located rows are, with as much of the file's path as tells it from the others."""
-        files = self.provenance.open(data).files()
+        files = self._own_rows(data).files()
         if len(files) < 2:
             return [f"row {row:,}" for row in rows["row"]]
         alike = len(set(map(os.path.basename, files))) < len(files)
@@ -81,7 +81,7 @@ class InfluenceMethods(EstimatedModel):
     def _located(self, top: Top, data: Any) -> Question[Columns]:
         """The rows that `top` finds. Data in memory counts as one file."""
         columns = dict((yield top).columns)
-        source, given = self.provenance.open(data), columns.pop("given")
+        source, given = self._own_rows(data), columns.pop("given")
         if isinstance(source, NumberedSource):
             columns["row_number"] = given
         in_file = columns.pop("given_row")

@@ -22,7 +22,7 @@ class IteratedModel(CoefficientMethods):
         from bigreg.models.updating import inner_formula
 
         spec = replace(self.spec, formula=inner_formula(self, formula))
-        return self._on_own_rows(spec, self.provenance.open(data), None, data, Execution.of(**options))
+        return self._on_own_rows(spec, self._own_rows(data), None, data, Execution.of(**options))
 
     def update(
         self,

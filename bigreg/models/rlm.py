@@ -60,7 +60,7 @@ class RobustModel(AccuracyMethods, IteratedModel):
         The columns are `fitted`, `resid`, `std_resid` (in units of the scale) and the `weight`, from 0 to 1,
         that the fit gave the row.
         """
-        source, execution = self.provenance.open(data), Execution.of(**options)
+        source, execution = self._own_rows(data), Execution.of(**options)
         return per_row(self._scorer(), RobustRows(), source, self._witness, keep, out, execution)
 
     def _fitted_to(self, spec: Spec, source: Source, execution: Execution) -> "RobustModel":

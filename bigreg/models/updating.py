@@ -95,8 +95,7 @@ def updated_spec(
     if formula.absorbed and not model.spec.formula.absorbed:
         raise ModelError(f"update cannot begin to absorb effects; call lm with {formula.text}.")
     exclusion = None if exclude is None else Exclusion(_row_numbers(exclude))
-    old = model.provenance
-    source = old.without(data) if isinstance(old, ProvenanceWithout) else old.open(data)
+    source = model._own_rows(data)
     extras = {key: model.spec.variables[key].expression for key in changes if key in model.spec.variables}
     for key, text in changes.items():
         if not isinstance(text, str | None):

@@ -65,6 +65,23 @@ def test_excluded_rows_stay_out(path):
     assert len(smaller.predict(ROWS)) == 120
 
 
+@pytest.mark.parametrize("function", [bigreg.lm, bigreg.glm, bigreg.rlm])
+def test_excluded_rows_stay_out_of_data_that_has_moved(path, function):
+    fit, wanted = function("y ~ x + a", path).update(exclude=[0, 1]), function("y ~ x + a", ROWS[2:])
+    errors = fit.tidy(vcov="HC1", data=ROWS)["std_error"].to_list()
+    assert errors == pytest.approx(wanted.tidy(vcov="HC1")["std_error"].to_list())
+    assert fit.augment(data=ROWS)["resid"].to_list() == pytest.approx(wanted.augment()["resid"].to_list())
+    if function is not bigreg.lm:
+        assert len(fit.submodel("y ~ x", data=ROWS).augment()) == 118
+
+
+@pytest.mark.parametrize("kind", [2, 3])
+def test_a_term_that_adds_no_rank_has_no_sum_of_squares(kind):
+    table = pl.DataFrame(bigreg.lm("y ~ x + z + total + u", ROWS).anova(kind))
+    assert table["df"].to_list()[:4] == [0, 0, 0, 1]
+    assert table["sum_sq"].is_null().to_list() == [True] * 3 + [False] * 2
+
+
 def test_models_compare_in_either_order():
     fits = [bigreg.lm(f, ROWS) for f in ("y ~ x", "y ~ poly(x, 2)", "y ~ poly(x, 3) + a")]
     assert bigreg.anova(*fits[::-1])["p_value"][1:] == pytest.approx(bigreg.anova(*fits)["p_value"][:0:-1])
