@@ -12,9 +12,9 @@ from bigreg.engine import Execution, Options, Run, reduce, single_threaded_blas
 from bigreg.errors import ModelError, OptionError
 from bigreg.models.base import Model
 from bigreg.models.estimated import EstimatedModel
+from bigreg.models.new_rows import open_like
 from bigreg.models.provenance import Provenance
 from bigreg.passes.least_squares import LeastSquares
-from bigreg.sources import open_source
 
 if TYPE_CHECKING:
     from bigreg.models.linear import LinearModel
@@ -33,7 +33,7 @@ class MergeMethods(EstimatedModel):
         from bigreg.models.reconciling import as_read_from, joint_spec
 
         _check_kind(self)
-        execution, source = Execution.of(**options), open_source(data)
+        execution, source = Execution.of(**options), open_like(self.spec, data)
         added = Provenance.of(source, Run())
         disjoint_claims([self.provenance, added])
         spec = joint_spec([self.spec, as_read_from(self.spec, source.schema(self.spec.columns))])
