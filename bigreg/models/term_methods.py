@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg.engine import single_threaded_blas
-from bigreg.errors import check_choice
+from bigreg.errors import OptionError, check_choice
 from bigreg.inference.fit import Fit
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.robust import CovarianceOptions
@@ -62,6 +62,7 @@ class CoefficientMethods(EstimatedModel):
         """Belsley's condition indices, with each coefficient's share of variance in each dimension."""
         from bigreg.inference.collinearity import condition_indices
 
+        check_choice("center", center, (False, True))
         aliased = [name for name, estimate in self.coef().items() if estimate is None]
         notes = [f"Aliased, and left out: {', '.join(aliased)}"] if aliased else []
         return Table(condition_indices(self._fit, center), notes=notes)
@@ -116,6 +117,8 @@ class TermMethods(VarianceMethods):
         from bigreg.selection.scope import Scope
         from bigreg.selection.stepwise import penalty_of
 
+        if isinstance(larger, str):
+            raise OptionError('add1 takes a larger fit, as in fit.add1(fit.update(". ~ . + z")).')
         check_comparable([self, larger])
         upper, penalty = Scope(larger.spec.formula), penalty_of(criterion, self.partial.counts.nobs)
         chosen = upper.holding(self.spec.formula)

@@ -116,6 +116,8 @@ def test_an_aliased_term_has_infinite_inflation():
         (lambda f: f.step(force="u"), "not a term"),
         (lambda f: f.step(criterion="cp"), "criterion"),
         (lambda f: f.pcr(9), "ncomp"),
+        (lambda f: f.add1(". ~ . + u"), "larger fit"),
+        (lambda f: f.condition_indices(None), "center"),
         (lambda f: bigreg.cv("y ~ x", ROWS, folds="m"), "no fold"),
         (lambda f: bigreg.cv(["y ~ x", "u ~ x"], ROWS), "one response"),
     ],
