@@ -36,7 +36,8 @@ class Provenance:
             raise DataError(
                 f"This needs the rows of the fit, and the model cannot reach {self.name}; pass them as data=."
             )
-        return self.source
+        # A source refuses files that changed since it first saw them. Between calls, the rows decide.
+        return self.source.reopened()
 
     def protect(self, path: PathLike) -> None:
         """Refuse to write over a file of the fit, also where other rows came from memory."""

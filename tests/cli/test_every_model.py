@@ -112,3 +112,27 @@ def test_a_loaded_model_spares_its_own_files(kind, rows):
         with pytest.raises(bigreg.OptionError, match="part of the data"):
             write("rows.csv")
     assert Path("rows.csv").read_bytes() == before
+
+
+def test_advice_is_in_the_command_s_terms(rows):
+    bigreg.lm(FORMULA, rows).save("frame.bigreg")
+    assert "pass them as DATA." in run("diagnose frame.bigreg").stderr
+    KINDS["ar1"]().save("m.bigreg")
+    assert "fit without --ar1" in run("summary m.bigreg --vcov HC1").stderr
+
+
+def test_inspect_prints_no_empty_column():
+    assert "note" not in run("inspect rows.csv").stdout
+
+
+def test_a_model_outlives_a_rewrite_of_the_same_rows_only(rows):
+    (fit := KINDS["lm"]()).save("m.bigreg")
+    models = [fit, bigreg.load("m.bigreg")]
+    before = [model.loocv().to_dicts() for model in models]
+    Path("rows.csv").unlink()
+    rows[:80].write_csv("rows.csv", line_terminator="\r\n")
+    assert [model.loocv().to_dicts() for model in models] == before
+    rows[1:81].write_csv("rows.csv")
+    for model in models:
+        with pytest.raises(bigreg.BigregError, match="rows"):
+            model.loocv()
