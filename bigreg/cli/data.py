@@ -14,7 +14,7 @@ from bigreg.cli.options import formatted, reading, show, source
 @formatted
 @reading
 def inspect(paths: tuple[str, ...], form: str, reading: dict[str, Any]) -> None:
-    """Show how files will be read: dialect, columns, types and rows."""
+    """Show how files will be read: dialect, types and rows."""
     found = bigreg.inspect(source(paths, reading))
     show(found, form, files=found.files, format=found.format, dialect=found.dialect, n_rows=found.rows)
 

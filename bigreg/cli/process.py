@@ -11,6 +11,9 @@ import click
 
 from bigreg.errors import BigregError, OptionError
 
+# Arguments that are not options with a value.
+_PLAIN = {"data=": "DATA", "ar1=True": "--ar1", "refine=True": "--refine"}
+
 
 class Commands(click.Group):
     """Lists its commands in the order given, and turns bigreg's errors into one message."""
@@ -60,7 +63,7 @@ def _with_flags(message: str, command: click.Command) -> str:
     def reword(match: re.Match[str]) -> str:
         name, column, kind, value = match.groups()
         if name not in flags:
-            return match[0]
+            return _PLAIN.get(match[0], match[0])
         return f"{flags[name]} {f'{column}={kind}' if column else value or ''}".rstrip()
 
     return re.sub(

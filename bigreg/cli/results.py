@@ -128,6 +128,6 @@ def accuracy(
     reading: dict[str, Any],
     running: dict[str, Any],
 ) -> None:
-    """Measure the errors of prediction on DATA, or on the fit's own data."""
+    """Measure prediction errors on DATA, or on the fit's own."""
     measure = method(bigreg.load(model_file), "accuracy")
     show(measure(source(paths, reading), unseen=unseen, **running), form)

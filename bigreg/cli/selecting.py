@@ -104,7 +104,9 @@ def subsets(
 def cv(
     formula: str, paths: tuple[str, ...], out: str | None, form: str, search: str | None, **given: Any
 ) -> None:
-    """Cross-validate a formula, or a search inside it, in one pass. --out saves the best model.
+    """Cross-validate a formula, or a search inside it.
+
+    It takes one pass. --out saves the best model.
 
     \b
       bigreg cv "y ~ ." data/ --search subsets -o best.bigreg

@@ -43,11 +43,15 @@ def name_axes(axes: Any, title: str, x: str, y: str) -> None:
     axes.set_ylabel(literal(y), fontsize=9.5)
 
 
-def literal(text: str, longest: int = _LONGEST_TEXT) -> str:
-    """`text` as matplotlib must be given it, which reads what lies between two `$` as mathematics."""
+def literal(text: str, longest: int = _LONGEST_TEXT, *, keep_start: bool = True) -> str:
+    """`text` as matplotlib must be given it, which reads what lies between two `$` as mathematics.
+
+    A long one loses its middle, or else its start, which in a path says least.
+    """
     text = visible(text)
     if len(text) > longest:
-        text = f"{text[: longest // 2]}…{text[-(longest // 2 - 1) :]}"
+        start = longest // 2 if keep_start else 0
+        text = f"{text[:start]}…{text[-(longest - start - 1) :]}"
     return text.replace("$", r"\$")
 
 

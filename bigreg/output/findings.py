@@ -68,7 +68,7 @@ def _of_the_form(checks: Checks) -> Iterator[str]:
     if checks.optimism >= _OPTIMISM:
         yield (
             f"Rows that are left out are predicted {checks.optimism - 1:.0%} worse than the fit suggests. "
-            "Try fewer terms, or ridge()."
+            "Try fewer terms, or ridge regression."
         )
 
 
@@ -97,12 +97,12 @@ def _of_the_errors(checks: Checks) -> Iterator[str]:
     if _matters(variance := checks.variance, "r_squared", _SHARE):
         yield (
             f"The variance is not constant: the predictors explain {variance['r_squared']:.0%} of the "
-            'variation in the squared residuals. Use robust standard errors, such as vcov="HC3".'
+            "variation in the squared residuals. Use robust standard errors, such as HC3."
         )
     if _matters(serial := checks.serial, "autocorrelation", _CORRELATION):
         yield (
             f"Neighbouring residuals have a correlation of {serial['autocorrelation']:.2f}. If the rows are "
-            'in order of time or in groups, use vcov="HAC" or cluster_by=.'
+            "in order of time or in groups, use HAC or clustered standard errors."
         )
     shape = checks.shape
     if _matters(shape, "skewness", _SKEWNESS) or _matters(shape, "excess_kurtosis", _KURTOSIS):

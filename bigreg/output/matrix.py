@@ -31,4 +31,4 @@ class MatrixTable(Table):
         # The names are the user's, so they must not choose the look as a table's column names do.
         names, *columns = self.columns.values()
         cells = [[cell or "NA" for cell in numbers.format_numbers(values, _DIGITS)] for values in columns]
-        return Grid(names, [[name, *column] for name, column in zip(names, cells, strict=True)]), ""
+        return Grid(names, [[name, *column] for name, column in zip(names, cells, strict=True)], True), ""

@@ -210,7 +210,7 @@ def _draw_labels(axes: Any, scatter: Scatter) -> None:
         taken.append((left, right, spot[1]))
         axes.plot(*shown, "o", markersize=8, fillstyle="none", color=TREND, clip_on=False, zorder=6)
         axes.annotate(
-            literal(text),
+            literal(text, keep_start=False),
             shown,
             spot,
             textcoords="axes fraction",

@@ -71,6 +71,10 @@ class Table:
             }
         )
 
+    def tidy(self) -> "pl.DataFrame":
+        """`to_polars`, under the name that models and broom have for it."""
+        return self.to_polars()
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Lets `pl.DataFrame(table)`, `pa.table(table)` and their like convert it."""
         return self.to_polars().__arrow_c_stream__(requested_schema)
@@ -103,7 +107,8 @@ class Table:
         codes = numbers.stars(self["p_value"]) if "p_value" in meant else None
         if codes:
             columns.insert(shown.index("p_value") + 1, ["", *codes])
-        return Grid(rows, columns), numbers.LEGEND if codes else ""
+        like_r = bool(meant & {"estimate", "conf_low", "p_value", "sum_sq"})
+        return Grid(rows, columns, like_r), numbers.LEGEND if codes else ""
 
     def _coefficient_cells(self) -> dict[str, list[str]]:
         """An aliased row reads NA, and a number that cannot be computed for an estimate reads NaN."""

@@ -38,15 +38,23 @@ class Grid:
 
     row_names: Sequence[str]
     columns: Sequence[Sequence[str]]
+    names_first: bool = False  # However long they are, as in the tables that R also prints.
 
     def lines(self) -> list[str]:
-        """As R prints a matrix: columns that overflow the terminal continue in a block below."""
+        """As R prints a matrix: columns that overflow the terminal continue in a block below.
+
+        Long names, such as formulas and paths, would leave room for one column a block, so they go last.
+        """
         limit = max(_R_WIDTH, shutil.get_terminal_size().columns)
         names, margin = _aligned(["", *self.row_names], left=True)
+        columns = [_aligned(column, left=False) for column in self.columns]
+        needed = sum(1 + width for _, width in columns)
+        if not self.names_first and margin > limit / 2 and needed < limit <= margin + needed:
+            rows = zip(*(cells for cells, _ in columns), names, strict=True)
+            return [f"{' '.join(cells)}  {name}".rstrip() for *cells, name in rows]
         blocks: list[list[list[str]]] = [[names]]
         used = margin
-        for column in self.columns:
-            cells, width = _aligned(column, left=False)
+        for cells, width in columns:
             if used + 1 + width >= limit and len(blocks[-1]) > 1:
                 blocks.append([names])
                 used = margin

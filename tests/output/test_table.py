@@ -94,3 +94,11 @@ assert "pandas" not in sys.modules
 def test_a_variable_named_like_a_statistic_keeps_its_numbers():
     table = Table({"term": ["p_value", "x"], "p_value": [2.0, -0.5], "x": [-0.5, 3.0]})
     assert str(table).splitlines() == ["        p_value    x", "p_value     2.0 -0.5", "x          -0.5  3.0"]
+
+
+def test_long_names_go_last_rather_than_split_the_table(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    formula = "y ~ " + " + ".join(f"x{number}" for number in range(16))
+    table = Table({"formula": ["y ~ 1", formula], "size": [0, 16], "rmse": [2.5, 1.5]})
+    assert str(table).splitlines() == ["size rmse", "   0  2.5  y ~ 1", f"  16  1.5  {formula}"]
+    assert table.tidy().rows() == [("y ~ 1", 0, 2.5), (formula, 16, 1.5)]
