@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from types import ModuleType
 
 
@@ -40,7 +40,7 @@ def suggestion(name: str, known: Iterable[str], shown: int = 8) -> str:
 
 def check_choice(option: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value of `option` that is not among `choices`."""
-    if value not in list(choices):
+    if not isinstance(value, Hashable) or value not in list(choices):
         raise OptionError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 

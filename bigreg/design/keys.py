@@ -77,14 +77,14 @@ class Keys:
         """`spec` with a subset that admits only the rows of one key."""
         levels = [key] if len(self.variables) == 1 else key
         tests = [_test(variable, level) for variable, level in zip(self.variables, levels, strict=True)]
-        read = [*self.variables]
+        group, read = " & ".join(tests), [*self.variables]
         if subset := spec.variables.get(SUBSET):
             tests, read = [*tests, f"({subset.expression})"], [*read, subset]
         text, inputs = " & ".join(tests), {c.name: c for variable in read for c in variable.inputs}
         condition = Variable(
             text, text, tuple(inputs.values()), "logical", ("",), False, 0.0, False, None, Order(), None
         )
-        return replace(spec, variables=spec.variables | {SUBSET: condition})
+        return replace(spec, variables=spec.variables | {SUBSET: condition}, group=group)
 
 
 def occupied(codes: np.ndarray, keys: tuple[Key, ...]) -> tuple[np.ndarray, Any]:

@@ -29,6 +29,7 @@ class Spec:
     formula: Formula
     variables: dict[str, Variable]
     basis: Basis
+    group: str | None = None  # The part of the subset that picks a group's rows, and outlasts an update.
 
     @classmethod
     def compile(

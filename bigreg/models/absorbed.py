@@ -92,7 +92,9 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         if dfbetas or len(self.absorbed) == 1:
             return super().augment(keep, out, dfbetas=dfbetas, data=data, **options)
         source, execution = self._own_rows(data), Execution.of(**options)
-        return per_row(self._scorer(), Residuals(), source, self._witness, keep, out, execution)
+        return per_row(
+            self.provenance, self._scorer(), Residuals(), source, self._witness, keep, out, execution
+        )
 
     @cached_property
     def _regressors(self) -> Coding:

@@ -8,7 +8,6 @@ from bigreg.errors import DataError, check_choice
 from bigreg.models.base import Model
 from bigreg.models.new_rows import open_like
 from bigreg.output.table import Table
-from bigreg.passes.per_row import RowValues
 from bigreg.passes.questions import ask
 
 
@@ -24,7 +23,7 @@ class AccuracyMethods(Model):
 
         check_choice("unseen", unseen, ("error", "null"))
         scorer, spec = self._scorer(), self.spec.for_new_data([self.spec.response.label])
-        source = self.provenance.open() if data is None else open_like(spec, data)
+        source = self.provenance.open() if data is None else open_like(spec.variables.values(), data)
         if data is not None:
             scorer = replace(scorer, spec=spec, drop_unseen=unseen == "null")
         witness = self._witness if data is None else None
@@ -33,10 +32,6 @@ class AccuracyMethods(Model):
             raise DataError(f"No row of {source.name} has both the response and all the predictors.")
         zeros = f"The percentage errors leave out {row['n_zero']:,} observation(s) of zero."
         return one_row(row, "Accuracy of the predictions", [zeros] if row["n_zero"] else [])
-
-    def _per_row(self, values: RowValues, data: Any, *how: Any, **named: Any) -> Any:
-        source = None if data is None else open_like(self.spec.for_new_data(), data)
-        return super()._per_row(values, source, *how, **named)
 
 
 def one_row(row: dict[str, Any], title: str, notes: list[str] | None = None) -> Table:

@@ -13,15 +13,20 @@ from bigreg.design.matrix import Multiplier
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.design.variables import Basis
 from bigreg.engine import Execution, Options
-from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.errors import ModelError, OptionError, check_choice, suggestion
+from bigreg.models.new_rows import open_like
 from bigreg.models.provenance import Provenance
-from bigreg.models.row_output import Out, RowStream, per_row
+from bigreg.models.row_output import Out, per_row
 from bigreg.output.table import Table, plain
 from bigreg.passes.per_row import ModelColumns, Prediction, RowValues
 from bigreg.passes.scoring import Scorer, Witness
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+class NoMethodError(ModelError, AttributeError):
+    """This kind of model cannot be asked that."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,6 +105,15 @@ class Model(ABC):
             raise ModelError("Two columns of the model matrix have one name; rename a column of the data.")
         return self._per_row(ModelColumns(self._coding.names), data, unseen, keep, out, options)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # Python's own probes, and a property that failed, get the plain error.
+            if name.startswith("_") or hasattr(type(self), name):
+                return object.__getattribute__(self, name)
+            methods = (known for known in dir(type(self)) if not known.startswith("_"))
+            raise NoMethodError(f"{type(self).__name__} has no {name!r}{suggestion(name, methods, shown=40)}")
+
     def __repr__(self) -> str:
         return str(self._overview())
 
@@ -124,13 +138,13 @@ class Model(ABC):
     ) -> "pl.DataFrame | None":
         """`values` on new `data`, or else on the rows of the fit."""
         check_choice("unseen", unseen, ("error", "null"))
-        if not isinstance(out, RowStream | None):
-            self.provenance.protect(out)
         execution, scorer = Execution.of(**options), self._scorer()
-        if data is not None:
+        if data is None:
+            source, witness = self.provenance.open(), self._witness
+        else:
             scorer = replace(scorer, spec=self.spec.for_new_data(), drop_unseen=unseen == "null")
-        witness = self._witness if data is None else None
-        return per_row(scorer, values, self.provenance.open(data), witness, keep, out, execution)
+            source, witness = open_like(scorer.spec.variables.values(), data), None
+        return per_row(self.provenance, scorer, values, source, witness, keep, out, execution)
 
     def _spelled_call(self, function: str, **arguments: object) -> str:
         variables = self.spec.variables

@@ -31,6 +31,7 @@ from bigreg.inference.fit import Fit, overall_statistics
 from bigreg.lazy import cached_property
 from bigreg.models.base import Model, basis_of
 from bigreg.models.linear import LinearModel
+from bigreg.models.new_rows import open_like
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance, check_target
 from bigreg.models.row_output import Out, per_row
@@ -229,7 +230,8 @@ class GroupModels(Mapping[Any, LinearModel]):
                     members[group] = model._scorer(), model._prediction(interval, level)
         scorer: Any = GroupScorer.of(self.spec, self.grouping, members, unseen == "null")
         values: Any = GroupValues(("fitted", "lower", "upper") if interval else ("fitted",))
-        return per_row(scorer, values, open_source(data), None, keep, out, execution)
+        source = open_like([*self.spec.for_new_data().variables.values(), *self.grouping.variables], data)
+        return per_row(self.provenance, scorer, values, source, None, keep, out, execution)
 
     def save(self, path: storage.PathLike) -> None:
         """Write all the models to one file, atomically. `bigreg.load` reads it."""

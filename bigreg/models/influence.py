@@ -11,7 +11,7 @@ from bigreg.engine import Execution, Options, single_threaded_blas
 from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.fit import Columns
 from bigreg.models.estimated import EstimatedModel
-from bigreg.models.row_output import Out, check_out, per_row
+from bigreg.models.row_output import Out, per_row
 from bigreg.output.table import Table
 from bigreg.passes.influence import RANKINGS, Influence, Top
 from bigreg.passes.questions import Question
@@ -42,13 +42,14 @@ class InfluenceMethods(EstimatedModel):
         to pass through. With `out`, the rows are streamed to that Parquet or CSV file, and nothing is
         returned. `data` gives the fit's rows if they have moved; for new rows use `predict`.
         """
-        check_out(out, self.provenance.source)
         if dfbetas and len(set(self._coding.names)) < self._coding.width:
             raise ModelError("Two coefficients have one name; rename a column of the data.")
         with single_threaded_blas():
             values = self._influence(dfbetas)
         source, execution = self._own_rows(data), Execution.of(**options)
-        return per_row(self._row_scorer(), values, source, self._witness, keep, out, execution)
+        return per_row(
+            self.provenance, self._row_scorer(), values, source, self._witness, keep, out, execution
+        )
 
     def influential(
         self, n: int = 10, by: str = "cooks_d", *, data: Any = None, **options: Unpack[Options]
@@ -74,8 +75,8 @@ class InfluenceMethods(EstimatedModel):
         files = self._own_rows(data).files()
         if len(files) < 2:
             return [f"row {row:,}" for row in rows["row"]]
-        alike = len(set(map(os.path.basename, files))) < len(files)
-        names = rows["file"] if alike else map(os.path.basename, rows["file"])
+        shared = len(os.path.commonprefix(files).rpartition("/")[0]) + 1  # noqa: RUF071  (They may be URLs.)
+        names = (file[shared:] if file in files else file for file in rows["file"])
         return [f"{name}, row {row:,}" for name, row in zip(names, rows["row"], strict=True)]
 
     def _located(self, top: Top, data: Any) -> Question[Columns]:

@@ -33,7 +33,7 @@ class MergeMethods(EstimatedModel):
         from bigreg.models.reconciling import as_read_from, joint_spec
 
         _check_kind(self)
-        execution, source = Execution.of(**options), open_like(self.spec, data)
+        execution, source = Execution.of(**options), open_like(self.spec.variables.values(), data)
         added = Provenance.of(source, Run())
         disjoint_claims([self.provenance, added])
         spec = joint_spec([self.spec, as_read_from(self.spec, source.schema(self.spec.columns))])

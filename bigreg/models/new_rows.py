@@ -1,17 +1,18 @@
 """Opening new data so that its columns mean what they did in a fit."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from bigreg.design.arrow import Column
-from bigreg.design.spec import Spec
+from bigreg.design.variables import Variable
 from bigreg.errors import OptionError
 from bigreg.sources import Source, open_source
 from bigreg.sources.columns import kind
 from bigreg.sources.files import FileSource
 
 
-def open_like(spec: Spec, data: Any) -> Source:
+def open_like(variables: Iterable[Variable], data: Any) -> Source:
     """`data`, in which a CSV column is text if it was in the fit, unless `scan` gave it a type.
 
     Left to a guess, a file that has only the levels "01" or "F" would hold 1 or FALSE instead.
@@ -21,7 +22,7 @@ def open_like(spec: Spec, data: Any) -> Source:
         return source
     files = source.describe()
     untyped = set(source.column_names()) - dict(files.options.types).keys()
-    columns = (column for variable in spec.variables.values() for column in variable.inputs)
+    columns = (column for variable in variables for column in variable.inputs)
     names = sorted({column.name for column in columns if _is_text(column)} & untyped)
     for field in source.schema(names):
         if kind(field.type) in ("text", "empty"):

@@ -61,7 +61,9 @@ class RobustModel(AccuracyMethods, IteratedModel):
         that the fit gave the row.
         """
         source, execution = self._own_rows(data), Execution.of(**options)
-        return per_row(self._scorer(), RobustRows(), source, self._witness, keep, out, execution)
+        return per_row(
+            self.provenance, self._scorer(), RobustRows(), source, self._witness, keep, out, execution
+        )
 
     def _fitted_to(self, spec: Spec, source: Source, execution: Execution) -> "RobustModel":
         return fit_rlm(spec, self.contrasts, self.psi, self.limits, source, execution)

@@ -106,6 +106,7 @@ class RowMethods(PlotMethods, AccuracyMethods):
         """
         from bigreg.models.reporting import report_page
 
+        self.provenance.protect(path)
         check_target(path, self.provenance.open(data))
         with atomic_path(path) as temporary:
             temporary.write_text(self._ask(report_page(self, data), data, options), encoding="utf-8")

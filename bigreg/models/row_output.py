@@ -1,6 +1,6 @@
 """Results with a row for each input row: collected into a frame, or streamed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
@@ -11,7 +11,7 @@ import pyarrow as pa
 from bigreg.engine import Execution, map_rows
 from bigreg.engine.budget import default_memory
 from bigreg.errors import OptionError
-from bigreg.models.provenance import check_target
+from bigreg.models.provenance import Provenance, check_target
 from bigreg.output.writers import stream_batches, write_batches
 from bigreg.passes.per_row import PerRow, RowValues
 from bigreg.passes.scoring import Scorer, Witness
@@ -35,13 +35,8 @@ class RowStream:
 Out: TypeAlias = PathLike | RowStream | None
 
 
-def check_out(out: Out, source: Source | None) -> None:
-    """Refuse to write rows over a file of `source`."""
-    if not isinstance(out, RowStream | None):
-        check_target(out, source)
-
-
 def per_row(
+    provenance: Provenance,
     scorer: Scorer,
     values: RowValues,
     source: Source,
@@ -50,9 +45,17 @@ def per_row(
     out: Out,
     execution: Execution,
 ) -> "pl.DataFrame | None":
-    """Compute `values` in one pass. Given a `witness`, the rows must be those of the fit."""
-    check_out(out, source)
-    keep = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    """Compute `values` in one pass. Given a `witness`, the rows must be those of the fit.
+
+    `out` may be none of the files that are read, nor of those in the model's `provenance`.
+    """
+    if not isinstance(out, RowStream | None):
+        provenance.protect(out)
+        check_target(out, source)
+    names = [keep] if isinstance(keep, str) else () if keep is None else keep
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise OptionError(f"keep must name a column or several, not {keep!r}.")
+    keep = list(dict.fromkeys(names))
     for name in keep:
         if name in values.names:
             raise OptionError(f"Column {name!r} cannot be kept, for the result has one of that name.")

@@ -80,9 +80,6 @@ class ShrinkagePath(Table):
         data = Standardised.of(parent._fit, parent.partial.factor.weights.sum())
         return cls(parent, Shrinkage.of(method, given, data, l1_ratio), data)
 
-    def tidy(self) -> "pl.DataFrame":
-        return self.to_polars()
-
     def plot(self, out: PathLike | None = None) -> "Plot":
         """The coefficients of the standardised columns along the path."""
         from bigreg.output.searches import path_plot

@@ -16,8 +16,6 @@ from bigreg.selection.subsets import SubsetSearch, measures
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from bigreg.output.canvas import Plot
 
 
@@ -44,9 +42,6 @@ class Subsets(Table):
         search = SubsetSearch(Scope(parent.spec.formula, force), nvmax, nbest, method)
         with _bar(progress) as on_progress:
             return cls(parent, search, search.run(parent.spec, parent.partial, parent._fit, on_progress))
-
-    def tidy(self) -> "pl.DataFrame":
-        return self.to_polars()
 
     def plot(self, criterion: str = "bic", out: PathLike | None = None) -> "Plot":
         """The terms of each subset, from the best by "bic", "cp" or "adj_r_squared", as leaps draws them."""

@@ -102,8 +102,10 @@ def updated_spec(
             raise OptionError(f"{key.strip('<>')} must be an R expression in text, not {text!r}.")
         if text is not None:
             extras[key] = quote_name(text) if text in source.column_names() else text
+    if (group := model.spec.group) and changes.get(SUBSET) is not None:
+        extras[SUBSET] = f"{group} & ({extras[SUBSET]})"
     spec = compile_spec(formula, extras, source, execution, model.spec.basis)
-    return spec, source, exclusion
+    return replace(spec, group=group), source, exclusion
 
 
 def confirm_rows(

@@ -40,15 +40,21 @@ def is_frame(value: object) -> bool:
 
 
 def frame_names(frame: Any) -> list[str]:
-    return (
-        frame.schema.names if isinstance(frame, pa.Table | pa.RecordBatch) else list(map(str, frame.columns))
-    )
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return frame.schema.names
+    return [*map(str, frame.columns), *_named_index(frame)]
 
 
 def frame_index(frame: Any) -> list[str]:
     if isinstance(frame, pa.Table | pa.RecordBatch):
         return index_names(frame.schema)
-    return list(filter(is_index_name, frame_names(frame)))
+    return [*filter(is_index_name, map(str, frame.columns)), *_named_index(frame)]
+
+
+def _named_index(frame: Any) -> list[str]:
+    """The levels of a pandas index that can be used as columns, as they can in the frame's Parquet file."""
+    names = frame.index.names if is_instance(frame, "pandas", "DataFrame") else ()
+    return [name for name in names if isinstance(name, str) and name not in frame.columns]
 
 
 def frame_table(frame: Any, columns: Sequence[str], origin: str) -> pa.Table:
@@ -64,7 +70,12 @@ def frame_table(frame: Any, columns: Sequence[str], origin: str) -> pa.Table:
         arrays = [_from_polars(frame.get_column(column), origin) for column in columns]
     else:
         places = {name: place for place, name in enumerate(names)}
-        arrays = [_from_pandas(frame.iloc[:, places[column]], origin) for column in columns]
+        index = _named_index(frame)
+        series = (
+            frame.index.get_level_values(name).to_series() if name in index else frame.iloc[:, places[name]]
+            for name in columns
+        )
+        arrays = [_from_pandas(each, origin) for each in series]
     return pa.Table.from_arrays(arrays, list(columns))
 
 

@@ -105,9 +105,11 @@ def test_a_loaded_model_spares_its_own_files(kind, rows):
     }
     (KINDS | others)[kind]().save("m.bigreg")
     model, before = bigreg.load("m.bigreg"), Path("rows.csv").read_bytes()
-    writers = [model.save]
-    if kind != "by":
-        writers.append(lambda path: model.predict("new.csv", out=path))
+    writers = [model.save, lambda path: model.predict("new.csv", out=path)]
+    if hasattr(model, "report"):
+        writers.append(lambda path: model.report(path, data="new.csv"))
+    if hasattr(model, "augment") and kind != "extended by a frame":
+        writers.append(lambda path: model.augment(data="new.csv", out=path))
     for write in writers:
         with pytest.raises(bigreg.OptionError, match="part of the data"):
             write("rows.csv")

@@ -262,3 +262,23 @@ def test_data_without_usable_rows_is_refused():
     for data in (make_rows().head(0), make_rows().with_columns(a=pl.lit(None, pl.String))):
         with pytest.raises(bigreg.DataError, match="no usable rows"):
             bigreg.lm_by("y ~ a", data, "key")
+
+
+def coded_rows():
+    x, y = np.random.default_rng(3).normal(size=(2, 60))
+    return pl.DataFrame({"x": x, "y": y, "k": ["01", "02", "A"] * 20})
+
+
+def test_a_groups_model_keeps_its_group_when_its_subset_changes():
+    rows = coded_rows()
+    model = bigreg.lm_by("y ~ x", rows, by="k", subset="x < 1")["01"]
+    for subset in ("x > 0", "x > -1 | y > 0"):
+        model = model.update(subset=subset)
+        assert model.coef() == pytest.approx(bigreg.lm("y ~ x", rows.filter(k="01"), subset=subset).coef())
+
+
+def test_text_keys_stay_text_in_a_new_file(tmp_path):
+    models = bigreg.lm_by("y ~ x", coded_rows(), by="k")
+    (tmp_path / "new.csv").write_text("x,k\n0,01\n0,02\n")
+    expected = [models[key].coef()["(Intercept)"] for key in ("01", "02")]
+    assert models.predict(tmp_path / "new.csv")["fitted"].to_list() == pytest.approx(expected)

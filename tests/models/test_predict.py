@@ -84,3 +84,20 @@ def test_influential_rows_keep_their_place_in_the_file_through_exclusions(rows, 
     fit = bigreg.lm("y ~ x", tmp_path / "old.parquet").update(exclude=[10]).extend(tmp_path / "new.parquet")
     fit = fit.update(exclude=fit.influential(1, by="student_resid"))
     assert fit.influential(1, by="student_resid")["row"].to_list() == [31]
+
+
+def test_a_named_pandas_index_is_a_column_that_dot_leaves_out(rows):
+    frame = rows.to_pandas().set_index(["id", "g"])
+    assert list(bigreg.lm("y ~ .", frame).coef()) == ["(Intercept)", "x"]
+    scored = bigreg.lm("y ~ x + g", frame).predict(frame, keep="id")
+    assert_frame_equal(scored, rows.select("id", fitted="y"))
+
+
+def test_wrong_arguments_and_methods_are_named(fit, rows):
+    with pytest.raises(bigreg.OptionError, match="keep must name"):
+        fit.predict(rows, keep=[1])
+    with pytest.raises(bigreg.OptionError, match="interval must be"):
+        fit.predict(rows, np.zeros(2))
+    with pytest.raises(bigreg.ModelError, match="AbsorbedModel has no 'subsets'"):
+        bigreg.lm("y ~ x | g", rows).subsets()
+    assert not hasattr(fit, "effects")
