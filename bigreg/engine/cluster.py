@@ -43,7 +43,7 @@ class Cluster(Workers):
     """The workers of a Client, or of an address. A connection made here closes when this object goes."""
 
     remote = True
-    tasks_per_slot = 4
+    tasks_per_slot = 8
 
     def __init__(self, scheduler: Any) -> None:
         self._client = scheduler

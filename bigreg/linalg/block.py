@@ -1,8 +1,10 @@
 """A block of rows whose factors stay codes, and its cross-products."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -12,6 +14,8 @@ from bigreg.lazy import cached_property
 # Small factors are summed through their joint code, up to this many cells: such a table stays in cache.
 _PACKED_CELLS = 1024
 _CHUNK_NUMBERS, _CHUNK_ROWS = 400_000, (8_192, 32_768)  # Long enough to hide numpy's calls, and in cache.
+_MOST_KEPT = 4_000_000  # Numbers of work space that a thread keeps between blocks.
+_local = threading.local()
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +36,7 @@ class Strip:
     def cross_dense(self, dense: np.ndarray) -> np.ndarray:
         """The strip's cross-product with the columns that are the rows of `dense`."""
         if self.size == 1:
-            return np.dot(dense, np.ones(len(self.codes)) if self.values is None else self.values)[None]
+            return np.dot(dense, _ones(len(self.codes)) if self.values is None else self.values)[None]
         return np.array([self.sums(column) for column in dense]).reshape(len(dense), self.size).T
 
     def cross(self, other: "Strip") -> np.ndarray:
@@ -94,10 +98,10 @@ class Block:
         return all(np.isfinite(column).all() for column in columns)
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of rows, each with its dense columns as the rows of an array that the next run reuses."""
+        """Runs of rows, each with its dense columns as the rows of an array that the thread's next run reuses."""
         longest = int(np.clip(_CHUNK_NUMBERS // max(len(self.numbers), 1), *_CHUNK_ROWS))
         step = -(-self.n_rows // max(self.n_rows // longest, 1))
-        buffer = np.empty(len(self.numbers) * step)
+        buffer = _scratch(len(self.numbers) * step)
         for first in range(0, self.n_rows, step):
             size = min(step, self.n_rows - first)
             chunk, dense = slice(first, first + size), buffer[: len(self.numbers) * size].reshape(-1, size)
@@ -201,6 +205,22 @@ def split_codes(joint: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
         joint, code = np.divmod(joint, size)
         codes.append(code)
     return codes
+
+
+def _scratch(size: int) -> np.ndarray:
+    """This thread's work space. dask's workers hand freed memory straight back, to be faulted in anew."""
+    if not 0 < size <= _MOST_KEPT:
+        return np.empty(size)
+    if len(getattr(_local, "space", ())) < size:
+        _local.space = np.empty(size)
+    return _local.space
+
+
+@lru_cache(maxsize=4)
+def _ones(size: int) -> np.ndarray:
+    ones = np.ones(size)
+    ones.flags.writeable = False
+    return ones
 
 
 def _product(left: np.ndarray | None, right: np.ndarray | None) -> np.ndarray | None:
