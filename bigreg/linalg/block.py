@@ -98,7 +98,7 @@ class Block:
         return all(np.isfinite(column).all() for column in columns)
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of rows, each with its dense columns as the rows of an array that the thread's next run reuses."""
+        """Runs of rows, each with its dense columns as the rows of an array that this thread reuses."""
         longest = int(np.clip(_CHUNK_NUMBERS // max(len(self.numbers), 1), *_CHUNK_ROWS))
         step = -(-self.n_rows // max(self.n_rows // longest, 1))
         buffer = _scratch(len(self.numbers) * step)

@@ -2,12 +2,15 @@
 
 import json
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import bigreg
+from bigreg import storage
 
 
 def fitted(n):
@@ -67,3 +70,18 @@ def test_missing_files_and_folders_are_named(path):
         bigreg.load("nowhere")
     with pytest.raises(bigreg.BigregError, match=r"Cannot write .*nowhere"):
         bigreg.load(path).save(path.parent / "nowhere" / "m.bigreg")
+
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/*.bigreg")), ids=lambda path: path.stem)
+def test_a_file_of_every_format_and_kind_still_gives_its_answers(path):
+    answers, model = json.loads(path.with_name("answers.json").read_text())[path.stem], bigreg.load(path)
+    assert_frame_equal(model.tidy(), pl.DataFrame(answers["tidy"]), rel_tol=1e-9, abs_tol=1e-14)
+    fitted = model.predict(FIXTURES / "linear.csv")["fitted"].head(5)
+    np.testing.assert_allclose(fitted, np.array(answers["fitted"], float), rtol=1e-9)
+
+
+def test_the_current_format_has_such_files():
+    assert (FIXTURES / f"format-{storage.FORMAT_VERSION}" / "linear.bigreg").exists()
