@@ -1,8 +1,11 @@
 """The tasks of a reduction: reduce a branch, and merge two results."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
+
+import pyarrow as pa
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
@@ -12,6 +15,7 @@ from bigreg.engine.reading import Control, Stopped, bound, read
 from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold
 from bigreg.errors import BigregError
 from bigreg.sources.base import Partition
+from bigreg.sources.batching import even_batches
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Job:
     cache: Cache | None
     control: Control
     progress: Progress | None  # Only for tasks that run in the calling process.
+    joined: bool = False
 
     def reduce_branch(self, branch: Branch, *frames: Any) -> Partial:
         """`frames` are the values of the partitions' dependencies."""
@@ -120,6 +125,10 @@ class Job:
         return Partial(last, found[0], Run(partitions_reused=len(partitions)), cost(partitions))
 
     def _read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Partial:
+        if self.joined and len(leaf) > 1:
+            # After a fault they are read again one by one, so that the message names the right file.
+            with suppress(BigregError, pa.ArrowException):
+                return self._read_joined(leaf, place)
         state, rows = self.reduction.start(), 0
         for partition in leaf:
             work = cost([partition])
@@ -128,4 +137,16 @@ class Job:
                 rows += batch.table.num_rows
                 if self.progress:
                     self.progress.advance(batch.table.num_rows, batch.progress * work)
+        return Partial(place, state, Run(rows, len(leaf)), cost(leaf))
+
+    def _read_joined(self, leaf: Leaf, place: int) -> Partial:
+        state, rows = self.reduction.start(), 0
+        chunks = (
+            (batch.table, 0.0) for part in leaf for batch in read(part, self.max_rows, self.control, place)
+        )
+        for batch in even_batches(chunks, self.max_rows, leaf[0].origin):
+            state = self.reduction.absorb(state, batch)
+            rows += batch.table.num_rows
+        if self.progress:
+            self.progress.advance(rows, cost(leaf))
         return Partial(place, state, Run(rows, len(leaf)), cost(leaf))

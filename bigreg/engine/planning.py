@@ -9,7 +9,7 @@ from bigreg.engine.options import Execution
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Reduction, RowMap, label_of, width_of
 from bigreg.engine.reading import Control, faults_in_turn, log
-from bigreg.engine.tree import Leaf, cost, dependencies, leaves_of
+from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, worth_bundling
 from bigreg.engine.workers import Workers
 from bigreg.sources.base import Source
 
@@ -24,6 +24,7 @@ class Plan:
     slots: int  # Tasks at once.
     control: Control
     progress: Progress
+    joined: bool  # The rows of a leaf's partitions are absorbed together.
 
     @classmethod
     def of(
@@ -34,11 +35,19 @@ class Plan:
         max_rows = batch_rows(width)
         partitions = source.partitions(work.columns, workers.map)
         leaves: Iterable[Leaf]
+        joined = False
         if isinstance(partitions, Sequence):
-            leaves = list(leaves_of(partitions, state_bytes))
+            # The cache has an entry for each leaf, so there every file keeps its own.
+            joined = (
+                getattr(work, "joins", False)
+                and not execution.cache
+                and worth_bundling(partitions, state_bytes)
+            )
+            leaves = list(bundles(partitions) if joined else leaves_of(partitions, state_bytes))
             # Where the rows are not counted, each takes at least a byte.
             longest = max((part.rows or part.size or max_rows for part in partitions), default=0)
-            need = Need(8 * width * min(max_rows, longest), state_bytes, max(1, len(leaves)))
+            rows = max_rows if joined else min(max_rows, longest)
+            need = Need(8 * width * rows, state_bytes, max(1, len(leaves)))
             total, extent = cost(partitions), f"{len(partitions):,} partition(s)"
             small = total <= _SMALL and not dependencies(partitions)
             # A row map, which is callable, shares even a single partition among threads.
@@ -54,7 +63,7 @@ class Plan:
             "pass over %s (%s): %s, %d at a time %s", source.name, label_of(work), extent, slots, workers
         )
         progress = Progress(label_of(work), total, execution.progress)
-        return cls(workers, leaves, max_rows, slots, Control(at_once), progress)
+        return cls(workers, leaves, max_rows, slots, Control(at_once), progress, joined)
 
     def check_unchanged(self) -> None:
         """At the end of a pass, refuse a file that changed after it was read, reused or retained."""

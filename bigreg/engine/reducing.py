@@ -31,7 +31,14 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     cache = Cache.open(execution.cache, reduction, plan.max_rows) if execution.cache else None
     if cache and isinstance(plan.leaves, list):
         cache.log_misses(plan.leaves)
-    job = Job(reduction, plan.max_rows, cache, plan.control, None if plan.workers.remote else plan.progress)
+    job = Job(
+        reduction,
+        plan.max_rows,
+        cache,
+        plan.control,
+        None if plan.workers.remote else plan.progress,
+        plan.joined,
+    )
     with closing(plan.progress), single_threaded_blas(), plan.workers.running(plan.control, plan.slots):
         result = _run(plan, job)
     if result is None:

@@ -8,7 +8,7 @@ sized for the workers at hand without changing a bit of the result.
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
 from typing import Any, TypeVar
 
 from bigreg.sources.base import Partition
@@ -22,6 +22,7 @@ _LARGE_STATE = 2_000_000
 _PARTITION_COST = 64_000  # Opening a partition and merging its state, in bytes of work.
 _LONG_TASK = 512_000_000
 _MOST_TASKS = 1000
+_TINY, _MANY, _BUNDLE = 256_000, 256, 32  # Bytes of a tiny partition; how many make it pay; how many join.
 
 
 def leaves_of(partitions: Iterable[Partition], state_bytes: int) -> Iterator[Leaf]:
@@ -45,6 +46,17 @@ def leaves_of(partitions: Iterable[Partition], state_bytes: int) -> Iterator[Lea
         origin, file_size = partition.origin, partition.size + (0 if new_file else file_size)
     if leaf:
         yield tuple(leaf)
+
+
+def worth_bundling(partitions: Sequence[Partition], state_bytes: int) -> bool:
+    return state_bytes < _LARGE_STATE and sum(part.size <= _TINY for part in partitions) >= _MANY
+
+
+def bundles(partitions: Sequence[Partition]) -> Iterator[Leaf]:
+    """Leaves of neighbouring tiny partitions, which cost far less to absorb together than one by one."""
+    for tiny, run in groupby(partitions, lambda part: part.size <= _TINY and dependency_of(part) is None):
+        while leaf := tuple(islice(run, _BUNDLE if tiny else 1)):
+            yield leaf
 
 
 def fold(items: Iterable[T], merge: Callable[[T, T], T]) -> T | None:

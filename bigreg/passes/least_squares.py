@@ -19,6 +19,7 @@ class LeastSquares:
     spec: Spec
 
     label = "Fitting"
+    joins = True
 
     @cached_property
     def layout(self) -> Layout:

@@ -107,3 +107,16 @@ def test_units_and_origin_change_neither_aliasing_nor_tests(unit, origin, rows):
         for data in (rounded, rounded.with_columns(pl.col("x") * unit + origin))
     )
     np.testing.assert_allclose(far[:-1], near[:-1], rtol=1e-6)
+
+
+def test_many_tiny_files_are_absorbed_together_and_blamed_alone(rows, tmp_path):
+    for number, piece in enumerate(rows.iter_slices(50)):
+        piece.write_parquet(tmp_path / f"{number:03}.parquet")
+    fit = bigreg.lm(FORMULAS[3], tmp_path)
+    assert_same(fit, bigreg.lm(FORMULAS[3], rows))
+    assert (fit.run["rows_read"], fit.run["partitions_read"]) == (N, N // 50)
+    assert bigreg.lm(FORMULAS[3], tmp_path, scheduler="sync").coef() == fit.coef()
+
+    rows[:50].with_columns(x=np.inf).write_parquet(tmp_path / "077.parquet")
+    with pytest.raises(bigreg.DataError, match=r"077\.parquet"):
+        bigreg.lm(FORMULAS[3], tmp_path)
