@@ -65,6 +65,11 @@ def from_numpy(values: np.ndarray, arrow_type: pa.DataType | None = None) -> pa.
     return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
 
 
+def is_null(array: pa.Array) -> np.ndarray:
+    """Where a column of any type is null or NaN."""
+    return np.from_dlpack(array.is_null(nan_is_null=True).cast(pa.uint8())).view(bool)
+
+
 def encode_numbers(x: Vector) -> Vector:
     """The distinct values of numbers, dates or times, as the levels of a factor."""
     if x.integers is not None:

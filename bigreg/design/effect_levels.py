@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import from_numpy, read_column, read_numbers
+from bigreg.design.arrow import from_numpy, is_null, read_column, read_numbers
 from bigreg.design.dates import format_time
 from bigreg.design.identifiers import KeyIndex, combined_keys, number_keys, text_keys
 from bigreg.design.interpreter import parse
@@ -141,7 +141,7 @@ def _gaps(column: pa.Array) -> Coded | None:
     """A stand-in that is missing where the column is, if it is anywhere."""
     if not column.null_count and not pa.types.is_floating(column.type):
         return None
-    return Coded(np.negative(np.from_dlpack(column.is_null(nan_is_null=True).cast(pa.int8()))), ())
+    return Coded(np.negative(is_null(column).view(np.int8)), ())
 
 
 def _is_bare(variable: Variable) -> bool:

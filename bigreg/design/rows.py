@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bigreg.design.arrow import is_null
 from bigreg.design.coding import Monomial
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.design.values import Coded, Values
@@ -161,7 +162,7 @@ def sift(
         incomplete |= absent
         unexplained = absent
         for name in variable.columns:
-            lacking = absent if variable.stored else absent & _is_null(table.column(name))
+            lacking = absent if variable.stored else absent & is_null(table.column(name))
             blamed[name] = blamed[name] | lacking if name in blamed else lacking
             unexplained = unexplained & ~lacking
         blamed.setdefault(variable.label, unexplained)
@@ -187,10 +188,6 @@ def _take(values: Values, chosen: np.ndarray) -> Values:
     if isinstance(values, Coded):
         return Coded(values.codes.take(chosen), values.levels)
     return values.T.take(chosen, axis=-1).T
-
-
-def _is_null(column: pa.Array) -> np.ndarray:
-    return np.from_dlpack(column.is_null(nan_is_null=True).cast(pa.uint8())).view(bool)
 
 
 def _check_finite(variable: Variable, values: Values, origin: str) -> None:

@@ -94,7 +94,7 @@ class RegressorLevels(LeastSquares):
 
     def summarise(self, batch: Batch) -> Partial:
         rows, _ = effect_rows(self.spec, batch.table, batch.origin, False)
-        return Partial.of(self.layout, rows, rows.target, rows.weights)
+        return self.partial_of(rows)
 
 
 @record("absorbing")
@@ -132,8 +132,7 @@ class Absorbing:
     def absorb(self, state: EffectSums, batch: Batch) -> EffectSums:
         rows, effects = effect_rows(self.spec, batch.table, batch.origin, False)
         if self.levels is None:
-            partial = Partial.of(self._plain.layout, rows, rows.target, rows.weights)
-            state.partial = self._plain.merge(state.partial, partial)
+            state.partial = self._plain.merge(state.partial, self._plain.partial_of(rows))
         if (weights := rows.weights) is not None and not weights.all():
             rows, effects = effect_rows(self.spec, batch.table, batch.origin, True)
         if len(rows):

@@ -10,9 +10,9 @@ from bigreg.design.matrix import Matrix
 from bigreg.design.partial import Counts, Partial
 from bigreg.design.recode import coded_columns
 from bigreg.design.rows import Rows, usable_rows
-from bigreg.design.spec import Spec
 from bigreg.design.values import Coded, Level, Values
 from bigreg.lazy import cached_property
+from bigreg.passes.least_squares import Accumulation
 from bigreg.sources.base import Batch
 from bigreg.storage import record
 
@@ -43,11 +43,7 @@ class Series:
 
 @record("lagging")
 @dataclass(frozen=True, eq=False)
-class Lagging:
-    spec: Spec
-
-    label = "Fitting"
-
+class Lagging(Accumulation):
     @cached_property
     def layout(self) -> Layout:
         formula, variables = self.spec.formula, self.spec.variables
@@ -55,18 +51,6 @@ class Lagging:
         earlier[_before(_TARGET)] = replace(self.spec.response, kind="number")
         terms = [tuple(map(_before, term)) for term in (*formula.terms, (_TARGET,))]
         return Layout.of(replace(formula, terms=(*formula.terms, *terms)), variables | earlier)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.spec.columns
-
-    @property
-    def width(self) -> int:
-        return max(self.spec.width, self.layout.width)
-
-    @property
-    def state_bytes(self) -> int:
-        return 8 * self.layout.width**2
 
     def start(self) -> Series:
         return Series()

@@ -11,15 +11,13 @@ from bigreg.sources.base import Batch
 from bigreg.storage import record
 
 
-@record("least squares")
 @dataclass(frozen=True, eq=False)
-class LeastSquares:
-    """Summarises a spec's usable rows. Subclasses that summarise something else override `summarise`."""
+class Accumulation:
+    """What the engine needs to know of a pass that accumulates the columns of a layout."""
 
     spec: Spec
 
     label = "Fitting"
-    joins = True
 
     @cached_property
     def layout(self) -> Layout:
@@ -37,6 +35,14 @@ class LeastSquares:
     def state_bytes(self) -> int:
         """The dense triangle. The largest factor adds only a row for each level."""
         return 8 * self.layout.width**2
+
+
+@record("least squares")
+@dataclass(frozen=True, eq=False)
+class LeastSquares(Accumulation):
+    """Summarises a spec's usable rows. Subclasses that summarise something else override `summarise`."""
+
+    joins = True
 
     def start(self) -> Partial:
         return Partial()
