@@ -7,6 +7,24 @@ import sys
 from pathlib import Path
 
 
+def run(module, *arguments):
+    return subprocess.run(
+        [sys.executable, "-m", module, *arguments],
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "scripts")},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+
+
+def test_the_sweep_times_both_interfaces(tmp_path):
+    chosen = ["--features", "accuracy", "--shapes", "gzip", "--rows", "500"]
+    done = run("benchmarks.sweep", *chosen, "--data", tmp_path)
+    feature, shape, rows, *measured, _ = done.stdout.splitlines()[-1][2:-2].split(" | ")
+    assert (feature, shape, rows) == ("accuracy", "gzip", "500")
+    assert [float(cell.replace(",", "")) >= 0 for cell in measured] == [True] * 4
+
+
 def test_contenders_are_measured_compared_or_skipped(tmp_path):
     contenders = ["bigreg", "bigreg command", "decoding alone", "bare script", "biglm"]
     options = [
@@ -19,13 +37,7 @@ def test_contenders_are_measured_compared_or_skipped(tmp_path):
         "--rscript",
         "absent",
     ]
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks", "--only", "tall", "--contenders", *contenders, *options],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "scripts")},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
+    done = run("benchmarks", "--only", "tall", "--contenders", *contenders, *options)
     (workload,) = json.loads((tmp_path / "run.json").read_text())["workloads"]
     rows = {row["name"]: row for row in workload["contenders"]}
     assert [row["failed"] for row in rows.values()] == [""] * len(contenders)

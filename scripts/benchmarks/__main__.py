@@ -3,13 +3,12 @@
 import argparse
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import chart, report
-from benchmarks.contenders import Contender, ContenderError, Job, Result
+from benchmarks.contenders import Contender, Job, Result, create_data, warm
 from benchmarks.workloads import Workload, all_workloads
 
 
@@ -42,35 +41,14 @@ def parse_arguments(workloads: dict[str, Workload]) -> argparse.Namespace:
 def measure(workload: Workload, contender: Contender, options: argparse.Namespace) -> Result:
     data = contender.data or workload.data
     folder = options.data.resolve() / ("" if options.scale == 1 else f"scale-{options.scale:g}")
-    path = folder / data.name
-    if not path.exists():
-        print(f"Writing {path}", file=sys.stderr)
-        request = {
-            "workload": workload.name,
-            "data": contender.name,
-            "folder": str(folder),
-            "scale": options.scale,
-        }
-        subprocess.run([sys.executable, "-m", "benchmarks.child", "create", json.dumps(request)], check=True)
+    path = create_data(workload.name, contender.name, data, folder, options.scale)
     print(f"Timing {workload.name}: {contender.name}", file=sys.stderr)
     warm(folder / (data.of or data).name)
     with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
         formula, rscript = workload.formula or data.formula, shutil.which(options.rscript)
-        try:
-            return contender.measure(
-                Job(workload.name, data, str(path), formula, scratch, rscript, options.timeout)
-            )
-        except ContenderError as error:
-            return Result(failed=str(error))
-
-
-def warm(path: Path) -> None:
-    """Read the data into the page cache, from which a hungry contender may have pushed it."""
-    buffer = bytearray(1 << 20)
-    for file in filter(Path.is_file, [path, *path.rglob("*")]):
-        with file.open("rb", buffering=0) as stream:
-            while stream.readinto(buffer):
-                pass
+        return contender.attempt(
+            Job(workload.name, data, str(path), formula, scratch, rscript, options.timeout)
+        )
 
 
 def main() -> None:

@@ -5,12 +5,14 @@ import sys
 from pathlib import Path
 
 from benchmarks.contenders import Job
+from benchmarks.sweep.workloads import workload as swept
 from benchmarks.workloads import all_workloads
 
 
 def main(action: str, request: dict) -> None:
     """`request["data"]` is the name of the contender whose data is meant."""
-    workload = all_workloads()[request["workload"]]
+    name = request["workload"]
+    workload = swept(name) if "/" in name else all_workloads()[name]
     contender = next(each for each in workload.contenders if each.name == request["data"])
     data = contender.data or workload.data
     if action == "create":

@@ -36,6 +36,7 @@ class Job:
     scratch: str  # An empty folder, which all runs of the contender share.
     rscript: str | None
     timeout: float
+    long_seconds: float = LONG_SECONDS
 
 
 @dataclass
@@ -67,6 +68,12 @@ class Contender(ABC):
     @abstractmethod
     def measure(self, job: Job) -> Result: ...
 
+    def attempt(self, job: Job) -> Result:
+        try:
+            return self.measure(job)
+        except ContenderError as error:
+            return Result(failed=str(error))
+
 
 @dataclass(frozen=True)
 class Python(Contender):
@@ -86,7 +93,7 @@ class Python(Contender):
         except ModuleNotFoundError as error:
             return Result(skipped=f"{error.name} is not installed")
         result = Result(versions={m.__name__: m.__version__ for m in modules if "__version__" in vars(m)})
-        while _needs_a_run(result.times):
+        while _needs_a_run(result.times, job):
             if self.prepare:
                 self.prepare(job)
             start = time.perf_counter()
@@ -104,7 +111,7 @@ class Command(Contender):
 
     def measure(self, job: Job) -> Result:
         result = Result()
-        while _needs_a_run(result.times):
+        while _needs_a_run(result.times, job):
             output, seconds, peak_mb = _spawn([BIGREG, *self.arguments(job)], job.timeout)
             result.times.append(seconds)
             result.peak_mb = max(result.peak_mb or 0, peak_mb)
@@ -128,12 +135,31 @@ class R(Contender):
         driver = str(Path(__file__).with_name("driver.R"))
         code = Path(job.scratch, "contender.R")
         code.write_text(self.code)
-        arguments = [job.path, job.formula, str(code), str(REPEATS), str(LONG_SECONDS), *self.packages]
+        arguments = [job.path, job.formula, str(code), str(REPEATS), str(job.long_seconds), *self.packages]
         return _reported([job.rscript, driver, *arguments], job)
 
 
-def _needs_a_run(times: list[float]) -> bool:
-    return not times or (len(times) < REPEATS and times[0] <= LONG_SECONDS)
+def create_data(workload: str, contender: str, data: Dataset, folder: Path, scale: float) -> Path:
+    """Have a child write the data, unless it is there: this process's size counts in its children's peaks."""
+    path = folder / data.name
+    if not path.exists():
+        print(f"Writing {path}", file=sys.stderr)
+        request = {"workload": workload, "data": contender, "folder": str(folder), "scale": scale}
+        subprocess.run([sys.executable, "-m", "benchmarks.child", "create", json.dumps(request)], check=True)
+    return path
+
+
+def warm(path: Path) -> None:
+    """Read the data into the page cache, from which a hungry contender may have pushed it."""
+    buffer = bytearray(1 << 20)
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass
+
+
+def _needs_a_run(times: list[float], job: Job) -> bool:
+    return not times or (len(times) < REPEATS and times[0] <= job.long_seconds)
 
 
 def _reported(command: list[str], job: Job) -> Result:

@@ -25,7 +25,9 @@ def printed_coefficients(output: str) -> Answer:
     return {row["term"]: row["estimate"] for row in json.loads(output)["coefficients"]}
 
 
-def map_row_groups(job: Job, function: Callable[[Iterator[Any]], Any], batch_rows: int) -> list[Any]:
+def map_row_groups(
+    job: Job, function: Callable[[Iterator[Any]], Any], batch_rows: int, columns: list[str] | None = None
+) -> list[Any]:
     """`function` of the batches of each row group, on a thread for each core."""
     import pyarrow.parquet as pq
 
@@ -33,7 +35,7 @@ def map_row_groups(job: Job, function: Callable[[Iterator[Any]], Any], batch_row
         options = {"read_dictionary": list(job.data.levels), "pre_buffer": False, "buffer_size": 1 << 16}
         with pq.ParquetFile(path, metadata=metadata, **options) as file:
             return function(
-                file.iter_batches(batch_rows, None if group is None else [group], use_threads=False)
+                file.iter_batches(batch_rows, None if group is None else [group], columns, use_threads=False)
             )
 
     path = Path(job.path)

@@ -9,11 +9,27 @@ from benchmarks.ours import map_row_groups
 INTERCEPT = "(Intercept)"
 
 
+def is_csv(job: Job) -> bool:
+    return job.path.endswith((".csv", ".csv.gz"))
+
+
+def indicators(job: Job, but: str = "") -> dict[str, Any]:
+    """polars expressions for the text columns under treatment contrasts, by R's names."""
+    import polars as pl
+
+    return {
+        f"{name}L{code:06}": (pl.col(name) == f"L{code:06}").cast(pl.Float64)
+        for name, count in job.data.levels.items()
+        if name != but
+        for code in range(1, count)
+    }
+
+
 def scan(job: Job) -> Any:
     """The complete rows as a polars LazyFrame."""
     import polars as pl
 
-    frame = pl.scan_csv(job.path) if job.path.endswith(".csv") else pl.scan_parquet(job.path)
+    frame = pl.scan_csv(job.path) if is_csv(job) else pl.scan_parquet(job.path)
     return frame.drop_nulls() if job.data.has_nulls else frame
 
 
@@ -22,7 +38,7 @@ def pandas_frame(job: Job) -> Any:
     import polars as pl
     import pyarrow.parquet as pq
 
-    if job.path.endswith(".csv"):
+    if is_csv(job):
         table = pl.read_csv(job.path, schema_overrides=dict.fromkeys(job.data.levels, pl.Categorical))
     else:
         table = pq.read_table(job.path, read_dictionary=list(job.data.levels))
@@ -44,9 +60,11 @@ def polars_ds(job: Job) -> Answer:
     import polars_ds as pds
 
     # Its default gate on the determinant returns null for well-conditioned data of this width.
-    fit = pds.lin_reg(*job.data.numbers, target="y", add_bias=True, null_policy="ignore", singular_x_tol=0.0)
-    estimates = scan(job).select(fit).collect().item()
-    return dict(zip([*job.data.numbers, INTERCEPT], estimates, strict=True))
+    dummies = indicators(job)
+    terms = [*job.data.numbers, *dummies]
+    fit = pds.lin_reg(*terms, target="y", add_bias=True, null_policy="ignore", singular_x_tol=0.0)
+    estimates = scan(job).with_columns(**dummies).select(fit).collect().item()
+    return dict(zip([*terms, INTERCEPT], estimates, strict=True))
 
 
 def duckdb_sums(job: Job) -> Answer:
@@ -58,7 +76,7 @@ def duckdb_sums(job: Job) -> Answer:
     products = (f"sum({a} * {b})" for i, a in enumerate(columns) for b in columns[i:])
     sums = ", ".join(["count(*)", *(f"sum({column})" for column in columns), *products])
     source = f"{job.path}/*.parquet" if Path(job.path).is_dir() else job.path
-    reader = "read_csv" if job.path.endswith(".csv") else "read_parquet"
+    reader = "read_csv" if is_csv(job) else "read_parquet"
     complete = " WHERE COLUMNS(*) IS NOT NULL" if job.data.has_nulls else ""
     with duckdb.connect() as connection:
         row = connection.execute(f"SELECT {sums} FROM {reader}(?){complete}", [source]).fetchone()
@@ -67,7 +85,7 @@ def duckdb_sums(job: Job) -> Answer:
     return solve_cross_products(job, upper + np.triu(upper, 1).T)
 
 
-def glum_fit(job: Job, family: str = "normal") -> Answer:
+def glum_fit(job: Job, family: str = "normal", response: str = "y") -> Answer:
     from glum import GeneralizedLinearRegressor
 
     options = {"family": family, "alpha": 0, "drop_first": True, "categorical_format": "{name}{category}"}
@@ -76,12 +94,12 @@ def glum_fit(job: Job, family: str = "normal") -> Answer:
         names = model.feature_names_
     elif job.data.levels:
         frame = pandas_frame(job)
-        y = frame.pop("y").to_numpy()
-        model = GeneralizedLinearRegressor(**options).fit(frame, y)
+        x = frame[[*job.data.numbers, *job.data.levels]]
+        model = GeneralizedLinearRegressor(**options).fit(x, frame[response].to_numpy())
         names = model.feature_names_
     else:
         frame, names = scan(job).collect(), job.data.numbers
-        x, y = frame.select(names).to_numpy(order="fortran", writable=True), frame["y"].to_numpy()
+        x, y = frame.select(names).to_numpy(order="fortran", writable=True), frame[response].to_numpy()
         del frame
         model = GeneralizedLinearRegressor(copy_X=False, check_input=False, **options).fit(x, y)
     return {INTERCEPT: model.intercept_, **dict(zip(names, model.coef_, strict=True))}

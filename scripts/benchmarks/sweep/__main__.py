@@ -1,0 +1,99 @@
+"""Time features on shapes of data, and print a line of a Markdown table for each pair."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.contenders import BIGREG, Contender, Job, Result, create_data, warm
+from benchmarks.datasets import Dataset
+from benchmarks.sweep.features import FEATURES, MODEL, Feature
+from benchmarks.sweep.shapes import PLAIN, SHAPES, SIZES, Shape
+from benchmarks.sweep.workloads import FLOOR, workload
+
+ON_EVERY_SHAPE = ("lm", "glm", "cv", "hc1", "predict", "diagnose")
+_LONG_SECONDS = 2
+_PEER_CELLS = {"glum": 100_000_000, "pyfixest": 20_000_000}  # Beyond these they outgrow 24 GB.
+_HEADER = ("Feature", "Shape", "Rows", "API s", "Command s", "x floor", "Peak MB", "Peer")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark-sweep", description=__doc__)
+    parser.epilog = (
+        f"By default every feature is timed on the plain shape, and {', '.join(ON_EVERY_SHAPE)} on all. "
+        f"Features: {', '.join(FEATURES)}. Shapes: {', '.join(SHAPES)}."
+    )
+    add = parser.add_argument
+    add("--features", nargs="+", choices=FEATURES, metavar="NAME")
+    add("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), metavar="NAME")
+    add("--rows", nargs="+", type=int, default=SIZES)
+    add("--api-only", action="store_true", help="leave out the commands and the peers")
+    add("--data", type=Path, default=Path(__file__).parents[3] / ".benchmark", help="folder for the data")
+    add("--timeout", type=float, default=120, help="seconds allowed to a process (default: 120)")
+    return parser.parse_args()
+
+
+def sweep(shape: Shape, size: int, options: argparse.Namespace) -> None:
+    data, folder = shape.dataset(size), options.data.resolve() / "sweep"
+    names = options.features or (list(FEATURES) if shape is PLAIN else ON_EVERY_SHAPE)
+    features = [FEATURES[name] for name in names if FEATURES[name].reads or size == max(options.rows)]
+    path = create_data(workload(f"lm/{shape.name}/{size}").name, FLOOR, data, folder, 1)
+    with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
+        fit = [BIGREG, "fit", data.formula, path, "-q", "-o", Path(scratch, MODEL)]
+        subprocess.run(fit, check=True, stdout=subprocess.DEVNULL)
+        job = Job("", data, str(path), data.formula, scratch, None, options.timeout, _LONG_SECONDS)
+        floor = None
+        for feature in features:
+            work = workload(f"{feature.name}/{shape.name}/{size}")
+            job = replace(job, workload=work.name)
+            warm(path)
+            floor = floor or work.contenders[0].attempt(job).seconds
+            chosen = work.contenders[1 : 2 if options.api_only else None]
+            results = {each.name: each.attempt(job) for each in chosen if _can_hold(each, data)}
+            print(_line(_cells(feature, shape, data, results, floor)), flush=True)
+
+
+def _can_hold(contender: Contender, data: Dataset) -> bool:
+    return data.rows * (data.width + 4) <= _PEER_CELLS.get(contender.name, sys.maxsize)
+
+
+def _cells(
+    feature: Feature, shape: Shape, data: Dataset, results: dict[str, Result], floor: float | None
+) -> list[str]:
+    api, *others = results.values()
+    command = others[0] if feature.command and others else Result()
+    peer = results.get(feature.peer.name) if feature.peer else None
+    return [
+        feature.name,
+        shape.name,
+        f"{data.rows:,}",
+        _seconds(api),
+        _seconds(command),
+        f"{api.seconds / floor:.1f}" if api.seconds and floor and feature.reads else "",
+        f"{peak:,.0f}" if (peak := command.peak_mb or api.peak_mb) else "",
+        f"{feature.peer.name} {_seconds(peer)}" if feature.peer and peer else "",
+    ]
+
+
+def _seconds(result: Result) -> str:
+    return (
+        f"{result.seconds:.3g}" if result.seconds else (result.failed or result.skipped).replace("|", "\\|")
+    )
+
+
+def _line(cells: list[str] | tuple[str, ...]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    options = parse_arguments()
+    print(_line(_HEADER), "|" + "---|" * len(_HEADER), sep="\n")
+    for shape in (SHAPES[name] for name in options.shapes):
+        for size in {shape.dataset(size).rows: size for size in options.rows}.values():
+            sweep(shape, size, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+"""Each public feature as a call and as a command, with the fastest library that does the same."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contenders import Answer, Command, Contender, Job, Python
+from benchmarks.peers import GLUM, POLARS_DS, glum_fit, pandas_frame, scan
+from benchmarks.workloads import API, COMMAND
+
+MODEL = "model.bigreg"  # The shape's least-squares fit, which the sweep leaves in the scratch folder.
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a feature is tried on. `{name}` in a command stands for the attribute."""
+
+    job: Job
+
+    @property
+    def data(self) -> str:
+        return self.job.path
+
+    @property
+    def formula(self) -> str:
+        return self.job.formula
+
+    @property
+    def terms(self) -> str:
+        return self.formula.removeprefix("y ~ ")
+
+    @property
+    def out(self) -> str:
+        return str(Path(self.job.scratch, "out"))
+
+    @property
+    def model(self) -> str:
+        return str(Path(self.job.scratch, MODEL))
+
+    @property
+    def fit(self) -> Any:
+        import bigreg
+
+        return bigreg.load(self.model)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """`call` takes the bigreg module and a case. One that `reads` no rows is timed at one size alone."""
+
+    name: str
+    call: Callable[[Any, Case], object]
+    command: str = ""
+    peer: Python | None = None
+    reads: bool = True
+
+    @property
+    def contenders(self) -> list[Contender]:
+        ours: list[Contender] = [Python(API, self._run, ["bigreg"])]
+        if self.command:
+            ours.append(Command(COMMAND, self._arguments))
+        return [*ours, self.peer] if self.peer else ours
+
+    def _run(self, job: Job) -> Answer:
+        import bigreg
+
+        self.call(bigreg, Case(job))
+        return None
+
+    def _arguments(self, job: Job) -> list[str]:
+        return [word.replace("{", "{0.").format(Case(job)) for word in shlex.split(self.command)]
+
+
+def _glum_logistic(job: Job) -> None:
+    glum_fit(job, "binomial", response="event")
+
+
+def _polars_ds_by_firm(job: Job) -> None:
+    import polars_ds as pds
+
+    fit = pds.lin_reg("x1", target="y", add_bias=True, null_policy="ignore", singular_x_tol=0.0)
+    scan(job).group_by("firm").agg(fit).collect()
+
+
+def _polars_predict(job: Job) -> None:
+    import polars as pl
+
+    effects = (pl.col(name).replace_strict({"L000001": 1.0}, default=0.0) for name in job.data.levels)
+    fitted = pl.sum_horizontal(*(0.5 * pl.col(name) for name in job.data.numbers), *effects)
+    scan(job).select(fitted=fitted).sink_parquet(Path(job.scratch, "out.parquet"), compression="uncompressed")
+
+
+def _pyfixest(effects: list[str], vcov: Any) -> Python:
+    def run(job: Job) -> None:
+        import pyfixest
+
+        absorbed = " + ".join([*job.data.levels, *effects])
+        formula = f"y ~ {' + '.join(job.data.numbers)}{absorbed and ' | '}{absorbed}"
+        lean = {"copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
+        pyfixest.feols(formula, pandas_frame(job), vcov=vcov, **lean)
+
+    return Python("pyfixest", run, ["pyfixest", "polars", "pyarrow.parquet"])
+
+
+def _in_memory(library: str) -> Callable[[Any, Case], object]:
+    frames: dict[str, Any] = {}
+
+    def fit(bigreg: Any, case: Case) -> object:
+        """The first run includes the loading, so only the best of several is the fit's time."""
+        if case.data not in frames:
+            frame = scan(case.job).collect()
+            frames[case.data] = frame.to_pandas() if library == "pandas" else frame
+        return bigreg.lm(case.formula, frames[case.data])
+
+    return fit
+
+
+def _fitting(name: str, formula: str, flags: str = "", peer: Python | None = None, **options: Any) -> Feature:
+    function = options.pop("function", "lm")
+
+    def call(bigreg: Any, case: Case) -> object:
+        return getattr(bigreg, function)(formula.format(terms=case.terms), case.data, **options).tidy()
+
+    return Feature(name, call, f"fit '{formula}' {{data}} {flags}", peer)
+
+
+def _errors(name: str, flags: str, peer: Python | None = None, **options: Any) -> Feature:
+    """With the fit, as the peer cannot leave it out."""
+    return Feature(
+        name, lambda b, c: b.lm(c.formula, c.data).tidy(**options), f"fit {{formula}} {{data}} {flags}", peer
+    )
+
+
+def _plot(kind: str) -> Feature:
+    command = f"plot {{model}} --kind {kind} -o {{out}}.png"
+    return Feature(f"plot-{kind}", lambda b, c: c.fit.plot(kind, out=f"{c.out}.png"), command)
+
+
+_ALL = "y ~ {terms}"
+_asking = partial(Feature, reads=False)
+_FEATURES = (
+    _fitting("lm", _ALL, peer=POLARS_DS),
+    _fitting(
+        "weights", _ALL, "--weights '1 + firm' --subset 'firm > 1'", weights="1 + firm", subset="firm > 1"
+    ),
+    _fitting("transforms", "log(y) ~ {terms} + poly(firm, 3) + I(x1 > 0)"),
+    _fitting("splines", "y ~ {terms} + ns(x1^3, 5)"),
+    _fitting("interactions", "y ~ {terms} + x1 * factor(firm %% 20)"),
+    _fitting("levels", "y ~ {terms} + factor(firm)"),
+    _fitting("refine", _ALL, "--refine", refine=True),
+    _fitting("ar1", _ALL, "--ar1", ar1=True),
+    _fitting("absorbed", "y ~ {terms} | firm", peer=_pyfixest(["firm"], "iid")),
+    _fitting(
+        "glm",
+        "event ~ {terms}",
+        "--family binomial",
+        replace(GLUM, run=_glum_logistic),
+        function="glm",
+        family="binomial",
+    ),
+    _fitting("rlm", _ALL, "--psi huber", function="rlm"),
+    _fitting(
+        "by", "y ~ x1", "--by firm", replace(POLARS_DS, run=_polars_ds_by_firm), function="lm_by", by="firm"
+    ),
+    Feature("polars-frame", _in_memory("polars")),
+    Feature("pandas-frame", _in_memory("pandas")),
+    Feature("split", lambda b, c: b.lm(c.formula, b.split(c.data, 0.8, seed=1)[0])),
+    Feature("inspect", lambda b, c: str(b.inspect(c.data)), "inspect {data}"),
+    Feature("cv", lambda b, c: b.cv(c.formula, c.data).tidy(), "cv {formula} {data}"),
+    Feature("cv-mae", lambda b, c: b.cv(c.formula, c.data).tidy(mae=True), "cv {formula} {data} --mae"),
+    Feature("cv-lasso", lambda b, c: b.cv(c.formula, c.data).lasso(), "cv {formula} {data} --search lasso"),
+    _errors("hc1", "--vcov HC1", _pyfixest([], "HC1"), vcov="HC1"),
+    _errors("hc3", "--vcov HC3", vcov="HC3"),
+    _errors("clusters", "--cluster-by firm", _pyfixest([], {"CRV1": "firm"}), cluster_by="firm"),
+    _errors("hac", "--vcov HAC", vcov="HAC"),
+    Feature(
+        "predict",
+        lambda b, c: c.fit.predict(c.data, out=f"{c.out}.parquet"),
+        "predict {model} {data} -o {out}.parquet",
+        Python("polars", _polars_predict, ["polars"]),
+    ),
+    Feature(
+        "intervals",
+        lambda b, c: c.fit.predict(c.data, interval="prediction", keep=["firm"], out=f"{c.out}.csv"),
+        "predict {model} {data} --interval prediction --keep firm -o {out}.csv",
+    ),
+    Feature(
+        "augment", lambda b, c: c.fit.augment(out=f"{c.out}.parquet"), "augment {model} -o {out}.parquet"
+    ),
+    Feature("model_matrix", lambda b, c: c.fit.model_matrix(out=f"{c.out}.parquet")),
+    Feature("accuracy", lambda b, c: c.fit.accuracy(c.data), "accuracy {model} {data}"),
+    Feature("residuals", lambda b, c: str(c.fit.summary(residuals=True)), "summary {model} --residuals"),
+    *(
+        Feature(method, lambda b, c, method=method: getattr(c.fit, method)())
+        for method in ("influential", "loocv", "breusch_pagan", "durbin_watson", "jarque_bera", "boxcox")
+    ),
+    Feature("diagnose", lambda b, c: c.fit.diagnose(), "diagnose {model}"),
+    Feature("report", lambda b, c: c.fit.report(f"{c.out}.html"), "report {model} -o {out}.html"),
+    *map(_plot, ("diagnostics", "partial_residuals", "added_variable")),
+    _asking("summary", lambda b, c: str(c.fit.summary()), "summary {model}"),
+    _asking("anova", lambda b, c: c.fit.anova(type=2), "anova {model} --type 2"),
+    _asking("drop1", lambda b, c: c.fit.drop1(), "drop1 {model}"),
+    _asking("wald", lambda b, c: c.fit.wald("x1 = 0"), "wald {model} 'x1 = 0'"),
+    _asking("vif", lambda b, c: c.fit.vif(), "collinearity {model}"),
+    _asking("prune", lambda b, c: c.fit.prune(), "prune {model}"),
+    _asking("step", lambda b, c: c.fit.step(), "step {model}"),
+    _asking("subsets", lambda b, c: c.fit.subsets(3), "subsets {model} --nvmax 3"),
+    *(
+        _asking(method, lambda b, c, method=method: getattr(c.fit, method)())
+        for method in ("ridge", "lasso", "pcr", "pls", "condition_indices", "partial_correlations")
+    ),
+    replace(_plot("terms"), reads=False),
+)
+FEATURES = {feature.name: feature for feature in _FEATURES}
