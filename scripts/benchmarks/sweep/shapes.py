@@ -20,7 +20,7 @@ def _floats(frame: Any) -> list[str]:
 def integers(frame: Any) -> Any:
     import polars as pl
 
-    return frame.with_columns((100 * pl.col(_floats(frame))).cast(pl.Int32))
+    return frame.with_columns((pl.col(_floats(frame)) * 100).cast(pl.Int32))
 
 
 def singles(frame: Any) -> Any:
