@@ -99,7 +99,7 @@ def round_(x: Vector, digits: int = 0) -> Vector:
         floor, ceiling = np.floor(scaled), np.ceil(scaled)
         down, up = (floor / scale, ceiling / scale) if digits > 0 else (floor * scale, ceiling * scale)
         below, above = values - down, up - values
-        chosen = np.where((below < above) | ((below == above) & (floor % 2 == 0)), down, up)
+        chosen = np.where((below < above) | ((below == above) & (np.rint(floor / 2) * 2 == floor)), down, up)
         return np.where(np.abs(scaled) < 1e15, chosen, values)
 
     return _map(nearest if digits else np.rint, x)

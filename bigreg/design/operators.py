@@ -1,5 +1,6 @@
 """R's operators: arithmetic, comparison, three-valued logic, `%in%` and `:`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +11,20 @@ from bigreg.design.functions import seq
 from bigreg.design.levels import level_label, positions
 from bigreg.design.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths
 
-_ARITHMETIC = {
+
+def _divides_exactly(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether floor(a / b) is exact, as it is for whole numbers. numpy's own way is far slower."""
+    return not any((np.floor(x) < x).any() or (np.abs(x) > 2**52).any() for x in (b, a))
+
+
+_ARITHMETIC: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
-    "%%": np.mod,
-    "%/%": np.floor_divide,
+    "%%": lambda a, b: a - np.floor(a / b) * b if _divides_exactly(a, b) else a % b,
+    "%/%": lambda a, b: np.floor(a / b) if _divides_exactly(a, b) else a // b,
 }
 _COMPARISONS = {
     "==": np.equal,

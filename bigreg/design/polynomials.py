@@ -18,7 +18,7 @@ from bigreg.design.vectors import Misuse, Vector, matrix, numbers
 from bigreg.storage import record
 
 MAX_DEGREE = 100
-_CHUNK = 16_384  # Rows whose intermediate results stay in the processor's cache.
+_CHUNK = 32_768  # Rows: few enough for the processor's cache, and enough that threads seldom wait.
 
 
 class Recurrence(NamedTuple):
@@ -84,15 +84,19 @@ class Quadrature:
         q = np.empty((self.size, len(t)))
         q[0] = np.sqrt(shares)
         a, b = np.zeros(self.size), np.zeros(self.size - 1)
-        for k in range(self.size):
-            v = t * q[k]
-            a[k] = v @ q[k]
-            if k + 1 < self.size:
-                # The three-term recurrence alone loses orthogonality as soon as it resolves an outlier.
-                for _ in range(2):
-                    v -= (q[: k + 1] @ v) @ q[: k + 1]
-                b[k] = np.sqrt(v @ v)
-                q[k + 1] = v / b[k] if b[k] else 0
+        # The three-term recurrence alone is quick, but loses orthogonality as soon as it resolves an outlier.
+        for corrections in (0, 2):
+            for k in range(self.size - 1):
+                v = np.multiply(t, q[k], out=q[k + 1])
+                a[k] = np.dot(v, q[k])
+                v -= np.dot([b[k - 1], a[k]], q[k - 1 : k + 1]) if k else a[0] * q[0]
+                for _ in range(corrections):
+                    v -= np.dot(np.dot(q[: k + 1], v), q[: k + 1])
+                b[k] = np.sqrt(np.dot(v, v))
+                v /= b[k] or 1
+            if np.abs(np.dot(q, q.T) - np.eye(self.size)).max() < 1e-14:
+                break
+        a[-1] = np.dot(t * q[-1], q[-1])
         return origin, a * scale, b * scale
 
 

@@ -11,7 +11,7 @@ from bigreg.design.vectors import Misuse, Vector, count_below, matrix, numbers
 from bigreg.formula import Call, Constant, Group, Operation
 
 MAX_DEGREE = 25
-_CHUNK = 8_192  # Rows whose intermediate results stay in the processor's cache.
+_CHUNK = 32_768  # Rows: few enough for the processor's cache, and enough that threads seldom wait.
 
 
 @function("bs")
@@ -52,8 +52,9 @@ def ns(
     columns = np.empty((len(combinations), len(values)))
     for start in range(0, len(values), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        columns[:, rows] = combinations @ _b_splines(inside[rows], all_knots, ends, 3)[first:]
-    for slope, past in zip((combinations @ slopes).T, (values < ends[0], values > ends[1]), strict=True):
+        np.matmul(combinations, _b_splines(inside[rows], all_knots, ends, 3)[first:], out=columns[:, rows])
+    for slope, beyond in zip((combinations @ slopes).T, (values < ends[0], values > ends[1]), strict=True):
+        past = np.flatnonzero(beyond)
         columns[:, past] += np.outer(slope, values[past] - inside[past])
     return _finish(columns, values)
 
@@ -98,22 +99,24 @@ def _b_splines(x: np.ndarray, knots: np.ndarray, ends: Numbers, degree: int) -> 
     columns = np.zeros((len(knots) - degree - 1, len(x)))
     # Each piece is named by the last of the knots at its left end.
     pieces = np.flatnonzero((knots[:-1] < knots[1:]) & (knots[:-1] >= ends[0]) & (knots[1:] <= ends[1]))
+    before, after = np.split(knots[pieces + np.arange(1 - degree, degree + 1)[:, None]], 2)
     for first in range(0, len(x), _CHUNK):
         chunk = x[first : first + _CHUNK]
-        piece = pieces.take(count_below(knots[pieces[1:]], chunk, inclusive=True))
-        right = [knots[j + 1 :].take(piece) - chunk for j in range(degree)]
-        left = [chunk - knots.take(piece - j) for j in range(degree)]
-        values = [np.ones(len(chunk))]
-        for j in range(degree):
-            carried: np.ndarray | float = 0.0
-            for r in range(j + 1):
-                share = values[r] / (right[r] + left[j - r])
-                values[r] = carried + right[r] * share
-                carried = left[j - r] * share
-            values.append(np.asarray(carried))
-        places = (piece - degree) * len(x) + np.arange(first, first + len(chunk))
-        for r, value in enumerate(values):
-            columns.reshape(-1)[r * len(x) :][places] = value
+        which = count_below(knots[pieces[1:]], chunk, inclusive=True)
+        left, right = before.take(which, axis=1, mode="clip"), after.take(which, axis=1, mode="clip")
+        np.subtract(chunk, left, out=left)
+        right -= chunk
+        values = np.ones((degree + 1, len(chunk)))
+        for order in range(1, degree + 1):
+            shares = right[:order] + left[-order:]
+            np.divide(values[:order], shares, out=shares)
+            np.multiply(shares, right[:order], out=values[:order])
+            shares *= left[-order:]
+            values[1:order] += shares[:-1]
+            values[order] = shares[-1]
+        places = ((pieces - degree) * len(x)).take(which) + np.arange(first, first + len(chunk))
+        for step, value in enumerate(values):
+            columns.reshape(-1)[step * len(x) :][places] = value
     return columns
 
 

@@ -62,7 +62,7 @@ class Vector:
         return deparse(self.expr, exact=True) if self.expr else "this value"
 
     def missing(self) -> np.ndarray:
-        return self.data < 0 if self.coded else np.isnan(numbers(self))
+        return self.data < 0 if self.coded else np.isnan(self.data if self.data.ndim == 1 else numbers(self))
 
     def lookup(self, table: Sequence[Any] | np.ndarray, missing: float) -> np.ndarray:
         """For each row, the entry of `table` that its level has."""

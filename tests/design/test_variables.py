@@ -240,3 +240,22 @@ def test_random_expressions_raise_only_our_errors():
         accepted += 1
         assert len(spelt(values)) == len(TABLE) * len(variable.suffixes), expression
     assert accepted > 500
+
+
+@pytest.mark.parametrize("size", [50, 2**52, 2**60])
+@pytest.mark.parametrize("divisor", [7, -3, 0.3, 2**40 + 1])
+def test_remainders_and_quotients_are_exact(size, divisor):
+    x = np.random.default_rng(0).integers(-size, size, 200).astype(float)
+    table = pa.record_batch({"x": x})
+    for operator, expected in (("%%", x % divisor), ("%/%", x // divisor)):
+        variable = compile_variable("v", f"x {operator} ({divisor})", table.schema, {})
+        assert evaluate([variable], {}, table)[0].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i1", "i8"])
+@pytest.mark.parametrize("start", [0, 3, 8, 13])
+def test_nulls_keep_their_places_in_a_slice(dtype, start):
+    values = np.arange(40, dtype=dtype)
+    table = pa.record_batch({"x": pa.array(values, mask=values % 3 == 1)}).slice(start, 21)
+    [found] = evaluate([compile_variable("x", "x", table.schema, {})], {}, table)
+    assert spelt(found) == table["x"].to_pylist()
