@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import combinations
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from bigreg.design.coding import Coding, Monomial, Term
+from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.rows import Rows
 from bigreg.design.variables import level_label
 from bigreg.errors import DataError, suggestion
@@ -15,6 +16,7 @@ from bigreg.linalg.block import Strip, joint_codes
 
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.
 _VECTOR_CHUNK = 1 << 16
+_PANEL = 128  # Columns of a wide product that are computed together.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +53,34 @@ class Matrix:
         """The rows at the places `chosen`."""
         return replace(self, rows=self.rows.take(chosen))
 
-    def dense(self) -> np.ndarray:
-        """The model matrix itself."""
-        result = np.empty((len(self.rows), self.coding.width), order="F")
+    def columns(self) -> list[np.ndarray]:
+        """The model matrix itself. Its columns may share memory with the batch and with each other."""
+        result: dict[int, np.ndarray] = {}
         for term in self.coding.terms:
-            coded = np.ones((len(self.rows), 1))
+            coded = None
             for label, contrast in term.contrasts.items():
-                outer = contrast.rows(self.codes[label])[:, :, None] * coded[:, None, :]
-                coded = outer.reshape(len(self.rows), contrast.width * coded.shape[1])
-            for monomial, columns in term.parts():
-                result[:, columns] = coded * self.rows.product(monomial)[:, None] if monomial else coded
-        return result
+                own = np.ascontiguousarray(contrast.rows(self.codes[label]).T, float)
+                coded = own if coded is None else np.vstack([coded * column for column in own])
+            for monomial, places in term.parts():
+                number = (
+                    np.asarray(self.rows.product(monomial), float) if monomial else np.ones(len(self.rows))
+                )
+                part = number[None] if coded is None else coded * number if monomial else coded
+                result.update(zip(places.tolist(), part, strict=True))
+        return [result[place] for place in range(self.coding.width)]
+
+
+class CellTable(NamedTuple):
+    """The rows of B for one monomial of a term with factors: one for each combination of their levels."""
+
+    term: CodedTerm
+    monomial: Monomial
+    effects: np.ndarray
+
+    def strip(self, matrix: Matrix) -> Strip:
+        """What multiplies the effects: a column for every cell."""
+        cells = joint_codes([matrix.codes[label] for label in self.term.contrasts], self.term.sizes)
+        return Strip(cells, len(self.effects), matrix.rows.product(self.monomial) if self.monomial else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +90,7 @@ class Multiplier:
     constant: np.ndarray
     monomials: tuple[Monomial, ...]  # Of the terms without factors.
     slopes: np.ndarray  # Their rows of B.
-    tables: tuple[tuple[Term, list[int], Monomial, np.ndarray], ...]  # For the others, a row for each cell.
+    tables: tuple[CellTable, ...]  # For the other terms.
 
     @classmethod
     def of(cls, coding: Coding, b: np.ndarray) -> Self:
@@ -81,7 +100,7 @@ class Multiplier:
         for term in coding.terms[coding.intercept :]:
             for monomial, columns in term.parts():
                 if term.contrasts:
-                    tables.append((tuple(term.contrasts), term.sizes, monomial, term.to_cells(b[columns])))
+                    tables.append(CellTable(term, monomial, np.ascontiguousarray(term.to_cells(b[columns]))))
                 else:
                     monomials.append(monomial)
                     places.append(columns[0])
@@ -100,7 +119,7 @@ class Multiplier:
     @property
     def cell_rows(self) -> np.ndarray:
         """What multiplies the columns of `strips`."""
-        return np.vstack([np.zeros((0, self.width)), *(table for *_, table in self.tables)])
+        return np.vstack([np.zeros((0, self.width)), *(table.effects for table in self.tables)])
 
     def numbers(self, matrix: Matrix) -> list[np.ndarray]:
         """The columns of the terms without factors."""
@@ -108,14 +127,7 @@ class Multiplier:
 
     def strips(self, matrix: Matrix) -> list[Strip]:
         """The other terms, with a column for every cell."""
-        return [
-            Strip(
-                joint_codes([matrix.codes[label] for label in term], sizes),
-                len(table),
-                matrix.rows.product(monomial) if monomial else None,
-            )
-            for term, sizes, monomial, table in self.tables
-        ]
+        return [table.strip(matrix) for table in self.tables]
 
     def times(self, matrix: Matrix) -> np.ndarray:
         """X B, a row for each row."""
@@ -133,58 +145,71 @@ class Multiplier:
             total = result[chunk]
             for column, slope in zip(numbers, self.slopes[:, 0], strict=True):
                 total += np.multiply(column[chunk], slope, out=part[: len(total)])
-        for term, sizes, monomial, table in self.tables:
-            if len(term) == 1:  # Reordering the table spares recoding the rows.
-                effects = table[matrix.lookups[term[0]], 0].take(rows.factor(term[0]).codes)
-            else:
-                effects = table.take(joint_codes([matrix.codes[label] for label in term], sizes))
-            result += effects * rows.product(monomial) if monomial else effects
+        for table in self.tables:
+            label, *others = table.term.contrasts
+            if others:
+                effects = table.effects.take(table.strip(matrix).codes)
+            else:  # Reordering the table spares recoding the rows.
+                effects = table.effects[matrix.lookups[label], 0].take(rows.factor(label).codes)
+            result += effects * rows.product(table.monomial) if table.monomial else effects
         return result
 
     def squared_norms(self, matrix: Matrix) -> np.ndarray:
         """The sum of squares of each row of X B. With the inverse of R for B, that is x' inv(X'X) x."""
         narrow, result = self.narrowed, np.empty(len(matrix.rows))
+        ones = np.ones(narrow.near.width)
         for chunk, product in narrow.near.chunks(matrix):
-            np.einsum("ij,ij->i", product, product, out=result[chunk])
-        if strips := narrow.strips(matrix):
-            result += narrow.far_products(strips, strips)
+            np.dot(np.square(product, out=product), ones, out=result[chunk])
+        cells = narrow.cells(matrix)
+        for own in cells:
+            result += narrow.far_squares.take(own)
+        for left, right in combinations(cells, 2):
+            result += 2 * narrow.far_products(left, right)
         return result
 
     def transposed_times(self, matrix: Matrix, columns: np.ndarray) -> np.ndarray:
         """(X B)' Z, where the rows of `columns` are the columns of Z."""
         numbers = np.array([np.ones(len(matrix.rows)), *self.numbers(matrix)])
         result = self.number_rows.T @ np.dot(numbers, columns.T)
-        if strips := self.strips(matrix):
+        if self.tables:
             z = np.ascontiguousarray(columns.T)
-            result += self.cell_rows.T @ np.vstack([strip_cross(strip, z) for strip in strips])
+            for table in self.tables:
+                result += table.effects.T @ strip_cross(table.strip(matrix), z)
         return result
 
-    def chunks(self, matrix: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
-        """X B, a few rows at a time."""
+    def chunks(self, matrix: Matrix, least: int = 512) -> Iterator[tuple[slice, np.ndarray]]:
+        """X B, in runs of rows that stay in cache, or else in runs of `least` rows."""
         size, numbers, strips = len(matrix.rows), self.numbers(matrix), self.strips(matrix)
-        step = max(_CHUNK // max(self.width, 4), 16 * len(numbers), 256)
-        block, b = np.ones((1 + len(numbers), min(step, size))), self.number_rows
+        step = max(_CHUNK // max(self.width, len(numbers), 4), least)
+        block = np.ones((1 + len(numbers), min(step, size)))
         for first in range(0, size, step):
             chunk = slice(first, min(first + step, size))
-            dense = block[:, : chunk.stop - first]
+            dense, product = block[:, : chunk.stop - first], np.empty((chunk.stop - first, self.width))
             for column, out in zip(numbers, dense[1:], strict=True):
                 out[:] = column[chunk]
-            product = np.dot(dense.T, b)
-            for strip, (*_, table) in zip(strips, self.tables, strict=True):
-                effects = table.take(strip.codes[chunk], axis=0)
+            for columns, panel in self._panels:
+                np.matmul(dense[: len(panel)].T, panel, out=product[:, columns])
+            for strip, table in zip(strips, self.tables, strict=True):
+                effects = table.effects.take(strip.codes[chunk], axis=0)
                 product += effects if strip.values is None else effects * strip.values[chunk, None]
             yield chunk, product
 
     @cached_property
+    def _panels(self) -> list[tuple[slice, np.ndarray]]:
+        """Runs of columns of `number_rows`, less their last rows if zero, which halves a triangle's work."""
+        b, runs = self.number_rows, (slice(at, at + _PANEL) for at in range(0, self.width, _PANEL))
+        return [(run, b[: 1 + np.flatnonzero(b[:, run].any(axis=1)).max(initial=0), run]) for run in runs]
+
+    @cached_property
     def narrowed(self) -> "Narrowed":
-        size = 1 + len(self.slopes)
         # A slope for each level would cancel against the level's own column, in squares.
-        sloped = any(monomial for _, _, monomial, _ in self.tables)
-        if sloped or not self.tables or self.width - size <= 4 * len(self.tables):
-            return Narrowed(self, np.zeros((0, self.width)), None)
-        basis = np.linalg.qr(self.number_rows.T)[0]
-        tables = tuple((*entry[:3], entry[3] @ basis) for entry in self.tables)
-        near = replace(self, constant=self.constant @ basis, slopes=self.slopes @ basis, tables=tables)
+        sloped = any(table.monomial for table in self.tables)
+        if sloped or not self.tables or self.width - 1 - len(self.slopes) <= 4 * len(self.tables):
+            return Narrowed.whole(self)
+        q, r = np.linalg.qr(self.number_rows[::-1].T)  # Backwards, so that the near part is a triangle too.
+        basis, number_rows = q[:, ::-1], r.T[::-1, ::-1]
+        tables = tuple(table._replace(effects=table.effects @ basis) for table in self.tables)
+        near = replace(self, constant=number_rows[0], slopes=number_rows[1:], tables=tables)
         return Narrowed(near, self.cell_rows - near.cell_rows @ basis.T, basis.T)
 
 
@@ -201,36 +226,36 @@ class Narrowed:
     far: np.ndarray  # A row for each cell, if there is a far part.
     basis: np.ndarray | None  # Orthonormal rows: X B is near @ basis + cells @ far.
 
-    def strips(self, matrix: Matrix) -> list[Strip]:
-        """The cells of the far part."""
-        return self.near.strips(matrix) if len(self.far) else []
+    @classmethod
+    def whole(cls, multiplier: Multiplier) -> Self:
+        return cls(multiplier, np.zeros((0, multiplier.width)), None)
 
-    def far_products(self, left: list[Strip], right: list[Strip]) -> np.ndarray:
-        """The inner products of the far parts of two lists of rows, pair by pair, ignoring their values."""
-        result = np.zeros(len(left[0].codes))
-        for i, j in np.ndindex(len(left), len(right)):
-            table = self._far_gram[i][j]
-            if left is not right or i < j:
-                found = table.take(left[i].codes * right[j].size + right[j].codes)
-                result += 2 * found if left is right else found
-            elif i == j:
-                result += table.diagonal().take(left[i].codes)
-        return result
-
-    def widened_rows(self, rows: np.ndarray) -> np.ndarray:
-        """Rows of X B, from their near parts followed by their cells."""
-        if self.basis is None:
-            return rows
-        return rows[:, : len(self.basis)] @ self.basis + rows[:, len(self.basis) :] @ self.far
-
-    def widened(self, cross: np.ndarray) -> np.ndarray:
-        """The same for a cross-product of rows."""
-        return self.widened_rows(self.widened_rows(cross).T).T
+    def cells(self, matrix: Matrix) -> list[np.ndarray]:
+        """For each term with factors, the row of `far` that each row takes."""
+        cells, start = [], 0
+        for strip in self.near.strips(matrix) if len(self.far) else ():
+            cells.append(strip.codes + start if start else strip.codes)
+            start += strip.size
+        return cells
 
     @cached_property
-    def _far_gram(self) -> list[list[np.ndarray]]:
-        parts = np.split(self.far, np.cumsum([len(table) for *_, table in self.near.tables])[:-1])
-        return [[left @ right.T for right in parts] for left in parts]
+    def far_squares(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.far, self.far)
+
+    def far_products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The inner products of rows of `far`, pair by pair."""
+        return self._far_gram.take(left * len(self.far) + right)
+
+    def widened(self, cross: np.ndarray) -> np.ndarray:
+        """A cross-product of rows of X B, from that of their near parts followed by their cells."""
+        if self.basis is None:
+            return cross
+        both = np.vstack([self.basis, self.far])
+        return both.T @ cross @ both
+
+    @cached_property
+    def _far_gram(self) -> np.ndarray:
+        return self.far @ self.far.T
 
 
 def strip_cross(strip: Strip, rows: np.ndarray) -> np.ndarray:

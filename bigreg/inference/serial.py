@@ -23,11 +23,11 @@ def normal_tails(
 ) -> tuple[float, float]:
     """The same from the exact mean and variance.
 
-    `ends` are the first two and the last two rows of U, `lagged` is the cross-product of its rows with
-    those before them, and `second_trace` the trace of that for two rows before.
+    `ends` are the first two and the last two rows of U, `lagged` is the symmetric part of the cross-product
+    of its rows with those before them, and `second_trace` the trace of that for two rows before.
     """
     size, outer, inner = len(lagged), ends[[0, 3]], ends[[1, 2]]
-    form = 2 * np.eye(size) - outer.T @ outer - lagged - lagged.T  # U'AU
+    form = 2 * np.eye(size) - outer.T @ outer - 2 * lagged  # U'AU
     bands = 6 * size - 8 * np.trace(lagged) + 2 * second_trace
     squared = bands - 4 * np.vdot(outer, outer) + 2 * np.vdot(outer, inner)  # The trace of U'AAU.
     first, second = 2 * (rows - 1) - np.trace(form), 2 * (3 * rows - 4) - 2 * squared + np.vdot(form, form)

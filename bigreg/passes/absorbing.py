@@ -82,7 +82,7 @@ def columns_of(matrix: Matrix) -> list[np.ndarray]:
     """The model matrix without its intercept, column by column."""
     terms = matrix.coding.terms[1:]
     if any(term.contrasts for term in terms):
-        return list(matrix.dense().T[1:])
+        return matrix.columns()[1:]
     columns = {place: monomial for term in terms for monomial, (place,) in term.parts()}
     return [matrix.rows.product(columns[place]) for place in sorted(columns)]
 

@@ -75,7 +75,7 @@ class Lagging(Accumulation):
         """The first row of [X y], and matrices with the cross-products of rows 2 to n and 1 to n - 1."""
         assert series.first is not None
         head = self._rows(_values(series.first))
-        first = np.append(Matrix.of(coding, head).dense(), head.number(_TARGET))
+        first = np.append(Matrix.of(coding, head).columns(), head.number(_TARGET))
         terms = [
             replace(
                 term,

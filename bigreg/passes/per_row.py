@@ -98,7 +98,7 @@ class ModelColumns:
     names: Sequence[str]
 
     def __call__(self, scored: Scored) -> Iterable[np.ndarray]:
-        return scored.matrix.dense().T
+        return scored.matrix.columns()
 
 
 def _typed(column: pa.Array, wanted: pa.DataType) -> pa.Array:

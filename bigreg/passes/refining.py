@@ -20,7 +20,7 @@ class _Gradient(Measure):
     def of(self, scored: Scored) -> Double | None:
         multiplier, rows = scored.scorer.coefficients, scored.rows
         numbers, strips = multiplier.numbers(scored.matrix), multiplier.strips(scored.matrix)
-        slopes, tables = -multiplier.slopes[:, 0], [-table[:, 0] for *_, table in multiplier.tables]
+        slopes, tables = -multiplier.slopes[:, 0], [-table.effects[:, 0] for table in multiplier.tables]
         response, offset, weights = rows.response, rows.offset, rows.weights
         result = None
         for first in range(0, len(rows), _CHUNK):

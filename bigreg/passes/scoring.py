@@ -1,6 +1,5 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from bigreg.design.coding import Coding
 from bigreg.design.layout import Layout
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.rows import Rows, all_rows, seem_complete, usable, usable_rows
+from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
@@ -116,20 +115,10 @@ class Scorer:
     inverse: Multiplier | None = field(default=None, kw_only=True)  # Of the fit's R, if it is needed.
 
     def __call__(self, batch: Batch) -> Scored:
-        rows = all_rows(self.spec, batch.table, batch.origin)
-        if seem_complete(rows, batch.table):
-            # The result reveals a NaN or an infinity in any column, so most batches need no other check.
-            with suppress(DataError), np.errstate(all="ignore"):
-                scored = Scored(self, batch, self._coded(rows))
-                result = scored.residuals if self.spec.formula.response in rows.values else scored.linear
-                if np.isfinite(np.dot(result, result)):
-                    return scored
-        return Scored(self, batch, self._coded(usable(rows, batch.table)))
+        return Scored(self, batch, self.matrix(batch))
 
     def matrix(self, batch: Batch) -> Matrix:
-        return self._coded(usable_rows(self.spec, batch.table, batch.origin))
-
-    def _coded(self, rows: Rows) -> Matrix:
+        rows = usable_rows(self.spec, batch.table, batch.origin)
         if self.drop_weightless and (weights := rows.weights) is not None and not weights.all():
             rows = rows.take(np.flatnonzero(weights))
         return Matrix.of(self.coding, rows, self.drop_unseen)
