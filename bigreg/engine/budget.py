@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -33,10 +34,11 @@ class Need:
     batch: int
     state: int = 0
     leaves: int = 1
+    held: int = 0  # By the reader of a partition.
 
     @property
     def task(self) -> int:
-        return max(1, BATCH_COPIES * self.batch + _STATE_COPIES * self.state)
+        return max(1, BATCH_COPIES * self.batch + _STATE_COPIES * self.state + self.held)
 
     @property
     def waiting(self) -> int:
@@ -58,6 +60,10 @@ class Need:
         each = self.task + (PROCESS_BYTES if processes else 0)
         return max(1, int((memory - PROCESS_BYTES - self.waiting) // each))
 
+    def readers(self, threads: int) -> int:
+        """How many partitions `threads` should have open: so few that they hold no more than the batches."""
+        return max(1, threads * (self.task - self.held) // self.task)
+
 
 @cache
 def reuse_freed_memory() -> None:
@@ -66,23 +72,35 @@ def reuse_freed_memory() -> None:
     It raises its thresholds to the size of the largest block that was freed (see mallopt(3)). This
     one is never touched, so it costs nothing, there or elsewhere.
     """
-    np.empty(16 << 20, np.uint8)
+    np.empty(30 << 20, np.uint8)
 
 
 def cores() -> int:
-    """The cores that this process may use, given its affinity, its cgroup and dask's `num_workers`."""
-    import dask.config
-    import dask.system
+    """dask's `num_workers`, or else the cores that this process's affinity and cgroup allow.
 
-    return dask.config.get("num_workers", None) or dask.system.cpu_count()
+    dask would count them, but takes longer to import than a pass over a million rows.
+    """
+    config = sys.modules.get("dask.config")
+    if chosen := config.get("num_workers", None) if config else os.environ.get("DASK_NUM_WORKERS"):
+        return int(chosen)
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    match _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us"):
+        case [quota, period] if quota > 0:
+            return min(count, math.ceil(quota / period))
+    return count
 
 
 def default_memory() -> float:
     """Half of what the machine or the container has."""
-    limits = []
+    limits = _cgroup("memory.max") + _cgroup("memory/memory.limit_in_bytes")
     with suppress(AttributeError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits, default=16e9) / 2
+
+
+def _cgroup(name: str) -> list[int]:
+    """The numbers of a container's limit; none if it is not set."""
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
+    except (OSError, ValueError):
+        return []

@@ -24,7 +24,7 @@ import dask.config
 
 from bigreg import __version__
 from bigreg.engine.budget import Need
-from bigreg.engine.job import Job, Partial
+from bigreg.engine.job import Job, Result
 from bigreg.engine.progress import Progress
 from bigreg.engine.reading import Control, Stopped, log, retried
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
@@ -106,7 +106,7 @@ class Cluster(Workers):
             futures = (self._submit("plan", partial(retried, function, item)) for item in items)
             return list(self.in_order(futures, ahead))
 
-    def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Partial:
+    def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Result:
         needs = walk(tree, lambda branch: dependencies(branch.partitions), list.__add__)
         # Frames are made last of all, so that each is reduced and dropped before they pile up.
         frames = deque(self._client.compute(needs, priority=-1) if needs else ())
@@ -117,7 +117,7 @@ class Cluster(Workers):
             own = [frames.popleft() for _ in dependencies(branch.partitions)]
             home = next(numbers) if getattr(branch.leaves[0][0], "stays", False) else None
             future = self._submit("reduce", partial(job.reduce_branch, branch), own, home)
-            nodes.append((future, self._submit("count", Partial.tally, [future]) if progress.shown else None))
+            nodes.append((future, self._submit("count", Result.tally, [future]) if progress.shown else None))
             return future
 
         def merge(left: Any, right: Any) -> Any:
@@ -243,7 +243,7 @@ def _call(task: Callable[..., Any], *inputs: Any) -> Any:
         result = task(*inputs)
     except (BigregError, Stopped) as error:
         return _Failed(_located(error))
-    return _Failed(_located(result.error)) if isinstance(result, Partial) and result.error else result
+    return _Failed(_located(result.error)) if isinstance(result, Result) and result.error else result
 
 
 def _located(error: Exception) -> Exception:

@@ -1,25 +1,27 @@
 """The tasks of a reduction: reduce a branch, and merge two results."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
+from bigreg.engine.lanes import Lanes
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Reduction, Run
 from bigreg.engine.reading import Control, Stopped, bound, read
 from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold
 from bigreg.errors import BigregError
-from bigreg.sources.base import Partition
+from bigreg.sources.base import Batch, Partition
 from bigreg.sources.batching import even_batches
 
 
 @dataclass(frozen=True)
-class Partial:
+class Result:
     """The result of consecutive leaves. A user's error travels as a value, so that the earliest wins."""
 
     last: int  # The place of the last leaf.
@@ -34,10 +36,10 @@ class Partial:
         return self.run.rows_read, self.work
 
 
-def until_failure(partials: Iterator[Partial]) -> Iterator[Partial]:
-    for partial in partials:
-        yield partial
-        if partial.error:
+def until_failure(results: Iterator[Result]) -> Iterator[Result]:
+    for result in results:
+        yield result
+        if result.error:
             return
 
 
@@ -50,14 +52,15 @@ class Job:
     cache: Cache | None
     control: Control
     progress: Progress | None  # Only for tasks that run in the calling process.
-    joined: bool = False
+    joined: bool  # The rows of a leaf's partitions may share batches.
+    threads: int  # That a task may use.
 
-    def reduce_branch(self, branch: Branch, *frames: Any) -> Partial:
+    def reduce_branch(self, branch: Branch, *frames: Any) -> Result:
         """`frames` are the values of the partitions' dependencies."""
         with self.control.gate, single_threaded_blas():
             return self._merged(self._blocks(branch, iter(frames)))
 
-    def merge(self, left: Partial, right: Partial) -> Partial:
+    def merge(self, left: Result, right: Result) -> Result:
         if left.error or right.error:
             return left if left.error else right
         try:
@@ -70,21 +73,21 @@ class Job:
         entries = left.entries + right.entries if left.entries and right.entries else ()
         if self.cache and (name := self.cache.block_name(entries)):
             warnings, entries = warnings | self.cache.save(name, state), ()
-        return Partial(right.last, state, left.run + right.run, left.work + right.work, warnings, entries)
+        return Result(right.last, state, left.run + right.run, left.work + right.work, warnings, entries)
 
-    def _merged(self, partials: Iterator[Partial]) -> Partial:
-        merged = fold(until_failure(partials), self.merge)
+    def _merged(self, results: Iterator[Result]) -> Result:
+        merged = fold(until_failure(results), self.merge)
         assert merged is not None
         return merged
 
-    def _blocks(self, branch: Branch, frames: Iterator[Any]) -> Iterator[Partial]:
+    def _blocks(self, branch: Branch, frames: Iterator[Any]) -> Iterator[Result]:
         for start in range(0, len(branch.leaves), BLOCK):
             first, leaves = branch.first + start, branch.leaves[start : start + BLOCK]
             yield self._cached_block(leaves, first) or self._merged(
                 self._leaf(leaf, place, frames) for place, leaf in enumerate(leaves, first)
             )
 
-    def _cached_block(self, leaves: Sequence[Leaf], first: int) -> Partial | None:
+    def _cached_block(self, leaves: Sequence[Leaf], first: int) -> Result | None:
         if self.cache is None or len(leaves) < BLOCK:
             return None
         names = [self.cache.name(leaf) for leaf in leaves]
@@ -94,18 +97,18 @@ class Job:
             return self._reused(name, [part for leaf in leaves for part in leaf], first + BLOCK - 1)
         return None
 
-    def _leaf(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Partial:
+    def _leaf(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Result:
         try:
             self.control.check(place)
             return self._reuse_or_read(leaf, place, frames)
         except (BigregError, Stopped) as error:
             return self._failure(place, error)
 
-    def _failure(self, place: int, error: Exception) -> Partial:
+    def _failure(self, place: int, error: Exception) -> Result:
         self.control.stop(after=place)
-        return Partial(place, error=error)
+        return Result(place, error=error)
 
-    def _reuse_or_read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Partial:
+    def _reuse_or_read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Result:
         if self.cache is None or (name := self.cache.name(leaf)) is None:
             return self._read(leaf, place, frames)
         warnings: frozenset[str] = frozenset()
@@ -113,40 +116,47 @@ class Job:
             if reused := self._reused(name, leaf, place):
                 return replace(reused, entries=(name,))
             warnings |= {f"cache miss for {leaf[0].origin!r}: its entry was damaged, so it was read again"}
-        partial = self._read(leaf, place, frames)
-        return replace(partial, warnings=warnings | self.cache.save(name, partial.state), entries=(name,))
+        result = self._read(leaf, place, frames)
+        return replace(result, warnings=warnings | self.cache.save(name, result.state), entries=(name,))
 
-    def _reused(self, name: str, partitions: Sequence[Partition], last: int) -> Partial | None:
+    def _reused(self, name: str, partitions: Sequence[Partition], last: int) -> Result | None:
         found = self.cache and self.cache.load(name)
         if not found:
             return None
         if self.progress:
             self.progress.skip(cost(partitions))
-        return Partial(last, found[0], Run(partitions_reused=len(partitions)), cost(partitions))
+        return Result(last, found[0], Run(partitions_reused=len(partitions)), cost(partitions))
 
-    def _read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Partial:
-        if self.joined and len(leaf) > 1:
-            # After a fault they are read again one by one, so that the message names the right file.
-            with suppress(BigregError, pa.ArrowException):
-                return self._read_joined(leaf, place)
-        state, rows = self.reduction.start(), 0
-        for partition in leaf:
-            work = cost([partition])
-            for batch in read(bound(partition, frames), self.max_rows, self.control, place):
-                state = self.reduction.absorb(state, batch)
-                rows += batch.table.num_rows
-                if self.progress:
-                    self.progress.advance(batch.table.num_rows, batch.progress * work)
-        return Partial(place, state, Run(rows, len(leaf)), cost(leaf))
+    def _read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Result:
+        rows = 0
 
-    def _read_joined(self, leaf: Leaf, place: int) -> Partial:
-        state, rows = self.reduction.start(), 0
-        chunks = (
-            (batch.table, 0.0) for part in leaf for batch in read(part, self.max_rows, self.control, place)
-        )
-        for batch in even_batches(chunks, self.max_rows, leaf[0].origin):
-            state = self.reduction.absorb(state, batch)
-            rows += batch.table.num_rows
-        if self.progress:
-            self.progress.advance(rows, cost(leaf))
-        return Partial(place, state, Run(rows, len(leaf)), cost(leaf))
+        def batches() -> Iterator[Batch]:
+            nonlocal rows
+            for partition in leaf:
+                for batch in read(bound(partition, frames), self.max_rows, self.control, place):
+                    yield batch
+                    rows += batch.table.num_rows
+                    if self.progress:
+                        self.progress.advance(batch.table.num_rows, batch.progress * cost([partition]))
+
+        if len(leaf) == 1 and getattr(leaf[0], "indivisible", False):
+            state = self._absorbed_apart(batches())
+        elif len(leaf) > 1 and self.joined:
+            chunks = ((batch.table, 0.0) for batch in batches())
+            try:
+                state = self._absorbed(even_batches(chunks, self.max_rows, leaf[0].origin))
+            except (BigregError, pa.ArrowException):  # One by one, the message names the right file.
+                return replace(self, joined=False)._read(leaf, place, frames)
+        else:
+            state = self._absorbed(batches())
+        return Result(place, state, Run(rows, len(leaf)), cost(leaf))
+
+    def _absorbed(self, batches: Iterable[Batch]) -> Any:
+        return reduce(self.reduction.absorb, batches, self.reduction.start())
+
+    def _absorbed_apart(self, batches: Iterator[Batch]) -> Any:
+        """Each batch makes a state of its own, so that any number of threads share them with one result."""
+        lanes = Lanes(lambda batch: self._absorbed([batch]), self.threads)
+        with closing(lanes.map(iter([batches]))) as states:
+            state = fold(states, self.reduction.merge)
+        return self.reduction.start() if state is None else state

@@ -1,4 +1,4 @@
-"""A row map on threads, a batch at a time.
+"""A function of each batch, on threads.
 
 Each open partition is a lane. One thread at a time decodes a lane's next batch, and then maps it
 while another decodes. So threads share both many small partitions and one huge one.
@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from bigreg.engine.blas import single_threaded_blas
-from bigreg.engine.reading import Control
 from bigreg.sources.base import Batch
 
 _END = object()
@@ -27,14 +27,18 @@ class _Lane:
 
 
 class Lanes:
-    def __init__(self, function: Callable[[Batch], Any], threads: int, control: Control) -> None:
-        self._function, self._threads, self._control = function, threads, control
+    def __init__(self, function: Callable[[Batch], Any], threads: int, width: int = 1) -> None:
+        """At most `width` lanes are open at once."""
+        self._function, self._threads, self._width = function, threads, width
         self._lanes: deque[_Lane] = deque()
         self._changed = threading.Condition()
         self._closed = False
 
     def map(self, partitions: Iterator[Iterator[Batch]]) -> Generator[Any, None, None]:
         """The function of every batch, in order."""
+        if self._threads == 1:
+            yield from map(self._function, chain.from_iterable(partitions))
+            return
         # Daemons, so that an iterator that was never closed does not keep Python from exiting.
         threads = [
             threading.Thread(target=self._work, name="bigreg", daemon=True) for _ in range(self._threads)
@@ -52,7 +56,6 @@ class Lanes:
                     self._lanes.popleft()
                     self._changed.notify_all()
         finally:
-            self._control.stop()
             with self._changed:
                 self._closed = True
                 self._changed.notify_all()
@@ -61,7 +64,7 @@ class Lanes:
                     thread.join()
 
     def _open(self, partitions: Iterator[Iterator[Batch]]) -> None:
-        while len(self._lanes) < self._threads:
+        while len(self._lanes) < self._width:
             batches = next(partitions, None)
             if batches is None:
                 return

@@ -51,11 +51,12 @@ def _batches(partition: Partition, max_rows: int, control: Control, *frames: Any
 
 def _here(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Mapped, None, None]:
     partitions = (_batches(partition, plan.max_rows, plan.control) for (partition,) in plan.leaves)
-    if plan.slots == 1:
-        for batches in partitions:
-            yield from map(function, batches)
-    else:
-        yield from Lanes(function, plan.slots, plan.control).map(partitions)
+    with closing(Lanes(function, plan.slots * plan.threads, plan.slots).map(partitions)) as results:
+        try:
+            for result in results:  # noqa: UP028
+                yield result
+        finally:
+            plan.control.stop()  # Before the threads are waited for.
 
 
 # The partitions that this process has read part of: by pass and place, the next batch and the rest.

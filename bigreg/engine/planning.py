@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, Self
 
 from bigreg.engine.budget import Need, batch_rows
@@ -11,7 +12,7 @@ from bigreg.engine.protocols import Reduction, RowMap, label_of, width_of
 from bigreg.engine.reading import Control, faults_in_turn, log
 from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, worth_bundling
 from bigreg.engine.workers import Workers
-from bigreg.sources.base import Source
+from bigreg.sources.base import Source, map_in_groups
 
 _SMALL = 1_000_000  # Bytes of work that are not worth sharing out.
 
@@ -21,7 +22,8 @@ class Plan:
     workers: Workers
     leaves: Iterable[Leaf]  # A list, or an iterator for a stream.
     max_rows: int
-    slots: int  # Tasks at once.
+    slots: int  # Tasks, and so partitions, at once.
+    threads: int  # For each of them, where there are cores to spare.
     control: Control
     progress: Progress
     joined: bool  # The rows of a leaf's partitions are absorbed together.
@@ -37,51 +39,34 @@ class Plan:
         leaves: Iterable[Leaf]
         joined = False
         if isinstance(partitions, Sequence):
-            # The cache has an entry for each leaf, so there every file keeps its own.
-            joined = (
-                getattr(work, "joins", False)
-                and not execution.cache
-                and worth_bundling(partitions, state_bytes)
-            )
+            joined = getattr(work, "joins", False) and worth_bundling(partitions, state_bytes)
             leaves = list(bundles(partitions) if joined else leaves_of(partitions, state_bytes))
             # Where the rows are not counted, each takes at least a byte.
             longest = max((part.rows or part.size or max_rows for part in partitions), default=0)
             rows = max_rows if joined else min(max_rows, longest)
-            need = Need(8 * width * rows, state_bytes, max(1, len(leaves)))
+            held = max((getattr(part, "held", 0) for part in partitions), default=0)
+            need = Need(8 * width * rows, state_bytes, max(1, len(leaves)), held)
             total, extent = cost(partitions), f"{len(partitions):,} partition(s)"
             small = total <= _SMALL and not dependencies(partitions)
-            # A row map, which is callable, shares even a single partition among threads.
-            alone = small or (len(leaves) == 1 and not callable(work))
         else:
             leaves = leaves_of(faults_in_turn(partitions), state_bytes)
             need = Need(8 * width * max_rows, state_bytes)
-            total, extent, alone = None, "a stream", False
+            total, extent, small = None, "a stream", False
         need.check(execution.memory)
-        # Counting the cores imports dask, which a small pass can do without.
-        slots, at_once = (1, 1) if alone and not workers.remote else workers.capacity(need, execution.memory)
+        cores, at_once = (1, 1) if small and not workers.remote else workers.capacity(need, execution.memory)
         log.info(
-            "pass over %s (%s): %s, %d at a time %s", source.name, label_of(work), extent, slots, workers
+            "pass over %s (%s): %s, %d at a time %s", source.name, label_of(work), extent, cores, workers
         )
+        slots = cores
+        if total is not None and not workers.remote:
+            slots = min(need.readers(cores), need.leaves)
         progress = Progress(label_of(work), total, execution.progress)
-        return cls(workers, leaves, max_rows, slots, Control(at_once), progress, joined)
+        return cls(workers, leaves, max_rows, slots, cores // slots, Control(at_once), progress, joined)
 
     def check_unchanged(self) -> None:
         """At the end of a pass, refuse a file that changed after it was read, reused or retained."""
-        files = {}
-        for leaf in self.leaves if isinstance(self.leaves, list) else ():
-            for partition in map(_innermost, leaf):
-                if hasattr(partition, "check_unchanged"):
-                    files[partition.origin] = partition
-        partitions = list(files.values())
+        leaves = self.leaves if isinstance(self.leaves, list) else ()
+        files = {part.origin: part for leaf in leaves for part in leaf if hasattr(part, "check_unchanged")}
         # Each look at an object store is a request, which is worth sharing out.
-        step = max(4 if any("://" in origin for origin in files) else 1000, len(files) // 256)
-        self.workers.map(_check_each, [partitions[at : at + step] for at in range(0, len(files), step)])
-
-
-def _innermost(partition: Any) -> Any:
-    return _innermost(partition.inner) if hasattr(partition, "inner") else partition
-
-
-def _check_each(partitions: Sequence[Any]) -> None:
-    for partition in partitions:
-        partition.check_unchanged()
+        least = 4 if any("://" in origin for origin in files) else 1000
+        map_in_groups(methodcaller("check_unchanged"), list(files.values()), self.workers.map, least)

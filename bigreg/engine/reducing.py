@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
-from bigreg.engine.job import Job, Partial, until_failure
+from bigreg.engine.job import Job, Result, until_failure
 from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import Outcome, Reduction, Run, state_bytes_of
@@ -31,14 +31,8 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     cache = Cache.open(execution.cache, reduction, plan.max_rows) if execution.cache else None
     if cache and isinstance(plan.leaves, list):
         cache.log_misses(plan.leaves)
-    job = Job(
-        reduction,
-        plan.max_rows,
-        cache,
-        plan.control,
-        None if plan.workers.remote else plan.progress,
-        plan.joined,
-    )
+    progress = None if plan.workers.remote else plan.progress
+    job = Job(reduction, plan.max_rows, cache, plan.control, progress, plan.joined, plan.threads)
     with closing(plan.progress), single_threaded_blas(), plan.workers.running(plan.control, plan.slots):
         result = _run(plan, job)
     if result is None:
@@ -58,7 +52,7 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     return Outcome(result.state, result.run)
 
 
-def _run(plan: Plan, job: Job) -> Partial | None:
+def _run(plan: Plan, job: Job) -> Result | None:
     workers, leaves = plan.workers, plan.leaves
     if not isinstance(leaves, list) or not leaves:
         return fold(until_failure(_one_by_one(plan, job)), job.merge)
@@ -74,7 +68,7 @@ def _run(plan: Plan, job: Job) -> Partial | None:
     return workers.compute(tree, job, plan.slots, plan.progress)
 
 
-def _one_by_one(plan: Plan, job: Job) -> Iterator[Partial]:
+def _one_by_one(plan: Plan, job: Job) -> Iterator[Result]:
     """A task for each leaf, made only when there is room for it."""
     futures = (
         plan.workers.submit(partial(job.reduce_branch, Branch(place, [leaf])), dependencies(leaf))

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bigreg.engine import budget
 from bigreg.engine.options import Execution
-from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition, WrappedSource
 
 _DEFAULT_MEMORY = 500_000_000
 _FILL = 0.6  # Of the free memory: the allocator rounds buffers up, and leaves gaps between them.
@@ -109,29 +109,11 @@ class _RetainedPartition(WrappedPartition):
             store.reserve(-reserved)
 
 
-class _RetainedSource(Source):
+class _RetainedSource(WrappedSource):
     def __init__(self, inner: Source, columns: frozenset[str], token: str, execution: Execution) -> None:
-        self.name, self.one_shot = inner.name, inner.one_shot
-        self._inner, self._columns, self._token, self._execution = inner, columns, token, execution
+        super().__init__(inner)
+        self._columns, self._token, self._execution = columns, token, execution
         self._plans: dict[tuple[str, ...], list[Partition]] = {}
-
-    def column_names(self) -> list[str]:
-        return self._inner.column_names()
-
-    def index_columns(self) -> list[str]:
-        return self._inner.index_columns()
-
-    def schema(self, columns: Sequence[str]) -> pa.Schema:
-        return self._inner.schema(columns)
-
-    def describe(self) -> Any:
-        return self._inner.describe()
-
-    def files(self) -> tuple[str, ...]:
-        return self._inner.files()
-
-    def verbatim(self, columns: Sequence[str]) -> Source:
-        return self._inner.verbatim(columns)
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
         names = tuple(columns)

@@ -5,10 +5,12 @@ branch always holds the largest power of two. A task is any branch of that tree,
 sized for the workers at hand without changing a bit of the result.
 """
 
+import os
+import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import accumulate, groupby, islice
+from itertools import accumulate
 from typing import Any, TypeVar
 
 from bigreg.sources.base import Partition
@@ -22,7 +24,8 @@ _LARGE_STATE = 2_000_000
 _PARTITION_COST = 64_000  # Opening a partition and merging its state, in bytes of work.
 _LONG_TASK = 512_000_000
 _MOST_TASKS = 1000
-_TINY, _MANY, _BUNDLE = 256_000, 256, 32  # Bytes of a tiny partition; how many make it pay; how many join.
+_TINY, _MANY = 256_000, 256  # The bytes of a tiny partition, and how many make it pay to join them.
+_BUNDLE = 32  # How many are joined, on average.
 
 
 def leaves_of(partitions: Iterable[Partition], state_bytes: int) -> Iterator[Leaf]:
@@ -53,10 +56,24 @@ def worth_bundling(partitions: Sequence[Partition], state_bytes: int) -> bool:
 
 
 def bundles(partitions: Sequence[Partition]) -> Iterator[Leaf]:
-    """Leaves of neighbouring tiny partitions, which cost far less to absorb together than one by one."""
-    for tiny, run in groupby(partitions, lambda part: part.size <= _TINY and dependency_of(part) is None):
-        while leaf := tuple(islice(run, _BUNDLE if tiny else 1)):
-            yield leaf
+    """Leaves of neighbouring tiny partitions, which cost far less to absorb together than one by one.
+
+    A hash of a file's own name and size says whether it ends a leaf. So adding or removing a file leaves
+    the cache entries of all but its neighbours valid, and moving the folder changes nothing.
+    """
+    leaf: list[Partition] = []
+    for part in partitions:
+        tiny = part.size <= _TINY and dependency_of(part) is None
+        if leaf and not tiny:
+            yield tuple(leaf)
+            leaf = []
+        leaf.append(part)
+        mark = zlib.crc32(ascii((os.path.basename(part.origin), part.size)).encode())
+        if not tiny or mark % _BUNDLE == 0 or len(leaf) == 3 * _BUNDLE:
+            yield tuple(leaf)
+            leaf = []
+    if leaf:
+        yield tuple(leaf)
 
 
 def fold(items: Iterable[T], merge: Callable[[T, T], T]) -> T | None:

@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from bigreg.engine import budget
-from bigreg.engine.job import Job, Partial
+from bigreg.engine.job import Job, Result
 from bigreg.engine.progress import Progress
 from bigreg.engine.reading import Control, retried
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
@@ -51,7 +51,7 @@ class Workers(ABC):
         """Tidy up in every process that runs tasks. The task must bear repeating."""
         task()
 
-    def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Partial:
+    def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Result:
         """Run the tree as a dask graph."""
         from dask.callbacks import Callback
         from dask.local import get_async

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
@@ -51,9 +51,12 @@ class Batch:
 class Partition(Protocol):
     """A piece of a source that one task reads. It can be sent to a worker, and read more than once.
 
-    A partition of a dask frame has an attribute `dependency`, the Delayed of its pandas frame (for
-    others it is absent or None), and `bind(frame)` gives the partition that reads the computed frame.
-    A partition of a file has `check_unchanged()`, and one that wraps another keeps it as `inner`.
+    Some kinds have more:
+
+    - Of a dask frame: `dependency`, the Delayed of its pandas frame, and `bind(frame)`, which gives the
+      partition that reads the computed frame.
+    - Of a file: `check_unchanged()`; `indivisible`, if it could not be cut as short as the others; and
+      `held`, the bytes that its reader keeps beside the batches.
     """
 
     @property
@@ -78,27 +81,22 @@ class Partition(Protocol):
         """The rows in order, in batches whose bounds depend on the partition and `max_rows` alone."""
 
 
+_FORWARDED = ("origin", "size", "rows", "key", "dependency", "check_unchanged", "indivisible", "held")
+
+
 @dataclass(frozen=True, eq=False)
 class WrappedPartition:
-    """A partition that reads another. The engine looks through `inner` for files that have changed."""
+    """A partition that changes the batches of another, and is otherwise like it."""
 
     inner: Any
 
-    @property
-    def origin(self) -> str:
-        return self.inner.origin
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FORWARDED:
+            raise AttributeError(name)
+        return getattr(self.inner, name)
 
-    @property
-    def size(self) -> int:
-        return self.inner.size
-
-    @property
-    def rows(self) -> int | None:
-        return self.inner.rows
-
-    @property
-    def key(self) -> str | None:
-        return self.inner.key
+    def bind(self, frame: Any) -> Self:
+        return replace(self, inner=self.inner.bind(frame))
 
 
 class Source(ABC):
@@ -153,3 +151,28 @@ class Source(ABC):
         A source refuses a file that changed since it first looked, so each fit starts from a reopened one.
         """
         return self
+
+
+class WrappedSource(Source):
+    """A source with the columns and the files of another."""
+
+    def __init__(self, inner: Source) -> None:
+        self.name, self.one_shot, self._inner = inner.name, inner.one_shot, inner
+
+    def column_names(self) -> list[str]:
+        return self._inner.column_names()
+
+    def index_columns(self) -> list[str]:
+        return self._inner.index_columns()
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        return self._inner.schema(columns)
+
+    def describe(self) -> Any:
+        return self._inner.describe()
+
+    def files(self) -> tuple[str, ...]:
+        return self._inner.files()
+
+    def verbatim(self, columns: Sequence[str]) -> Source:
+        return self._inner.verbatim(columns)

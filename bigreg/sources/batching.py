@@ -1,15 +1,11 @@
-"""Evening out the sizes of batches, and reading ahead of their consumer."""
+"""Evening out the sizes of batches."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
-from typing import TypeVar
 
 import pyarrow as pa
 
 from bigreg.sources.base import Batch
-
-T = TypeVar("T")
 
 # Copying costs more than a batch's fixed overhead once it is this large.
 _LARGE_ENOUGH = 4 << 20
@@ -49,31 +45,3 @@ def even_batches(
 
 def _joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
     return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
-
-
-def recut(arrays: Iterator[pa.Array], step: int) -> Iterator[pa.Array]:
-    """The same values in arrays of `step`. They are copies, so that none keeps a long array alive."""
-    held: list[pa.Array] = []
-    wanted = step
-    for array in arrays:
-        while len(array) >= wanted:
-            yield pa.concat_arrays([*held, array.slice(0, wanted)])
-            array, held, wanted = array.slice(wanted), [], step
-        if len(array):
-            held.append(array)
-            wanted -= len(array)
-    if held:
-        last, held, array = pa.concat_arrays(held), [], None
-        yield last
-
-
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """The items, each made on another thread while the one before is in use.
-
-    This gives a second core to input that cannot be cut into partitions.
-    """
-    with ThreadPoolExecutor(1, "bigreg-read") as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bigreg import storage
 from bigreg.errors import DataError
-from bigreg.sources.base import Batch, ParallelMap, Partition, Source
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition
 from bigreg.sources.columns import conform, is_verbatim, kind, merged_levels, widest_field
 
 
@@ -24,19 +24,10 @@ class Chain:
 
 
 @dataclass(frozen=True, eq=False)
-class _Widened:
+class _Widened(WrappedPartition):
     """A partition whose pass-through columns take the types that hold every part."""
 
-    inner: Any
     schema: pa.Schema
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "inner":
-            raise AttributeError(name)
-        return getattr(self.inner, name)
-
-    def bind(self, frame: Any) -> "_Widened":
-        return _Widened(self.inner.bind(frame), self.schema)
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         for batch in self.inner.batches(max_rows):

@@ -113,10 +113,9 @@ def merged_levels(orders: Sequence[Sequence[object]]) -> list[object]:
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema, origin: str) -> pa.RecordBatch:
     """The columns of `schema` from `batch`, as `Batch` promises them."""
-    if not len(schema):
-        return batch.select([])
-    if batch.schema.names != schema.names:
-        batch = batch.select(schema.names)
+    if batch.schema.equals(schema):
+        return batch
+    batch = batch.select(schema.names)
     if batch.schema.equals(schema):
         return batch
     columns = [_conform(column, field, origin) for column, field in zip(batch.columns, schema, strict=True)]

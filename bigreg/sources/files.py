@@ -14,7 +14,7 @@ from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
-from bigreg.sources.batching import even_batches, read_ahead
+from bigreg.sources.batching import even_batches
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
 from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
@@ -23,7 +23,6 @@ from bigreg.sources.options import ReadOptions
 from bigreg.sources.stores import Stamp
 
 _SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
-_WORTH_A_THREAD = 4 << 20
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
 
 
@@ -162,8 +161,7 @@ class FileSource(Source):
         # Looking at a few local files takes less time than handing out the work.
         mapper = parallel_map if remote or len(files) > _JURY else serial_map
         surveys = map_in_groups(survey, files, mapper, least=4 if remote else 64)
-        few = sum(len(pieces) for _, pieces in surveys) < 2 * pa.cpu_count()
-        plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options, few)
+        plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options)
         partitions = []
         for file, (stamp, pieces) in zip(files, surveys, strict=True):
             self._remember(file, stamp)
@@ -182,7 +180,6 @@ class _Plan:
     schema: pa.Schema
     hive_keys: tuple[str, ...]
     options: ReadOptions
-    spare_cores: bool = False  # The partitions are too few to keep the cores busy.
 
     @cached_property
     def stored(self) -> pa.Schema:
@@ -224,13 +221,20 @@ class FilePartition:
         return self.piece.rows
 
     @property
+    def indivisible(self) -> bool:
+        return self.piece.indivisible
+
+    @property
+    def held(self) -> int:
+        return self.piece.held
+
+    @property
     def key(self) -> str:
         identity = (self.file.path, self.stamp, self.piece.start, self.piece.stop, self.plan.digest)
         return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
-        batches = even_batches(self._chunks(self.plan, max_rows), max_rows, self.origin)
-        return read_ahead(batches) if self.plan.spare_cores and self.size > _WORTH_A_THREAD else batches
+        return even_batches(self._chunks(self.plan, max_rows), max_rows, self.origin)
 
     def count(self) -> int:
         """The number of rows, without decoding a column."""
@@ -275,6 +279,8 @@ def _survey(columns: list[str], options: ReadOptions, file: File) -> tuple[Stamp
     if stamp[0] <= _SMALL_FILE:
         return stamp, [Piece(stamp[0])]
     with open_reader(file, options) as reader:
+        if not reader.is_empty():
+            check_names(columns, reader.names, file.path)
         return stamp, reader.pieces(columns) or [Piece(stamp[0])]
 
 

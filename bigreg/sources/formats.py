@@ -1,10 +1,11 @@
 """What a file format offers, and which format a file has."""
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from pkgutil import resolve_name
 from typing import Self
 
 import pyarrow as pa
@@ -14,7 +15,8 @@ from bigreg.sources.columns import widest_field
 from bigreg.sources.listing import File, named_format
 from bigreg.sources.options import ReadOptions
 
-_READERS = {"parquet": "parquet.ParquetReader", "arrow": "ipc.IpcReader", "csv": "delimited.reader.CsvReader"}
+_TINY_FILE = 1 << 19
+_READERS = {"parquet": "parquet:ParquetReader", "arrow": "ipc:IpcReader", "csv": "delimited.reader:CsvReader"}
 _SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _FOREIGN = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
@@ -34,11 +36,14 @@ class Piece:
     start: int = 0
     stop: int | None = None  # None is the end of the file.
     rows: int | None = None
+    indivisible: bool = True  # It is the whole file, or a unit that is far longer than a piece should be.
+    held: int = 0  # Bytes that its reader keeps beside the batches, if they are many.
 
 
 class Reader(ABC):
     """An open file of one format."""
 
+    format: str
     names: list[str]
     index: list[str]  # The row-name and index columns.
 
@@ -76,11 +81,11 @@ class Reader(ABC):
         return {}
 
 
-def format_of(file: File, stream: pa.NativeFile, options: ReadOptions) -> str:
+def _format_of(file: File, stream: pa.NativeFile, options: ReadOptions) -> str:
     """The format that was given, or else the one that the first bytes show, or else the name."""
     if options.format:
         return options.format
-    head = stream.read_at(16, 0) if stream.size() else b""
+    head = stream.read_at(16, 0)
     if not head:
         raise DataError(f"{file.path} is empty, without even a header; write it again, or leave it out.")
     for signature, what in _FOREIGN.items():
@@ -94,8 +99,16 @@ def format_of(file: File, stream: pa.NativeFile, options: ReadOptions) -> str:
 def open_reader(file: File, options: ReadOptions) -> Iterator[Reader]:
     """Open a file. Whatever goes wrong with reading inside the block is blamed on it."""
     with file.store.reading(file.path), file.store.open(file.path) as stream:
-        module, _, name = _READERS[format_of(file, stream, options)].rpartition(".")
-        yield getattr(importlib.import_module(f"bigreg.sources.{module}"), name)(file, stream, options)
+        # A tiny file is fetched at once, rather than by a request for each column.
+        size = stream.size()
+        whole = stream if size > _TINY_FILE else pa.BufferReader(stream.read_at(size, 0) if size else b"")
+        yield _reader_type(_format_of(file, whole, options))(file, whole, options)
+
+
+@cache
+def _reader_type(name: str) -> type[Reader]:
+    """Each is imported when it is first needed, since its library takes time to load."""
+    return resolve_name(f"bigreg.sources.{_READERS[name]}")
 
 
 def cut(sizes: Sequence[int], rows: Sequence[int] | None = None) -> list[Piece]:
@@ -105,7 +118,9 @@ def cut(sizes: Sequence[int], rows: Sequence[int] | None = None) -> list[Piece]:
     for stop, unit in enumerate(sizes, 1):
         size += unit
         if stop == len(sizes) or size + sizes[stop] // 2 > target:
-            pieces.append(Piece(size, start, stop, None if rows is None else sum(rows[start:stop])))
+            count = None if rows is None else sum(rows[start:stop])
+            indivisible = size > 2 * target or stop - start == len(sizes)
+            pieces.append(Piece(size, start, stop, count, indivisible))
             start, size = stop, 0
     return pieces
 

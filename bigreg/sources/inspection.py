@@ -11,7 +11,7 @@ import pyarrow as pa
 from bigreg.sources.base import ParallelMap, Source
 from bigreg.sources.columns import kind
 from bigreg.sources.files import FileSource
-from bigreg.sources.formats import format_of, open_reader
+from bigreg.sources.formats import open_reader
 from bigreg.sources.numbering import count_rows, row_counts
 from bigreg.sources.opening import open_source
 
@@ -39,7 +39,7 @@ def inspect(data: Any, parallel_map: ParallelMap | None = None) -> Inspection:
     file_format, dialect = "frame", {}
     if isinstance(source, FileSource):
         with open_reader(source.members[0], source.options) as reader:
-            file_format, dialect = format_of(reader.file, reader.stream, source.options), reader.dialect()
+            file_format, dialect = reader.format, reader.dialect()
     names = source.column_names()
     schema = source.schema([name for name, count in Counter(names).items() if count == 1])
     index = source.index_columns()

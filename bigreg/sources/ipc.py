@@ -14,6 +14,8 @@ from bigreg.sources.typed import TypedReader
 class IpcReader(TypedReader):
     """A record batch of the needed columns is the least that can be read at once."""
 
+    format = "arrow"
+
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
         self._seekable = stream.read_at(6, 0) == b"ARROW1"

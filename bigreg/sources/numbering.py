@@ -8,11 +8,18 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from bigreg import storage
 from bigreg.errors import OptionError
-from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition, map_in_groups
+from bigreg.sources.base import (
+    Batch,
+    ParallelMap,
+    Partition,
+    Source,
+    WrappedPartition,
+    WrappedSource,
+    map_in_groups,
+)
 from bigreg.sources.columns import blank_rows, from_numpy
 
 
@@ -72,13 +79,6 @@ class NumberedPartition(WrappedPartition):
         key = self.inner.key
         return key and storage.digest([key, self.first_row, self.shares])
 
-    @property
-    def dependency(self) -> Any:
-        return getattr(self.inner, "dependency", None)
-
-    def bind(self, frame: Any) -> "NumberedPartition":
-        return dataclasses.replace(self, inner=self.inner.bind(frame))
-
     def batches(self, max_rows: int) -> Iterator[Batch]:
         start = self.first_row
         for batch in self.inner.batches(max_rows):
@@ -93,31 +93,19 @@ class NumberedPartition(WrappedPartition):
             start = stop
 
 
-class NumberedSource(Source):
+class NumberedSource(WrappedSource):
     """A source whose batches carry row numbers, less the rows that splits leave out."""
 
     def __init__(
         self, inner: Source, shares: tuple[Share, ...] = (), counts: dict[str, int] | None = None
     ) -> None:
+        super().__init__(inner)
         self.name = f"a split of {inner.name}" if shares else inner.name
-        self.one_shot = inner.one_shot
-        self._inner, self._shares = inner, shares
+        self._shares = shares
         self._counts = {} if counts is None else counts  # By the partitions' keys, so never out of date.
 
     def __repr__(self) -> str:
         return f"<bigreg source: {self.name}>"
-
-    def column_names(self) -> list[str]:
-        return self._inner.column_names()
-
-    def index_columns(self) -> list[str]:
-        return self._inner.index_columns()
-
-    def schema(self, columns: Sequence[str]) -> pa.Schema:
-        return self._inner.schema(columns)
-
-    def files(self) -> tuple[str, ...]:
-        return self._inner.files()
 
     def describe(self) -> Any:
         described = self._inner.describe()

@@ -1,37 +1,38 @@
 """Parquet files, streamed in flat memory."""
 
+import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigreg.lazy import cached_property
-from bigreg.sources.batching import even_step, recut
+from bigreg.sources.batching import even_step
 from bigreg.sources.columns import blank_rows, declared_levels, kind
 from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
-from bigreg.sources.parquet_pages import dictionary_size, plain_tail
 from bigreg.sources.typed import TypedReader, pandas_metadata
 
 _LOCAL_BUFFER = 1 << 14
 _REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
-_HEAVY_DICTIONARIES = 40 << 20
-_LARGE_FILE = 16 << 20
+_LARGE_FILE = 8 << 20
+_MANY_COLUMNS = 32  # The dictionaries of fewer take less room than their batches.
 
 
 class ParquetReader(TypedReader):
+    format = "parquet"
+
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
-        # Every piece of a large file needs its footer, which can take longer to parse than the piece.
-        shared = stream.size() > _LARGE_FILE and not file.store.scheme
-        self._parquet = self._open(
-            metadata=_footer(file.path, file.store.stamp(file.path)) if shared else None
-        )
-        self._metadata = self._parquet.metadata
+        # Every piece of a file needs its footer, which can take longer to parse than the piece.
+        shared = _shared_by_readers(stream) if stream.size() > _LARGE_FILE and not file.store.scheme else {}
+        self._parquet = self._open(metadata=shared.get("footer"))
+        self._metadata = shared["footer"] = self._parquet.metadata
         self.stored = self._parquet.schema_arrow
         self.names = self.stored.names
 
@@ -50,6 +51,8 @@ class ParquetReader(TypedReader):
     @cached_property
     def _leaves(self) -> dict[str, list[int]]:
         """The stored columns under each name: one, unless it is nested."""
+        if self._metadata.num_columns == len(self.names):
+            return {name: [number] for number, name in enumerate(self.names)}
         leaves: dict[str, list[int]] = {}
         for number, path in enumerate(self._parquet.column_paths):
             leaves.setdefault(path[0], []).append(number)
@@ -58,8 +61,8 @@ class ParquetReader(TypedReader):
     def _leaves_of(self, columns: Sequence[str]) -> list[int]:
         return [leaf for column in columns for leaf in self._leaves[column]]
 
-    def _groups(self) -> list[pq.RowGroupMetaData]:
-        return [self._metadata.row_group(number) for number in range(self._metadata.num_row_groups)]
+    def _rows(self, group: int) -> int:
+        return self._metadata.row_group(group).num_rows
 
     def is_empty(self) -> bool:
         return self._metadata.num_rows == 0
@@ -74,7 +77,7 @@ class ParquetReader(TypedReader):
         if (declared := declared_levels(field, None)) is not None:
             return [declared]
         if pa.types.is_dictionary(field.type) and field.type.ordered:
-            groups = [number for number, group in enumerate(self._groups()) if group.num_rows]
+            groups = list(filter(self._rows, range(self._metadata.num_row_groups)))
             heads = (
                 _validated(head)
                 for number in groups[:: len(groups) // 16 + 1]
@@ -90,8 +93,25 @@ class ParquetReader(TypedReader):
         return {entry.get("field_name") for entry in described if entry.get("pandas_type") == "categorical"}
 
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
-        rows = [group.num_rows for group in self._groups()]
-        return cut([8 * max(len(columns), 1) * count for count in rows], rows)
+        rows = [self._rows(group) for group in range(self._metadata.num_row_groups)]
+        pieces = cut([8 * max(len(columns), 1) * count for count in rows], rows)
+        long = next((piece for piece in pieces if piece.indivisible), None)
+        if long is None or len(columns) < _MANY_COLUMNS:
+            return pieces
+        held = self._dictionary_bytes(long.start, self._leaves_of(columns))
+        return [replace(p, held=min(held, p.size)) if p.indivisible else p for p in pieces]
+
+    def _dictionary_bytes(self, group: int, leaves: list[int]) -> int:
+        """About what Arrow holds while it streams a row group: each column's dictionary, twice.
+
+        Writers try a dictionary of up to a megabyte on every column, so 200 of them take 400 MB.
+        """
+        some = leaves[:: len(leaves) // 4 + 1]
+        # Damaged metadata of a column is an error to the reader, but aborts the process if it is asked for.
+        next(self._parquet.iter_batches(1, [group], some, use_threads=False), None)
+        chunks = map(self._metadata.row_group(group).column, some)
+        sizes = [c.data_page_offset - c.dictionary_page_offset for c in chunks if c.dictionary_page_offset]
+        return 2 * max(sum(sizes), 0) * len(leaves) // len(some)
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         groups = range(piece.start, self._metadata.num_row_groups if piece.stop is None else piece.stop)
@@ -99,80 +119,40 @@ class ParquetReader(TypedReader):
         if not len(schema):
             yield blank_rows(rows), 1.0
             return
-        leaves = self._leaves_of(schema.names)
-        reader = self._reader_of(schema, len(leaves))
-        batches: Iterator[pa.RecordBatch]
-        if self._has_heavy_dictionaries(groups[0], leaves, schema):
-            batches = (b for group in groups for b in self._by_column(reader, group, schema.names, max_rows))
-        else:
-            # Long row groups go singly: a batch that spans two is copied to join their dictionaries.
-            runs = [([group], self._metadata.row_group(group).num_rows) for group in groups]
-            if 4 * rows < len(groups) * max_rows:
-                runs = [(list(groups), rows)]
-            batches = chain.from_iterable(
-                reader.iter_batches(even_step(count, max_rows), run, leaves, use_threads=False)
-                for run, count in runs
-            )
-        has_text = pa.string() in schema.types
-        for batch in batches:
-            yield _validated(batch) if has_text else batch, len(batch) / rows
+        names = schema.names
+        text = [name for name, dtype in zip(names, schema.types, strict=True) if dtype == pa.string()]
+        reader, leaves = self._reader_of(text, len(names)), self._leaves_of(names)
+        # Long row groups go singly: a batch that spans two is copied to join their dictionaries.
+        short = 4 * rows < len(groups) * max_rows
+        for run, count in [(groups, rows)] if short else [([group], self._rows(group)) for group in groups]:
+            step = even_step(count, max_rows)
+            if piece.held == piece.size:  # The decoded columns take less room than their dictionaries.
+                columns = [reader.read_row_groups(run, self._leaves[name], False)[0] for name in names]
+                batches = pa.Table.from_arrays(columns, names).to_batches(step)
+            else:
+                batches = reader.iter_batches(step, run, leaves, use_threads=False)
+            for batch in batches:
+                yield _validated(batch) if text else batch, len(batch) / rows
 
-    def _reader_of(self, schema: pa.Schema, width: int) -> pq.ParquetReader:
-        """A reader that gives the text of a model as dictionaries."""
-        text = [
-            f.name for f in schema if f.type == pa.string() and kind(self.stored.field(f.name).type) == "text"
-        ]
+    def _reader_of(self, text: list[str], width: int) -> pq.ParquetReader:
+        """A reader that gives the columns `text` as dictionaries."""
         remote = self.file.store.scheme
         if not text and not remote:
             return self._parquet
+        coded = self._leaves_of([name for name in text if kind(self.stored.field(name).type) == "text"])
         buffer = min(max(_REMOTE_BUFFERS // width, 1 << 19), 8 << 20) if remote else _LOCAL_BUFFER
-        return self._open(metadata=self._metadata, read_dictionary=self._leaves_of(text), buffer_size=buffer)
+        return self._open(metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
 
-    def _has_heavy_dictionaries(self, group: int, leaves: list[int], schema: pa.Schema) -> bool:
-        chunks = self._metadata.row_group(group)
-        # Walking through page headers would cost an object store a request each.
-        if self.file.store.scheme or chunks.total_byte_size < _HEAVY_DICTIONARIES:
-            return False
-        flat = not any(self.stored.field(name).type.num_fields for name in schema.names)
-        return flat and sum(dictionary_size(chunks.column(leaf)) for leaf in leaves) > _HEAVY_DICTIONARIES
 
-    def _by_column(
-        self, reader: pq.ParquetReader, group: int, names: list[str], max_rows: int
-    ) -> Iterator[pa.RecordBatch]:
-        """A row group's batches, with each column let go of its dictionary as soon as it can be."""
-        rows = self._metadata.row_group(group).num_rows
-        step = even_step(rows, max_rows // 3)  # The dictionaries leave little room for batches.
-        columns = [recut(self._column(reader, group, leaf, step), step) for leaf in self._leaves_of(names)]
-        for arrays in zip(*columns, strict=True):
-            yield pa.RecordBatch.from_arrays(list(arrays), names)
-
-    def _column(self, reader: pq.ParquetReader, group: int, leaf: int, step: int) -> Iterator[pa.Array]:
-        def arrays(source: pq.ParquetReader, group: int, leaf: int, rows: int) -> Iterator[pa.Array]:
-            return (
-                batch.column(0) for batch in source.iter_batches(rows, [group], [leaf], use_threads=False)
-            )
-
-        chunk = self._metadata.row_group(group).column(leaf)
-        optional = self._metadata.schema.column(leaf).max_definition_level > 0
-        size = dictionary_size(chunk)
-        # Decoded rows are worth holding in place of the dictionary only while they take less room.
-        found = plain_tail(self.stream, chunk, optional, most_rows=size // 2) if size else None
-        if found is None:
-            yield from arrays(reader, group, leaf, step)
-            return
-        coded, tail = found
-        if coded:
-            yield next(arrays(self._open(metadata=self._metadata), group, leaf, coded))
-        if tail:
-            yield from arrays(self._open(metadata=tail), 0, 0, step)
+def _shared_by_readers(stream: pa.NativeFile) -> dict[str, Any]:
+    """What the readers of one version of a local file have in common."""
+    status = os.fstat(stream.fileno())
+    return _notes((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=2)
-def _footer(path: str, stamp: object) -> pq.FileMetaData:
-    with pa.OSFile(path) as stream:
-        reader = pq.ParquetReader()
-        reader.open(stream)
-        return reader.metadata
+def _notes(identity: tuple[int, ...]) -> dict[str, Any]:
+    return {}
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import polars as pl
@@ -64,6 +66,34 @@ def test_a_frozen_basis_keeps_the_entries_valid(months, tmp_path):
     write_months(months, 1, first=5)
     assert counts(bigreg.lm(formula, months, cache=cache, basis=first)) == (1, 5)
     assert counts(bigreg.lm(formula, months, cache=cache)) == (6, 0)
+
+
+def test_many_tiny_files_share_entries_and_keep_their_bits(tmp_path):
+    folder = write_months(tmp_path / "days", 300, rows=10)
+
+    def refit():
+        fit = bigreg.lm("y ~ x", folder, cache=tmp_path / "cache")
+        assert fit_bits(fit) == fit_bits(bigreg.lm("y ~ x", folder))
+        return fit.run["partitions_read"]
+
+    assert refit() == 300
+    (folder / "00.parquet").unlink()
+    write_months(folder, 1, first=300, rows=10)
+    assert 0 < refit() < 150
+    pl.DataFrame({"y": [np.inf], "x": [1.0]}).write_parquet(folder / "150.parquet")
+    with pytest.raises(bigreg.DataError, match=r"infinite value in .*150\.parquet"):
+        refit()
+
+
+def test_threads_share_one_long_row_group_and_keep_its_bits(tmp_path):
+    values = np.random.default_rng(0).normal(size=(1_100_000, 2))
+    pl.DataFrame(values, ["y", "x"]).write_parquet(
+        file := tmp_path / "long.parquet", row_group_size=len(values), compression="uncompressed"
+    )
+    together = threading.Barrier(5, timeout=30)
+    with dask.config.set(num_workers=5):
+        assert len(reduce(Probe(together.wait), open_source(file), Execution()).state) == 5
+        assert fit_bits(bigreg.lm("y ~ x", file)) == fit_bits(bigreg.lm("y ~ x", file, scheduler="sync"))
 
 
 def test_a_dask_frame_is_computed_once_with_the_pass(months):

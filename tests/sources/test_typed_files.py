@@ -16,7 +16,7 @@ import pytest
 from sources.support import batches, partitions, read, written
 
 from bigreg.errors import DataError, OptionError
-from bigreg.sources import inspect, open_source, parquet, scan
+from bigreg.sources import inspect, open_source, scan
 
 
 def write(path, **columns):
@@ -186,37 +186,34 @@ def test_reading_loads_only_what_it_needs(name, unwanted, tmp_path):
     assert not set(loaded) & set(unwanted.split())
 
 
-@pytest.mark.parametrize("version", ["1.0", "2.0"])
-@pytest.mark.parametrize("compression", ["none", "snappy", "zstd", "lz4"])
-def test_columns_that_give_up_their_dictionary_are_read_exactly(compression, version, tmp_path, monkeypatch):
-    rng, rows = np.random.default_rng(0), 50_000
-    table = pa.table(
-        {
-            "required": rng.normal(size=rows),
-            "nulls": pa.array(rng.normal(size=rows).astype(np.float32), mask=rng.random(rows) < 0.3),
-            "late": np.where(np.arange(rows) < 25_000, 1.5, rng.normal(size=rows)),
-            "rounded": rng.normal(size=rows).round(1),
-            "n": np.arange(rows),
-            "g": rng.choice(["a", "b"], rows),
-        }
-    )
-    table = table.cast(table.schema.set(0, table.field(0).with_nullable(False)))
-    layout = {"row_group_size": 49_000, "dictionary_pagesize_limit": 20_000, "data_page_size": 5000}
-    options = {"compression": compression, "data_page_version": version, "write_page_checksum": True}
-    pq.write_table(table, tmp_path / "d.parquet", **layout, **options)
-    monkeypatch.setattr(parquet, "_HEAVY_DICTIONARIES", -1)
-    assert read(tmp_path) == table.to_pydict()
+def write_wide(path, rows):
+    """One row group of 40 columns, each with a dictionary of at most 80 kB."""
+    values = np.random.default_rng(0).normal(size=rows + 40)
+    table = pa.table({"g": np.resize(["a", "b"], rows), **{f"x{n}": values[n : n + rows] for n in range(39)}})
+    pq.write_table(table, path, dictionary_pagesize_limit=80_000 if rows > 60_000 else None)
+    return table
 
 
-def test_spent_dictionaries_are_not_held(tmp_path, monkeypatch):
-    rng = np.random.default_rng(0)
-    write(tmp_path / "d.parquet", **{f"x{n}": rng.normal(size=300_000) for n in range(10)})
-    monkeypatch.setattr(parquet, "_HEAVY_DICTIONARIES", 1 << 20)
+@pytest.mark.parametrize("rows, whole", [(60_000, True), (70_000, False)])
+def test_a_wide_row_group_holds_its_dictionaries_or_else_its_columns(rows, whole, tmp_path):
+    table = write_wide(tmp_path / "d.parquet", rows)
     (partition,) = partitions(tmp_path)
-    before = pa.total_allocated_bytes()
-    held = [pa.total_allocated_bytes() - before for _ in partition.batches(8192)]
-    assert max(held) < 16e6
-    assert held[-2] < 7e6
+    assert partition.indivisible
+    assert partition.held == partition.size if whole else 4e6 < partition.held < 8e6
+    found = pa.Table.from_batches([batch.table for batch in batches(tmp_path)])
+    assert found.cast(table.schema).equals(table)
+
+
+def test_a_damaged_footer_never_aborts_the_process(tmp_path):
+    write_wide(path := tmp_path / "d.parquet", 60_000)
+    # In the first column's size statistics, a histogram of two counts is given a third.
+    sound, counts = path.read_bytes(), b"\x19\x26\x00\xc0\xa9\x07"
+    length = int.from_bytes(sound[-8:-4], "little")
+    footer = sound[-8 - length : -8].replace(counts, b"\x19\x36\x00" + counts[2:], 1)
+    assert len(footer) == length + 1
+    path.write_bytes(sound[: -8 - length] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    with pytest.raises(DataError, match=r"d\.parquet.*damaged"):
+        read(path)
 
 
 def test_stored_text_that_is_not_utf8_is_named(tmp_path):

@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,6 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
-from bigreg.sources.batching import read_ahead
 from bigreg.sources.columns import kind, verbatim_field
 from bigreg.sources.delimited import guess
 from bigreg.sources.delimited.cells import Spelling
@@ -24,18 +24,17 @@ from bigreg.sources.formats import Piece, Reader, piece_size
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
 
+T = TypeVar("T")
+
 _BLOCK = 8 << 20
 _SAMPLE = 1 << 18
 _WINDOWS = 16
 _EVIDENCE = 20_000  # Cells from which the marks in numbers are judged.
 
 
-# glibc gives freed memory back to the system, to be faulted in again for every block, until it has seen a
-# larger allocation freed (see M_MMAP_THRESHOLD in mallopt(3)). This one is never touched, and saves a sixth.
-np.empty(30 << 20, np.uint8)
-
-
 class CsvReader(Reader):
+    format = "csv"
+
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
         self._text = Text(file, stream, options.encoding)
@@ -157,15 +156,26 @@ class CsvReader(Reader):
 
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
         size = self._text.size
-        count = max(round(size / piece_size(size)), 1) if self._text.seekable else 1
-        bounds = [size * part // count for part in range(count + 1)]
-        return [Piece(stop - start, start, stop if stop < size else None) for start, stop in pairwise(bounds)]
+        count = round(size / piece_size(size)) if self._text.seekable else 1
+        if count <= 1:
+            return [Piece(size)]
+        bounds = pairwise(size * part // count for part in range(count + 1))
+        return [Piece(stop - start, start, stop, indivisible=False) for start, stop in bounds]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         parser = Parser(self._text, self.names, pa.schema(map(self._respelt, schema)), self.options)
         stop = None if piece.stop is None else self._cut(piece.stop)
         blocks = self._blocks(self._cut(piece.start), stop, self._block)
         if not self._text.seekable and piece.size > _SAMPLE:
-            blocks = read_ahead(blocks)
+            blocks = _read_ahead(blocks)
         for layout, start, stored in blocks:
             yield parser.parse(layout, start), stored / piece.size
+
+
+def _read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The items, each made on another thread while the one before is in use."""
+    with ThreadPoolExecutor(1, "bigreg-read") as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
