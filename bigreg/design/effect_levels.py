@@ -171,7 +171,14 @@ def _identifiers(variable: Variable, spec: Spec, table: pa.RecordBatch) -> pa.Ar
 
 
 def _from_values(values: Values) -> pa.Array:
-    return _strings(values) if isinstance(values, Coded) else from_numpy(values)
+    if isinstance(values, Coded):
+        return _strings(values)
+    if values.dtype == np.float32 and (fractions := values != np.rint(values)).any():
+        # As among a factor's levels, a fraction in float32 stands for its shortest decimal.
+        encoded = from_numpy(values).dictionary_encode()
+        decimals = encoded.dictionary.cast(pa.string()).cast(pa.float64()).take(encoded.indices)
+        values = np.where(fractions, np.from_dlpack(decimals), values)
+    return from_numpy(values)
 
 
 def _strings(coded: Coded) -> pa.Array:

@@ -1,44 +1,48 @@
 """The pass of a model with absorbed effects: sums for each level, and weights for each occupied cell."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.coding import Coding, code
 from bigreg.design.effect_levels import Levels, effect_rows, keys_of
 from bigreg.design.identifiers import KeyIndex, distinct_keys
-from bigreg.design.matrix import Matrix
-from bigreg.design.partial import Partial
+from bigreg.design.partial import RESPONSE, Column, Partial, aligned, compact, crossed
 from bigreg.design.rows import Rows
-from bigreg.design.spec import Spec
-from bigreg.design.values import Level
+from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
-from bigreg.lazy import cached_property
 from bigreg.linalg.cells import Cells, Pair
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.passes.least_squares import Accumulation
 from bigreg.sources.base import Batch
 from bigreg.storage import record, unsaved
 
 _LOOSE_CELLS = 12_000_000  # Pairs that may wait to be gathered, since that is wasted if few repeat.
 _STATE_BYTES = 8_000_000  # Not known before the pass. This makes tasks long enough to outweigh merging.
-_COPIES = 4  # Of the sums, while they are merged and solved.
+# What a sum and a cell take at the peak, while they are merged and solved.
+_SUM_BYTES, _CELL_BYTES, _WEIGHTED_CELL_BYTES = 40, 40, 72
+_ONES: Column = ((), (), ())
 
 
 @record("level sums")
 @dataclass(eq=False)
 class LevelSums:
-    """For each level of an effect, in the order met: its rows, its weight, and its sums of [X y] - origin."""
+    """For each level of an effect, in the order met: its number of rows, and its weighted sums."""
 
     levels: Levels
-    table: np.ndarray  # (2 + columns, levels)
+    counts: np.ndarray
+    table: np.ndarray  # (columns, levels)
     index: KeyIndex | None = unsaved()  # noqa: RUF009
 
-    def places(self, columns: list[pa.Array]) -> np.ndarray:
-        """The number of each row's level. New levels are added."""
+    @classmethod
+    def empty(cls, columns: Sequence[pa.Array]) -> Self:
+        return cls(Levels.of(columns, np.zeros(0, np.intp)), np.zeros(0), np.zeros((0, 0)))
+
+    def places(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        """The number of each row's level. New levels are added, though not yet to the table."""
         keys = keys_of(columns)
         self.index = self.index or KeyIndex(keys_of(self.levels.columns))
         places = self.index.find(keys)
@@ -46,156 +50,166 @@ class LevelSums:
             codes, distinct = distinct_keys(keys.take(new))
             examples = np.empty(len(distinct), np.intp)
             examples[codes] = new
-            places[new] = codes + self.table.shape[1]
+            places[new] = codes + len(self.counts)
             self.index.extend(distinct)
-            self.levels += Levels.of(columns, examples)
-            self.table = np.hstack([self.table, np.zeros((len(self.table), len(distinct)))])
+            added = Levels.of(columns, examples)
+            self.levels = self.levels + added if len(self.counts) else added
+            self.counts = np.append(self.counts, np.zeros(len(distinct)))
         return places
-
-    def add(self, row: int, places: np.ndarray, values: np.ndarray | None) -> None:
-        size = self.table.shape[1]
-        if size <= 2 * len(places):
-            self.table[row] += np.bincount(places, values, size)
-        else:
-            np.add.at(self.table[row], places, 1.0 if values is None else values)
 
 
 @record("effect sums")
 @dataclass(eq=False)
 class EffectSums:
+    """The `columns` of the tables are ones, a layout's numbers, the response, and the cells that were met."""
+
     partial: Partial = field(default_factory=Partial)  # Of the model without its effects.
-    origin: np.ndarray | None = None
+    columns: tuple[Column, ...] = ()
+    origin: np.ndarray = field(default_factory=lambda: np.zeros(0))  # Taken off them before they are summed.
     effects: tuple[LevelSums, ...] = ()
     cells: dict[Pair, tuple[Cells, ...]] = field(default_factory=dict)
 
     def shape(self, pair: Pair) -> Pair:
-        return self.effects[pair[0]].table.shape[1], self.effects[pair[1]].table.shape[1]
+        return len(self.effects[pair[0]].counts), len(self.effects[pair[1]].counts)
 
-    def add_cells(self, pair: Pair, added: tuple[Cells, ...]) -> None:
-        runs, shape = self.cells.get(pair, ()) + added, self.shape(pair)
-        if sum(map(len, runs)) > min(2 * shape[0] * shape[1], max(2 * max(map(len, runs)), _LOOSE_CELLS)):
-            runs = (Cells.gathered(runs, shape),)
-        self.cells[pair] = runs
-
-
-def columns_of(matrix: Matrix) -> list[np.ndarray]:
-    """The model matrix without its intercept, column by column."""
-    terms = matrix.coding.terms[1:]
-    if any(term.contrasts for term in terms):
-        return matrix.columns()[1:]
-    columns = {place: monomial for term in terms for monomial, (place,) in term.parts()}
-    return [matrix.rows.product(columns[place]) for place in sorted(columns)]
-
-
-@record("regressor levels")
-@dataclass(frozen=True, eq=False)
-class RegressorLevels(LeastSquares):
-    """The partial of the model without its effects, whose levels `Absorbing` must know beforehand."""
-
-    def summarise(self, batch: Batch) -> Partial:
-        rows, _ = effect_rows(self.spec, batch.table, batch.origin, False)
-        return self.partial_of(rows)
+    def gather(self, pair: Pair) -> None:
+        self.cells[pair] = (Cells.gathered(self.cells[pair], self.shape(pair)),)
 
 
 @record("absorbing")
 @dataclass(frozen=True, eq=False)
-class Absorbing:
-    """`levels` are the regressors'. If they have no factors it is None, and this pass makes the partial."""
+class Absorbing(Accumulation):
+    """Like a partial, its state knows the regressors' levels by label, and is coded when all are known."""
 
-    spec: Spec
-    contrasts: dict[str, str]
-    levels: Mapping[str, tuple[Level, ...]] | None
     memory: float = unsaved(np.inf)
 
     label = "Absorbing"
     state_bytes = _STATE_BYTES
-
-    @cached_property
-    def coding(self) -> Coding:
-        return code(self.spec.formula, self.spec.variables, self.levels or {}, self.contrasts)
-
-    @cached_property
-    def _plain(self) -> LeastSquares:
-        return LeastSquares(self.spec)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.spec.columns
-
-    @property
-    def width(self) -> int:
-        return max(self.spec.width, self.coding.width)
 
     def start(self) -> EffectSums:
         return EffectSums()
 
     def absorb(self, state: EffectSums, batch: Batch) -> EffectSums:
         rows, effects = effect_rows(self.spec, batch.table, batch.origin, False)
-        if self.levels is None:
-            state.partial = self._plain.merge(state.partial, self._plain.partial_of(rows))
-        if (weights := rows.weights) is not None and not weights.all():
+        partial = Partial.of(self.layout, rows, rows.target, rows.weights)
+        state.partial = state.partial.merge(partial, self.layout)
+        if partial.counts.n_zero_weight:
             rows, effects = effect_rows(self.spec, batch.table, batch.origin, True)
-        if len(rows):
-            self._add(state, rows, effects)
+        if not len(rows):
+            return state
+
+        numbers = [*map(rows.product, self.layout.numbers), rows.target]
+        if not state.effects:
+            state.columns = (_ONES, *((monomial, (), ()) for monomial in self.layout.numbers), RESPONSE)
+            state.origin = np.array([0.0, *(np.median(each[:: len(rows) // 100 + 1]) for each in numbers)])
+            state.effects = tuple(map(LevelSums.empty, effects))
+        places = [sums.places(effect) for sums, effect in zip(state.effects, effects, strict=True)]
+        self._add_numbers(state, places, numbers, rows.weights)
+        self._add_factors(state, places, rows)
+        if len(places) > 1:
+            narrow = [own.astype(np.int32) for own in places]
+            weights = None if rows.weights is None else rows.weights.copy()
+            for i, j in combinations(range(len(places)), 2):
+                run = Cells(narrow[i], narrow[j], None, weights)
+                run = Cells.gathered([run], state.shape((i, j))) if run.repetitive else run
+                self._add_cells(state, (i, j), (run,))
         return state
 
-    def _add(self, state: EffectSums, rows: Rows, effects: list[list[pa.Array]]) -> None:
-        weights, columns = rows.weights, [*columns_of(Matrix.of(self.coding, rows)), rows.target]
-        if state.origin is None:
-            state.origin = np.array([np.median(column[:: len(rows) // 100 + 1]) for column in columns], float)
-            state.effects = tuple(
-                LevelSums(Levels.of(effect, np.zeros(1, np.intp)), np.zeros((2 + len(columns), 1)))
-                for effect in effects
-            )
-        places = [sums.places(effect) for sums, effect in zip(state.effects, effects, strict=True)]
-        self._check_size(state)
+    def merge(self, left: EffectSums, right: EffectSums) -> EffectSums:
+        partial = left.partial.merge(right.partial, self.layout)
+        left, right = (left, right) if left.effects else (right, left)
+        effects = tuple(LevelSums(own.levels, own.counts.copy(), own.table.copy()) for own in left.effects)
+        result = EffectSums(partial, left.columns, left.origin, effects, dict(left.cells))
+        if not right.effects:
+            return result
+        pairs = list(zip(effects, right.effects, strict=True))
+        places = [sums.places(other.levels.columns).astype(np.int32) for sums, other in pairs]
+        rows = self._make_room(result, right.columns)
+        for (sums, other), found in zip(pairs, places, strict=True):
+            sums.counts[found] += other.counts
+            for row, added, shift in zip(rows, other.table, right.origin - result.origin[rows], strict=True):
+                sums.table[row, found] += added + shift * other.table[0]
+            sums.index = None
+        for (i, j), runs in right.cells.items():
+            self._add_cells(result, (i, j), tuple(run.renumbered(places[i], places[j]) for run in runs))
+        return result
+
+    def _add_numbers(
+        self,
+        state: EffectSums,
+        places: list[np.ndarray],
+        numbers: list[np.ndarray],
+        weights: np.ndarray | None,
+    ) -> None:
+        self._make_room(state, ())
         for sums, own in zip(state.effects, places, strict=True):
-            sums.add(0, own, None)
+            _add_at(sums.counts, own, None)
             if weights is None:
-                sums.table[1] = sums.table[0]
+                sums.table[0] = sums.counts
             else:
-                sums.add(1, own, weights)
-        values = np.empty(len(rows))
-        for row, (column, origin) in enumerate(zip(columns, state.origin, strict=True), start=2):
-            np.subtract(column, origin, out=values)
+                _add_at(sums.table[0], own, weights)
+        values = np.empty(len(places[0]))
+        for row, column in enumerate(numbers, start=1):
+            np.subtract(column, state.origin[row], out=values)
             if weights is not None:
                 values *= weights
             for sums, own in zip(state.effects, places, strict=True):
-                sums.add(row, own, values)
-        if len(places) > 1:
-            narrow, kept = (
-                [own.astype(np.int32) for own in places],
-                None if weights is None else weights.copy(),
-            )
-            for i, j in combinations(range(len(places)), 2):
-                run = Cells(narrow[i], narrow[j], None, kept)
-                state.add_cells(
-                    (i, j), (Cells.gathered([run], state.shape((i, j))) if run.repetitive else run,)
-                )
+                _add_at(sums.table[row], own, values)
 
-    def merge(self, left: EffectSums, right: EffectSums) -> EffectSums:
-        partial = self._plain.merge(left.partial, right.partial)
-        if left.origin is None or right.origin is None:
-            kept = right if left.origin is None else left
-            return EffectSums(partial, kept.origin, kept.effects, kept.cells)
-        effects = tuple(LevelSums(sums.levels, sums.table.copy()) for sums in left.effects)
-        result, places = EffectSums(partial, left.origin, effects, dict(left.cells)), []
-        for sums, other in zip(effects, right.effects, strict=True):
-            found = sums.places(other.levels.columns)
-            self._check_size(result)
-            for row, shift in enumerate([0, 0, *(right.origin - left.origin)]):
-                sums.table[row, found] += other.table[row] + shift * other.table[1]
-            places.append(found.astype(np.int32))
-            sums.index = None
-        for (i, j), runs in right.cells.items():
-            result.add_cells((i, j), tuple(run.renumbered(places[i], places[j]) for run in runs))
-        return result
+    def _add_factors(self, state: EffectSums, places: list[np.ndarray], rows: Rows) -> None:
+        """A row has one entry among a factor's columns, so they cost no more than one number."""
+        for term, slopes in self.layout.groupings.items():
+            codes, met = crossed([compact(rows.factor(label)) for label in term])
+            for monomial in [(), *slopes]:
+                values = rows.weights
+                if monomial:
+                    values = rows.product(monomial) * (np.float64(1) if values is None else values)
+                columns = self._make_room(state, tuple((monomial, term, cell) for cell in met))
+                for sums, own in zip(state.effects, places, strict=True):
+                    _add_at(sums.table.reshape(-1), (columns * len(sums.counts)).take(codes) + own, values)
+
+    def _add_cells(self, state: EffectSums, pair: Pair, added: tuple[Cells, ...]) -> None:
+        runs = state.cells[pair] = state.cells.get(pair, ()) + added
+        rows, columns = state.shape(pair)
+        if sum(map(len, runs)) > min(2 * rows * columns, max(2 * max(map(len, runs)), _LOOSE_CELLS)):
+            state.gather(pair)
+        self._check_size(state)
+
+    def _make_room(self, state: EffectSums, columns: tuple[Column, ...]) -> np.ndarray:
+        """Fit the tables to the levels and to these columns, and give the places of the columns."""
+        state.columns, places = aligned(state.columns, columns)
+        self._check_size(state)
+        state.origin = np.append(state.origin, np.zeros(len(state.columns) - len(state.origin)))
+        for sums in state.effects:
+            if (shape := (len(state.columns), len(sums.counts))) != (old := sums.table).shape:
+                sums.table = np.zeros(shape)
+                sums.table[: old.shape[0], : old.shape[1]] = old
+        return places
+
+    def _need(self, state: EffectSums) -> int:
+        sums = len(state.columns) * sum(len(own.counts) for own in state.effects)
+        cells = sum(len(run) for runs in state.cells.values() for run in runs)
+        return _SUM_BYTES * sums + (_WEIGHTED_CELL_BYTES if self.spec.weighted else _CELL_BYTES) * cells
 
     def _check_size(self, state: EffectSums) -> None:
-        if (need := _COPIES * sum(sums.table.nbytes for sums in state.effects)) > self.memory:
-            levels = sum(sums.table.shape[1] for sums in state.effects)
+        room, share = max(self.memory - PROCESS_BYTES - 2 * BATCH_BYTES, self.memory / 4), 1.0
+        if self._need(state) > room and not self.spec.weighted:
+            # Counts are exact in any order, so gathering early changes no bit. It must free enough to last.
+            share = 0.8
+            for pair in state.cells:
+                state.gather(pair)
+        if self._need(state) > share * room:
+            levels = sum(len(own.counts) for own in state.effects)
             raise ModelError(
-                f"Absorbing {levels:,} or more levels from {self.coding.width:,} columns needs over "
-                f"{format_bytes(need)} of memory; raise memory=, or absorb the factors among "
-                "the regressors too."
+                f"Absorbing {levels:,} or more levels from {len(state.columns):,} columns needs more than "
+                f"{format_bytes(int(self.memory))} of memory; raise memory=, leave out an effect, or absorb "
+                "the factors among the regressors too."
             )
+
+
+def _add_at(totals: np.ndarray, places: np.ndarray, values: np.ndarray | None) -> None:
+    """Add `values`, or ones. `bincount` lets other threads run, but makes a table as large as `totals`."""
+    if len(totals) <= 2 * len(places):
+        totals += np.bincount(places, values, len(totals))
+    else:
+        np.add.at(totals, places, 1.0 if values is None else values)

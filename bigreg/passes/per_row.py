@@ -40,7 +40,7 @@ class PerRow:
 
     @property
     def width(self) -> int:
-        return self.scorer.spec.width + len(self.kept) + len(self.values.names)
+        return self.scorer.width + len(self.kept) + len(self.values.names)
 
     @property
     def schema(self) -> pa.Schema:

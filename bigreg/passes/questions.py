@@ -72,7 +72,7 @@ class Rescoring:
 
     @property
     def width(self) -> int:
-        return max(self.scorer.spec.width, len(self.columns), width_of(self.measure))
+        return max(self.scorer.width, len(self.columns), width_of(self.measure))
 
     @property
     def state_bytes(self) -> int:

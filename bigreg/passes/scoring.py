@@ -124,6 +124,11 @@ class Scorer:
         return Matrix.of(self.coding, rows, self.drop_unseen)
 
     @property
+    def width(self) -> int:
+        """About how many numbers a row becomes."""
+        return self.spec.width
+
+    @property
     def whitener(self) -> Multiplier:
         """Turns the matrix into columns that are orthonormal under the weights."""
         assert self.inverse is not None

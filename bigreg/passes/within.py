@@ -1,13 +1,13 @@
 """Rows under a model with absorbed effects. Later passes see a plain model of columns less their effects."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.coding import CodedTerm, Coding
+from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.effect_levels import Levels, effect_rows, keys_of
 from bigreg.design.layout import Layout, WidthLimit
 from bigreg.design.matrix import Matrix, Multiplier
@@ -17,13 +17,13 @@ from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.linalg.absorb import factor_rows
 from bigreg.linalg.triangular import triangle
-from bigreg.passes.absorbing import columns_of
 from bigreg.passes.questions import Measure, Question
 from bigreg.passes.scoring import Scored, Scorer
 from bigreg.sources.base import Batch
 from bigreg.storage import record
 
 _WITHIN = ""  # The one variable of that model, whose suffixes are the names of the coefficients.
+_PLACES = "<places>"  # Among the values of rows: a column for each effect.
 _DETERMINED = 1e-6  # The most that a row's entries of the null vector, each about 1, may add up to.
 
 
@@ -41,32 +41,70 @@ class Effect:
 
 
 @dataclass(frozen=True, eq=False)
+class _WithinRows(Rows):
+    """Rows that also have the regressors less their effects. Predictions and residuals do without those."""
+
+    scorer: "WithinScorer"
+    lookups: Mapping[str, np.ndarray]  # Of `regressors`.
+
+    @property
+    def regressors(self) -> Matrix:
+        return Matrix(self.scorer.regressors, self, self.lookups)
+
+    @property
+    def places(self) -> list[np.ndarray]:
+        """Each row's level in each effect."""
+        return [self.number(_PLACES, effect) for effect in range(len(self.scorer.effects))]
+
+    @cached_property
+    def within(self) -> list[np.ndarray]:
+        origin, effects = self.scorer.origin, self.scorer.effects
+        return [
+            self.subtract(column - origin[place], [effect.values[place] for effect in effects])
+            for place, column in enumerate(self.regressors.columns()[1:])
+        ]
+
+    def number(self, label: str, column: int = 0) -> np.ndarray:
+        return self.within[column] if label == _WITHIN else super().number(label, column)
+
+    def subtract(self, column: np.ndarray, effects: Sequence[np.ndarray]) -> np.ndarray:
+        """Take each row's values of some effects off `column`, in place."""
+        for values, places in zip(effects, self.places, strict=True):
+            column -= values.take(places)
+        return column
+
+
+@dataclass(frozen=True, eq=False)
 class WithinScored(Scored):
     scorer: "WithinScorer"
-    places: Sequence[np.ndarray]  # Each row's level in each effect.
+
+    @property
+    def rows(self) -> _WithinRows:
+        assert isinstance(self.matrix.rows, _WithinRows)
+        return self.matrix.rows
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        return self.within_response - self.scorer.coefficients.vector(self.matrix)
-
-    @cached_property
-    def within_response(self) -> np.ndarray:
-        return self.scorer.less_effects(self.rows.target, -1, self.places)
+        return self.rows.target - self.scorer.origin[-1] + self._unexplained
 
     @cached_property
     def linear(self) -> np.ndarray:
-        absorbed = self.scorer.less_effects(np.zeros(len(self.rows)), -1, self.places)
-        product, offset = self.scorer.coefficients.vector(self.matrix) - absorbed, self.rows.offset
+        product, offset = self.scorer.origin[-1] - self._unexplained, self.rows.offset
         return product if offset is None else product + offset
+
+    @cached_property
+    def _unexplained(self) -> np.ndarray:
+        """The residual of a response at its origin. Numbers leave their origins first, to keep digits."""
+        scorer, rows = self.scorer, self.rows
+        result = -scorer.factor_terms.vector(rows.regressors)
+        for monomial, place in scorer.number_terms:
+            result -= (rows.product(monomial) - scorer.origin[place]) * scorer.slopes[place]
+        return rows.subtract(result, scorer.estimates)
 
     def unweighted_leverage(self) -> np.ndarray:
         """For one effect only: several would need the inverse of their normal equations."""
-        (effect,), (places,) = self.scorer.effects, self.places
+        (effect,), (places,) = self.scorer.effects, self.rows.places
         return super().unweighted_leverage() + 1 / effect.weights.take(places)
-
-    def take(self, chosen: np.ndarray) -> Self:
-        matrix = replace(self.matrix, rows=self.rows.take(chosen))
-        return replace(self, matrix=matrix, places=[places.take(chosen) for places in self.places])
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +112,7 @@ class WithinScorer(Scorer):
     """Its `coding` has plain columns and no intercept; `regressors` is the formula's own."""
 
     regressors: Coding = field(kw_only=True)
+    slopes: np.ndarray = field(kw_only=True)  # The coefficients, as a vector.
     origin: np.ndarray = field(kw_only=True)
     effects: Sequence[Effect] = field(kw_only=True)
 
@@ -84,39 +123,50 @@ class WithinScorer(Scorer):
         regressors: Coding,
         origin: np.ndarray,
         effects: Sequence[Effect],
-        coefficients: np.ndarray | None = None,
+        slopes: np.ndarray | None = None,
     ) -> Self:
         names = tuple(regressors.names[1:])
         variable = replace(spec.response, label=_WITHIN, kind="number", suffixes=names)
         coding = Coding((CodedTerm((_WITHIN,), {}, (len(names),), 0),), {_WITHIN: variable}, {})
-        multiplier = Multiplier.of(coding, np.zeros(len(names)) if coefficients is None else coefficients)
-        return cls(spec, coding, multiplier, regressors=regressors, origin=origin, effects=effects)
+        slopes = np.zeros(len(names)) if slopes is None else slopes
+        b = Multiplier.of(coding, slopes)
+        return cls(spec, coding, b, regressors=regressors, slopes=slopes, origin=origin, effects=effects)
 
     def __call__(self, batch: Batch) -> WithinScored:
         rows, columns = effect_rows(self.spec, batch.table, batch.origin, self.drop_weightless)
         places = [e.levels.index.find(keys_of(own)) for e, own in zip(self.effects, columns, strict=True)]
         known = self._known(rows, columns, places)
+        rows = replace(rows, values={**rows.values, _PLACES: np.array(places).T})
         matrix = Matrix.of(
             self.regressors, rows if known.all() else rows.take(np.flatnonzero(known)), self.drop_unseen
         )
-        if len(matrix.rows) < len(rows) and (index := matrix.rows.index) is not None:
-            kept = index if rows.index is None else rows.index.searchsorted(index)
-            rows, places = matrix.rows, [own.take(kept) for own in places]
-        within = np.empty((len(rows), self.coding.width), order="F")
-        for place, column in enumerate(columns_of(matrix)):
-            within[:, place] = self.less_effects(column, place, places)
-        rows = replace(rows, values={**rows.values, _WITHIN: within})
-        return WithinScored(self, batch, Matrix(self.coding, rows, {}), places)
+        given = {each.name: getattr(matrix.rows, each.name) for each in fields(Rows)}
+        rows = _WithinRows(**given, scorer=self, lookups=matrix.lookups)
+        return WithinScored(self, batch, Matrix(self.coding, rows, {}))
 
-    def less_effects(self, values: np.ndarray, column: int, places: Sequence[np.ndarray]) -> np.ndarray:
-        result = np.subtract(values, self.origin[column], dtype=float)
-        for effect, own in zip(self.effects, places, strict=True):
-            result -= effect.values[column].take(own)
-        return result
+    @property
+    def width(self) -> int:
+        return max(self.spec.width, self.coding.width)
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout({}, list(self.coefficients.monomials), WidthLimit(0, ()))
+        return Layout({}, [((_WITHIN, place),) for place in range(self.coding.width)], WidthLimit(0, ()))
+
+    @cached_property
+    def estimates(self) -> list[np.ndarray]:
+        """Each effect's values in the model itself, but for the constant that the origins make."""
+        return [np.append(-self.slopes, 1) @ effect.values for effect in self.effects]
+
+    @cached_property
+    def number_terms(self) -> list[tuple[Monomial, int]]:
+        terms = [term for term in self.regressors.terms[1:] if not term.contrasts]
+        return [(monomial, place - 1) for term in terms for monomial, (place,) in term.parts()]
+
+    @cached_property
+    def factor_terms(self) -> Multiplier:
+        """Gives the other terms' part of X b. Their origins are zero."""
+        terms = tuple(term for term in self.regressors.terms if term.contrasts)
+        return Multiplier.of(replace(self.regressors, terms=terms), np.append(0, self.slopes))
 
     def _known(self, rows: Rows, columns: list[list[pa.Array]], places: list[np.ndarray]) -> np.ndarray:
         """Marks the rows whose effects the fit determines. Others are an error, or have no weight."""
@@ -152,12 +202,12 @@ class Residuals:
 
 
 class WithinFactor(Measure):
-    """The triangle of [X y] less its effects, and the number of rows."""
+    """The triangle of [X y] less its effects, and the number of rows. The scorer has no slopes."""
 
     def of(self, scored: Any) -> tuple[np.ndarray, int] | None:
         if not len(scored.rows):
             return None
-        columns = [*scored.rows.values[_WITHIN].T, scored.within_response]
+        columns = [*scored.rows.within, scored.residuals]
         return triangle(factor_rows([], columns, scored.weights).dense()[:, 2:]), len(scored.rows)
 
     def joined(self, left: tuple[np.ndarray, int], right: tuple[np.ndarray, int]) -> tuple[np.ndarray, int]:
@@ -176,7 +226,7 @@ class _WithoutSingletons:
         return self.measure.start()
 
     def absorb(self, state: Any, scored: WithinScored) -> Any:
-        pairs = zip(scored.scorer.effects, scored.places, strict=True)
+        pairs = zip(scored.scorer.effects, scored.rows.places, strict=True)
         alone = np.logical_or.reduce([effect.shared.take(places) == 0 for effect, places in pairs])
         return self.measure.absorb(state, scored.take(np.flatnonzero(~alone)) if alone.any() else scored)
 
@@ -209,9 +259,8 @@ class _Nesting(Measure):
     def of(self, scored: Any) -> Any:
         from bigreg.passes.clusters import cluster_keys
 
-        return (
-            _paired(scored.places[self.effect], cluster_keys(scored, self.by)) if len(scored.rows) else None
-        )
+        places = scored.rows.places[self.effect]
+        return _paired(places, cluster_keys(scored, self.by)) if len(places) else None
 
     def absorb(self, state: Any, scored: Scored) -> Any:
         return state if state is False else super().absorb(state, scored)

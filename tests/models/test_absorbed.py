@@ -157,6 +157,15 @@ def test_new_data_may_hold_levels_in_another_type():
     assert fit.predict(ROWS.with_columns(pl.col("id").cast(pl.Float64))).equals(fit.predict())
 
 
+def test_a_fraction_in_float32_is_its_shortest_decimal():
+    rows = ROWS.with_columns(k=pl.col("year").cast(pl.String).str.replace("20", "0.").cast(pl.Float64))
+    both = rows, rows.cast({"k": pl.Float32})
+    for fitted, new in (both, both[::-1]):
+        fit = bigreg.lm("y ~ x | k", fitted)
+        assert fit.predict(new).equals(fit.predict())
+        assert "0.01" in fit.effects()["level"]
+
+
 def test_saving_and_the_command(tmp_path, files):
     fit = bigreg.lm("y ~ x + g | firm + region:year", files).with_vcov(cluster_by="firm")
     fit.save(path := str(tmp_path / "model.bigreg"))
@@ -201,7 +210,7 @@ def test_update_fits_afresh():
 
 
 def test_passes(passes):
-    for formula, count in {"x + flag": 1, "x + g": 2, "x + near": 2, "g + size": 3}.items():
+    for formula, count in {"x + flag": 1, "x * g": 1, "x + near": 2, "g + size": 2}.items():
         bigreg.lm(f"y ~ {formula} | firm + year", ROWS)
         assert passes() == count
 
@@ -245,7 +254,7 @@ def test_the_intercept_is_always_absorbed():
         (lambda: bigreg.lm("y ~ x | poly(z, 2)", CSV), "several columns"),
         (lambda: bigreg.lm("y ~ x | y", CSV), "is the response"),
         (lambda: bigreg.lm("y ~ x | firm", CSV, subset="x > 99"), "no usable rows"),
-        (lambda: bigreg.lm("y ~ g | firm", iter([ROWS])), "only once"),
+        (lambda: bigreg.lm("y ~ size | firm", iter([ROWS])), "only once"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).predict(interval="confidence"), "no intervals"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).effects("frim"), "did you mean 'firm'"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).tidy(vcov="HC1", data=ROWS[1:]), "not those of the fit"),

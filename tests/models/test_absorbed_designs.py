@@ -106,11 +106,19 @@ def test_many_levels_in_text_over_many_tasks(tmp_path, monkeypatch):
     assert fit.effects("a")["level", "nobs"].rows() == rows["a"].value_counts().sort("a").rows()
 
 
-def test_levels_that_outgrow_the_memory_are_refused(monkeypatch):
-    monkeypatch.setattr("bigreg.passes.absorbing._COPIES", 10**6)
-    rows, _ = planted(np.random.default_rng(1), **chain(100))
-    with pytest.raises(bigreg.ModelError, match="raise memory="):
-        bigreg.lm("y ~ x | worker + firm", rows, memory="1GB")
+@pytest.mark.parametrize("formula", ["y ~ x | a + b", "y ~ x + factor(b %% 100) | a"])
+def test_sums_or_cells_that_outgrow_the_memory_are_refused(formula):
+    rng = np.random.default_rng(1)
+    rows, _ = planted(rng, a=rng.integers(9_000, size=400_000), b=rng.integers(500, size=400_000))
+    with pytest.raises(bigreg.ModelError, match="MB of memory; raise memory="):
+        bigreg.lm(formula, rows, memory="40MB")
+
+
+def test_repeated_cells_are_gathered_to_fit_the_memory():
+    rng = np.random.default_rng(1)
+    rows, _ = planted(rng, a=rng.integers(2_000, size=5_000), b=rng.integers(500, size=5_000))
+    tight, free = (bigreg.lm("y ~ x | a + b", pl.concat([rows] * 30), memory=m) for m in ("40MB", None))
+    assert tight.effects().equals(free.effects())
 
 
 def test_an_index_finds_its_keys_and_no_others():
