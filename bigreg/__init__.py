@@ -10,8 +10,8 @@ from bigreg.errors import BigregError, DataError, FormulaError, ModelError, Opti
 
 if TYPE_CHECKING:
     from bigreg.engine import prune_cache as prune_cache
-    from bigreg.inference.failures import ConvergenceError as ConvergenceError
-    from bigreg.inference.failures import SeparationError as SeparationError
+    from bigreg.errors import ConvergenceError as ConvergenceError
+    from bigreg.errors import SeparationError as SeparationError
     from bigreg.models.absorbed import AbsorbedModel as AbsorbedModel
     from bigreg.models.autoregressive import AutoregressiveModel as AutoregressiveModel
     from bigreg.models.base import Model as Model
@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
-    "ConvergenceError": "inference.failures",
-    "SeparationError": "inference.failures",
+    "ConvergenceError": "errors",
+    "SeparationError": "errors",
     "GeneralisedModel": "models.glm",
     "RobustModel": "models.rlm",
     "glm": "models.glm",

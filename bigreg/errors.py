@@ -22,6 +22,14 @@ class ModelError(BigregError):
     """The model cannot be fitted, stored, or asked this question."""
 
 
+class ConvergenceError(ModelError):
+    """The iterations of a fit did not settle."""
+
+
+class SeparationError(ConvergenceError):
+    """Some outcomes are predicted perfectly, so the likelihood has no maximum at finite coefficients."""
+
+
 class OptionError(BigregError):
     """An argument has a value that it cannot take."""
 

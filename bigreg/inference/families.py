@@ -13,7 +13,8 @@ from bigreg.design.variables import level_label
 from bigreg.errors import DataError, FormulaError, OptionError, check_choice
 from bigreg.inference.fit import Fit
 from bigreg.inference.links import LINKS, Link
-from bigreg.inference.variances import BINOMIAL, VARIANCES, Variance
+from bigreg.inference.variances import BINOMIAL, VARIANCES, Variance, bernoulli_deviance
+from bigreg.lazy import cached_property
 from bigreg.storage import record
 
 # Each family's variance, and its link unless another is named.
@@ -37,6 +38,11 @@ class Observed:
     y: np.ndarray
     weights: np.ndarray | None  # The prior weights, times the trials of a two-column response.
     trials: np.ndarray | None = None
+
+    @cached_property
+    def single_trials(self) -> bool:
+        """Whether a binomial response is unweighted zeros and ones."""
+        return self.weights is None and not np.dot(self.y, 1 - self.y)
 
     def total(self, values: np.ndarray) -> float:
         return float(values.sum() if self.weights is None else np.dot(self.weights, values))
@@ -188,6 +194,8 @@ class Family:
         return observed.weighted(slope if canonical else slope * slope / self.variance.of(mu)), residuals
 
     def deviance(self, observed: Observed, mu: np.ndarray) -> float:
+        if self.variance_name == BINOMIAL and observed.single_trials:
+            return bernoulli_deviance(observed.y, mu)
         return observed.total(self.variance.deviance(observed.y, mu))
 
 

@@ -57,10 +57,19 @@ class Margin:
             return float(self.constant - size * (np.log(2 * np.pi * deviance / size) + 1) / 2)
 
 
-def whole_counts(family: Family, observed: Observed) -> tuple[Observed, np.ndarray] | None:
+def whole_deviance(family: Family, observed: Observed, mu: np.ndarray, deviance: float) -> float:
+    """The deviance on which R's AIC rests, given the plain one."""
+    if not (whole := _whole_counts(family, observed)):
+        return deviance
+    rounded = whole[0]
+    same = np.all(rounded.y == observed.y) and np.all(rounded.weights == observed.weights)
+    return deviance if same else family.deviance(rounded, mu)
+
+
+def _whole_counts(family: Family, observed: Observed) -> tuple[Observed, np.ndarray] | None:
     """A binomial response as R's AIC takes it, in rounded successes and trials, with those trials."""
     y, weights = observed.y, observed.weights
-    if family.name != "binomial" or (weights is None and not np.dot(y, 1 - y)):
+    if family.name != "binomial" or observed.single_trials:
         return None
     weights = np.ones(len(y)) if weights is None else weights
     exact = weights if observed.trials is None else observed.trials
@@ -86,7 +95,7 @@ def _constant(family: Family, observed: Observed) -> float:
         if (y != counts).any() and observed.total(abs(y - counts) > 1e-7 * np.maximum(y, 1)):
             return -np.inf  # As in R: what is not a count has no Poisson probability.
         return -observed.total(_stirling_gap(counts))
-    if whole := whole_counts(family, observed):
+    if whole := _whole_counts(family, observed):
         rounded, trials = whole
         successes = np.round(rounded.y * trials)
         gaps = _stirling_gap(trials) - _stirling_gap(successes) - _stirling_gap(trials - successes)

@@ -33,14 +33,23 @@ def _twice(half: np.ndarray) -> np.ndarray:
     return np.maximum(half, 0, out=half)
 
 
+def _chances(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+    """The probability of what happened, where that is a zero or a one."""
+    chances = 1 - y
+    chances -= mu
+    return np.abs(chances, out=chances)
+
+
 def _binomial(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
-    other = 1 - y
-    if np.dot(y, other):
+    if np.dot(y, other := 1 - y):
         return _twice(_log_ratio(y, mu) + _log_ratio(other, 1 - mu))
-    other -= mu  # For zeros and ones, this is the probability of what happened, but for its sign.
-    np.log(np.abs(other, out=other), out=other)
-    other *= -2
-    return other
+    return -2 * np.log(_chances(y, mu))
+
+
+def bernoulli_deviance(y: np.ndarray, mu: np.ndarray) -> float:
+    """The total for zeros and ones. Logs are slow, and a product of eight chances does not underflow."""
+    chances, rest = _chances(y, mu), len(y) % 8
+    return -2 * float(np.log(chances[:rest]).sum() + np.log(chances[rest:].reshape(8, -1).prod(axis=0)).sum())
 
 
 def _poisson(y: np.ndarray, mu: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients for several right-hand sides at once."""
+"""Iterations that learn from their earlier steps: conjugate gradients, and Anderson's extrapolation."""
 
 from collections.abc import Callable
 
@@ -37,6 +37,14 @@ def conjugate_gradients(
         residual -= product * (now / curvature)
         before = now
     return None
+
+
+def extrapolated(places: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """From the last of `places` to where an iteration would rest, if its `moves` there were linear."""
+    changes = np.diff(moves, axis=0)
+    sizes = np.linalg.norm(changes, axis=1) + np.finfo(float).tiny
+    shares = np.linalg.lstsq(changes.T / sizes, moves[-1], rcond=1e-4)[0] / sizes
+    return moves[-1] - shares @ (np.diff(places, axis=0) + changes)
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from bigreg.engine import Execution, Options
 from bigreg.inference.families import Family, not_two_outcomes
 from bigreg.models.base import Model, basis_of
 from bigreg.models.glm_terms import GlmTermMethods
-from bigreg.models.iterated import IteratedModel, limits_of, refuse_absorbed
+from bigreg.models.iterated import IteratedModel, refuse_absorbed
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.passes.fisher import Outcomes
@@ -61,7 +61,7 @@ def glm(
     residuals: by default 1e-6, or 1e-10 up to 100,000 rows. Otherwise it raises `ConvergenceError`, or
     `SeparationError` if some outcomes are predicted perfectly. The other arguments are those of `lm`.
     """
-    chosen, limits = Family.of(family, link, variance), limits_of(max_iterations, tolerance)
+    chosen, limits = Family.of(family, link, variance), Limits.of(max_iterations, tolerance)
     execution, source = Execution.of(**options), open_source(data)
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis))
     return fit_glm(spec, spec.contrasts(contrasts), chosen, limits, source, execution)

@@ -2,15 +2,13 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any, Self, Unpack
 
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Options
-from bigreg.errors import FormulaError, OptionError
+from bigreg.errors import FormulaError
 from bigreg.models.term_methods import CoefficientMethods
 from bigreg.passes.refitting import Exclusion, SourceWithout
-from bigreg.passes.reweighting import Limits
 from bigreg.sources.base import Source
 
 
@@ -56,15 +54,6 @@ class IteratedModel(CoefficientMethods):
     @abstractmethod
     def _fitted_to(self, spec: Spec, source: Source, execution: Execution) -> Self:
         """A fit with this one's settings."""
-
-
-def limits_of(max_iterations: int, tolerance: float | None) -> Limits:
-    """Check a user's choice of when to stop."""
-    if isinstance(max_iterations, bool) or not isinstance(max_iterations, Integral) or max_iterations < 1:
-        raise OptionError(f"max_iterations must be a whole number of at least 1, not {max_iterations!r}.")
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance <= 0.01):
-        raise OptionError(f"tolerance must be above 0 and at most 0.01, such as 1e-7, not {tolerance!r}.")
-    return Limits(int(max_iterations), None if tolerance is None else float(tolerance))
 
 
 def refuse_absorbed(function: str, spec: Spec) -> None:

@@ -13,10 +13,11 @@ from bigreg.errors import ModelError, OptionError
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
+from bigreg.inference.psi import Psi
 from bigreg.lazy import cached_property
 from bigreg.models.accuracy import AccuracyMethods
 from bigreg.models.base import Model, basis_of
-from bigreg.models.iterated import IteratedModel, limits_of, refuse_absorbed
+from bigreg.models.iterated import IteratedModel, refuse_absorbed
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.robust import Request
@@ -24,7 +25,7 @@ from bigreg.models.row_output import Out, per_row
 from bigreg.output.iterated import RlmSummary
 from bigreg.output.summary import Summary
 from bigreg.passes.least_squares import LeastSquares
-from bigreg.passes.m_estimation import Estimate, Psi, Rough, estimate
+from bigreg.passes.m_estimation import Estimate, Rough, estimate
 from bigreg.passes.per_row import Band, Prediction, RowValues
 from bigreg.passes.questions import Question, together
 from bigreg.passes.repeated import Sample, once, repeated
@@ -150,7 +151,7 @@ def rlm(
     exact MAD of the residuals, and `weights` are inverse variances. One pass fits least squares, and each
     iteration near the solution takes one more. The other arguments are those of `glm`.
     """
-    chosen, limits = Psi.of(psi, k), limits_of(max_iterations, tolerance)
+    chosen, limits = Psi.of(psi, k), Limits.of(max_iterations, tolerance)
     execution, source = Execution.of(**options), open_source(data)
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis))
     return fit_rlm(spec, spec.contrasts(contrasts), chosen, limits, source, execution)

@@ -1,52 +1,31 @@
-"""The passes of a generalised linear model: a step of Fisher scoring, and the response on its own."""
+"""The passes of a generalised linear model: a step of Fisher scoring, and the outcomes of a text response."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.partial import Partial, compact
-from bigreg.design.rows import Rows, all_rows, seem_complete, usable_rows
-from bigreg.design.spec import Spec
+from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.values import Level
-from bigreg.errors import BigregError
 from bigreg.inference.families import Family, Observed
-from bigreg.inference.likelihood import Margin, whole_counts
+from bigreg.inference.likelihood import Margin, whole_deviance
 from bigreg.lazy import cached_property
-from bigreg.passes.least_squares import LeastSquares
-from bigreg.passes.reweighting import Reweighting, Weighed
+from bigreg.passes.least_squares import Accumulation
+from bigreg.passes.reweighting import OutOfBounds, Reweighting, Weighed
+from bigreg.passes.separation import signs
 from bigreg.sources.base import Batch
 from bigreg.storage import record
-
-_OUT_OF_BOUNDS = Weighed(peaks={"out of bounds": 1.0})
 
 
 @record("fisher step")
 @dataclass(frozen=True, eq=False)
 class FisherStep(Reweighting):
-    """Rows start from their own response where there is no point, or where it lacks one of their levels.
-
-    Given the `last_step`, it also measures how near that step, and the point itself, come to separating,
-    and the largest share of its way to an edge of the family that the step took any row.
-    """
+    """Rows start from their own response where there is no point, or where it lacks one of their levels."""
 
     family: Family
-    last_step: np.ndarray | None = None
-
-    @cached_property
-    def _both(self) -> Multiplier:
-        assert self.point is not None and self.last_step is not None
-        return Multiplier.of(self.coding, np.column_stack([self.point.coefficients, self.last_step]))
-
-    def absorb(self, state: Weighed, batch: Batch) -> Weighed:
-        rows = all_rows(self.plain.spec, batch.table, batch.origin)
-        if len(rows) and seem_complete(rows, batch.table):
-            # A NaN or an infinity makes the step fail, so most batches are spared a look at each number.
-            with suppress(BigregError), np.errstate(all="ignore"):
-                if (weighed := self.weigh(rows)) is not _OUT_OF_BOUNDS:
-                    return self.merge(state, weighed)
-        return super().absorb(state, batch)
+    last_step: np.ndarray | None = None  # If given, the peaks are the signs of separation.
+    with_margin: bool = False  # Whether to find the response's `Margin`, as the aside.
 
     def weigh(self, rows: Rows) -> Weighed:
         family, offset = self.family, rows.offset
@@ -55,109 +34,53 @@ class FisherStep(Reweighting):
         eta = product if offset is None else product + offset
         mu = family.link.mean(eta)
         if not family.allows(eta, mu):
-            return _OUT_OF_BOUNDS
+            raise OutOfBounds
 
         weights, response = family.working(observed, eta, mu)
         response += product
-        deviance, whole = family.deviance(observed, mu), whole_counts(family, observed)
-        sums = {"deviance": deviance, "whole": family.deviance(whole[0], mu) if whole else deviance}
+        deviance = family.deviance(observed, mu)
         if not np.isfinite(deviance + np.dot(weights, response * response)):
-            return _OUT_OF_BOUNDS
-        return Weighed(Partial.of(self.plain.layout, rows, response, weights), sums, peaks)
+            raise OutOfBounds
+        sums = {"deviance": deviance, "whole": whole_deviance(family, observed, mu, deviance)}
+        margin = Margin.of(family, observed) if self.with_margin else None
+        return Weighed(Partial.of(self.plain.layout, rows, response, weights), sums, peaks, margin)
+
+    def merge_asides(self, left: Margin, right: Margin) -> Margin:
+        return left.merge(right, self.family)
 
     def _product(self, rows: Rows, observed: Observed) -> tuple[np.ndarray, dict[str, float]]:
-        """The linear predictor less the offset, and the measures of separation."""
+        """The linear predictor less the offset, and the signs of separation."""
         peaks: dict[str, float] = {}
         if self.point is None:
             return self._own_start(rows, observed), peaks
         matrix = Matrix.of(self.coding, rows, drop_unseen=True)
+        product, own = self.multiplier.vector(matrix), np.False_
         if len(matrix.rows) < len(rows):
-            product = matrix.rows.spread(self.multiplier.vector(matrix))
+            product = matrix.rows.spread(product)
             product = product if rows.index is None else product.take(rows.index)
             own = np.isnan(product)
-        else:
-            own = None
-            if self.last_step is None:
-                product = self.multiplier.vector(matrix)
-            else:
-                product, move = np.ascontiguousarray(self._both.times(matrix).T)
-                if observed.weights is not None:
-                    product, move = product * (observed.weights > 0), move * (observed.weights > 0)
-                peaks = _separation(self.family, observed, {"point": product, "step": move})
-                if edges := self.family.edges:
-                    eta = product if rows.offset is None else product + rows.offset
-                    peaks["edging"] = max(
-                        float(np.fmax.reduce(abs(move / (eta - edge)), initial=0)) for edge in edges
-                    )
-        if observed.weights is not None and not observed.weights.all():
-            # A row without weight must not put the point out of bounds.
-            own = observed.weights == 0 if own is None else own | (observed.weights == 0)
-        return product if own is None else np.where(own, self._own_start(rows, observed), product), peaks
+        elif self.last_step is not None:
+            peaks = signs(self.family, observed, rows.offset, product, self._stepper.vector(matrix))
+        if observed.weights is not None:  # A row without weight must not put the point out of bounds.
+            own = own | (observed.weights == 0)
+        return np.where(own, self._own_start(rows, observed), product) if own.any() else product, peaks
 
     def _own_start(self, rows: Rows, observed: Observed) -> np.ndarray:
         eta, offset = self.family.link.of(self.family.first_means(observed)), rows.offset
         return eta if offset is None else eta - offset
 
-
-def _separation(family: Family, observed: Observed, moves: dict[str, np.ndarray]) -> dict[str, float]:
-    """For each direction: the furthest that it takes a row toward an outcome at an asymptote, and the
-    furthest that it moves one in any other way. It separates if it does only the first.
-    """
-    low, high = family.link.asymptotes
-    side = np.subtract(observed.y >= high, observed.y <= low, dtype=float)
-    between = None if side.all() else 1 - abs(side)
-    peaks: dict[str, float] = {}
-    for name, move in moves.items():
-        signed = side * move
-        against = -signed.min()
-        if between is not None:
-            stray = between * move
-            against = max(against, stray.max(), -stray.min())
-        peaks |= {f"{name} toward": float(signed.max()), f"{name} against": float(against)}
-    return peaks
-
-
-@record("response margin")
-@dataclass(frozen=True, eq=False)
-class ResponseMargin:
-    """Shares the first pass of a fit."""
-
-    spec: Spec
-    family: Family
-
-    label = "Fitting"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.spec.columns
-
-    def start(self) -> Margin:
-        return Margin()
-
-    def absorb(self, state: Margin, batch: Batch) -> Margin:
-        rows = usable_rows(self.spec, batch.table, batch.origin)
-        return self.merge(state, Margin.of(self.family, self.family.observed(rows)))
-
-    def merge(self, left: Margin, right: Margin) -> Margin:
-        return left.merge(right, self.family)
+    @cached_property
+    def _stepper(self) -> Multiplier:
+        assert self.last_step is not None
+        return Multiplier.of(self.coding, self.last_step)
 
 
 @record("outcomes")
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class Outcomes(Accumulation):
     """The levels of a response that is a factor. Three are enough to refuse it, so few more are kept."""
 
-    spec: Spec
-
     label = "Finding the outcomes"
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.spec.columns
-
-    @property
-    def width(self) -> int:
-        return LeastSquares(self.spec).width
 
     def start(self) -> tuple[Level, ...]:
         return ()

@@ -2,115 +2,114 @@
 
 The median is exact. Far from the solution it has passes of its own. Near it, it cannot have moved far, so
 the residuals are clipped to that range, and the few distinct values left are counted in the pass of the
-step, which uses the scale of the step before.
+step, which uses a scale from the step before.
+
+Huber's loss is convex, so any way to its minimum will do. The quickest needs no weighted cross-products:
+it solves with the triangle of least squares, and extrapolates from the steps so far. The bisquare has
+several minima, and keeps to MASS's reweighting.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
-from typing import Self
+from typing import Any
 
 import numpy as np
 
-from bigreg.design.matrix import Matrix
+from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.partial import Partial
-from bigreg.design.rows import Rows, usable_rows
-from bigreg.engine import Together
-from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.design.rows import Rows
+from bigreg.errors import ModelError
 from bigreg.inference.fit import Fit
+from bigreg.inference.psi import Psi
+from bigreg.lazy import cached_property
+from bigreg.linalg.gradients import extrapolated
 from bigreg.passes.least_squares import LeastSquares
-from bigreg.passes.quantiles import QuantileSearch
+from bigreg.passes.quantiles import CountCells, QuantileSearch
 from bigreg.passes.questions import Question
-from bigreg.passes.reweighting import Limits, Point, Problem, Reweighting, Trial, Weighed, iterate
-from bigreg.sources.base import Batch
+from bigreg.passes.repeated import check_sample
+from bigreg.passes.reweighting import (
+    FEW_ROWS,
+    Limits,
+    OutOfBounds,
+    Point,
+    Problem,
+    Reweighting,
+    Trial,
+    Weighed,
+    iterate,
+)
 from bigreg.storage import record
 
-_CONSTANTS = {"huber": 1.345, "bisquare": 4.685}  # For 95% efficiency at the normal.
 _NORMAL_MAD = 0.6745  # As MASS rounds it.
 _NEAR = 0.03  # A step, as a share of the scale, after which the last scale will do.
+_REMEMBERED = 6  # Steps to extrapolate from.
+_PROGRESS = 0.6  # They must shrink by this in two iterations, or reweighting takes over.
 _SAMPLE_LIMITS = Limits(50, 1e-3)
-
-
-@record("psi")
-@dataclass(frozen=True)
-class Psi:
-    """An influence function, of residuals in units of the scale."""
-
-    name: str
-    k: float
-
-    @classmethod
-    def of(cls, name: str, k: float | None) -> Self:
-        check_choice("psi", name, _CONSTANTS)
-        if k is not None and (isinstance(k, bool) or not isinstance(k, Real) or not 0 < k < np.inf):
-            raise OptionError(f"k must be a positive number, such as {_CONSTANTS[name]}, not {k!r}.")
-        return cls(name, _CONSTANTS[name] if k is None else float(k))
-
-    @property
-    def r_arguments(self) -> dict[str, str]:
-        constant = {"k" if self.name == "huber" else "c": f"{self.k:g}"}
-        return {"psi": f"psi.{self.name}"} | ({} if self.k == _CONSTANTS[self.name] else constant)
-
-    def weights(self, u: np.ndarray) -> np.ndarray:
-        """psi(u) / u."""
-        if self.name == "huber":
-            return self.k / np.maximum(abs(u), self.k)
-        return np.square(1 - self._square(u))
-
-    def slopes(self, u: np.ndarray) -> np.ndarray:
-        if self.name == "huber":
-            return (abs(u) <= self.k).astype(float)
-        square = self._square(u)
-        return (1 - square) * (1 - 5 * square)
-
-    def clipped_squares(self, u: np.ndarray) -> float:
-        return float(self._square(u).sum())
-
-    def _square(self, u: np.ndarray) -> np.ndarray:
-        return np.square(np.minimum(abs(u) / self.k, 1))
 
 
 @record("robust step")
 @dataclass(frozen=True, eq=False)
 class RobustStep(Reweighting):
-    psi: Psi
-    scale: float
+    """Counts the residuals' sizes, as the aside. Given a scale, it also reweights, or finds the gradient."""
 
-    def residuals(self, rows: Rows) -> np.ndarray:
-        """Times the roots of the prior weights."""
-        residuals = rows.target - self.multiplier.vector(Matrix.of(self.coding, rows))
-        return residuals if rows.weights is None else residuals * np.sqrt(rows.weights)
+    psi: Psi
+    counter: CountCells | None
+    scale: float | None = None
+    reweights: bool = True
 
     def weigh(self, rows: Rows) -> Weighed:
-        u, prior = self.residuals(rows) / self.scale, rows.weights
+        matrix, prior = Matrix.of(self.coding, rows), rows.weights
+        residuals, roots = (
+            rows.target - self.multiplier.vector(matrix),
+            None if prior is None else np.sqrt(prior),
+        )
+        if roots is not None:
+            residuals *= roots
+        if not np.isfinite(residuals).all():
+            raise OutOfBounds
+        counted: Any = residuals if prior is None else residuals[prior > 0]
+        sizes = self.counter and self.counter.absorb(self.counter.start(), counted)
+        if self.scale is None:
+            return Weighed(aside=sizes)
+
+        u = residuals / self.scale
         weights, slopes = self.psi.weights(u), self.psi.slopes(u)
         if prior is not None:
             slopes *= prior > 0
         psi = u * weights
-        sums = {
+        sums: dict[str, Any] = {
             "loss": self.psi.clipped_squares(u),
-            "psi squares": float(psi @ psi),
-            "slopes": float(slopes.sum()),
-            "slope squares": float(slopes @ slopes),
+            "psi squares": np.dot(psi, psi),
+            "slopes": slopes.sum(),
+            "slope squares": np.dot(slopes, slopes),
         }
-        weights = weights if prior is None else weights * prior
-        return Weighed(Partial.of(self.plain.layout, rows, rows.target, weights), sums)
+        if self.reweights:
+            sums["weights"] = weights.sum() - (len(rows) - len(counted))
+            weights = weights if prior is None else weights * prior
+            return Weighed(Partial.of(self.plain.layout, rows, rows.target, weights), sums, aside=sizes)
+        scores = psi if roots is None else psi * roots
+        numbers = [scores.sum(), *(np.dot(column, scores) for column in self.multiplier.numbers(matrix))]
+        sums["gradient"] = np.concatenate(
+            [numbers, *(s.sums(scores) for s in self.multiplier.strips(matrix))]
+        )
+        return Weighed(sums=sums, aside=sizes)
+
+    def merge_asides(self, left: Any, right: Any) -> Any:
+        assert self.counter is not None
+        return self.counter.merge(left, right)
 
 
-@record("residual sizes")
-@dataclass(frozen=True, eq=False)
+@record("clipped sizes")
+@dataclass(frozen=True)
 class _Sizes:
-    step: RobustStep
     low: float = 0.0
     high: float = np.inf
 
-    def __call__(self, batch: Batch) -> np.ndarray:
-        rows = usable_rows(self.step.plain.spec, batch.table, batch.origin)
-        sizes = np.clip(abs(self.step.residuals(rows)), self.low, self.high)
-        return sizes if rows.weights is None else sizes[rows.weights > 0]
+    def __call__(self, residuals: Any) -> np.ndarray:
+        return np.clip(abs(residuals), self.low, self.high)
 
     def search(self) -> QuantileSearch:
-        return QuantileSearch(self, self.step.columns, (0.5,))
+        return QuantileSearch(self, (), (0.5,))
 
 
 def _middle(search: QuantileSearch) -> list[float]:
@@ -138,31 +137,42 @@ class _Location(Problem):
     psi: Psi
     fit: Fit  # By least squares.
     middle: Sequence[float] = (np.nan,)  # The one or two sizes of residuals that gave the latest median.
-    used: float = field(default=np.nan, init=False)  # The scale of the latest step.
-    _exact: bool = field(default=False, init=False)
+    used: float = np.nan  # The scale of the latest step.
+    _exact: bool = False  # Whether `middle` is.
+    _foreseen: float | None = None  # The scale that extrapolation expects next.
+    # The whitened coefficients and scale of the latest gradient steps, with where each would have moved.
+    _history: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    _stalled: bool = False
 
     @property
     def scale(self) -> float:
         return float(np.mean(self.middle)) / _NORMAL_MAD
 
     def trial(self, point: Point | None, base: Trial | None) -> Question[Trial | None]:
+        assert point is not None
         nobs = self.fit.counts.nobs
         moved = _NEAR * self.scale if base is None else np.sqrt(base.decrement / nobs)
-        step = RobustStep(self.plain, self.contrasts, point, self.psi, self.scale)
-        rounding = self._rounding(base.fit if base else self.fit)
-        if moved <= _NEAR * self.scale:
+        near, rounding = moved <= _NEAR * self.scale, self._rounding(base.fit if base else self.fit)
+        # On few rows the scale allows several solutions, so the way there must be that of MASS.
+        quick = self.psi.name == "huber" and not self._stalled and (near or nobs > FEW_ROWS)
+        step = RobustStep(self.plain, self.contrasts, point, self.psi, None, reweights=not quick)
+        if near or (quick and base):
+            self.used = self._foreseen or self.scale
             reach = 3 * moved + rounding + (0 if self._exact else 1e-5 * self.scale)
-            sizes = _Sizes(step, self.middle[0] - reach, self.middle[-1] + reach)
-            weighed, counted = yield Together((step, sizes.search().reduction))
-            search = sizes.search().advance(counted)
+            sizes = _Sizes(self.middle[0] - reach, self.middle[-1] + reach)
+            weighed = yield replace(step, counter=sizes.search().reduction, scale=self.used)
+            search = sizes.search().advance(weighed.aside)
             middle, margin = _middle(search), 0 if search.done else reach / 100
             inside = sizes.low + margin < middle[0] and middle[-1] < sizes.high - margin
             self._take(search if inside else (yield from self._median(step)), rounding)
         else:
             self._take((yield from self._median(step)), rounding)
-            step = replace(step, scale=self.scale)
-            weighed = yield step
-        self.used = step.scale
+            self.used = self.scale
+            weighed = yield replace(step, scale=self.used)
+        self._foreseen = None
+        return self._by_gradient(point, weighed) if quick else self._by_reweighting(point, weighed, near)
+
+    def _by_reweighting(self, point: Point, weighed: Weighed, near: bool) -> Trial:
         partial = weighed.partial
         fit = Fit.of(self.plain.spec, partial, self.contrasts) if partial.counts.nobs else None
         if fit is None or fit.solution.rank < self.fit.solution.rank:
@@ -171,12 +181,37 @@ class _Location(Problem):
                 f"All the rows that determine {self.fit.coding.names[lost[0]]} were rejected as outliers, "
                 'so it has no estimate; use psi="huber", or merge rare levels.'
             )
-        return Trial(point, weighed, fit)
+        step = Point.of(fit).coefficients - point.coefficients
+        if near and partial.counts.nobs > FEW_ROWS:  # Weights overstate the curvature, which the slopes give.
+            step *= weighed.sums["weights"] / max(weighed.sums["slopes"], weighed.sums["weights"] / 1.5)
+        return Trial(point, weighed, fit, step)
+
+    def _by_gradient(self, point: Point, weighed: Weighed) -> Trial:
+        solution, nobs = self.fit.solution, self.fit.counts.nobs
+        root, safe = np.sqrt(nobs), self.used * (weighed.sums["gradient"] @ self._whitener)
+        place = np.append(solution.r @ point.coefficients[solution.kept] / root, self.used)
+        # With the mean slope for the curvature, this is Newton's step if the errors are alike everywhere.
+        move = np.append(safe * root / max(weighed.sums["slopes"], nobs / 10), self.scale - self.used)
+        self._history = [*self._history[1 - _REMEMBERED :], (place, move)]
+        earlier = [np.linalg.norm(each) for _, each in self._history[-3:-2]]
+        if not earlier or np.linalg.norm(move) <= _PROGRESS * earlier[0]:
+            ahead = extrapolated(*map(np.array, zip(*self._history, strict=True)))
+            whitened = ahead[:-1] * root
+            self._foreseen = float(np.clip(self.used + ahead[-1], self.scale / 2, 2 * self.scale))
+        else:
+            whitened, self._stalled = safe, True
+        return Trial(point, weighed, self.fit, self.fit.spread(solution.inverse @ whitened, 0.0))
+
+    @cached_property
+    def _whitener(self) -> np.ndarray:
+        """From a pass's gradient to that of orthonormal columns."""
+        inverse = Multiplier.of(self.fit.coding, self.fit.spread(self.fit.solution.inverse, 0.0))
+        return np.vstack([inverse.number_rows, inverse.cell_rows])
 
     def _median(self, step: RobustStep) -> Question[QuantileSearch]:
-        search = _Sizes(step).search()
+        search = _Sizes().search()
         while not search.done:
-            search = search.advance((yield search.reduction))
+            search = search.advance((yield replace(step, counter=search.reduction)).aside)
         return search
 
     def _take(self, search: QuantileSearch, rounding: float) -> None:
@@ -193,6 +228,8 @@ class _Location(Problem):
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         moved = max(np.sqrt(trial.decrement / self.fit.counts.nobs), abs(self.scale - self.used))
+        if "gradient" in trial.weighed.sums:  # An extrapolated step may be short by chance.
+            moved = max(moved, np.linalg.norm(self._history[-1][1]))
         return self._exact and moved <= tolerance * self.scale + self._rounding(trial.fit)
 
 
@@ -219,7 +256,7 @@ def estimate(
         variance = (sums["slope squares"] - nobs * slope**2) / (nobs - 1)
         correction = 1 + fit.solution.rank * variance / (nobs * slope**2)
         spread = problem.scale * np.sqrt(np.divide(sums["psi squares"], fit.df_residual)) * correction / slope
-    return Estimate(trial.point, problem.scale, float(spread), sums["loss"], problem.used, count)
+    return Estimate(trial.point, problem.scale, float(spread), float(sums["loss"]), problem.used, count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,8 +269,7 @@ class Rough:
     @classmethod
     def of(cls, plain: LeastSquares, contrasts: Mapping[str, str], psi: Psi) -> Question["Rough"]:
         partial = yield plain
-        if partial.counts.nobs < 100:
-            raise ModelError("The sample has too few usable rows.")
+        check_sample(partial.counts)
         robust = yield from estimate(plain, contrasts, psi, partial, _SAMPLE_LIMITS, None)
         return cls(Fit.of(plain.spec, partial, contrasts), robust)
 

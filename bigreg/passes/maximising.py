@@ -1,9 +1,4 @@
-"""Maximum likelihood by Fisher scoring: where to start, when a step is too long, and when there is no answer.
-
-Separation is shown, not guessed from large coefficients. A fit is refused once a direction is found that
-moves rows only toward outcomes that lie at infinity, and is accepted only once its steps have stopped
-moving such rows, which under separation they never do.
-"""
+"""Maximum likelihood by Fisher scoring: where to start, when a step is too long, and when to stop."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,27 +8,20 @@ import numpy as np
 from bigreg.design.partial import Counts, Partial
 from bigreg.design.recode import coded_columns
 from bigreg.design.spec import Spec
-from bigreg.engine import Together
-from bigreg.errors import ModelError
-from bigreg.inference.failures import ConvergenceError, SeparationError
+from bigreg.errors import ConvergenceError, ModelError
 from bigreg.inference.families import Family
 from bigreg.inference.fit import Fit
 from bigreg.inference.likelihood import Attained, Margin
 from bigreg.linalg.solve import Tolerance, solve
 from bigreg.linalg.triangular import column_norms, solve_upper, triangle
-from bigreg.passes.fisher import FisherStep, ResponseMargin
+from bigreg.passes.fisher import FisherStep
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.questions import Question, together
+from bigreg.passes.repeated import check_sample
 from bigreg.passes.reweighting import FalseStart, Limits, Point, Problem, Trial, iterate
+from bigreg.passes.separation import Watch, at_rest
 
-# A direction separates if its wrong moves are at most this share of its right ones. The second is enough
-# when the iteration has failed anyway.
-_SEPARATES, _NEARLY_SEPARATES = 1e-9, 1e-4
-_AT_REST = 0.01  # Under separation some row moves by its working residual, which is at least 1/37.
-_SPENT = 1e-8  # A step that gains this share of one row's deviance has nothing left to find.
-_MARGINAL = 1e3  # A pivot within this factor of aliasing may cross over as the weights change.
 _R_ITERATIONS = 25
-_SAMPLE_LIMITS = Limits(_R_ITERATIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +111,7 @@ def _deviance_if_any(
     try:
         if not null.spec.formula.intercept:
             weighed = yield FisherStep(LeastSquares(null.spec), {}, Point({}, np.zeros(0)), null.family)
-            return np.nan if "out of bounds" in weighed.peaks else weighed.sums.get("deviance", np.nan)
+            return weighed.sums.get("deviance", np.nan)
         return (yield from maximise(null, start, limits, check=check)).attained.deviance
     except ConvergenceError:
         return np.nan
@@ -131,7 +119,7 @@ def _deviance_if_any(
 
 def rough_start(candidate: Candidate) -> Question[Point]:
     """The fit of a sample, as far as the sample can tell."""
-    trial, _ = yield from _Rough(candidate, None, _check_sample).solve(None, _SAMPLE_LIMITS)
+    trial, _ = yield from _Rough(candidate, None, check_sample).solve(None, Limits(_R_ITERATIONS))
     return _shrunk(trial.fit) if candidate.family.separable else Point.of(trial.fit)
 
 
@@ -145,7 +133,7 @@ class _Likelihood(Problem):
         # Where a mean can pass through a pole the deviance has many valleys, and shorter steps than R's, or
         # another start, would end in another.
         self._as_r = (self.family.variance_name, self.family.link_name) == ("constant", "inverse")
-        self._first: Trial | None = None  # Of the present start. Its weights are still moderate.
+        self._first: Trial | None = None  # Of the present start.
         self._ceiling = np.inf  # A start is false if its deviance is above this many null deviances.
 
     def solve(self, start: Point | None, limits: Limits) -> Question[tuple[Trial, int]]:
@@ -189,59 +177,33 @@ class _Likelihood(Problem):
     def trial(self, point: Point | None, base: Trial | None) -> Question[Trial | None]:
         self._trials += 1  # A good start settles in two, and is spared the watch for separation.
         watched = self.family.edges or (self.family.separable and self._trials > 2)
-        last_step = base.step if base and watched else None
-        scoring = FisherStep(self._plain, self.candidate.contrasts, point, self.family, last_step)
-        if self.margin is None:
-            weighed, self.margin = yield Together((scoring, ResponseMargin(self.candidate.spec, self.family)))
-        else:
-            weighed = yield scoring
-        if "out of bounds" in weighed.peaks:
+        last_step, contrasts = base.step if base and watched else None, self.candidate.contrasts
+        weighed = yield FisherStep(self._plain, contrasts, point, self.family, last_step, not self.margin)
+        if not weighed.in_bounds:
             return None
         if self._check:
             self._check(weighed.partial.counts)
-        trial = Trial(point, weighed, self.candidate.solved(weighed.partial))
+        margin = self.margin = self.margin or weighed.aside
+        trial = Trial.of(point, weighed, self.candidate.solved(weighed.partial))
         self._first = self._first or trial
-        self._check_finite(trial, base)
+        self._check_finite(trial, base, margin.mean)
         fresh = point is not None and (base is None or base.step is None)
-        if fresh and weighed.sums["deviance"] > self._ceiling * self.margin.deviance > 0:
+        if fresh and weighed.sums["deviance"] > self._ceiling * margin.deviance > 0:
             return None
-        return None if self._lost_columns(trial, base) else trial
+        return None if self._watch.lost_columns(trial, base) else trial
 
-    def _check_finite(self, trial: Trial, base: Trial | None) -> None:
-        """Refuse a fit whose best coefficients are shown to lie at infinity, or on an edge of the family."""
-        assert self.margin is not None
-        low, high = self.family.link.asymptotes
-        if (
-            trial.fit.coding.intercept
-            and self.family.variance_name != "constant"
-            and self.margin.mean in (low, high)
-        ):
-            raise SeparationError(
-                f"The response {self.candidate.spec.response.label} is {self.margin.mean:g} in every usable "
-                "row, so no finite coefficients fit it best; check the response and the subset."
-            )
-        if base and base.step is not None and _separates(trial, "step", _SEPARATES):
-            raise self._separation(base.step)
-        if trial.point and _separates(trial, "point", _SEPARATES):
-            raise self._separation(trial.point.coefficients)
-        if _spent(trial) and trial.weighed.peaks.get("edging", 0.0) > _AT_REST:
-            raise self._edge()
-
-    def _lost_columns(self, trial: Trial, base: Trial | None) -> bool:
-        """Whether a sound column has become aliased, because the rows that tell it apart have no weight."""
+    @property
+    def _watch(self) -> Watch:
         assert self._first is not None
-        first = self._first.fit
-        if trial.fit.solution.rank >= first.solution.rank:
-            return False
-        if base and base.step is not None and _separates(trial, "step", _NEARLY_SEPARATES):
-            raise self._separation(base.step)
-        strict = Tolerance(_MARGINAL * first.tolerance.rounding, _MARGINAL * first.tolerance.floor)
-        return trial.fit.solution.rank < solve(first.factor, strict, first.counts.nobs).rank
+        return Watch(self.family, self.candidate.spec.response.label, self._first.fit)
+
+    def _check_finite(self, trial: Trial, base: Trial | None, mean: float) -> None:
+        self._watch.check_mean(mean)
+        self._watch.check(trial, base)
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert self.margin is not None
-        peaks = trial.weighed.peaks
-        if base is None or max(peaks.get("step toward", 0.0), peaks.get("edging", 0.0)) > _AT_REST:
+        if base is None or not at_rest(trial):
             return False
         if trial.decrement <= trial.fit.residual_rounding**2 + 1e-12 * self.margin.rounding(self.family):
             return True
@@ -265,35 +227,7 @@ class _Likelihood(Problem):
         return turned > (0 if rose else 0.8 * base.decrement)
 
     def failure(self, base: Trial, reason: str) -> ConvergenceError:
-        # Rows that keep moving at no gain are fitted perfectly as far as floats can tell.
-        adrift = _spent(base) and base.weighed.peaks.get("step toward", 0.0) > _AT_REST
-        if base.step is not None and (adrift or _separates(base, "step", _NEARLY_SEPARATES / 100)):
-            return self._separation(base.step)
-        return (
-            self._edge()
-            if base.weighed.peaks.get("edging", 0.0) > _AT_REST
-            else super().failure(base, reason)
-        )
-
-    def _edge(self) -> ConvergenceError:
-        return ConvergenceError(
-            f"The fit did not converge: it runs into the edge of the means that the {self.family.name} "
-            "family allows, where standard errors do not hold; try another link."
-        )
-
-    def _separation(self, direction: np.ndarray) -> SeparationError:
-        assert self._first is not None
-        fit = self._first.fit
-        sizes = abs(direction) * column_norms(fit.factor[:, :-1])
-        running = [column for column in np.argsort(-sizes).tolist() if sizes[column] > 1e-6 * sizes.max()]
-        running = [column for column in running if column >= fit.coding.intercept] or running
-        names = ", ".join(fit.coding.names[column] for column in sorted(running[:5]))
-        more = f" and {len(running) - 5:,} more" if len(running) > 5 else ""
-        return SeparationError(
-            f"The data show separation: {self.candidate.spec.response.label} is predicted perfectly in some "
-            f"or all rows, so there is no finite estimate for {names}{more}; leave out the term or those "
-            "rows, or merge rare levels."
-        )
+        return self._watch.diagnosis(base) or super().failure(base, reason)
 
 
 class _Rough(_Likelihood):
@@ -302,23 +236,9 @@ class _Rough(_Likelihood):
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         return trial.decrement <= self.family.dispersion(trial.fit)
 
-    def _check_finite(self, trial: Trial, base: Trial | None) -> None:
-        if self.margin and self.margin.mean in self.family.link.asymptotes:
+    def _check_finite(self, trial: Trial, base: Trial | None, mean: float) -> None:
+        if mean in self.family.link.asymptotes:
             raise ModelError("The sample has one outcome.")
-
-
-def _check_sample(counts: Counts) -> None:
-    if counts.nobs < 100:
-        raise ModelError("The sample has too few usable rows.")
-
-
-def _spent(trial: Trial) -> bool:
-    return trial.decrement < _SPENT * trial.weighed.sums["deviance"] / trial.fit.counts.nobs
-
-
-def _separates(trial: Trial, direction: str, share: float) -> bool:
-    toward, against = (trial.weighed.peaks.get(f"{direction} {way}", 0.0) for way in ("toward", "against"))
-    return toward > _AT_REST and against <= share * toward
 
 
 def _shrunk(fit: Fit) -> Point:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from bigreg.design.partial import Counts
 from bigreg.engine import Execution, Reduction, Run, reduce, retained, single_threaded_blas
 from bigreg.engine.budget import batch_rows
 from bigreg.engine.reading import Control, bound, log, read
@@ -105,6 +106,11 @@ class Sample:
     def _reduce(self, reduction: Reduction[Any]) -> Any:
         with single_threaded_blas():
             return functools.reduce(reduction.absorb, self.batches, reduction.start())
+
+
+def check_sample(counts: Counts) -> None:
+    if counts.nobs < 100:
+        raise DataError("The sample has too few usable rows.")
 
 
 def _head(rows: int, control: Control, partition: Partition, *frames: Any) -> Batch | None:

@@ -7,16 +7,18 @@ fits can share their passes, and the same code fits a sample in memory.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import reduce
+from numbers import Integral, Real
+from typing import Any, Self
 
 import numpy as np
 
 from bigreg.design.coding import Coding, code
 from bigreg.design.matrix import Multiplier
 from bigreg.design.partial import Partial
-from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.rows import Rows, summarise_usable
 from bigreg.design.values import Level
-from bigreg.inference.failures import ConvergenceError
+from bigreg.errors import ConvergenceError, DataError, OptionError
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
 from bigreg.passes.least_squares import LeastSquares
@@ -27,7 +29,7 @@ from bigreg.storage import record
 # How far the fitted values may be from their limit, as a share of the size of the residuals. R's glm and MASS
 # stop at steps of 1e-4. Few rows make passes cheap, and get the tighter tolerance for a while.
 _TOLERANCE, _TIGHT_TOLERANCE = 1e-6, 1e-10
-_FEW_ROWS, _TIGHT_ITERATIONS = 100_000, 30
+FEW_ROWS, _TIGHT_ITERATIONS = 100_000, 30
 _HALVINGS = 4
 _RETREATS = (2,) * _HALVINGS + (16,) * 8  # What divides a step each time that it fails in a row.
 
@@ -48,11 +50,17 @@ class Point:
 @record("weighed")
 @dataclass(frozen=True, eq=False)
 class Weighed:
-    """The working problem of some rows, with numbers that add up and numbers of which the largest counts."""
+    """The working problem of some rows, and what else a pass learns of them."""
 
     partial: Partial = field(default_factory=Partial)
-    sums: Mapping[str, float] = field(default_factory=dict)
-    peaks: Mapping[str, float] = field(default_factory=dict)
+    sums: Mapping[str, Any] = field(default_factory=dict)  # These add up.
+    peaks: Mapping[str, float] = field(default_factory=dict)  # Of these the largest counts.
+    aside: Any = None  # This merges as its pass says.
+    in_bounds: bool = True  # If the point is not, the rest means nothing.
+
+
+class OutOfBounds(DataError):
+    """A point gives some row a value that it cannot have. Never shown to a user."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +74,11 @@ class Reweighting(ABC):
     label = "Fitting"
 
     @abstractmethod
-    def weigh(self, rows: Rows) -> Weighed: ...
+    def weigh(self, rows: Rows) -> Weighed:
+        """Of one row or more. They may be unchecked, so a number that is not finite must raise an error."""
+
+    @abstractmethod
+    def merge_asides(self, left: Any, right: Any) -> Any: ...
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -94,34 +106,46 @@ class Reweighting(ABC):
         return Weighed()
 
     def absorb(self, state: Weighed, batch: Batch) -> Weighed:
-        rows = usable_rows(self.plain.spec, batch.table, batch.origin)
-        if not len(rows):
-            return self.merge(state, Weighed(Partial.of(self.plain.layout, rows, np.zeros(0), None)))
-        with np.errstate(all="ignore"):  # A point may be out of bounds, and `weigh` looks for that.
-            return self.merge(state, self.weigh(rows))
+        try:
+            return self.merge(
+                state, summarise_usable(self._weigh, self.plain.spec, batch.table, batch.origin)
+            )
+        except OutOfBounds:
+            return Weighed(in_bounds=False)
 
     def merge(self, left: Weighed, right: Weighed) -> Weighed:
+        if not (left.in_bounds and right.in_bounds):
+            return Weighed(in_bounds=False)
+        asides = [side.aside for side in (left, right) if side.aside is not None]
         return Weighed(
             self.plain.merge(left.partial, right.partial),
             {**left.sums, **{name: left.sums.get(name, 0.0) + x for name, x in right.sums.items()}},
             {**left.peaks, **{name: max(left.peaks.get(name, x), x) for name, x in right.peaks.items()}},
+            reduce(self.merge_asides, asides) if asides else None,
         )
+
+    def _weigh(self, rows: Rows) -> Weighed:
+        if not len(rows):
+            return Weighed(Partial.of(self.plain.layout, rows, np.zeros(0), None))
+        with np.errstate(all="ignore"):
+            return self.weigh(rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """What the pass at a point showed. Its fit is the next point."""
+    """What the pass at a point showed."""
 
     point: Point | None
     weighed: Weighed
     fit: Fit
+    step: np.ndarray | None  # To the next point; None if this one is no model of these rows.
 
-    @cached_property
-    def step(self) -> np.ndarray | None:
-        """From the point to the next; None if the point is no model of these rows."""
-        if self.point is None or self.point.levels != self.fit.coding.levels:
-            return None
-        return Point.of(self.fit).coefficients - self.point.coefficients
+    @classmethod
+    def of(cls, point: Point | None, weighed: Weighed, fit: Fit) -> Self:
+        """The trial whose next point is the solution of its working problem."""
+        if point is None or point.levels != fit.coding.levels:
+            return cls(point, weighed, fit, None)
+        return cls(point, weighed, fit, Point.of(fit).coefficients - point.coefficients)
 
     @cached_property
     def decrement(self) -> float:
@@ -130,7 +154,7 @@ class Trial:
 
     def toward(self, share: float) -> Point:
         """The point that a share of the step leads to."""
-        if share == 1 or self.point is None or self.step is None:
+        if self.point is None or self.step is None:
             return Point.of(self.fit)
         return replace(self.point, coefficients=self.point.coefficients + share * self.step)
 
@@ -148,8 +172,17 @@ class Limits:
     max_iterations: int
     tolerance: float | None = None
 
+    @classmethod
+    def of(cls, max_iterations: int, tolerance: float | None) -> Self:
+        """Check a user's choice."""
+        if isinstance(max_iterations, bool) or not isinstance(max_iterations, Integral) or max_iterations < 1:
+            raise OptionError(f"max_iterations must be a whole number of at least 1, not {max_iterations!r}.")
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance <= 0.01):
+            raise OptionError(f"tolerance must be above 0 and at most 0.01, such as 1e-7, not {tolerance!r}.")
+        return cls(int(max_iterations), None if tolerance is None else float(tolerance))
+
     def tolerance_at(self, count: int, nobs: int) -> float:
-        tight = nobs <= _FEW_ROWS and count <= _TIGHT_ITERATIONS
+        tight = nobs <= FEW_ROWS and count <= _TIGHT_ITERATIONS
         return self.tolerance or (_TIGHT_TOLERANCE if tight else _TOLERANCE)
 
 

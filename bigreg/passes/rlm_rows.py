@@ -7,8 +7,8 @@ import numpy as np
 
 from bigreg.design.recode import coded_columns
 from bigreg.inference.fit import Fit
+from bigreg.inference.psi import Psi
 from bigreg.lazy import cached_property
-from bigreg.passes.m_estimation import Psi
 from bigreg.passes.questions import Question
 from bigreg.passes.sandwich import Refit
 from bigreg.passes.scoring import Scored, Scorer

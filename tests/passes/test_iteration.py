@@ -93,14 +93,23 @@ def test_a_misleading_sample():
     assert_at_the_maximum(bigreg.glm("y ~ x", by_outcome, "binomial"), [x], y > 5)
 
 
-@pytest.mark.parametrize("psi", ["huber", "bisquare"])
-def test_the_scale_of_a_large_robust_fit_is_exact(large, passes, psi):
+@pytest.mark.parametrize(
+    ("formula", "psi", "most"),
+    [
+        ("y ~ x + z", "huber", 6),
+        ("y ~ x + z", "bisquare", 7),
+        ("size ~ x + z", "huber", 10),  # Skewed, so that the scale and the coefficients move each other.
+        ("y ~ x * g", "huber", 16),  # The sample lacks a level.
+    ],
+)
+def test_a_large_robust_fit_is_exact_in_few_passes(large, passes, formula, psi, most):
     data, folder = large
-    fit = bigreg.rlm("y ~ x + z", folder, psi)
-    assert passes() <= 10
+    fit = bigreg.rlm(formula, folder, psi)
+    assert passes() <= most
     rows = fit.augment()
     assert fit.glance()["sigma"][0] == pytest.approx(rows["resid"].abs().median() / 0.6745, rel=1e-14)
-    assert abs((rows["resid"] * rows["weight"] * data["x"]).mean()) < 2e-6
+    x = fit.model_matrix(data).to_numpy()
+    assert abs((rows["resid"] * rows["weight"]).to_numpy() @ x / ROWS).max() < 2e-6
 
 
 def test_the_bits_do_not_depend_on_how_it_runs(large, tmp_path):
