@@ -39,13 +39,13 @@ def adjusted(fit: Fit, for_relatives: bool) -> Columns:
     """
     terms = fit.coding.terms[fit.coding.intercept :]
     full = workspace_of(fit).fill(fit.solution.kept)
-    df, sum_sq = full.losses([term.columns.tolist() for term in terms])
+    blocks = [term.columns.tolist() for term in terms]
+    df, sum_sq = full.losses(blocks)
     if not for_relatives:
         inner, outer = containment([term.variables for term in terms])
         for number in np.unique(inner):
-            reduced = full.copy()
-            reduced.leave(c for relative in outer[inner == number] for c in terms[relative].columns.tolist())
-            (df[number],), (sum_sq[number],) = reduced.losses([terms[number].columns.tolist()])
+            relatives = [column for relative in outer[inner == number] for column in blocks[relative]]
+            df[number], sum_sq[number] = full.loss_after(relatives, blocks[number])
     return against_residuals(fit, [term.label for term in terms], df, np.where(df > 0, sum_sq, np.nan))
 
 

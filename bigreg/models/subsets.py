@@ -72,9 +72,9 @@ class Subsets(Table):
 
 
 @contextmanager
-def _bar(wanted: bool | None) -> Iterator[OnProgress | None]:
+def _bar(wanted: bool | None) -> Iterator[OnProgress]:
     if not Progress("", None, wanted).shown:
-        yield None
+        yield lambda share: None
         return
     from tqdm import tqdm
 

@@ -53,11 +53,13 @@ def lacking(spec: Spec, partial: Partial, formula: Formula) -> str | None:
         return f"the response {formula.response}"
     if set(formula.offsets) != set(old.offsets) or formula.absorbed != old.absorbed:
         return "a change of the offset or of the absorbed effects"
-    held = [set(term) for term in old.terms]
+    # Cells span their margins, but a number spans only itself.
+    factors = frozenset(partial.levels)
+    held: dict[frozenset[str], list[frozenset[str]]] = {}
+    for labels in map(frozenset, old.terms):
+        held.setdefault(labels - factors, []).append(labels)
     for term in formula.terms:
-        # Cells span their margins, but a number spans only itself.
-        numbers = {label for label in term if label not in partial.levels}
-        if not any(set(term) <= other and other - partial.levels.keys() == numbers for other in held):
+        if not any(other.issuperset(term) for other in held.get(frozenset(term) - factors, ())):
             return f"the term {':'.join(term)}"
     return None
 

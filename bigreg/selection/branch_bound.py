@@ -11,7 +11,7 @@ second, so no cross-product is formed, and accuracy follows the condition number
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -25,7 +25,6 @@ from bigreg.selection.ledger import Ledger
 OnProgress: TypeAlias = Callable[[float], None]
 
 _CHUNK = 200_000  # Numbers worked on at once: enough to hide numpy's overhead, few enough for the cache.
-_SAMPLE = 24  # The fewest nodes of each level that estimate the size of the tree.
 _MAX_WORK = 5e11  # Numbers in all nodes visited: about an hour.
 # An aliased column gets a direction of its own, this long, so that every subset has an inverse. That moves
 # an RSS by about its square, and rounding grows by its reciprocal.
@@ -46,6 +45,7 @@ class _Nodes:
     fixed: np.ndarray  # (nodes, all terms) A mask.
     response: np.ndarray  # (nodes, dimensions) The residuals of the fixed terms, within the span of all.
     bound: np.ndarray  # (nodes,) The RSS of the largest model.
+    count: np.ndarray  # (nodes,) How many nodes each stands for in a sample of the tree.
     free: tuple[_Free, ...]
 
     def __len__(self) -> int:
@@ -61,7 +61,7 @@ class _Nodes:
 
     def take(self, rows: np.ndarray | slice) -> Self:
         free = tuple(_Free(*(array[rows] for array in vars(each).values())) for each in self.free)
-        return type(self)(self.fixed[rows], self.response[rows], self.bound[rows], free)
+        return type(self)(self.fixed[rows], self.response[rows], self.bound[rows], self.count[rows], free)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -71,12 +71,13 @@ class _Nodes:
             _Free(*map(np.concatenate, zip(*(vars(each).values() for each in same), strict=True)))
             for same in zip(*(part.free for part in parts), strict=True)
         )
-        fixed, response, bound = zip(*((p.fixed, p.response, p.bound) for p in parts), strict=True)
-        return cls(np.concatenate(fixed), np.concatenate(response), np.concatenate(bound), free)
+        arrays = zip(*((p.fixed, p.response, p.bound, p.count) for p in parts), strict=True)
+        fixed, response, bound, count = map(np.concatenate, arrays)
+        return cls(fixed, response, bound, count, free)
 
 
 def exhaust(
-    workspace: Workspace, blocks: dict[int, list[int]], ledger: Ledger, on_progress: OnProgress | None
+    workspace: Workspace, blocks: dict[int, list[int]], ledger: Ledger, on_progress: OnProgress
 ) -> None:
     """Offer `ledger` every subset that could enter it.
 
@@ -84,7 +85,7 @@ def exhaust(
     that the ledger already has, the shorter the search.
     """
     root, least = _root(workspace, blocks, ledger.n_terms)
-    total, done = _estimate(root, least, ledger), 0
+    total, done = _estimate(root, least, ledger, on_progress), 0
     waiting = {root.shape: [root]}
     while waiting:
         # Deep nodes go first once they fill a chunk, which bounds memory and keeps the calls large.
@@ -98,8 +99,7 @@ def exhaust(
             waiting.setdefault(children.shape, []).append(children)
         done += nodes.work
         _check_work(done / 3, ledger)
-        if on_progress:
-            on_progress(min(done / total, 0.99))
+        on_progress(min(done / total, 0.99))
 
 
 def _terms_in(shape: tuple[tuple[int, ...], ...]) -> int:
@@ -127,21 +127,34 @@ def _root(workspace: Workspace, blocks: dict[int, list[int]], n_terms: int) -> t
         rows = starts[widths == width, None] + np.arange(width)
         free.append(_Free(places[None, widths == width], vectors[None, rows], inverse[None, rows]))
     fixed = ~np.isin(np.arange(n_terms), places)
-    return _Nodes(fixed[None], r[None, :-1, -1], np.array([full.rss]), tuple(free)), full.rss
+    return _Nodes(fixed[None], r[None, :-1, -1], np.array([full.rss]), np.ones(1), tuple(free)), full.rss
 
 
-def _estimate(root: _Nodes, least: float, ledger: Ledger) -> float:
+def _estimate(root: _Nodes, least: float, ledger: Ledger, on_progress: OnProgress) -> float:
     """The work of the search, from a random sample of each level of the tree (Knuth 1975, Chen 1992)."""
-    rng, total, weight = np.random.default_rng(0), 0.0, 1.0
+    rng, total = np.random.default_rng(0), 0.0
     nodes: _Nodes | None = root
     while nodes:
-        total += weight * nodes.work
+        total += nodes.count.mean() * nodes.work
         _check_work(total, ledger)
-        nodes = _visit(nodes, least, ledger)
-        if nodes and len(nodes) > (room := max(_SAMPLE, len(nodes) * _CHUNK // (4 * nodes.work))):
-            weight *= len(nodes) / room
-            nodes = nodes.take(rng.choice(len(nodes), room, replace=False))
+        on_progress(0.0)
+        children = _visit(nodes, least, ledger)
+        nodes = _sample(children, rng) if children else None
     return total
+
+
+def _sample(nodes: _Nodes, rng: np.random.Generator) -> _Nodes:
+    """Equally many for each number of fixed terms: those with the fewest are rare, and have most to come."""
+    strata = nodes.fixed.sum(axis=1)
+    room = max(len(np.unique(strata)), len(nodes) * _CHUNK // (2 * nodes.work))
+    if len(nodes) <= room:
+        return nodes
+    order = np.argsort(strata, kind="stable")
+    shares = (nodes.count / np.bincount(strata, nodes.count)[strata])[order]
+    expected = shares * room / shares.sum()
+    drawn = np.diff(np.floor(np.cumsum(expected) + rng.random()), prepend=0)
+    sample = nodes.take(order[drawn > 0])
+    return replace(sample, count=sample.count * (drawn / expected)[drawn > 0])
 
 
 def _check_work(work: float, ledger: Ledger) -> None:
@@ -214,7 +227,7 @@ def _without_slot(nodes: _Nodes, parents: np.ndarray, kind: int, slots: np.ndarr
             others = others + (others >= slots[:, None])
         if others.size:
             free.append(_Free(*(array[parents[:, None], others] for array in vars(each).values())))
-    return _Nodes(nodes.fixed[parents], nodes.response[parents], nodes.bound[parents], tuple(free))
+    return replace(replace(nodes, free=()).take(parents), free=tuple(free))
 
 
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:
@@ -229,7 +242,9 @@ def _explained(vectors: np.ndarray, response: np.ndarray) -> np.ndarray:
     if vectors.shape[2] == 1:
         single = vectors[:, :, 0]
         return (single @ response[:, :, None])[:, :, 0] ** 2 / np.vecdot(single, single)
-    return np.square(_orthonormal(vectors) @ response[:, None, :, None]).sum(axis=(2, 3))
+    last = np.broadcast_to(response[:, None, None], (*vectors.shape[:2], 1, vectors.shape[3]))
+    r = np.asarray(np.linalg.qr(np.concatenate([vectors, last], axis=2).mT, mode="r"))
+    return np.square(r[:, :, : vectors.shape[2], -1]).sum(axis=2)
 
 
 def _project_out(vectors: np.ndarray, basis: np.ndarray) -> None:

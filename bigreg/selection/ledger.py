@@ -13,7 +13,7 @@ class Ledger:
         """`needs` has a column for each pair of a term and one that it needs. RSS within `noise` tie."""
         self.n_terms, self.sizes, self.nbest, self._needs, self._noise = n_terms, sizes, nbest, needs, noise
         self._found: dict[int, dict[Chosen, float]] = {size: {} for size in sizes}
-        # For each size, the RSS that a subset must beat.
+        # For each size, the RSS that a subset must beat to be better than a tie.
         self.bars = np.full(n_terms + 3, -np.inf)
         self.bars[sizes.start : sizes.stop] = np.inf
 
@@ -21,12 +21,13 @@ class Ledger:
         """For each row of two masks of terms, whether all that the first needs is in the second."""
         return ~(present[:, self._needs[0]] & ~available[:, self._needs[1]]).any(axis=1)
 
-    def offer(self, masks: np.ndarray, rss: np.ndarray) -> None:
-        sizes = masks.sum(axis=1)
-        hopeful = np.flatnonzero((rss < self.bars[sizes]) & self.allows(masks, masks))
+    def offer(self, masks: np.ndarray, rss: np.ndarray, ties: bool = False) -> None:
+        """With `ties`, a subset also displaces one that is as good and has later terms."""
+        sizes, slack = masks.sum(axis=1), 1 + 2 * TIE * ties
+        hopeful = np.flatnonzero((rss < self.bars[sizes] * slack) & self.allows(masks, masks))
         for row in hopeful[ascending(rss[hopeful])]:
             size = sizes[row]
-            if rss[row] < self.bars[size]:
+            if rss[row] < self.bars[size] * slack:
                 found = self._found[size]
                 found.setdefault(tuple(np.flatnonzero(masks[row]).tolist()), rss[row])
                 if len(found) > self.nbest:
@@ -40,5 +41,5 @@ class Ledger:
 
 
 def _ranked(found: dict[Chosen, float]) -> list[Chosen]:
-    subsets = list(found)
-    return [subsets[place] for place in ascending(np.array(list(found.values()))).tolist()]
+    subsets = sorted(found)
+    return [subsets[place] for place in ascending(np.array([found[each] for each in subsets])).tolist()]

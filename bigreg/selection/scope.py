@@ -76,11 +76,10 @@ class Scope:
 
     def labels_in(self, chosen: Chosen, places: Iterable[int]) -> list[str]:
         """The labels of some terms of a model. An interaction's follows that model's order of variables."""
-        places = list(places)
-        if all(self._degrees[place] == 1 for place in places):
-            return [self.labels[place] for place in places]
-        terms = dict(zip(chosen, self.formula_of(chosen).terms, strict=True))
-        return [":".join(terms[place]) for place in places]
+        terms = self.formula.terms
+        met = dict.fromkeys([self.formula.response, *(label for place in chosen for label in terms[place])])
+        order = {label: number for number, label in enumerate(met)}
+        return [":".join(sorted(terms[place], key=lambda label: order.get(label, 0))) for place in places]
 
     def droppable(self, chosen: Chosen) -> list[int]:
         """The terms that are not forced, and lie in no other term of the model."""

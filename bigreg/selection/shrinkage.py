@@ -6,12 +6,13 @@ from numbers import Integral, Real
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_solve, cholesky
 
 from bigreg.errors import ModelError, OptionError
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns, Fit
-from bigreg.linalg.triangular import column_norms
+from bigreg.lazy import cached_property
+from bigreg.linalg.triangular import column_norms, invert_upper, solve_upper, triangle
 
 PENALISED = ("ridge", "lasso")
 _PATH_LENGTH = 100
@@ -51,6 +52,7 @@ class Standardised:
             result[0] = (factor[0, -1] - factor[0, :-1] @ result) / factor[0, 0]
         return result
 
+    @cached_property
     def singular(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The singular values up to the rank, their directions as columns, and the response along each."""
         left, values, right = np.linalg.svd(self.x, full_matrices=False)
@@ -110,39 +112,72 @@ def _default_values(method: str, data: Standardised, l1_ratio: float) -> np.ndar
         return np.arange(1, data.rank + 1)
     if not l1_ratio:
         # From where little is left of the strongest direction to where the weakest loses less than its noise.
-        squares = data.singular()[0] ** 2
+        squares = data.singular[0] ** 2
         return np.geomspace(100 * squares[0], squares[-1] / (10 * data.fit.counts.nobs), _PATH_LENGTH)
     largest = max(abs(data.y @ data.x).max(), 1e-300) / l1_ratio
     return largest * np.geomspace(1, 1e-4 if data.fit.df_residual else 1e-2, _PATH_LENGTH)
 
 
 def _ridge(data: Standardised, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values, directions, along = data.singular()
+    values, directions, along = data.singular
     kept = values[:, None] ** 2 / (values[:, None] ** 2 + penalties)
     return directions @ (kept * (along / values)[:, None]), kept.sum(axis=0)
 
 
+class _ActiveSystem:
+    """Solves with some columns of `gram` plus a ridge. The factor is kept for the columns that stay."""
+
+    def __init__(self, gram: np.ndarray, ridge: float) -> None:
+        self.gram, self.ridge = gram, ridge
+        self.active = np.zeros(0, np.intp)  # In the order of their entry.
+        self._factor = np.eye(len(gram), order="F")  # The identity past them, so that it is used whole.
+
+    def hold(self, wanted: np.ndarray) -> None:
+        """Make the columns of this mask the active ones."""
+        factor, size = self._factor, len(self.active)
+        while len(leaving := np.flatnonzero(~wanted[self.active])):
+            place, size = leaving[-1], size - 1
+            self.active = np.delete(self.active, place)
+            later = factor[: size + 1, place + 1 : size + 1]
+            corner = triangle(later[place : place + 1], onto=later[place + 1 :])
+            factor[:size, place:size] = np.vstack([later[:place], corner])
+            factor[:, size] = np.arange(len(factor)) == size
+        if len(new := np.setdiff1d(np.flatnonzero(wanted), self.active)):
+            products = np.zeros((len(new), len(factor)))
+            products[:, :size] = self.gram[np.ix_(new, self.active)]
+            above = solve_upper(factor, products.T, transposed=True)[:size] if size else products.T[:0]
+            corner = cholesky(self.gram[np.ix_(new, new)] + self.ridge * np.eye(len(new)) - above.T @ above)
+            self.active = np.append(self.active, new)
+            factor[: len(self.active), size : len(self.active)] = np.vstack([above, corner])
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        padded = np.pad(right, (0, len(self.gram) - len(right)))
+        return cho_solve((self._factor, False), padded, check_finite=False)[: len(right)]
+
+    def degrees_of_freedom(self) -> float:
+        """The trace of the active columns' hat matrix."""
+        size = len(self.active)
+        return size - self.ridge * float(np.square(invert_upper(self._factor[:size, :size])).sum())
+
+
 def _elastic_net(data: Standardised, penalties: np.ndarray, l1_ratio: float) -> tuple[np.ndarray, np.ndarray]:
     """Each penalty starts from the solution of the next larger. The df are Zou and Hastie's."""
-    gram, pull = data.x.T @ data.x, data.y @ data.x
+    # The least bit of ridge lets aliased columns be in the active set together.
+    system, pull = _ActiveSystem(data.x.T @ data.x, _NEGLIGIBLE), data.y @ data.x
     slopes, df, current = np.zeros((len(pull), len(penalties))), np.zeros(len(penalties)), np.zeros(len(pull))
     for number in np.argsort(-penalties):
         l1, l2 = penalties[number] * l1_ratio, penalties[number] * (1 - l1_ratio)
-        # The least bit of ridge lets aliased columns be in the active set together.
-        slopes[:, number] = current = _active_set(
-            gram + max(l2, _NEGLIGIBLE) * np.eye(len(pull)), pull, l1, current
-        )
-        active = np.flatnonzero(current)
-        if l2 or data.rank < len(pull):
-            squares = np.linalg.eigvalsh(gram[np.ix_(active, active)])
-            squares = squares[squares > _NEGLIGIBLE]
-            df[number] = (squares / (squares + l2)).sum()
+        if max(l2, _NEGLIGIBLE) != system.ridge:
+            system = _ActiveSystem(system.gram, max(l2, _NEGLIGIBLE))
+        slopes[:, number] = current = _active_set(system, pull, l1, current)
+        if l2:
+            df[number] = system.degrees_of_freedom()
         else:
-            df[number] = len(active)
+            df[number] = round(system.degrees_of_freedom()) if data.rank < len(pull) else len(system.active)
     return slopes, df
 
 
-def _active_set(gram: np.ndarray, pull: np.ndarray, l1: float, start: np.ndarray) -> np.ndarray:
+def _active_set(system: _ActiveSystem, pull: np.ndarray, l1: float, start: np.ndarray) -> np.ndarray:
     """Minimise b'Gb/2 - pull'b + l1 |b| exactly, which coordinate descent does slowly on collinear columns.
 
     With the signs fixed the problem is linear. Walk toward its solution, releasing any coefficient that
@@ -151,10 +186,9 @@ def _active_set(gram: np.ndarray, pull: np.ndarray, l1: float, start: np.ndarray
     slopes, signs = start.copy(), np.sign(start)
     slack, seen = _NEGLIGIBLE * abs(pull).max(), set()
     while True:
-        active = np.flatnonzero(signs)
-        if len(active):
-            system = cho_factor(gram[np.ix_(active, active)], check_finite=False)
-            goal = cho_solve(system, pull[active] - l1 * signs[active], check_finite=False)
+        system.hold(signs != 0)
+        if len(active := system.active):
+            goal = system.solve(pull[active] - l1 * signs[active])
             crossing, here = goal * signs[active] <= 0, slopes[active]
             if crossing.any():
                 reach = np.where(crossing, np.nan_to_num(ratio(here, here - goal)), np.inf)
@@ -163,7 +197,7 @@ def _active_set(gram: np.ndarray, pull: np.ndarray, l1: float, start: np.ndarray
                 slopes[released] = signs[released] = 0
                 continue
             slopes[active] = goal
-        gradient = pull - gram @ slopes
+        gradient = pull - system.gram @ slopes  # Where a slope is zero, the ridge adds nothing.
         entering = (signs == 0) & (abs(gradient) > l1 + slack)
         # Every round lowers the objective, so a pattern of signs can return only through rounding.
         if not entering.any() or signs.tobytes() in seen:
@@ -174,7 +208,7 @@ def _active_set(gram: np.ndarray, pull: np.ndarray, l1: float, start: np.ndarray
 
 def _pcr(data: Standardised) -> tuple[np.ndarray, np.ndarray]:
     """What each component adds to the slopes, and its sum of squares in X."""
-    values, directions, along = data.singular()
+    values, directions, along = data.singular
     return directions * (along / values), values**2
 
 

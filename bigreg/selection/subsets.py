@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from numbers import Integral
 
@@ -50,23 +51,29 @@ class SubsetSearch:
         n_terms = len(self.scope.everything)
         return range(len(self.scope.forced) + 1, min(self.nvmax or n_terms, n_terms) + 1)
 
-    def run(self, spec: Spec, partial: Partial, fit: Fit, on_progress: OnProgress | None) -> list[Chosen]:
+    def run(self, spec: Spec, partial: Partial, fit: Fit, on_progress: OnProgress) -> list[Chosen]:
         """The subsets found, by size and then from the best."""
         forced, everything = self.scope.forced, self.scope.everything
-        noise = fit.residual_rounding**2
-        ledger = Ledger(len(everything), self.sizes, self.nbest, _needs(spec), noise)
-        terms = Terms(
-            _with_every_level(spec, partial) if fit.coding.levels and not spec.formula.intercept else fit
-        )
+        new_ledger = Ledger(len(everything), self.sizes, self.nbest, _needs(spec), fit.residual_rounding**2)
+        if fit.coding.levels and not spec.formula.intercept:
+            fit = _with_every_level(spec, partial)
+        terms, ledger = Terms(fit), deepcopy(new_ledger)
         greedy = _Greedy(terms, ledger, forced)
-        if self.method != "backward":
-            greedy.forward(replacing=self.method == "seqrep")
-        if self.method in ("backward", "exhaustive"):
+        if self.method == "backward":
             greedy.backward()
-        if self.method == "exhaustive":
+        elif self.method != "exhaustive":
+            greedy.forward(replacing=self.method == "seqrep")
+        else:
+            # Good subsets shorten the search. For a few terms out of many, the way back is too long.
+            few = 25 * self.sizes.stop < len(everything)
+            greedy.forward(replacing=few)
+            if not few:
+                greedy.backward()
             terms.hold(forced)
             blocks = {place: terms.blocks[place] for place in everything if place not in forced}
             exhaust(terms.workspace, blocks, ledger, on_progress)
+            if fit.solution.rank < fit.coding.width:
+                return _Greedy(terms, new_ledger, forced).settle_ties(ledger.subsets())
         return ledger.subsets()
 
 
@@ -113,14 +120,29 @@ class _Greedy:
         while len(chosen) > self._ledger.sizes.start:
             chosen.remove(self._best_change(chosen, adding=False)[0])
 
-    def _best_change(self, chosen: list[int], adding: bool) -> tuple[int, float]:
+    def settle_ties(self, subsets: list[Chosen]) -> list[Chosen]:
+        """Of subsets that aliasing makes equal, those with the earliest terms. Single swaps lead to them."""
+        terms, everything = self._terms, range(self._ledger.n_terms)
+        lost = terms.score(everything)[0] - terms.dropping(everything, everything)[0]
+        entangled = {place for place in everything if lost[place] < len(terms.blocks[place])}
+        tried: set[Chosen] = set()
+        while subsets:
+            for chosen in subsets:
+                self._ledger.offer(np.isin(everything, chosen)[None], terms.score(chosen)[1], ties=True)
+                for place in entangled.intersection(chosen).difference(self._forced):
+                    self._best_change([other for other in chosen if other != place], adding=True, ties=True)
+            tried.update(subsets)
+            subsets = [chosen for chosen in self._ledger.subsets() if chosen not in tried]
+        return self._ledger.subsets()
+
+    def _best_change(self, chosen: list[int], adding: bool, ties: bool = False) -> tuple[int, float]:
         mask = np.zeros(self._ledger.n_terms, dtype=bool)
         mask[chosen] = True
         # Among equals the first term enters and the last leaves.
         places = np.flatnonzero(~mask) if adding else np.setdiff1d(chosen, self._forced).astype(int)[::-1]
         masks = mask ^ (places[:, None] == np.arange(len(mask)))
         rss = (self._terms.adding if adding else self._terms.dropping)(chosen, places.tolist())[1]
-        self._ledger.offer(masks, rss)
+        self._ledger.offer(masks, rss, ties)
         rss = np.where(self._ledger.allows(masks, masks), rss, np.inf)
         return int(places[ascending(rss)[0]]), float(rss.min())
 

@@ -165,3 +165,26 @@ def test_the_order_of_the_terms_decides_a_tie_however_the_rows_are_cut(seed):
             assert fit.step("forward", criterion).formula == "y ~ total + a"
         for method in ("exhaustive", "forward", "backward", "seqrep"):
             assert fit.subsets(2, method=method)["terms"][1] == "total + a"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_so_it_does_a_tie_that_no_greedy_search_meets(seed):
+    rng = np.random.default_rng(seed)
+    a, b, c, d, e, f, g = rng.normal(size=(7, 90))
+    y = a - b + e / 5
+    rows = {"decoy": y + f / 2, "c": c, "d": d, "rest": y - c - d + g / 99, "a": a, "b": b, "sum": a + b}
+    for size in (90, 31, 7):
+        fit = bigreg.lm("y ~ .", list(pl.DataFrame(rows | {"y": y}).iter_slices(size)))
+        assert fit.subsets(2)["terms"][1] == "a + b"
+        assert fit.subsets(2, 2)["terms"][2:] == ["a + b", "a + sum"]
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.4])
+def test_the_degrees_of_freedom_of_a_path_are_the_trace_of_its_hat_matrix(l1_ratio):
+    fit = bigreg.lm("y ~ x + z + total + u + v", ROWS)
+    path, columns = fit.lasso(l1_ratio=l1_ratio), ROWS.select("x", "z", "total", "u", "v").to_numpy()
+    for penalty, df, estimates in zip(path["penalty"], path["df"], path.estimates[:, 1:], strict=True):
+        active = np.flatnonzero(estimates)
+        squares = np.linalg.eigvalsh(np.corrcoef(columns.T)[np.ix_(active, active)])
+        squares = squares[squares > 1e-9]
+        assert df == pytest.approx((squares / (squares + penalty * (1 - l1_ratio))).sum())
