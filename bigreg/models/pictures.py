@@ -1,9 +1,8 @@
 """The questions whose answers are a model's plots."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,15 +11,14 @@ from bigreg.design.recode import coded_columns
 from bigreg.errors import ModelError, OptionError, suggestion
 from bigreg.inference.coefficients import Covariance, coefficient_tests, confidence_limits
 from bigreg.inference.collinearity import Moments
-from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import column_norms
 from bigreg.models.influence import InfluenceMethods
 from bigreg.output.charts import correlation_figure, interval_figure
 from bigreg.output.figures import require_matplotlib
-from bigreg.output.scatter import Scatter, scatter_figure
+from bigreg.output.scatter import Label, Scatter, scatter_figure
 from bigreg.passes import panels
-from bigreg.passes.clouds import Panel, cloud, normal_quantiles
+from bigreg.passes.clouds import Cloud, Panels, clouds, normal_quantiles
 from bigreg.passes.influence import RANKINGS, Top
 from bigreg.passes.questions import Question, known, together
 
@@ -53,38 +51,22 @@ class Pictures:
         fit, sigma = self.model._fit, np.sqrt(self.model._influence().variance)
         if not sigma > 0:
             raise NothingToPlot("The fit is perfect, so it has no residuals to plot.")
-        linear, standard = attrgetter("linear"), partial(panels.standardised, sigma)
-        residual = Panel(linear, attrgetter("deviance_residuals"))
-        spread, leverage = (
-            Panel(linear, partial(panels.spread, sigma)),
-            Panel(attrgetter("leverage"), standard),
+        wanted = panels.Residuals(sigma)
+        found, outliers, influential = yield from together(
+            clouds(wanted, fit.counts.nobs), self._labels(wanted), self._labels(wanted, "cooks_d")
         )
-        *clouds, normal, outliers, influential = yield from together(
-            *(cloud(panel, fit.counts.nobs) for panel in (residual, spread, leverage)),
-            normal_quantiles(standard, fit.counts.nobs),
-            self._labels([residual, spread, leverage], "student_resid"),
-            self._labels([leverage], "cooks_d"),
-        )
+        residual, _, spread, leverage = map(_scatter, found, [*outliers[:3], influential[3]])
+        normal = normal_quantiles(found[1])
         # A row's normal quantile is that of the point with its value.
-        ranked = [(np.interp(y, *normal["points"].T[::-1]), y, text) for _, y, text in outliers[2]]
+        ranked = [(np.interp(y, *normal["points"].T[::-1]), y, text) for _, y, text in outliers[1]]
         residuals, fitted = f"{'Weighted r' if self.model.spec.weighted else 'R'}esiduals", "Fitted values"
-        scaled, zero = "Standardised residuals", (0.0, 0.0)
+        scaled, zero, rank = "Standardised residuals", (0.0, 0.0), fit.solution.rank
         return scatter_figure(
             [
-                Scatter(
-                    "Residuals against fitted", fitted, residuals, **clouds[0], line=zero, labels=outliers[0]
-                ),
+                residual("Residuals against fitted", fitted, residuals, line=zero),
                 Scatter("Normal Q-Q", "Normal quantiles", scaled, **normal, labels=ranked, trend=False),
-                Scatter("Scale and location", fitted, f"√|{scaled}|", **clouds[1], labels=outliers[1]),
-                Scatter(
-                    "Residuals against leverage",
-                    "Leverage",
-                    scaled,
-                    **clouds[2],
-                    line=zero,
-                    labels=influential[0],
-                    cook_rank=fit.solution.rank,
-                ),
+                spread("Scale and location", fitted, f"√|{scaled}|"),
+                leverage("Residuals against leverage", "Leverage", scaled, line=zero, cook_rank=rank),
             ]
         )
 
@@ -108,18 +90,20 @@ class Pictures:
         """The response against each column, both less their fit on the others."""
         fit, places = self.model._fit, self._columns(_PANELS, _MOST_PANELS)
         names = [fit.coding.names[column] for column in fit.solution.kept[places]]
-        found = yield from self._clouds([panels.added_variable(fit, column) for column in places], "cooks_d")
+        wanted = panels.AddedVariables.of(fit, places)
+        found = yield from self._scatters(wanted, "cooks_d")
         return scatter_figure(
             [
-                Scatter(name, f"{name} | others", f"{self._response} | others", **each, line=(0.0, slope))
-                for name, each, slope in zip(names, found, fit.solution.estimates[places], strict=True)
+                scatter(name, f"{name} | others", f"{self._response} | others", line=(0.0, slope))
+                for scatter, name, slope in zip(found, names, wanted.slopes, strict=True)
             ]
         )
 
     def observed(self) -> Question["Plot"]:
-        (found,) = yield from self._clouds([Panel(attrgetter("fitted"), attrgetter("response"))])
-        title = "Observed against predicted"
-        return scatter_figure([Scatter(title, "Predicted", self._response, **found, line=(0.0, 1.0))])
+        (scatter,) = yield from self._scatters(panels.Observations())
+        return scatter_figure(
+            [scatter("Observed against predicted", "Predicted", self._response, line=(0, 1))]
+        )
 
     def correlations(self) -> Question["Plot"]:
         fit = self.model._fit
@@ -163,16 +147,15 @@ class Pictures:
         spreads = [column_norms(coded[1:, p.columns] @ b[p.columns, None])[0] for p in self._predictors]
         names = [(p.name, *(term.label for term in p.terms)) for p in self._predictors]
         shown = [self._predictors[number] for number in self._pick(names, spreads, _PANELS, _MOST_PANELS)]
-        wanted = []
+        effects = []
         for predictor in shown:
             own = np.isin(np.arange(len(means)), predictor.columns)
             held = means * ~own if whole else -means * own * fit.coding.intercept
-            effect = panels.Effect.of(fit, self.covariance, predictor, held, self.level, noisy=whole)
-            wanted.append(Panel(predictor.axis, effect.plus_residuals, effect.curve, len(predictor.levels)))
-        found = yield from self._clouds(wanted)
+            effects.append(panels.Effect.of(fit, self.covariance, predictor, held, self.level, noisy=whole))
+        found = yield from self._scatters(panels.PartialResiduals(effects))
         return [
-            Scatter(self._title(p), p.name, y_name, **each, levels=p.levels, dates=p.dates)
-            for p, each in zip(shown, found, strict=True)
+            scatter(self._title(p), p.name, y_name, levels=p.levels, dates=p.dates)
+            for scatter, p in zip(found, shown, strict=True)
         ]
 
     def _title(self, predictor: panels.Predictor) -> str:
@@ -203,21 +186,30 @@ class Pictures:
             )
         return picked
 
-    def _clouds(self, wanted: Sequence[Panel], by: str = "student_resid") -> Question[list[Columns]]:
-        rows = self.model._fit.counts.nobs
-        labels, *clouds = yield from together(self._labels(wanted, by), *(cloud(p, rows) for p in wanted))
-        return [found | {"labels": own} for found, own in zip(clouds, labels, strict=True)]
+    def _scatters(self, wanted: Panels, by: str = "student_resid") -> Question[list[partial[Scatter]]]:
+        found = yield from together(clouds(wanted, self.model._fit.counts.nobs), self._labels(wanted, by))
+        return list(map(_scatter, *found))
 
-    def _labels(self, wanted: Sequence[Panel], by: str) -> Question[list[list[tuple[float, float, str]]]]:
+    def _labels(self, wanted: Panels, by: str = "student_resid") -> Question[list[list[Label]]]:
         """For each panel, the places and the names of the rows that stand out."""
-        top = Top(_LABELLED, RANKINGS[by], partial(panels.coordinates, wanted))
-        found = yield from self.model._located(top, self.data)
+        found = yield from self.model._located(Top(_LABELLED, RANKINGS[by], wanted.coordinates), self.data)
         texts = self.model._places(found, self.data)
         return [
-            [(x, y, text) for (x, y), text in zip(found[str(number)], texts, strict=True)]
-            for number in range(len(wanted))
+            [(x, y, text) for (x, y), text in zip(places, texts, strict=True)]
+            for places in found["places"].swapaxes(0, 1)
         ]
 
     def of_kind(self, kind: str) -> Question["Plot"]:
-        method: Callable[[], Question[Plot]] = getattr(self, kind)
-        return (yield from method())
+        return (yield from getattr(self, kind)())
+
+
+def _scatter(cloud: Cloud, labels: Sequence[Label]) -> partial[Scatter]:
+    """A panel that still lacks its names."""
+    return partial(
+        Scatter,
+        limits=cloud.limits,
+        points=cloud.points,
+        counts=cloud.counts,
+        curve=cloud.curve,
+        labels=labels,
+    )

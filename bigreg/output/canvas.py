@@ -1,17 +1,62 @@
 """The figure that every plot is drawn on. Importing this loads matplotlib."""
 
 import io
+from typing import Any, Self
 
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
+from matplotlib.text import Text
+from matplotlib.transforms import offset_copy
+
+_TICK, _LINE = 10, 16  # Points: a tick with its gaps, and a line of text with its gap.
 
 
 class Plot(Figure):
     """A matplotlib figure that pyplot does not hold on to, and that a notebook shows."""
 
-    def _repr_png_(self) -> bytes:
-        return self.png()
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # Under a layout engine, each saving would go over the figure four times.
+        super().__init__(*args, **{"layout": "none"} | kwargs)
+        FigureCanvasAgg(self)  # It keeps its renderer, and so the sizes of the texts.
+
+    def arranged(self) -> Self:
+        """Fit the margins to everything on the figure."""
+        TightLayoutEngine(pad=0.5).execute(self)
+        return self
+
+    def arrange_grid(self, footer: float) -> None:
+        """Fit the margins to the ticks of plain panels, several times sooner. Lengths are in points."""
+        pixel, left, below, above = 72 / self.dpi, 0.0, 0.0, 1.3 * _LINE
+        for axes in self.axes:
+            down = _TICK + max(text.get_window_extent().height for text in axes.get_xticklabels()) * pixel
+            aside = _TICK + max(text.get_window_extent().width for text in axes.get_yticklabels()) * pixel
+            axes.xaxis.set_label_coords(0.5, 0, offset_copy(axes.transAxes, self, 0, -down, "points"))
+            axes.yaxis.set_label_coords(0, 0.5, offset_copy(axes.transAxes, self, -aside, 0, "points"))
+            left, below = max(left, aside + _LINE), max(below, down + _LINE)
+            if axes.yaxis.get_major_formatter().get_offset():
+                above = 2 * _LINE  # The title moves up for a multiplier such as 1e6.
+            else:
+                axes.set_title("", y=1)  # Its titles need not look for a place.
+        (width, height), (rows, columns) = 72 * self.get_size_inches(), axes.get_gridspec().get_geometry()
+        self.subplots_adjust(
+            left / width,
+            (footer + below) / height,
+            1 - _TICK / width,
+            1 - above / height,
+            (left + _TICK) / (width / columns - left - _TICK),
+            (below + above) / ((height - footer) / rows - below - above),
+        )
+
+    def suptitle(self, t: str, **kwargs: Any) -> Text:
+        """Add a title above all the panels, and make room for it."""
+        title = super().suptitle(t, **kwargs)
+        self.arranged()
+        return title
 
     def png(self) -> bytes:
         buffer = io.BytesIO()
         self.savefig(buffer, format="png", metadata={"Software": None})
         return buffer.getvalue()
+
+    _repr_png_ = png

@@ -29,7 +29,7 @@ def interval_figure(names: Sequence[str], estimates: np.ndarray, limits: np.ndar
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="y", color="#eeeeee")
     axes.set_axisbelow(True)
-    return figure
+    return figure.arranged()
 
 
 def correlation_figure(names: Sequence[str], matrix: np.ndarray, title: str) -> "Plot":
@@ -43,7 +43,7 @@ def correlation_figure(names: Sequence[str], matrix: np.ndarray, title: str) -> 
         for (row, column), value in np.ndenumerate(matrix):
             colour, text = "white" if abs(value) > 0.6 else INK, f"{value:z.2f}" if value == value else ""
             axes.text(column, row, text, ha="center", va="center", fontsize=7.5, color=colour)
-    return figure
+    return figure.arranged()
 
 
 def subsets_figure(
@@ -69,7 +69,7 @@ def subsets_figure(
     axes.set_xticks(*_ticks(terms), rotation=90)
     axes.set_yticks(*_ticks(_distinct(scores)))
     axes.invert_yaxis()
-    return finished(figure, out)
+    return finished(figure.arranged(), out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +121,7 @@ def curve_figure(curves: Curves, out: PathLike | None = None) -> "Plot":
     if axes.get_legend_handles_labels()[0]:
         outside = {} if lone else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         axes.legend(fontsize=8, frameon=False, **outside)
-    return finished(figure, out)
+    return finished(figure.arranged(), out)
 
 
 def _ticks(names: Sequence[str]) -> tuple[list[int], list[str]]:

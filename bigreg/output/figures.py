@@ -29,7 +29,7 @@ def panels(count: int, size: tuple[float, float] = (4.6, 3.6)) -> tuple["Plot", 
 
     columns = 2 if count == 4 else min(count, 3)
     rows, scale = math.ceil(count / columns), 1.4 if count == 1 else 0.85 if columns == 3 else 1
-    figure = Plot((scale * size[0] * columns, scale * size[1] * rows), _DPI, layout="constrained")
+    figure = Plot((scale * size[0] * columns, scale * size[1] * rows), _DPI)
     axes = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)

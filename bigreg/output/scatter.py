@@ -1,5 +1,6 @@
 """Scatter plots of any number of rows, drawn from their points or from their counts on a grid."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,10 @@ if TYPE_CHECKING:
 _MOST_TICKS = 24
 _TREND_BINS = 180
 _LETTER_WIDTH = 0.018  # About, as a share of a panel's.
+_KEY_LETTERS = 16  # To an inch.
 _BLUES = ("#a9cbe8", "#5b9bd0", "#2563a0", "#123a66")  # Even the lightest shows a lone row.
+
+Label = tuple[float, float, str]  # A row's x and y, and its name.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,7 @@ class Scatter:
     counts: np.ndarray | None = None  # By x and y, with a border for what lies beyond the limits.
     curve: np.ndarray | None = None  # Rows of x, y, and the reach of the confidence and prediction bands.
     line: tuple[float, float] | None = None  # The intercept and the slope of a guide.
-    labels: Sequence[tuple[float, float, str]] = ()
+    labels: Sequence[Label] = ()
     levels: Sequence[str] = ()  # If x counts a factor's levels.
     dates: bool = False  # x counts days from 1970.
     trend: bool = True
@@ -55,6 +59,25 @@ class Scatter:
         curve, (left, right) = np.zeros((0, 3)) if self.curve is None else self.curve, self.limits[0]
         return curve[(curve[:, 0] >= left) & (curve[:, 0] <= right)]
 
+    @cached_property
+    def spots(self) -> tuple[np.ndarray, np.ndarray]:
+        """The x and y of the points, or of the cells that are not empty, and the rows at each."""
+        if self.counts is not None:
+            cells, (low, high) = np.argwhere(self.counts), np.array(self.limits).T
+            centres = low + (cells - 0.5) * (high - low) / np.subtract(self.counts.shape, 2)
+            return centres, self.counts[self.counts > 0]
+        points = np.zeros((0, 2)) if self.points is None else self.points.copy()
+        if self.levels:  # They are spread sideways, but for those that a label points to.
+            named = np.isclose(points[:, 1:], [y for _, y, _ in self.labels], rtol=1e-9, atol=0).any(axis=1)
+            points[:, 0] += np.random.default_rng(0).uniform(-0.25, 0.25, len(points)) * ~named
+        return points, np.ones(len(points))
+
+    @cached_property
+    def beyond(self) -> np.ndarray:
+        """For each spot, whether it lies off the left, the bottom, the right and the top."""
+        low, high = np.array(self.limits).T
+        return np.hstack([self.spots[0] < low, self.spots[0] > high])
+
     def pinned(self, points: np.ndarray) -> np.ndarray:
         """Rows of x and y, with what lies beyond the limits put on the edge."""
         low, high = np.array(self.limits).T
@@ -64,25 +87,33 @@ class Scatter:
 def scatter_figure(scatters: Sequence[Scatter]) -> "Plot":
     figure, all_axes = panels(len(scatters))
     for axes, scatter in zip(all_axes, scatters, strict=True):
+        axes.set(xlim=scatter.view[0], ylim=scatter.view[1])
+        axes.locator_params(nbins=6)
         name_axes(axes, scatter.title, scatter.x_name, scatter.y_name)
+        _mark_x(axes, scatter)
         if scatter.points is not None:
-            _draw_points(axes, scatter, scatter.points)
+            _draw_points(axes, scatter)
         if scatter.counts is not None:
             _draw_density(axes, scatter, scatter.counts)
+        _draw_rest(axes, scatter)
         _draw_lines(axes, scatter)
         _draw_labels(axes, scatter)
-        axes.set(xlim=scatter.view[0], ylim=scatter.view[1])
-        _mark_x(axes, scatter)
+    key = textwrap.wrap(_key(scatters), int(_KEY_LETTERS * figure.get_figwidth()))
+    figure.supxlabel("\n".join(key), fontsize=8, color=GUIDE)
+    figure.arrange_grid(footer=6 + 10 * len(key))
+    return figure
+
+
+def _key(scatters: Sequence[Scatter]) -> str:
     counted = [int(scatter.counts.sum()) for scatter in scatters if scatter.counts is not None]
     notes = [f"Blue: the density of all {max(counted):,} rows, on a log scale."] if counted else []
     if any(scatter.trend and not scatter.levels for scatter in scatters):
         notes.append("Red: their trend." if counted else "Red: the trend.")
     if any(scatter.curve is not None for scatter in scatters):
         notes.append("Amber: the model.")
-    if any(axes.findobj(lambda artist: artist.get_gid() == "beyond") for axes in all_axes):
+    if any(scatter.beyond.any() for scatter in scatters):
         notes.append("Triangles: rows off the scale.")
-    figure.supxlabel(" ".join(notes), fontsize=8, color=GUIDE, wrap=True)
-    return figure
+    return " ".join(notes)
 
 
 def trend(x: np.ndarray, y: np.ndarray, counts: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
@@ -91,29 +122,26 @@ def trend(x: np.ndarray, y: np.ndarray, counts: np.ndarray, limits: tuple[float,
     bins = np.unique((x - limits[0]) // width, return_inverse=True)[1]
     rows = np.bincount(bins, counts)
     x, y = np.bincount(bins, counts * x) / rows, np.bincount(bins, counts * y) / rows
-    wanted, result = min(2 / 3 * rows.sum(), 12 * rows.sum() ** 0.45), []
+    wanted = min(2 / 3 * rows.sum(), 12 * rows.sum() ** 0.45)
     # The few rows at each end are too few to show a trend.
     before, skipped = np.cumsum(rows), min(rows.sum() // 100, 100)
-    for centre in x[(before > skipped) & (before - rows < rows.sum() - skipped)]:
-        gaps = x - centre
-        order = np.argsort(abs(gaps))
-        reach = max(abs(gaps[order[np.searchsorted(np.cumsum(rows[order]), wanted)]]), 3 * width) * 1.01
-        weights = rows * np.maximum(1 - abs(gaps / reach) ** 3, 0) ** 3
-        mean_gap, mean = np.average(gaps, weights=weights), np.average(y, weights=weights)
-        variance = np.average((gaps - mean_gap) ** 2, weights=weights) + (width / 100) ** 2
-        slope = np.average((gaps - mean_gap) * (y - mean), weights=weights) / variance
-        result.append((centre, mean - slope * mean_gap))
-    return np.array(result).reshape(-1, 2)
+    centres = x[(before > skipped) & (before - rows < rows.sum() - skipped)]
+    gaps = (x[:, None] - centres) / width  # A column for each centre.
+    nearest = np.argsort(abs(gaps), axis=0)
+    enough = np.cumsum(rows[nearest], axis=0) >= wanted
+    reach = np.where(enough, np.take_along_axis(abs(gaps), nearest, 0), np.inf).min(axis=0)
+    weights = rows[:, None] * np.maximum(1 - abs(gaps / (1.01 * np.maximum(reach, 3))) ** 3, 0) ** 3
+    weights /= weights.sum(axis=0)
+    mean_gap, mean = (weights * gaps).sum(axis=0), y @ weights
+    gaps -= mean_gap
+    slope = (weights * gaps * (y[:, None] - mean)).sum(axis=0) / ((weights * gaps**2).sum(axis=0) + 1e-4)
+    return np.column_stack([centres, mean - slope * mean_gap])
 
 
-def _draw_points(axes: Any, scatter: Scatter, points: np.ndarray) -> None:
-    x, y = points.T
-    if scatter.levels:
-        named = np.isclose(y[:, None], [label[1] for label in scatter.labels], rtol=1e-9, atol=0).any(axis=1)
-        x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x)) * ~named
-    size, alpha = (16, 0.65) if len(x) <= 500 else (6, 0.45)
-    axes.scatter(*scatter.pinned(np.column_stack([x, y])).T, s=size, color=DATA, alpha=alpha, linewidths=0)
-    _draw_rest(axes, scatter, x, y, np.ones(len(x)))
+def _draw_points(axes: Any, scatter: Scatter) -> None:
+    points = scatter.pinned(scatter.spots[0])
+    size, alpha = (16, 0.65) if len(points) <= 500 else (6, 0.45)
+    axes.scatter(*points.T, s=size, color=DATA, alpha=alpha, linewidths=0)
 
 
 def _draw_density(axes: Any, scatter: Scatter, counts: np.ndarray) -> None:
@@ -131,25 +159,18 @@ def _draw_density(axes: Any, scatter: Scatter, counts: np.ndarray) -> None:
         origin="lower",
         extent=(*scatter.limits[0], *scatter.limits[1]),
     )
-    cells = np.nonzero(counts)
-    x, y = (
-        low + (cell - 0.5) * (high - low) / (size - 2)
-        for cell, (low, high), size in zip(cells, scatter.limits, counts.shape, strict=True)
-    )
-    _draw_rest(axes, scatter, x, y, counts[cells])
 
 
-def _draw_rest(axes: Any, scatter: Scatter, x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> None:
+def _draw_rest(axes: Any, scatter: Scatter) -> None:
     """The rows off the scale, and the trend of the others."""
-    (left, right), (bottom, top) = scatter.limits
-    sides = {"<": x < left, ">": x > right, "v": y < bottom, "^": y > top}
-    for marker, beyond in sides.items():
+    spots, counts = scatter.spots
+    for marker, beyond in zip("<v>^", scatter.beyond.T, strict=True):
         if beyond.any():
-            edge = scatter.pinned(np.column_stack([x, y])[beyond]).T
-            axes.scatter(*edge, s=30, marker=marker, color=INK, clip_on=False, zorder=5, gid="beyond")
-    inside = ~np.any(list(sides.values()), axis=0)
+            edge = scatter.pinned(spots[beyond]).T
+            axes.scatter(*edge, s=30, marker=marker, color=INK, clip_on=False, zorder=5)
+    inside = ~scatter.beyond.any(axis=1)
     if scatter.trend and not scatter.levels and counts[inside].sum() >= 8:
-        line = trend(x[inside], y[inside], counts[inside], scatter.limits[0])
+        line = trend(spots[inside, 0], spots[inside, 1], counts[inside], scatter.limits[0])
         axes.plot(*line.T, color=TREND, linewidth=1.6, zorder=4)
 
 
@@ -192,37 +213,37 @@ def _draw_curve(axes: Any, scatter: Scatter) -> None:
 
 
 def _draw_labels(axes: Any, scatter: Scatter) -> None:
-    low, high = scatter.view.T
-    taken: list[tuple[float, float, float]] = []  # The left, the right and the height of each text.
-    for *true, text in scatter.labels:
-        if not np.isfinite(true).all():
-            continue
-        shown = scatter.pinned(np.array(true))
-        if beyond := [f"{value:.3g}" for value, edge in zip(true, shown, strict=True) if value != edge]:
-            text += f" (at {', '.join(beyond)})"
-        # The text goes toward the middle, and further if another is in its way.
-        place = (shown - low) / (high - low)
-        inward = np.where(place > 0.5, -1, 1)
-        spot = np.array([place[0] + 0.025 * inward[0], np.clip(place[1], 0.03, 0.97)])
-        left, right = sorted([place[0], spot[0] + inward[0] * _LETTER_WIDTH * len(text)])
-        while any(a < right and left < b and abs(spot[1] - height) < 0.055 for a, b, height in taken):
-            spot[1] += 0.02 * inward[1]
-        taken.append((left, right, spot[1]))
-        axes.plot(*shown, "o", markersize=8, fillstyle="none", color=TREND, clip_on=False, zorder=6)
-        axes.annotate(
+    """A ring and a name for each labelled row. Places are shares of the panel."""
+    labels = [label for label in scatter.labels if np.isfinite(label[:2]).all()]
+    true, (low, high) = np.array([label[:2] for label in labels]).reshape(-1, 2), scatter.view.T
+    shown = scatter.pinned(true)
+    rings, style = (shown - low) / (high - low), {"transform": axes.transAxes, "clip_on": False}
+    axes.plot(*rings.T, "o", markersize=8, fillstyle="none", color=TREND, zorder=6, **style)
+    taken = [(x - 0.015, x + 0.015, y) for x, y in rings]  # The left, the right and the height of each mark.
+    for (*_, text), values, pinned, ring in zip(labels, true, true != shown, rings, strict=True):
+        if pinned.any():
+            text += f" (at {', '.join(f'{value:.3g}' for value in values[pinned])})"
+        # The text goes toward the middle, and further if a mark is in its way.
+        inward = np.where(ring > 0.5, -1, 1)
+        x, y = ring[0] + 0.025 * inward[0], np.clip(ring[1], 0.03, 0.97)
+        left, right = sorted([x, x + inward[0] * _LETTER_WIDTH * len(text)])
+        while any(a < right and left < b and abs(y - height) < 0.055 for a, b, height in taken):
+            y += 0.02 * inward[1]
+        taken.append((left, right, y))
+        axes.plot((ring[0], x), (ring[1], y), color=GUIDE, linewidth=0.5, zorder=5, **style)
+        axes.text(
+            x,
+            y,
             literal(text, keep_start=False),
-            shown,
-            spot,
-            textcoords="axes fraction",
             ha="left" if inward[0] > 0 else "right",
             va="center",
             fontsize=7.5,
             color=INK,
-            annotation_clip=False,
-            arrowprops={"arrowstyle": "-", "color": GUIDE, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 4},
             bbox={"facecolor": "white", "alpha": 0.7, "pad": 0.5, "linewidth": 0},
             zorder=7,
-        ).set_in_layout(False)
+            in_layout=False,
+            **style,
+        )
 
 
 def _mark_x(axes: Any, scatter: Scatter) -> None:
@@ -236,5 +257,3 @@ def _mark_x(axes: Any, scatter: Scatter) -> None:
 
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    else:
-        axes.locator_params("x", nbins=6)

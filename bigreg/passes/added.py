@@ -4,9 +4,10 @@ The columns are many and nearly collinear, so each is projected alone, by sums o
 centred or have the fitted values taken off first, which leaves little to cancel.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy import special
@@ -15,76 +16,102 @@ from bigreg.design.coding import Monomial
 from bigreg.inference.distributions import f_test, ratio
 from bigreg.inference.fit import Columns, Fit
 from bigreg.linalg.triangular import column_norms
-from bigreg.passes.questions import Measure, Question, Totals, at_once
+from bigreg.passes.questions import Measure, Question
 from bigreg.passes.scoring import Scored
 
 _SPANNED = 1e-9  # A column with less than this share of its squares left lies in the model already.
 
 
-@dataclass(frozen=True, eq=False)
-class _Projections(Measure):
-    """For each row z of `added(scored)`, weighted: z'z, z'1, z'e and U'z, with U the whitened columns."""
+def _projections(scored: Scored, z: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """For each row of z, weighted: z'z, z'other and U'z, with U the whitened columns."""
+    weighted = z if scored.weights is None else z * scored.weights
+    inside = scored.scorer.whitener.transposed_times(scored.matrix, weighted)
+    return np.vstack([np.vecdot(weighted, z), np.dot(weighted, other), inside])
 
-    added: Callable[[Scored], np.ndarray]
-    width: int
+
+@dataclass(frozen=True, eq=False)
+class _Transformations(Measure):
+    """The projections of a one and of each transformation, below the sum of the logs of the response.
+
+    In units of `centre`, each is made to follow the response near one, and has the fit taken off.
+    """
+
+    powers: np.ndarray
+    centre: float
+
+    @property
+    def width(self) -> int:
+        return 1 + len(self.powers)
 
     def of(self, scored: Scored) -> np.ndarray:
-        z = self.added(scored)
-        weighted = z if scored.weights is None else z * scored.weights
-        sums = [np.einsum("ij,ij->i", weighted, z), weighted.sum(axis=1), np.dot(z, scored.scores)]
-        return np.vstack([*sums, scored.scorer.whitener.transposed_times(scored.matrix, weighted)])
+        if scored.response.min(initial=1) <= 0:
+            return np.array(np.nan)
+        logs, rest = np.log(scored.response / self.centre), 1 - scored.linear / self.centre
+        z = np.empty((self.width, len(logs)))
+        z[0] = 1
+        with np.errstate(all="ignore"):
+            _transform(logs, self.powers, z[1:])
+            z[1:] += rest
+            return np.vstack([np.full(self.width, logs.sum()), _projections(scored, z, z[0])])
 
 
-def _transformed(powers: np.ndarray, centre: float, scored: Scored) -> np.ndarray:
-    """A one, then each transformation, made to follow the response near `centre`, less the fit."""
-    result = np.ones((1 + len(powers), len(scored.rows)))
-    logs, rest = _logs(scored, centre), centre - scored.linear
-    with np.errstate(over="ignore"):
-        for power, out in zip(powers, result[1:], strict=True):
-            np.multiply(logs, power or 1, out=out)
-            if power:
-                np.expm1(out, out=out)
-            out *= centre / (power or 1)
-            out += rest
-    return result
+def _transform(logs: np.ndarray, powers: np.ndarray, out: np.ndarray) -> None:
+    """Write (y^power - 1) / power for each power.
 
-
-def _logs(scored: Scored, centre: float) -> np.ndarray:
-    """Zero stands in for the log of what is not positive, which `_log_totals` counts."""
-    response = scored.rows.response
-    return np.log(response / centre, out=np.zeros(len(response)), where=response > 0)
-
-
-def _log_totals(centre: float, scored: Scored) -> list[float]:
-    return [_logs(scored, centre).sum(), int(np.count_nonzero(scored.rows.response <= 0))]
+    Each comes from the one before, outward from zero, so that evenly spaced powers cost two exponentials
+    in all. The terms of each sum have one sign, and nothing cancels.
+    """
+    out[powers == 0] = logs
+    for side in (powers > 0, powers < 0):
+        reached, step, excess = 0.0, np.nan, np.zeros(len(logs))  # `excess` is y^reached - 1.
+        for place in sorted(np.flatnonzero(side), key=lambda place: abs(powers[place])):
+            if not math.isclose(reached + step, powers[place], rel_tol=1e-14):
+                step = powers[place] - reached
+                growth = np.expm1(step * logs)
+                factor = 1 + growth
+            reached += step
+            excess *= factor
+            excess += growth
+            np.multiply(excess, 1 / reached, out=out[place])
 
 
 def boxcox(fit: Fit, total_weight: float, powers: Sequence[float]) -> Question[Columns | None]:
     """The profile log-likelihood on the scale of `MASS::boxcox`. None unless the response is positive."""
     grid, rows = np.array(powers, dtype=float), fit.counts.nobs
-    centre = float(np.linalg.norm(fit.factor[:, -1]) / np.sqrt(total_weight)) or 1.0
-    projections = _Projections(partial(_transformed, grid, centre), 1 + len(grid))
-    sums, (logs, not_positive) = yield at_once(projections, Totals(partial(_log_totals, centre)))
-    if not_positive:
+    centre = float(column_norms(fit.factor[:, -1:])[0] / np.sqrt(total_weight)) or 1.0
+    sums = yield _Transformations(grid, centre)
+    if np.isnan(sums).all():
         return None
     # MASS transforms the response over its geometric mean, which differs by a scale and a constant.
-    mean_log, inside = logs / rows, sums[3:]
+    mean_log, squares, totals, inside = sums[0, 0] / rows, sums[1], sums[2], sums[3:]
     with np.errstate(all="ignore"):
-        rss = sums[0] - np.square(inside).sum(axis=0)
-        if rss[0] > _SPANNED * sums[0, 0]:
-            shift = -centre * (1 + special.boxcox(np.exp(mean_log), grid))
-            rss[1:] += shift * (2 * (sums[1] - inside[:, 0] @ inside)[1:] + shift * rss[0])
-        log_lik = -rows * (np.log(rss[1:]) / 2 - np.log(centre) - grid * mean_log)
-    return {"power": grid, "log_lik": log_lik}
+        rss = squares - np.square(inside).sum(axis=0)
+        if rss[0] > _SPANNED * squares[0]:
+            shift = -1 - special.boxcox(np.exp(mean_log), grid)
+            rss[1:] += shift * (2 * (totals - inside[:, 0] @ inside)[1:] + shift * rss[0])
+        return {"power": grid, "log_lik": -rows * (np.log(rss[1:]) / 2 - grid * mean_log)}
 
 
-def _squares(
-    monomials: Sequence[Monomial], centres: np.ndarray, scales: np.ndarray, scored: Scored
-) -> np.ndarray:
-    result = np.array([scored.linear, *map(scored.rows.product, monomials)], dtype=float)
-    result -= centres[:, None]
-    result *= scales[:, None]
-    return np.square(result, out=result)
+@dataclass(frozen=True, eq=False)
+class _Squares(Measure):
+    """The projections of the squares of the fitted values and of some numbers, against the residuals."""
+
+    monomials: Sequence[Monomial]
+    centres: np.ndarray
+    scales: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return len(self.centres)
+
+    def of(self, scored: Scored) -> np.ndarray:
+        z = np.empty((self.width, len(scored.rows)))
+        columns = chain([scored.linear], map(scored.rows.product, self.monomials))
+        for column, centre, scale, out in zip(columns, self.centres, self.scales, z, strict=True):
+            np.subtract(column, centre, out=out, dtype=float)
+            out *= scale
+            out *= out
+        return _projections(scored, z, scored.residuals)
 
 
 def curvature(fit: Fit) -> Question[Columns]:
@@ -97,11 +124,9 @@ def curvature(fit: Fit) -> Question[Columns]:
     places = [-1, *(term.start for term in terms)]
     centres = fit.factor[0, places] / fit.factor[0, 0] if fit.coding.intercept else np.zeros(len(places))
     norms = column_norms(fit.factor[:, places])  # Without units, fourth powers cannot overflow.
-    sums = yield _Projections(
-        partial(_squares, monomials, centres, 1 / np.where(norms, norms, 1)), len(places)
-    )
-    left = sums[0] - np.square(sums[3:]).sum(axis=0)
-    gained = np.where(left > _SPANNED * sums[0], ratio(sums[2] ** 2, left), np.nan)
+    sums = yield _Squares(monomials, centres, 1 / np.where(norms, norms, 1))
+    left = sums[0] - np.square(sums[2:]).sum(axis=0)
+    gained = np.where(left > _SPANNED * sums[0], ratio(sums[1] ** 2, left), np.nan)
     df = fit.df_residual - 1
     statistic, p_value = f_test(ratio(gained * df, fit.solution.rss - gained), 1, 1.0, df)
     return {

@@ -1,6 +1,6 @@
 """Where each row goes in each of a model's scatter plots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -14,23 +14,58 @@ from bigreg.design.variables import level_label
 from bigreg.design.vectors import SECONDS_A_DAY
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile
-from bigreg.inference.fit import Columns, Fit
-from bigreg.passes.clouds import Axis, Panel
+from bigreg.inference.fit import Fit
+from bigreg.passes.clouds import Grid, Pair, Panels
 from bigreg.passes.scoring import Scored
 
 
-def standardised(sigma: float, scored: Scored) -> np.ndarray:
-    return scored.deviance_residuals * np.sqrt(scored.inflation) / sigma
+@dataclass(frozen=True)
+class Residuals(Panels):
+    """R's four diagnostics. The second only counts the standardised residuals, for their quantiles."""
+
+    sigma: float
+    grids = (Grid(), Grid(1, 1 << 13, coded=True), Grid(), Grid())
+
+    def places(self, scored: Scored) -> Iterator[Pair]:
+        standard = scored.deviance_residuals * np.sqrt(scored.inflation) / self.sigma
+        yield scored.linear, scored.deviance_residuals
+        yield np.zeros(len(standard)), standard
+        yield scored.linear, np.sqrt(abs(standard))
+        yield scored.leverage, standard
 
 
-def spread(sigma: float, scored: Scored) -> np.ndarray:
-    return np.sqrt(abs(standardised(sigma, scored)))
+class Observations(Panels):
+    """The response against its prediction."""
+
+    grids = (Grid(),)
+
+    def places(self, scored: Scored) -> Iterator[Pair]:
+        yield scored.fitted, scored.response
 
 
-def coordinates(panels: Sequence[Panel], scored: Scored, rows: np.ndarray) -> Columns:
-    """The places of a few rows in each of `panels`."""
-    few = scored.take(rows)
-    return {str(number): np.column_stack([p.x(few), p.y(few)]) for number, p in enumerate(panels)}
+@dataclass(frozen=True, eq=False)
+class AddedVariables(Panels):
+    """The response against each of some columns, both less their fit on the others."""
+
+    rests: Multiplier  # Gives what the others leave of each column.
+    slopes: np.ndarray
+
+    @classmethod
+    def of(cls, fit: Fit, places: Sequence[int]) -> Self:
+        """`places` are among the columns that are not aliased."""
+        inverse = fit.solution.inverse
+        covariances = inverse @ inverse[places].T
+        rests = fit.spread(covariances / covariances[places].diagonal(), 0.0)
+        return cls(Multiplier.of(fit.coding, rests), fit.solution.estimates[places])
+
+    @property
+    def grids(self) -> Sequence[Grid]:
+        return [Grid()] * len(self.slopes)
+
+    def places(self, scored: Scored) -> Iterator[Pair]:
+        rests = np.ascontiguousarray(self.rests.times(scored.matrix).T)
+        for rest, slope in zip(rests, self.slopes, strict=True):
+            yield rest, slope * rest + scored.residuals
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +74,7 @@ class Predictor:
 
     name: str
     terms: tuple[CodedTerm, ...]
-    axis: Axis
+    axis: Callable[[Scored], np.ndarray]
     levels: tuple[str, ...] = ()
     dates: bool = False  # The axis counts days from 1970.
 
@@ -72,6 +107,7 @@ def predictors(coding: Coding) -> list[Predictor]:
 class Effect:
     """What a predictor's terms add to the fit, with its bands."""
 
+    predictor: Predictor
     value: Multiplier
     root: Multiplier  # Of the covariance.
     middle: np.ndarray | None
@@ -95,10 +131,7 @@ class Effect:
             for b in (np.nan_to_num(fit.coefficients)[:, None], fit.spread(covariance.root, 0.0))
         )
         quantile = t_quantile(level, covariance.df)
-        return cls(value, root, covariance.middle, quantile, fit.variance if noisy else None)
-
-    def plus_residuals(self, scored: Scored) -> np.ndarray:
-        return self.value.vector(scored.matrix) + scored.residuals
+        return cls(predictor, value, root, covariance.middle, quantile, fit.variance if noisy else None)
 
     def curve(self, scored: Scored) -> np.ndarray:
         """The effect, and how far each band reaches from it."""
@@ -109,20 +142,24 @@ class Effect:
         return np.column_stack([self.value.vector(scored.matrix), *reaches])
 
 
-def added_variable(fit: Fit, place: int) -> Panel:
-    """The response against a column, both less their fit on the others. `place` skips aliased ones."""
-    inverse = fit.solution.inverse
-    covariances = inverse @ inverse[place]
-    rest = Multiplier.of(fit.coding, fit.spread(covariances / covariances[place], 0.0))
-    return Panel(partial(_product, rest), partial(_with_slope, rest, fit.solution.estimates[place]))
+@dataclass(frozen=True, eq=False)
+class PartialResiduals(Panels):
+    """Each effect plus the residuals, against its predictor."""
 
+    effects: Sequence[Effect]
+    has_curves = True
 
-def _product(multiplier: Multiplier, scored: Scored) -> np.ndarray:
-    return multiplier.vector(scored.matrix)
+    @property
+    def grids(self) -> Sequence[Grid]:
+        levels = (len(effect.predictor.levels) for effect in self.effects)
+        return [Grid(count, coded=True) if count else Grid() for count in levels]
 
+    def places(self, scored: Scored) -> Iterator[Pair]:
+        for effect in self.effects:
+            yield effect.predictor.axis(scored), effect.value.vector(scored.matrix) + scored.residuals
 
-def _with_slope(multiplier: Multiplier, slope: float, scored: Scored) -> np.ndarray:
-    return slope * multiplier.vector(scored.matrix) + scored.residuals
+    def curve(self, panel: int, scored: Scored) -> np.ndarray:
+        return self.effects[panel].curve(scored)
 
 
 def _codes(label: str, scored: Scored) -> np.ndarray:
