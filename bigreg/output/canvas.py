@@ -27,25 +27,28 @@ class Plot(Figure):
 
     def arrange_grid(self, footer: float) -> None:
         """Fit the margins to the ticks of plain panels, several times sooner. Lengths are in points."""
-        pixel, left, below, above = 72 / self.dpi, 0.0, 0.0, 1.3 * _LINE
+        pixel, left, above = 72 / self.dpi, 0.0, 1.3 * _LINE
+        below = [0.0, 0.0]  # Between the rows, and under the last.
         for axes in self.axes:
             down = _TICK + max(text.get_window_extent().height for text in axes.get_xticklabels()) * pixel
             aside = _TICK + max(text.get_window_extent().width for text in axes.get_yticklabels()) * pixel
             axes.xaxis.set_label_coords(0.5, 0, offset_copy(axes.transAxes, self, 0, -down, "points"))
             axes.yaxis.set_label_coords(0, 0.5, offset_copy(axes.transAxes, self, -aside, 0, "points"))
-            left, below = max(left, aside + _LINE), max(below, down + _LINE)
+            last = axes.get_subplotspec().is_last_row()
+            left, below[last] = max(left, aside + _LINE), max(below[last], down + _LINE)
             if axes.yaxis.get_major_formatter().get_offset():
                 above = 2 * _LINE  # The title moves up for a multiplier such as 1e6.
             else:
                 axes.set_title("", y=1)  # Its titles need not look for a place.
         (width, height), (rows, columns) = 72 * self.get_size_inches(), axes.get_gridspec().get_geometry()
+        beside, between, bottom = left + _TICK, below[0] + above, footer + below[1]
         self.subplots_adjust(
             left / width,
-            (footer + below) / height,
+            bottom / height,
             1 - _TICK / width,
             1 - above / height,
-            (left + _TICK) / (width / columns - left - _TICK),
-            (below + above) / ((height - footer) / rows - below - above),
+            wspace=beside / (width / columns - beside),
+            hspace=between * rows / (height - above - bottom - between * (rows - 1)),
         )
 
     def suptitle(self, t: str, **kwargs: Any) -> Text:

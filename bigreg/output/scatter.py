@@ -230,7 +230,8 @@ def _draw_labels(axes: Any, scatter: Scatter) -> None:
         while any(a < right and left < b and abs(y - height) < 0.055 for a, b, height in taken):
             y += 0.02 * inward[1]
         taken.append((left, right, y))
-        axes.plot((ring[0], x), (ring[1], y), color=GUIDE, linewidth=0.5, zorder=5, **style)
+        edge = ring + 0.018 * ((x, y) - ring) / np.hypot(*((x, y) - ring))
+        axes.plot((edge[0], x), (edge[1], y), color=GUIDE, linewidth=0.5, zorder=5, **style)
         axes.text(
             x,
             y,

@@ -24,9 +24,18 @@ _SPANNED = 1e-9  # A column with less than this share of its squares left lies i
 
 def _projections(scored: Scored, z: np.ndarray, other: np.ndarray) -> np.ndarray:
     """For each row of z, weighted: z'z, z'other and U'z, with U the whitened columns."""
+    from scipy import sparse
+
+    whitener, size = scored.scorer.whitener, len(other)
     weighted = z if scored.weights is None else z * scored.weights
-    inside = scored.scorer.whitener.transposed_times(scored.matrix, weighted)
-    return np.vstack([np.vecdot(weighted, z), np.dot(weighted, other), inside])
+    cross = np.dot(np.array([other, np.ones(size), *whitener.numbers(scored.matrix)]), weighted.T)
+    cells = [np.zeros((0, len(z)))]
+    for strip in whitener.strips(scored.matrix):
+        values = np.ones(size) if strip.values is None else strip.values.astype(float)
+        indicators = sparse.csc_array((values, strip.codes, np.arange(size + 1)), (strip.size, size))
+        cells.append(np.column_stack([indicators @ row for row in weighted]))  # Sooner than transposing z.
+    inside = whitener.number_rows.T @ cross[1:] + whitener.cell_rows.T @ np.vstack(cells)
+    return np.vstack([np.vecdot(weighted, z), cross[0], inside])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +59,17 @@ class _Transformations(Measure):
         z = np.empty((self.width, len(logs)))
         z[0] = 1
         with np.errstate(all="ignore"):
-            _transform(logs, self.powers, z[1:])
-            z[1:] += rest
+            _transform(logs, self.powers, rest, z[1:])
             return np.vstack([np.full(self.width, logs.sum()), _projections(scored, z, z[0])])
 
 
-def _transform(logs: np.ndarray, powers: np.ndarray, out: np.ndarray) -> None:
-    """Write (y^power - 1) / power for each power.
+def _transform(logs: np.ndarray, powers: np.ndarray, added: np.ndarray, out: np.ndarray) -> None:
+    """Write (y^power - 1) / power + added, for each power.
 
     Each comes from the one before, outward from zero, so that evenly spaced powers cost two exponentials
     in all. The terms of each sum have one sign, and nothing cancels.
     """
-    out[powers == 0] = logs
+    out[powers == 0] = logs + added
     for side in (powers > 0, powers < 0):
         reached, step, excess = 0.0, np.nan, np.zeros(len(logs))  # `excess` is y^reached - 1.
         for place in sorted(np.flatnonzero(side), key=lambda place: abs(powers[place])):
@@ -73,6 +81,7 @@ def _transform(logs: np.ndarray, powers: np.ndarray, out: np.ndarray) -> None:
             excess *= factor
             excess += growth
             np.multiply(excess, 1 / reached, out=out[place])
+            np.add(out[place], added, out=out[place])
 
 
 def boxcox(fit: Fit, total_weight: float, powers: Sequence[float]) -> Question[Columns | None]:

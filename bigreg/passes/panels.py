@@ -63,7 +63,9 @@ class AddedVariables(Panels):
         return [Grid()] * len(self.slopes)
 
     def places(self, scored: Scored) -> Iterator[Pair]:
-        rests = np.ascontiguousarray(self.rests.times(scored.matrix).T)
+        rests = np.empty((len(self.slopes), len(scored.rows)))
+        for chunk, product in self.rests.chunks(scored.matrix):
+            rests[:, chunk] = product.T
         for rest, slope in zip(rests, self.slopes, strict=True):
             yield rest, slope * rest + scored.residuals
 

@@ -19,9 +19,8 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.engine import Execution, Together, reduce
 from bigreg.errors import DataError
-from bigreg.sources.base import Batch, Source
+from bigreg.sources.base import Batch
 from bigreg.storage import record
 
 FIRST_CELLS = 1 << 16
@@ -53,9 +52,9 @@ class Histogram:
         extra = 0
         if np.count_nonzero(differences) >= limit:
             extra = int(np.partition(differences, -limit)[-limit]).bit_length()
-        starts = np.concatenate([[0], np.flatnonzero(differences >= np.uint64(1 << extra)) + 1])
-        totals = np.diff(starts, append=len(cells)) if counts is None else np.add.reduceat(counts, starts)
-        return cls(shift + extra, cells[starts] >> np.uint64(extra), totals)
+        lasts = np.append(np.flatnonzero(differences >= np.uint64(1 << extra)), len(cells) - 1)
+        running = lasts + 1 if counts is None else np.cumsum(counts).take(lasts)
+        return cls(shift + extra, cells.take(lasts) >> np.uint64(extra), np.diff(running, prepend=0))
 
     def merge(self, other: Self, limit: int) -> Self:
         if not (len(self.cells) and len(other.cells)):
@@ -63,7 +62,7 @@ class Histogram:
         shift = max(self.shift, other.shift)
         cells = np.concatenate([part.cells >> np.uint64(shift - part.shift) for part in (self, other)])
         order = np.argsort(cells, kind="stable")  # Merges the two sorted runs in linear time.
-        return self.of(cells[order], np.concatenate([self.counts, other.counts])[order], shift, limit)
+        return self.of(cells.take(order), np.append(self.counts, other.counts).take(order), shift, limit)
 
 
 @record("count by leading bits")
@@ -89,11 +88,9 @@ class CountCells:
         if self.windows != (_EVERYTHING,) and len(self.windows) <= 32:  # Cheaper than sorting them all.
             wanted = np.zeros(len(values), bool)
             for first, last in self.windows:
-                # A window may reach past an infinity, where keys stand for NaN and compare as false.
-                wanted |= ~((values < _value(first)) | (values > _value(last)))
+                wanted |= (values >= _value(first)) & (values <= _value(last))
             values = values[wanted]
-        keys = _keys(values)
-        keys.sort()
+        keys = _sorted(_keys(values), min(known.shift for known in state))
         parts = []
         for (first, last), known in zip(self.windows, state, strict=True):
             inside = keys[keys.searchsorted(np.uint64(first)) : keys.searchsorted(np.uint64(last), "right")]
@@ -173,18 +170,6 @@ class QuantileSearch:
         return tuple(dict.fromkeys(window for _, window, _ in self.places if window[0] < window[1]))
 
 
-def quantiles(
-    searches: Sequence[QuantileSearch], source: Source, execution: Execution
-) -> list[tuple[float, ...]]:
-    """Finish the searches, new or under way, in passes that they share."""
-    searches = list(searches)
-    while unfinished := [number for number, search in enumerate(searches) if not search.done]:
-        together = Together(tuple(searches[number].reduction for number in unfinished))
-        for number, state in zip(unfinished, reduce(together, source, execution).state, strict=True):
-            searches[number] = searches[number].advance(state)
-    return [search.result for search in searches]
-
-
 def _position(count: int, probability: float) -> float:
     """The rank from zero, rounded as R's rank from one is, so that a knot falls on the same side of a tie."""
     return (1 + (count - 1) * probability) - 1
@@ -202,6 +187,15 @@ def _keys(values: np.ndarray) -> np.ndarray:
     return keys
 
 
+def _sorted(keys: np.ndarray, shift: int) -> np.ndarray:
+    """In order, perhaps with some of the last `shift` bits cleared: half the bits sort in half the time."""
+    if shift < 32:
+        return np.sort(keys)
+    return np.left_shift(np.sort((keys >> np.uint64(32)).astype(np.uint32)), 32, dtype=np.uint64)
+
+
 def _value(key: int) -> float:
+    """A window may reach past an infinity, where no key stands for a number."""
     bits = np.uint64(key) ^ _SIGN if key >> 63 else ~np.uint64(key)
-    return float(bits.view(np.float64))
+    value = float(bits.view(np.float64))
+    return math.copysign(math.inf, value) if math.isnan(value) else value

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from datetime import date
+from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -62,6 +63,19 @@ def test_the_fitted_curve_and_its_band_are_the_predictions(rows):
     wanted = model.predict(pl.DataFrame({"x": x}), "prediction")
     close(fitted, wanted["fitted"])
     close(line(axes, MODEL, "--")[:, 1], wanted["lower"])
+
+
+@pytest.mark.parametrize("kind", ["diagnostics", "fit", "correlations"])
+def test_every_text_is_on_the_figure_and_clear_of_the_other_panels(kind):
+    data = simulated(200).with_columns(
+        pl.col("y") * 1e7, pl.col("g") + " is a long name", h=pl.col("z") > 0.5, k=pl.col("x") > 1
+    )
+    figure = bigreg.lm("y ~ g + x + z + h + k", data).plot(kind)
+    for _ in range(2):
+        boxes = [each.get_tightbbox() for each in [*figure.axes, *figure.texts]]
+        assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes)
+        assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+        figure.suptitle("A title")
 
 
 def test_added_variables_are_residuals_on_the_others():

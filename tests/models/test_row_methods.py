@@ -161,6 +161,14 @@ def test_boxcox_finds_the_power_in_one_pass(passes):
         bigreg.lm("x ~ z", data).boxcox()
 
 
+def test_boxcox_does_not_depend_on_the_order_or_the_spacing_of_the_powers():
+    model = bigreg.lm("y ~ x + g", simulated(500).with_columns(y=(pl.col("y") - 30).exp()))
+    powers = [3, -0.7, 1e-12, 0.1, 0.1, *np.arange(-2, 2, 0.01)]
+    together = model.boxcox(powers)["log_lik"]
+    for place in (0, 1, 2, 3, 4, 5, 150, 205, 404):
+        close(together[place], model.boxcox([powers[place]])["log_lik"], 1e-11)
+
+
 def test_diagnose_is_quiet_about_a_good_model_and_about_tiny_effects(passes):
     data = simulated(400_000).with_columns(pl.col("y") + 0.02 * pl.col("x") ** 2)
     model = bigreg.lm("y ~ x + z + g", data)

@@ -7,7 +7,7 @@ from cut_table import SERIAL, CutTable
 from bigreg.engine import Execution, reduce
 from bigreg.errors import DataError
 from bigreg.passes import quantiles as module
-from bigreg.passes.quantiles import QuantileSearch, quantiles
+from bigreg.passes.quantiles import QuantileSearch
 
 PROBABILITIES = (0, 0.001, 0.25, 1 / 3, 0.5, 0.99, 1)
 RNG = np.random.default_rng(0)
@@ -19,6 +19,7 @@ SAMPLES = {
     "half tied": np.where(RNG.random(N) < 0.5, 0.0, RNG.normal(size=N)) * RNG.choice([-1, 1], N),
     "every magnitude": RNG.normal(size=N) * 10.0 ** RNG.integers(-320, 300, N),
     "a tight cluster": np.where(RNG.random(N) < 0.5, 1 + RNG.random(N) * 1e-11, RNG.normal(size=N) * 1e9),
+    "infinite ends": np.append(RNG.normal(size=N - 2), [np.inf, -np.inf])[::-1],
     "with gaps": np.where(RNG.random(N) < 0.3, np.nan, RNG.normal(size=N)),
 }
 
@@ -35,6 +36,12 @@ def search(probabilities=PROBABILITIES, factor=1):
     return QuantileSearch(Times(factor), ("x",), probabilities)
 
 
+def finished(under_way, source, execution=SERIAL):
+    while not under_way.done:
+        under_way = under_way.advance(reduce(under_way.reduction, source, execution).state)
+    return under_way.result
+
+
 def type_7(values, probabilities=PROBABILITIES):
     ordered = np.sort(values[~np.isnan(values)])
     index = 1 + (len(ordered) - 1) * np.array(probabilities)
@@ -43,17 +50,15 @@ def type_7(values, probabilities=PROBABILITIES):
         ordered[np.ceil(index).astype(int) - 1],
         index % 1,
     )
-    return tuple(np.where(low == high, low, (1 - h) * low + h * high))
+    with np.errstate(invalid="ignore"):
+        return tuple(np.where(low == high, low, (1 - h) * low + h * high))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_quantiles_are_exact_in_two_shared_passes(name):
-    values = SAMPLES[name]
-    source = CutTable({"x": values}, 40_000)
-    assert quantiles([search(), search(factor=-2)], source, Execution.of()) == [
-        type_7(values),
-        type_7(-2 * values),
-    ]
+@pytest.mark.parametrize("factor", [1, -2])
+def test_quantiles_are_exact_in_two_passes(name, factor):
+    source = CutTable({"x": SAMPLES[name]}, 140_000)
+    assert finished(search(factor=factor), source, Execution.of()) == type_7(factor * SAMPLES[name])
     assert source.passes <= 2
 
 
@@ -73,13 +78,13 @@ def test_memory_is_bounded_however_many_passes_it_takes(name, monkeypatch):
 def test_few_distinct_values_take_one_pass():
     values = SAMPLES["normal"].round(3)
     source = CutTable({"x": values}, 40_000)
-    assert quantiles([search()], source, SERIAL) == [type_7(values)]
+    assert finished(search(), source) == type_7(values)
     assert source.passes == 1
 
 
 def test_one_value_none_and_infinities():
     def median_and_ends(values):
-        return quantiles([search((0, 0.5, 1))], CutTable({"x": values}), SERIAL)[0]
+        return finished(search((0, 0.5, 1)), CutTable({"x": values}))
 
     assert median_and_ends([3.0]) == (3, 3, 3)
     assert median_and_ends([np.inf, 1, -np.inf]) == (-np.inf, 1, np.inf)
@@ -90,4 +95,4 @@ def test_data_that_changes_between_passes_is_noticed():
     first = search()
     under_way = first.advance(reduce(first.reduction, CutTable({"x": SAMPLES["normal"]}), SERIAL).state)
     with pytest.raises(DataError, match="changed"):
-        quantiles([under_way], CutTable({"x": [1.0]}), SERIAL)
+        finished(under_way, CutTable({"x": [1.0]}))
