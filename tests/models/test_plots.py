@@ -72,6 +72,7 @@ def test_every_text_is_on_the_figure_and_clear_of_the_other_panels(kind):
     )
     figure = bigreg.lm("y ~ g + x + z + h + k", data).plot(kind)
     for _ in range(2):
+        figure.draw_without_rendering()
         boxes = [each.get_tightbbox() for each in [*figure.axes, *figure.texts]]
         assert all(figure.bbox.count_contains(box.corners()) == 4 for box in boxes)
         assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
