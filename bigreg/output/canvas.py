@@ -17,7 +17,7 @@ class Plot(Figure):
 
     def __init__(self, inches: tuple[float, float], dpi: float) -> None:
         # Under a layout engine, each saving would go over the figure four times.
-        super().__init__(inches, dpi, layout="none")
+        super().__init__(inches, dpi, layout="none")  # type: ignore[arg-type]
         FigureCanvasAgg(self)  # It keeps its renderer, and so the sizes of the texts.
 
     def arranged(self) -> Self:
@@ -30,8 +30,9 @@ class Plot(Figure):
         pixel, left, above = 72 / self.dpi, 0.0, 1.3 * _LINE
         below = [0.0, 0.0]  # Between the rows, and under the last.
         for number, axes in enumerate(self.axes):
-            down = _TICK + max(text.get_window_extent().height for text in axes.get_xticklabels()) * pixel
-            aside = _TICK + max(text.get_window_extent().width for text in axes.get_yticklabels()) * pixel
+            heights = [text.get_window_extent().height for text in axes.get_xticklabels()]
+            widths = [text.get_window_extent().width for text in axes.get_yticklabels()]
+            down, aside = (_TICK + pixel * max(sizes, default=0) for sizes in (heights, widths))
             axes.xaxis.set_label_coords(0.5, 0, offset_copy(axes.transAxes, self, 0, -down, "points"))
             axes.yaxis.set_label_coords(0, 0.5, offset_copy(axes.transAxes, self, -aside, 0, "points"))
             last = number // columns == rows - 1
@@ -58,7 +59,7 @@ class Plot(Figure):
 
     def png(self) -> bytes:
         buffer = io.BytesIO()
-        self.savefig(buffer, format="png", metadata={"Software": None})
+        self.savefig(buffer, format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 3})
         return buffer.getvalue()
 
     _repr_png_ = png
