@@ -25,9 +25,9 @@ class Plot(Figure):
         TightLayoutEngine(pad=0.5).execute(self)
         return self
 
-    def arrange_grid(self, rows: int, columns: int, footer: float) -> None:
+    def arrange_grid(self, shape: tuple[int, int], footer: float) -> None:
         """Fit the margins to the ticks of plain panels, several times sooner. Lengths are in points."""
-        pixel, left, above = 72 / self.dpi, 0.0, 1.3 * _LINE
+        (rows, columns), pixel, left, above = shape, 72 / self.dpi, 0.0, 1.3 * _LINE
         below = [0.0, 0.0]  # Between the rows, and under the last.
         for number, axes in enumerate(self.axes):
             heights = [text.get_window_extent().height for text in axes.get_xticklabels()]

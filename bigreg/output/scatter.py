@@ -100,7 +100,7 @@ def scatter_figure(scatters: Sequence[Scatter]) -> "Plot":
         _draw_labels(axes, scatter)
     key = textwrap.wrap(_key(scatters), int(_KEY_LETTERS * figure.get_figwidth()))
     figure.supxlabel("\n".join(key), fontsize=8, color=GUIDE)
-    figure.arrange_grid(*all_axes[0].get_gridspec().get_geometry(), 6 + 10 * len(key))
+    figure.arrange_grid(all_axes[0].get_gridspec().get_geometry(), footer=6 + 10 * len(key))
     return figure
 
 
