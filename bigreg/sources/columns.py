@@ -138,6 +138,8 @@ def _conform(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
             )
         if is_verbatim(field):
             return column.cast(wanted)
+        if pa.types.is_string_view(dtype):
+            return _conform_dictionary(column.dictionary_encode(), field, origin)
         if pa.types.is_decimal(dtype):
             return _decimal_to_float(column)
         if pa.types.is_float16(dtype):
@@ -159,7 +161,10 @@ def _is_coded_text(column: pa.DictionaryArray, field: pa.Field) -> bool:
 
 
 def _conform_dictionary(column: pa.DictionaryArray, field: pa.Field, origin: str) -> pa.Array:
-    values = _conform(column.dictionary, field, origin)
+    values = column.dictionary
+    values = _conform(
+        values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values, field, origin
+    )
     coded = pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
     return coded if _is_coded_text(coded, field) else values.take(column.indices)
 

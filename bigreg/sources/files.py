@@ -141,7 +141,7 @@ class FileSource(Source):
         return fields
 
     def _exact(self, fields: list[pa.Field]) -> dict[str, pa.Field]:
-        """The pass-through types of some columns, which takes a look at every file."""
+        """The pass-through types of some columns, which takes a look at every file, and at all of CSV."""
         seen: dict[str, set[pa.DataType]] = {field.name: {pa.null()} for field in fields}
         exact_field = Reader.exact_field
         for file in self.members if fields else ():

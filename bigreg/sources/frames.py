@@ -86,7 +86,9 @@ def _from_polars(series: Any, origin: str) -> pa.ChunkedArray:
         raise _mixed(series.name, origin)
     if series.dtype in (pl.Int128, pl.UInt128):
         series = series.cast(pl.Float64)
-    column = series.to_frame().to_arrow().column(0)
+    # Text stays in polars' own form, which costs no copy.
+    level = pl.CompatLevel.newest() if series.dtype == pl.String else pl.CompatLevel.oldest()
+    column = series.to_frame().to_arrow(compat_level=level).column(0)
     if series.dtype != pl.Enum:
         return column
     levels = series.dtype.categories.to_arrow()
@@ -112,6 +114,12 @@ def _mixed(column: object, origin: str) -> DataError:
     return DataError(
         f"Column {column!r} of {origin} holds mixed or unknown objects; make it numbers or text."
     )
+
+
+def _has_objects(frame: Any, columns: Sequence[str]) -> bool:
+    """Whether only their values can tell the types of some columns of a pandas frame."""
+    typed = {str(name) for name, dtype in frame.dtypes.items() if dtype != "object"}
+    return not typed.issuperset(columns)
 
 
 def table_schema(table: pa.Table, verbatim: frozenset[str]) -> pa.Schema:
@@ -162,9 +170,14 @@ class TablePartition:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would send the whole frame along with every slice of it.
+        # So would the buffers of string views.
+        fields = [
+            f.with_type(pa.large_string()) if f.type == pa.string_view() else f for f in self.table.schema
+        ]
+        table = self.table.cast(pa.schema(fields)) if fields else self.table
         sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, self.table.schema) as writer:
-            writer.write_table(self.table)
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
         return _unpacked, (sink.getvalue(), self.schema, self.origin)
 
 
@@ -194,7 +207,10 @@ class FrameSource(Source):
         return frame_index(self._frame)
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
-        return table_schema(frame_table(self._frame, columns, self.name), self._verbatim)
+        frame = self._frame
+        if is_instance(frame, "pandas", "DataFrame") and not _has_objects(frame, columns):
+            frame = frame.head(1)  # Converting takes a look at every number.
+        return table_schema(frame_table(frame, columns, self.name), self._verbatim)
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Sequence[Partition]:
         table = frame_table(self._frame, list(dict.fromkeys(columns)), self.name)

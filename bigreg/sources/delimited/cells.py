@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bigreg.sources.columns import is_verbatim, kind
 
-_NOT_A_VALUE = ("na", "n/a", "nan", "nat", "null", "none", "#n/a", "#na", "<na>", "\\n", "n.a.", ".", "?")
+_NOT_A_VALUE = r"(?i-u)^(?:|na|n/a|nan|nat|null|none|#n/a|#na|<na>|\\n|n\.a\.|\.|\?)$"
 _TRUTH = {**dict.fromkeys(("true", "t"), True), **dict.fromkeys(("false", "f"), False)}
 _TOLD_TRUTH = {**dict.fromkeys(("yes", "y", "1"), True), **dict.fromkeys(("no", "n", "0"), False)}
 SPACES = " \u00a0\u202f"
@@ -85,7 +85,8 @@ def _text_marks(na: tuple[str, ...] | None) -> list[str]:
 def is_missing(na: tuple[str, ...] | None) -> pl.Expr:
     """Which cells of a frame's first column, without padding, are missing unless the column is text."""
     cells = pl.first().fill_null("")
-    return cells.is_in(["", *(na or ())]) | cells.str.to_lowercase().is_in(_NOT_A_VALUE)
+    usual = cells.str.contains(_NOT_A_VALUE)
+    return usual | cells.is_in(na) if na else usual
 
 
 def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa.Array:

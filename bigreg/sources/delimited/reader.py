@@ -59,6 +59,11 @@ class CsvReader(Reader):
     def _blocks(self, start: int, stop: int | None, size: int) -> Iterator[tuple[Layout, int, int]]:
         return self._text.blocks(start, stop, size, self._dialect.sep, self.options.quote)
 
+    def _blocks_of(self, piece: Piece) -> Iterator[tuple[Layout, int, int]]:
+        stop = None if piece.stop is None else self._cut(piece.stop)
+        blocks = self._blocks(self._cut(piece.start), stop, self._block)
+        return blocks if self._text.seekable or piece.size <= _SAMPLE else _read_ahead(blocks)
+
     def _cut(self, place: int) -> int:
         return self._text.cut(place, self._dialect.first, self._dialect.sep, self.options.quote)
 
@@ -120,9 +125,7 @@ class CsvReader(Reader):
         # Read on for the columns that the sample leaves open, such as those in which it met no value.
         for reader in readers:
             with reader.file.store.reading(reader.file.path):
-                for layout, _, _ in (
-                    reader._blocks(reader._dialect.first, None, reader._block) if unsure else ()
-                ):
+                for layout, _, _ in reader._blocks_of(Piece(0)) if unsure else ():
                     for name in list(unsure):
                         found = guess.present(reader._cells(layout, reader.names.index(name)), options)
                         values[name] = pl.concat([values[name].unique(), found])
@@ -134,19 +137,21 @@ class CsvReader(Reader):
         return list(fields.values())
 
     def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
-        found: list[set[pa.DataType]] = [
-            {pa.large_string()} if f.type == pa.string() else set() for f in fields
-        ]
-        for layout, _, _ in self._blocks(self._dialect.first, None, self._block):
-            for field, dtypes in zip(map(self._respelt, fields), found, strict=True):
-                if pa.large_string() not in dtypes:
-                    dtypes.add(
-                        guess.exact_type(
-                            self._cells(layout, self.names.index(field.name)), field, self.options
-                        )
-                    )
-            if all(pa.large_string() in dtypes for dtypes in found):
-                break
+        fields, text = list(map(self._respelt, fields)), pa.large_string()
+        found: list[set[pa.DataType]] = [{text} if f.type == pa.string() else set() for f in fields]
+
+        def look_through(piece: Piece) -> None:
+            blocks = self._blocks_of(piece)
+            # Text holds anything, so it settles a column.
+            while any(text not in dtypes for dtypes in found) and (block := next(blocks, None)):
+                for field, dtypes in zip(fields, found, strict=True):
+                    if text not in dtypes:
+                        cells = self._cells(block[0], self.names.index(field.name))
+                        dtypes.add(guess.exact_type(cells, field, self.options))
+
+        # The threads share one stream, which only a local file allows.
+        with ThreadPoolExecutor(1 if self.file.store.scheme else pl.thread_pool_size()) as pool:
+            list(pool.map(look_through, self.pieces([])))
         return found
 
     @classmethod
@@ -164,11 +169,7 @@ class CsvReader(Reader):
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         parser = Parser(self._text, self.names, pa.schema(map(self._respelt, schema)), self.options)
-        stop = None if piece.stop is None else self._cut(piece.stop)
-        blocks = self._blocks(self._cut(piece.start), stop, self._block)
-        if not self._text.seekable and piece.size > _SAMPLE:
-            blocks = _read_ahead(blocks)
-        for layout, start, stored in blocks:
+        for layout, start, stored in self._blocks_of(piece):
             yield parser.parse(layout, start), stored / piece.size
 
 
