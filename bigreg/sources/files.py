@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -180,6 +181,7 @@ class _Plan:
     schema: pa.Schema
     hive_keys: tuple[str, ...]
     options: ReadOptions
+    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property
     def stored(self) -> pa.Schema:
@@ -230,7 +232,9 @@ class FilePartition:
 
     @property
     def key(self) -> str:
-        identity = (self.file.path, self.stamp, self.piece.start, self.piece.stop, self.plan.digest)
+        # A file whose version is unknown may have changed since any earlier pass.
+        version = self.plan.token if None in self.stamp else self.stamp
+        identity = (self.file.path, version, self.piece.start, self.piece.stop, self.plan.digest)
         return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
     def batches(self, max_rows: int) -> Iterator[Batch]:

@@ -127,12 +127,17 @@ class ParquetReader(TypedReader):
         for run, count in [(groups, rows)] if short else [([group], self._rows(group)) for group in groups]:
             step = even_step(count, max_rows)
             if piece.held == piece.size:  # The decoded columns take less room than their dictionaries.
-                columns = [reader.read_row_groups(run, self._leaves[name], False)[0] for name in names]
-                batches = pa.Table.from_arrays(columns, names).to_batches(step)
+                batches = self._whole(reader, run, names).to_batches(step)
             else:
                 batches = reader.iter_batches(step, run, leaves, use_threads=False)
             for batch in batches:
                 yield _validated(batch) if text else batch, len(batch) / rows
+
+    def _whole(self, reader: pq.ParquetReader, groups: Sequence[int], names: list[str]) -> pa.Table:
+        """Row groups, decoded a few columns at a time. Other threads have no batch yet, so Arrow's help."""
+        shares = (names[start : start + _MANY_COLUMNS] for start in range(0, len(names), _MANY_COLUMNS))
+        tables = (reader.read_row_groups(groups, self._leaves_of(share)) for share in shares)
+        return pa.Table.from_arrays([column for table in tables for column in table.columns], names)
 
     def _reader_of(self, text: list[str], width: int) -> pq.ParquetReader:
         """A reader that gives the columns `text` as dictionaries."""

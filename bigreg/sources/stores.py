@@ -14,7 +14,7 @@ import pyarrow as pa
 from bigreg.errors import BigregError, DataError, OptionError, import_extra
 from bigreg.sources.base import TransientError
 
-# A file's size, followed by whatever else changes when the file does.
+# A file's size, followed by whatever else changes when the file does: None if a web server does not tell.
 Stamp = tuple[Any, ...]
 
 # A password may hold slashes and @; a host followed by a port is no user.
@@ -34,8 +34,10 @@ _S3_NAMES = {
 _PUBLIC_OPTIONS = ("endpoint_override", "region", "anonymous", "scheme")
 _LASTING_ERRORS = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP)
 _PASSING_WORDS = re.compile(
-    "NETWORK_CONNECTION|SLOW_DOWN|INTERNAL_FAILURE|UNAVAILABLE|TIMEOUT|THROTTL|status 5"
+    "NETWORK_CONNECTION|SLOW_DOWN|INTERNAL_FAILURE|UNAVAILABLE|TIMEOUT|THROTTL|status 5"  # S3
+    r"|^(408|429|5\d\d), |Server disconnected|payload is not completed"  # HTTP
 )
+_NO_RANGES = re.compile("support range requests|Cannot seek streaming")
 
 _filesystems: dict[tuple[int, str, str], Any] = {}
 _connecting = threading.Lock()
@@ -80,7 +82,10 @@ class Store:
     def open(self, location: str) -> pa.NativeFile:
         if not self.scheme:
             return pa.OSFile(location)
-        return self._filesystem().open_input_file(self._path(location))
+        if self.scheme in _S3:
+            return self._filesystem().open_input_file(self._path(location))
+        # The readers choose the sizes of their requests, which fsspec would round up to megabytes.
+        return pa.PythonFile(self._filesystem().handler.fs.open(self._path(location), cache_type="none"), "r")
 
     def stamp(self, location: str) -> Stamp:
         """The identity of a file's present contents."""
@@ -94,10 +99,15 @@ class Store:
                 return file.size(), (found.get("ETag") or found["Last-Modified"]).decode()
         filesystem, path = self._filesystem().handler.fs, self._path(location)
         filesystem.invalidate_cache(path)
-        return filesystem.size(path), filesystem.ukey(path)
+        found = filesystem.info(path)
+        if "http" in self.scheme:  # There fsspec's key assumes that files never change.
+            return found["size"] or 0, found.get("ETag") or found.get("Last-Modified")
+        return found["size"], filesystem.ukey(path)
 
     def is_file(self, location: str) -> bool:
         """Whether a URL names one file."""
+        if "http" in self.scheme and not location.endswith("/") and "*" not in location:
+            return True  # Reading will tell a missing file from a server that fails, which asking would not.
         return self._filesystem().get_file_info(self._path(location)).is_file
 
     def walk(self, folder: str) -> list[str]:
@@ -130,11 +140,16 @@ class Store:
             raise self._explained(error, location) from (None if self.scheme else error)
 
     def _explained(self, error: Exception, location: str) -> DataError:
+        # fsspec reports any failure of a web server as a missing file.
+        if self.scheme and isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
+            error = error if getattr(error.__cause__, "status", None) == 404 else error.__cause__
         number = getattr(error, "errno", None)
         reason = os.strerror(number) if isinstance(number, int) and number > 0 else self._redacted(str(error))
         start = f"Cannot read {location} ({' '.join(reason.split()).rstrip('.')})"
         if isinstance(error, FileNotFoundError):
             return DataError(f"Cannot read {location}: there is no such file.")
+        if _NO_RANGES.search(reason):
+            return DataError(f"Cannot read {location}: its server does not send parts of files; download it.")
         if number in _LASTING_ERRORS or isinstance(error, PermissionError):
             return DataError(f"{start}; check the path and your permissions.")
         if number or isinstance(error, ConnectionError | TimeoutError) or _PASSING_WORDS.search(reason):

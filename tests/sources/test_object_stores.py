@@ -1,11 +1,15 @@
-"""Object stores, on an S3 server on loopback and on fsspec's store in memory."""
+"""Object stores, on S3 and web servers on loopback, and on fsspec's store in memory."""
 
 import gzip
 import io
 import logging
+import re
 import socket
+import threading
 import traceback
 import zipfile
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 import fsspec
@@ -14,7 +18,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 from sources.support import partitions, read
 
+import bigreg
 from bigreg import storage
+from bigreg.engine import reading
 from bigreg.errors import BigregError, DataError
 from bigreg.sources import TransientError, inspect, open_source, scan
 from bigreg.sources.stores import public_url
@@ -125,6 +131,76 @@ def test_a_server_that_is_down_invites_a_retry():
 )
 def test_a_url_is_shown_without_its_secrets(url, shown):
     assert public_url(url) == shown
+
+
+class Site(BaseHTTPRequestHandler):
+    """Serves `content` under any name, after answering with each status in `failures`."""
+
+    def do_GET(self):
+        site = self.server
+        if site.failures:
+            self.send_error(site.failures.pop())
+            return
+        asked = site.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        body = site.content[int(asked[1]) : int(asked[2]) + 1] if asked else site.content
+        self.send_response(206 if asked else 200)
+        self.send_header("Content-Length", len(body))
+        if site.version:
+            self.send_header(site.version, hash(site.content))
+        self.end_headers()
+        if self.command == "GET":
+            with suppress(ConnectionError):  # The client may hang up.
+                self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def site():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        server.content, server.failures, server.ranges, server.version = b"x\n1\n", [], True, "ETag"
+        server.url = f"http://127.0.0.1:{server.server_port}/data?sig=secret"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, pl.DataFrame.write_parquet])
+def test_a_web_server_is_read_in_ranges(write, site):
+    frame = pl.select(x=pl.int_range(100_000).sqrt())
+    write(frame, content := io.BytesIO())
+    site.content = content.getvalue()
+    assert read(site.url) == frame.to_dict(as_series=False)
+    site.ranges = False
+    with pytest.raises(DataError, match="/data: its server does not send parts of files"):
+        read(site.url)
+
+
+@pytest.mark.parametrize("version", ["ETag", "Last-Modified", None])
+def test_a_file_replaced_on_a_web_server_is_read_again(version, site, tmp_path):
+    site.version = version
+    for mean, reused in ((2, False), (3, False), (3, bool(version))):
+        site.content = f"y\n{mean - 1}\n{mean + 1}\n".encode()
+        fit = bigreg.lm("y ~ 1", site.url, cache=tmp_path)
+        assert (fit.coef()["(Intercept)"], fit.run["partitions_reused"]) == (pytest.approx(mean), reused)
+
+
+@pytest.mark.parametrize("status, words", [(404, "no such file"), (403, "credentials"), (503, "try again")])
+def test_the_failures_of_a_web_server_are_told_apart(status, words, site):
+    site.failures = [status] * 9
+    with pytest.raises(DataError, match=words) as raised:
+        read(site.url)
+    assert "secret" not in str(raised.value)
+
+
+def test_a_busy_web_server_is_asked_again(site, monkeypatch):
+    monkeypatch.setattr(reading, "RETRY_WAITS", (0.001,) * 4)
+    (partition,) = partitions(site.url)
+    site.failures = [503] * 4
+    assert [len(batch.table) for batch in reading.read(partition, 10, reading.Control(1), 0)] == [1]
 
 
 def test_other_stores_go_through_fsspec():
