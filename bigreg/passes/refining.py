@@ -1,76 +1,60 @@
 """The pass that measures, in twice float64's digits, how far coefficients are from least squares."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bigreg.design.coding import Coding
+from bigreg.linalg import compensated
 from bigreg.linalg.block import Strip
-from bigreg.linalg.compensated import Double, add, halves, totals, two_product, two_sum
+from bigreg.linalg.compensated import SLICES, Double, add, sliced_double, times
 from bigreg.passes.questions import Measure, Question
 from bigreg.passes.scoring import Scored
 
-_CHUNK = 8192  # Rows whose temporaries stay in cache.
+_CHUNK = 1 << 17  # Numbers whose slices stay in cache.
 
 
-@dataclass(frozen=True, eq=False)
 class _Gradient(Measure):
     """The sums of w e e, and of w e times a one, the numbers and the cells of the scorer's coefficients."""
 
+    @np.errstate(over="ignore", invalid="ignore")
     def of(self, scored: Scored) -> Double | None:
-        multiplier, rows = scored.scorer.coefficients, scored.rows
-        numbers, strips = multiplier.numbers(scored.matrix), multiplier.strips(scored.matrix)
-        slopes, tables = -multiplier.slopes[:, 0], [-table.effects[:, 0] for table in multiplier.tables]
-        response, offset, weights = rows.response, rows.offset, rows.weights
-        result = None
-        for first in range(0, len(rows), _CHUNK):
-            chunk = slice(first, first + _CHUNK)
-            columns = [_Column(column[chunk]) for column in numbers]
-            cells = [strip.rows(chunk) for strip in strips]
-            factors = [None if strip.values is None else _Column(strip.values) for strip in cells]
-            residual = two_sum(response[chunk], -multiplier.constant[0])
-            if offset is not None:
-                residual = add(residual, (-offset[chunk], np.zeros(())))
-            for column, slope in zip(columns, slopes, strict=True):
-                residual = add(residual, two_product(column.halves, halves(slope)))
-            for strip, factor, table in zip(cells, factors, tables, strict=True):
-                entries = table.take(strip.codes)
-                part = two_product(factor.halves, halves(entries)) if factor else (entries, np.zeros(()))
-                residual = add(residual, part)
-            residual = two_sum(*residual)
-            score = (
-                residual if weights is None else _Column(weights[chunk]).times(residual, halves(residual[0]))
-            )
-            split = halves(score[0])
-            sums = [(_total(score[0] * residual[0]), np.zeros(1)), totals(score, _total)]
-            sums += [totals(column.times(score, split), _total) for column in columns]
-            for strip, factor in zip(cells, factors, strict=True):
-                sums.append(
-                    totals(
-                        factor.times(score, split) if factor else score, Strip(strip.codes, strip.size).sums
-                    )
-                )
-            high, low = map(np.concatenate, zip(*sums, strict=True))
-            result = self.merge(result, (high, low))
-        return result
+        b, rows, weights = scored.scorer.coefficients, scored.rows, scored.weights
+        if not len(rows):
+            return None
+        numbers, strips = [np.ones(len(rows)), *b.numbers(scored.matrix)], b.strips(scored.matrix)
+        offsets = [] if rows.offset is None else [rows.offset]
+        columns = np.array([*numbers, *offsets, rows.response], dtype=float)
+        bounds = compensated.bounds(columns)
+        combination = np.concatenate([-b.number_rows[:, 0], -np.ones(len(offsets)), [1]])
+        to_residual = compensated.sliced_coefficients(combination, bounds[:, 0])
+
+        found, step = [], min(_CHUNK // len(columns), compensated.MOST_TERMS)
+        for chunk in (slice(first, first + step) for first in range(0, len(rows), step)):
+            slices, cells = compensated.sliced(columns[:, chunk], bounds), [s.rows(chunk) for s in strips]
+            slices = slices.reshape(SLICES * len(columns), -1)
+            residual = compensated.joined(np.dot(to_residual, slices))
+            for strip, table in zip(cells, b.tables, strict=True):
+                effects = -table.effects.take(strip.codes), 0.0
+                residual = add(residual, effects if strip.values is None else times(effects, strip.values))
+            residual = compensated.two_sum(*residual)
+            score = residual if weights is None else times(residual, weights[chunk])
+            parts = sliced_double(score)
+            products = np.hstack(np.split(np.dot(slices, parts.T), SLICES))[: len(numbers)]
+            squares = np.sum(score[0] * residual[0]).reshape(1, 1)
+            found.append([squares, products, *(_cell_sums(strip, score, parts) for strip in cells)])
+        high, low = zip(
+            *(compensated.total(np.hstack(terms)) for terms in zip(*found, strict=True)), strict=True
+        )
+        return np.hstack(high), np.hstack(low)
 
     def joined(self, left: Double, right: Double) -> Double:
         return add(left, right)
 
 
-class _Column:
-    def __init__(self, values: np.ndarray) -> None:
-        self.values = values.astype(float, copy=False)
-        self.halves = halves(self.values)
-
-    def times(self, other: Double, split: Double) -> Double:
-        """`split` is the halves of the other's value."""
-        product, error = two_product(self.halves, split)
-        return product, error + self.values * other[1]
-
-
-def _total(values: np.ndarray) -> np.ndarray:
-    return values.sum(keepdims=True)
+def _cell_sums(strip: Strip, score: Double, parts: np.ndarray) -> np.ndarray:
+    """For each cell, terms that add up to its product with the score, whose slices are `parts`."""
+    if strip.values is not None:
+        parts = sliced_double(times(score, strip.values))
+    return Strip(strip.codes, strip.size).cross_dense(parts)
 
 
 def gradient(coding: Coding) -> Question[tuple[np.ndarray, float]]:
