@@ -55,6 +55,22 @@ def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.from_dlpack(encoded.indices), np.from_dlpack(encoded.dictionary)
 
 
+def sorted_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same with the distinct keys in order. There must be some."""
+    lowest = keys.min()
+    if (span := int(keys.max() - lowest)) < 16 * len(keys):  # Serial numbers need no hashing.
+        codes, met = (keys - lowest).view(np.int64), np.zeros(span + 1, bool)
+        met[codes] = True
+        order, places = np.flatnonzero(met), np.empty(span + 1, np.int32)
+        distinct = order.view(np.uint64) + lowest
+    else:
+        codes, distinct = distinct_keys(keys)
+        order, places = np.argsort(distinct), np.empty(len(distinct), np.int32)
+        distinct = distinct.take(order)
+    places[order] = np.arange(len(order))
+    return places.take(codes), distinct
+
+
 class KeyIndex:
     """The places of distinct keys. Arrow's and polars' lookups would build their table for every batch."""
 

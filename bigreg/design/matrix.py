@@ -247,11 +247,11 @@ class Narrowed:
         return self._far_gram.take(left * len(self.far) + right)
 
     def widened(self, cross: np.ndarray) -> np.ndarray:
-        """A cross-product of rows of X B, from that of their near parts followed by their cells."""
-        if self.basis is None:
-            return cross
-        both = np.vstack([self.basis, self.far])
-        return both.T @ cross @ both
+        """The symmetric part of a cross-product of rows of X B, from that of [near cells]."""
+        if self.basis is not None:
+            both = np.vstack([self.basis, self.far])
+            cross = both.T @ cross @ both
+        return (cross + cross.T) / 2
 
     @cached_property
     def _far_gram(self) -> np.ndarray:

@@ -4,7 +4,6 @@ Inner products follow Ozaki's scheme: numbers are cut into slices so short that 
 them without rounding. Only the last slice is rounded, and it is 2^-60 of the largest number.
 """
 
-from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -73,8 +72,8 @@ def sliced_coefficients(b: np.ndarray, bound: np.ndarray) -> np.ndarray:
 
 
 def joined(parts: np.ndarray) -> Double:
-    """The sum of a few arrays."""
-    return reduce(add, ((part, 0.0) for part in parts[2:]), two_sum(parts[0], parts[1]))
+    """The sum of parts that fall in size as slices do."""
+    return add(two_sum(parts[0], parts[1]), (parts[2], parts[3]))
 
 
 def total(terms: np.ndarray) -> Double:

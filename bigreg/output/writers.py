@@ -63,13 +63,11 @@ def stream_batches(
 def _write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
     import pyarrow.parquet as pq
 
-    # Computed doubles neither repeat nor compress, and trying costs more than the writing. Integers
-    # are often identifiers, on which a dictionary is as wasteful.
+    # Computed doubles don't compress. Indicators repeat, and other columns soon outgrow a small dictionary.
     others = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    repeating = [name for name in others if not pa.types.is_integer(schema.field(name).type)]
-    codecs = {name: "snappy" if name in others else "none" for name in schema.names}
+    codecs = dict.fromkeys(schema.names, "none") | dict.fromkeys(others, "snappy")
     with pq.ParquetWriter(
-        path, schema, use_dictionary=repeating, compression=codecs, write_statistics=others
+        path, schema, compression=codecs, write_statistics=others, dictionary_pagesize_limit=1 << 15
     ) as writer:
         for group in _gathered(batches, schema, _GROUP_BYTES):
             writer.write_table(group, row_group_size=max(1, group.num_rows))

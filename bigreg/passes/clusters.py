@@ -1,12 +1,10 @@
 """The meat of the sandwich for clusters: the sum of the scores of each, kept sparse in the factors.
 
-A cluster is known by a 64-bit key of `design.identifiers`.
-
-Keys are spread evenly, so when the sums outgrow their memory a pass keeps a range of the keys, and leaves
-the rest to further passes.
+A cluster is known by a 64-bit key of `design.identifiers`. When the sums outgrow their memory a pass keeps
+those of the lowest keys, and leaves the rest to further passes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,7 +13,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from bigreg.design.arrow import describe_column, from_numpy, read_column, read_numbers
-from bigreg.design.identifiers import combined_keys, distinct_keys, number_keys, scrambled, text_keys
+from bigreg.design.identifiers import combined_keys, number_keys, sorted_keys, text_keys
 from bigreg.design.matrix import Multiplier
 from bigreg.errors import DataError, ModelError
 from bigreg.formula import quote_name
@@ -26,7 +24,7 @@ from bigreg.passes.scoring import Scored, Scorer
 MAX_BYTES = 400_000_000  # Of the sums that one pass keeps.
 _SHARES = 8  # Of a memory budget: several tasks hold sums, and merging copies them.
 _LOOSE_BYTES, _LOOSE_RUNS = 48_000_000, 32  # Runs are gathered many at a time, which saves copying.
-_CHUNK, _MERGED_ROWS = 1 << 20, 4096
+_CHUNK, _PIECE = 1 << 20, 2048  # Numbers that are multiplied at once, and rows that are moved at once.
 _KEYS = 1 << 64
 
 
@@ -54,9 +52,10 @@ class _Run:
         starts, places = np.flatnonzero(new), np.empty(len(keys), np.intp)
         places[order] = np.cumsum(new) - 1
         numbers = np.zeros((len(starts), runs[0].numbers.shape[1]))
-        for run, own in zip(runs, np.split(places, np.cumsum([len(run.keys) for run in runs])), strict=False):
-            for first in range(0, len(own), _MERGED_ROWS):
-                piece = slice(first, first + _MERGED_ROWS)
+        owns = np.split(places, np.cumsum([len(run.keys) for run in runs[:-1]]))
+        numbers[owns[0]] = runs[0].numbers
+        for run, own in zip(runs[1:], owns[1:], strict=True):
+            for piece in _pieces(len(own)):
                 numbers[own[piece]] = numbers.take(own[piece], axis=0) + run.numbers[piece]
         if not runs[0].cells.shape[1]:
             return cls(keys.take(starts), numbers, sparse.csr_array((len(starts), 0)))
@@ -85,9 +84,8 @@ class _Run:
                 near += cells @ cell_rows
             cross[:size, :size] += np.dot(near.T, near)
             if len(narrow.far):
-                cross[size:, :size] += cells.T @ near
+                cross[size:, :size] += 2 * (cells.T @ near)
                 cross[size:, size:] += _gram(cells)
-        cross[:size, size:] = cross[size:, :size].T
         return narrow.widened(cross)
 
 
@@ -111,11 +109,14 @@ class _ClusterSums(Measure):
     def of(self, scored: Scored) -> _Sums | None:
         if not len(scored.rows):
             return None
-        codes, keys = _clusters(scored, self.by)
-        whitener, scores = scored.scorer.whitener, scored.scores
-        summing = sparse.csc_array((scores, codes, np.arange(len(codes) + 1)), (len(keys), len(codes)))
-        columns = [np.ones(len(codes)), *whitener.numbers(scored.matrix)]
-        numbers = np.array([summing @ column for column in columns]).T.copy()
+        codes, keys = sorted_keys(combined_keys([cluster_keys(scored, name) for name in self.by]))
+        whitener, size = scored.scorer.whitener, len(codes)
+        summing = sparse.csc_array((scored.scores, codes, np.arange(size + 1)), (len(keys), size))
+        columns = [np.ones(size), *whitener.numbers(scored.matrix)]
+        if 16 * len(keys) > size:  # Too many sums to stay in cache, so a row's are better kept together.
+            numbers = summing @ _side_by_side(columns)
+        else:
+            numbers = np.array([summing @ column for column in columns]).T.copy()
         cells = _cell_sums(summing, whitener.strips(scored.matrix))
         return _Sums((_Run(keys, numbers, cells).between(self.first, self.last),), self.last)
 
@@ -185,14 +186,16 @@ def _cell_sums(summing: sparse.csc_array, strips: Sequence[Strip]) -> sparse.csr
     return summing.tocsr() @ sparse.csr_array((values.ravel(), places.ravel(), bounds), (rows, starts[-1]))
 
 
-def _clusters(scored: Scored, by: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's place among the batch's distinct keys, and those keys in order."""
-    codes, distinct = distinct_keys(combined_keys([cluster_keys(scored, name) for name in by]))
-    distinct = scrambled(distinct)
-    order = np.argsort(distinct)
-    places = np.empty(len(order), np.intp)
-    places[order] = np.arange(len(order))
-    return places.take(codes), distinct.take(order)
+def _side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """`np.column_stack`, a few rows at a time so that they stay in cache."""
+    result = np.empty((len(columns[0]), len(columns)))
+    for piece in _pieces(len(result)):
+        result[piece] = np.array([column[piece] for column in columns]).T
+    return result
+
+
+def _pieces(rows: int) -> Iterator[slice]:
+    return (slice(first, first + _PIECE) for first in range(0, rows, _PIECE))
 
 
 def cluster_keys(scored: Scored, name: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Cross-products of whitened rows with their neighbours, in the order of the usable rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Self
@@ -10,6 +11,8 @@ from bigreg.design.matrix import Narrowed, strip_cross
 from bigreg.linalg.block import Strip
 from bigreg.passes.questions import Measure
 from bigreg.passes.scoring import Scored
+
+_RUN = 1 << 18  # Numbers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,73 +50,66 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Bartlett(Measure):
-    """The cross-products of the scores with those up to `lags` rows away, under weights that fall evenly."""
+class Neighbouring(Measure):
+    """Sums over pairs of rows that are at most `reach` apart. Subclasses give `scales` and `sums`."""
 
     narrow: Narrowed
-    lags: int
-    reach: int  # The rows kept at each end: at least one, and at least `lags`.
+    reach: int  # One or more.
 
     @property
     def size(self) -> int:
-        """That of the narrowed cross-product."""
+        """That of a narrowed cross-product."""
         return self.narrow.near.width + len(self.narrow.far)
 
     @property
     def state_bytes(self) -> int:
         return 8 * (self.size**2 + 2 * self.reach * self.narrow.near.width)
 
-    def scales(self, scored: Scored) -> np.ndarray:
-        return scored.scores
+    def scales(self, scored: Scored) -> np.ndarray | None:
+        """What multiplies each row, if anything."""
+        raise NotImplementedError
 
     def sums(self, rows: Stretch) -> np.ndarray:
-        """Two rows l apart share lags + 1 - l windows, so the windows' sums give Bartlett's weights."""
-        span, width, n_cells = self.lags + 1, rows.near.shape[1], len(self.narrow.far)
-        padding = np.zeros((self.lags, width))
-        windows = _window_sums(np.vstack([padding, rows.near, padding]), span)
-        cross = np.dot(windows.T, windows)
-        if rows.cells:
-            around = _window_sums(windows, span)
-            mixed = sum(strip_cross(Strip(own, n_cells, rows.scales), around) for own in rows.cells)
-            cross = np.block([[cross, np.transpose(mixed)], [mixed, _cell_pairs(rows, n_cells, span)]])
-        return cross / span
+        """Those of some rows as a series of their own."""
+        raise NotImplementedError
 
     def of(self, scored: Scored) -> Series | None:
-        cells, scales, parts = self.narrow.cells(scored.matrix), self.scales(scored), None
+        cells, scales, series = self.narrow.cells(scored.matrix), self.scales(scored), None
         # A run must outweigh the seam at its end.
-        least = max(8 * (self.reach + self.size), len(self.narrow.far) ** 2, 512)
+        least = max(
+            8 * (self.reach + self.size), len(self.narrow.far) ** 2, _RUN // max(self.narrow.near.width, 4)
+        )
         for chunk, near in self.narrow.near.chunks(scored.matrix, least):
-            near *= scales[chunk, None]
-            rows = Stretch(near, scales[chunk], [own[chunk] for own in cells])
-            parts = self.merge(parts, Series(self.sums(rows), rows[: self.reach], rows[-self.reach :]))
-        return parts
+            if scales is not None:
+                near *= scales[chunk, None]
+            rows = Stretch(
+                near, np.ones(len(near)) if scales is None else scales[chunk], [own[chunk] for own in cells]
+            )
+            series = self.merge(series, Series(self.sums(rows), rows[: self.reach], rows[-self.reach :]))
+        return series
 
     def joined(self, left: Series, right: Series) -> Series:
         seam = self.sums(left.tail + right.head) - self.sums(left.tail) - self.sums(right.head)
         head, tail = (left.head + right.head)[: self.reach], (left.tail + right.tail)[-self.reach :]
         return Series(left.sums + right.sums + seam, head, tail)
 
+    def with_cells(
+        self, cross: np.ndarray, rows: Stretch, around: np.ndarray, weights: Mapping[int, float]
+    ) -> np.ndarray:
+        """Extend the near parts' weighted cross-product with the earlier rows to the cells.
 
-def _window_sums(rows: np.ndarray, span: int) -> np.ndarray:
-    """The sums of each `span` consecutive rows, by doubling, which is quicker than `cumsum`."""
-    sums, done = rows, 1
-    for digit in f"{span:b}"[1:]:
-        sums, done = sums[:-done] + sums[done:], 2 * done
-        if digit == "1":
-            sums = sums[:-1]
-            sums += rows[done:]
-            done += 1
-    return sums
-
-
-def _cell_pairs(rows: Stretch, n_cells: int, span: int) -> np.ndarray:
-    """The cells' part of the windows' cross-product, lag by lag."""
-    table, count = np.zeros(n_cells * n_cells), len(rows.scales)
-    starts = [own * n_cells for own in rows.cells]
-    for lag in range(min(span, count)):
-        values = rows.scales[lag:] * rows.scales[: count - lag]
-        values *= span - lag if lag else span / 2
-        for later, earlier in product(starts, rows.cells):
-            np.add.at(table, later[lag:] + earlier[: count - lag], values)
-    half = table.reshape(n_cells, n_cells)
-    return half + half.T
+        `weights` are those of the lags, and `around` has each row's weighted sum of the near parts on both
+        sides of it. Only the symmetric part of the result has a meaning.
+        """
+        width, n_cells, count = len(cross), len(self.narrow.far), len(rows.scales)
+        result, pairs = np.zeros((self.size, self.size)), np.zeros(n_cells * n_cells)
+        result[:width, :width] = cross
+        for own in rows.cells:
+            result[width:, :width] += strip_cross(Strip(own, n_cells, rows.scales), around)
+        starts = [own * n_cells for own in rows.cells]
+        for lag in (lag for lag in weights if lag < count):
+            values = rows.scales[lag:] * rows.scales[: count - lag] * weights[lag]
+            for later, earlier in product(starts, rows.cells):
+                np.add.at(pairs, later[lag:] + earlier[: count - lag], values)
+        result[width:, width:] = pairs.reshape(n_cells, n_cells)
+        return result

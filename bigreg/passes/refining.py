@@ -38,7 +38,7 @@ class _Gradient(Measure):
             residual = compensated.two_sum(*residual)
             score = residual if weights is None else times(residual, weights[chunk])
             parts = sliced_double(score)
-            products = np.hstack(np.split(np.dot(slices, parts.T), SLICES))[: len(numbers)]
+            products = np.dot(parts, slices.T).reshape(-1, len(columns)).T[: len(numbers)]
             squares = np.sum(score[0] * residual[0]).reshape(1, 1)
             found.append([squares, products, *(_cell_sums(strip, score, parts) for strip in cells)])
         high, low = zip(

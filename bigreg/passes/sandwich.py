@@ -13,7 +13,7 @@ from bigreg.design.matrix import Narrowed
 from bigreg.design.partial import Partial
 from bigreg.design.recode import coded_columns
 from bigreg.inference.fit import Fit
-from bigreg.passes.neighbours import Bartlett
+from bigreg.passes.neighbours import Neighbouring, Stretch
 from bigreg.passes.questions import Measure, Question
 from bigreg.passes.scoring import Scored, Scorer
 
@@ -59,11 +59,41 @@ def row_meat(fit: Fit, scorer: Scorer, power: int) -> Question[np.ndarray]:
     return whitened.T @ whitened
 
 
+@dataclass(frozen=True, eq=False)
+class _Bartlett(Neighbouring):
+    lags: int
+
+    def scales(self, scored: Scored) -> np.ndarray:
+        return scored.scores
+
+    def sums(self, rows: Stretch) -> np.ndarray:
+        """Two rows l apart share lags + 1 - l windows, so the windows' sums give Bartlett's weights."""
+        span, padding = self.lags + 1, np.zeros((self.lags, rows.near.shape[1]))
+        windows = _window_sums(np.vstack([padding, rows.near, padding]), span)
+        cross = np.dot(windows.T, windows)
+        if not rows.cells:
+            return cross
+        weights = {lag: 2 * (span - lag) if lag else span for lag in range(span)}
+        return self.with_cells(cross, rows, 2 * _window_sums(windows, span), weights)
+
+
+def _window_sums(rows: np.ndarray, span: int) -> np.ndarray:
+    """The sums of each `span` consecutive rows, by doubling, which is quicker than `cumsum`."""
+    sums, done = rows, 1
+    for digit in f"{span:b}"[1:]:
+        sums, done = sums[:-done] + sums[done:], 2 * done
+        if digit == "1":
+            sums = sums[:-1]
+            sums += rows[done:]
+            done += 1
+    return sums
+
+
 def newey_west_meat(scorer: Scorer, lags: int) -> Question[np.ndarray]:
     """Newey and West's meat in the order of the usable rows."""
     narrow = scorer.whitener.narrowed
     # Pairs of cells cost something for each lag, and spelling the cells out something for each cell.
     if lags * len(narrow.near.tables) ** 2 > len(narrow.far) * (1 + len(narrow.far) / 150):
         narrow = Narrowed.whole(scorer.whitener)
-    series = yield Bartlett(narrow, lags, max(lags, 1))
-    return narrow.widened(series.sums)
+    series = yield _Bartlett(narrow, max(lags, 1), lags)
+    return narrow.widened(series.sums) / (lags + 1)

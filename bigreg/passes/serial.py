@@ -8,7 +8,7 @@ from bigreg.design.steps import Steps
 from bigreg.inference import serial
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Fit
-from bigreg.passes.neighbours import Bartlett, Stretch
+from bigreg.passes.neighbours import Neighbouring, Stretch
 from bigreg.passes.questions import Measure, Question, at_once
 from bigreg.passes.scoring import Scored, Scorer
 
@@ -18,22 +18,29 @@ class _ResidualSteps(Measure):
         return Steps.of(scored.pearson) if len(scored.rows) else None
 
 
-class _ColumnLags(Bartlett):
-    """The same for U, the whitened columns, flattened. Last is the trace of its product at a lag of two."""
+class _ColumnLags(Neighbouring):
+    """The whitened columns times those of the row before, flattened, then the trace of that for two rows."""
 
-    def scales(self, scored: Scored) -> np.ndarray:
-        return np.ones(len(scored.rows)) if scored.weights is None else np.sqrt(scored.weights)
+    def scales(self, scored: Scored) -> np.ndarray | None:
+        return None if scored.weights is None else np.sqrt(scored.weights)
 
     def sums(self, rows: Stretch) -> np.ndarray:
-        far = sum(self.narrow.far_products(one[2:], other[:-2]) for one in rows.cells for other in rows.cells)
-        trace = np.vdot(rows.near[2:], rows.near[:-2]) + np.sum(far * rows.scales[2:] * rows.scales[:-2])
-        return np.append(super().sums(rows), trace)
+        near = rows.near
+        cross, trace = np.dot(near[1:].T, near[:-1]), np.vdot(near[2:], near[:-2])
+        if rows.cells:
+            around = np.zeros_like(near)
+            around[1:] = near[:-1]
+            around[:-1] += near[1:]
+            cross = self.with_cells(cross, rows, around, {1: 1.0})
+            far = sum(self.narrow.far_products(a[2:], b[:-2]) for a in rows.cells for b in rows.cells)
+            trace += np.dot(far, rows.scales[2:] * rows.scales[:-2])
+        return np.append(cross, trace)
 
 
 def durbin_watson(fit: Fit, scorer: Scorer, alternative: str = "greater") -> Question[dict[str, Any]]:
     """As `lmtest::dwtest`: the p-value is exact below 100 rows, and otherwise from a normal distribution."""
     rows, rss, narrow = fit.counts.nobs, fit.solution.rss, scorer.whitener.narrowed
-    lags = _ColumnLags(narrow, 1, rows if rows < serial.EXACT_BELOW else 2)
+    lags = _ColumnLags(narrow, rows if rows < serial.EXACT_BELOW else 2)
     steps, series = yield at_once(_ResidualSteps(), lags)
     statistic = float(ratio(steps.squares, rss))
     if fit.df_residual < 2 or not np.isfinite(statistic):
@@ -42,7 +49,7 @@ def durbin_watson(fit: Fit, scorer: Scorer, alternative: str = "greater") -> Que
         tails = serial.exact_tails(statistic, series.head.widened(narrow))
     else:
         ends = (series.head + series.tail).widened(narrow)
-        lagged = narrow.widened(series.sums[:-1].reshape(lags.size, lags.size)) - np.eye(fit.solution.rank)
+        lagged = narrow.widened(series.sums[:-1].reshape(lags.size, lags.size))
         tails = serial.normal_tails(statistic, rows, ends, lagged, series.sums[-1])
     return {
         "statistic": statistic,
