@@ -46,6 +46,14 @@ def test_reaches_the_last_digit(terms, weights, rows, passes):
     assert fit.glance()["deviance"][0] == pytest.approx(300 * rss, rel=1e-14)
 
 
+def test_columns_and_weights_of_any_size_keep_the_last_digit(rows):
+    spread = 10.0 ** np.linspace(-6, 6, len(rows))
+    data = rows.with_columns(pl.col("x") * 1e-90, pl.col("o") * spread, pl.col("y") * 1e60, w=1 / spread)
+    fit = bigreg.lm("y ~ x + I(x^2) + o + g", data, weights="w", refine=True)
+    estimates, _ = exact(fit.model_matrix().to_numpy(), data["y"].to_numpy(), 0 * spread, 1 / spread)
+    np.testing.assert_allclose(list(fit.coef().values()), estimates, rtol=1e-15)
+
+
 def test_is_saved_and_serves_later_passes(rows, tmp_path):
     formula = "y ~ poly(x, 5, raw = TRUE)"
     fit, plain = bigreg.lm(formula, rows, refine=True), bigreg.lm(formula, rows)

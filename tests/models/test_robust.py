@@ -48,6 +48,23 @@ def test_the_origin_costs_no_more_digits_than_it_takes(options, others):
     close(errors(far, **options)[1:], errors(near, **options)[1:], 1e-7)
 
 
+@pytest.mark.parametrize("terms", ["x + g", "x + g + factor(shop)", "x * g + poly(z, 4) * factor(shop)"])
+def test_long_series_and_wide_models_follow_the_definitions(terms):
+    """Several runs in a batch, with cells that are spelled out or paired, and a whitener in panels."""
+    data = simulated(40_000 if terms == "x + g" else 5000).with_columns(shop=(pl.col("y") * 1e6).floor() % 30)
+    model = bigreg.lm(f"y ~ {terms}", data, weights="1 + z")
+    root = np.sqrt(1 + data["z"].to_numpy())[:, None]
+    rows, x = model.augment(), model.model_matrix().to_numpy() * root
+    influence = np.linalg.pinv(x).T
+    close(rows["hat"], (influence * x).sum(axis=1))
+    influence *= root * rows["resid"].to_numpy()[:, None]
+    for lags in (0, 5, 22):
+        lagged = sum(
+            (1 - lag / (lags + 1)) * (influence[lag:] * influence[:-lag]).sum(0) for lag in range(1, lags + 1)
+        )
+        close(errors(model, lags=lags), np.sqrt(np.square(influence).sum(axis=0) + 2 * lagged))
+
+
 def test_a_cluster_is_its_value_whatever_the_type():
     year, model = pl.col("year"), fitted("numbers")
     wanted = errors(model, cluster_by="year")

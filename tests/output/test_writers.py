@@ -54,6 +54,12 @@ def test_rows_come_back_exactly(name, count, tmp_path):
     assert (frame.columns, frame.to_dicts()) == (SCHEMA.names, expected(count))
 
 
+def test_indicators_take_little_room(tmp_path):
+    batch = pa.record_batch({"g": 1.0 * (np.arange(10_000) % 7 == 0)})
+    write_batches([batch], batch.schema, tmp_path / "a.parquet")
+    assert (tmp_path / "a.parquet").stat().st_size < batch.nbytes / 20
+
+
 def test_small_batches_share_row_groups(tmp_path):
     write_batches(batches(), SCHEMA, tmp_path / "a.parquet")
     assert pq.read_metadata(tmp_path / "a.parquet").num_row_groups == 3
