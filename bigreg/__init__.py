@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bigreg.models.absorbed import AbsorbedModel as AbsorbedModel
     from bigreg.models.autoregressive import AutoregressiveModel as AutoregressiveModel
     from bigreg.models.base import Model as Model
+    from bigreg.models.by_group import lm_by as lm_by
     from bigreg.models.comparing import anova as anova
     from bigreg.models.cv import cv as cv
     from bigreg.models.glm import GeneralisedModel as GeneralisedModel
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from bigreg.models.linear import LinearModel as LinearModel
     from bigreg.models.lm import lm as lm
     from bigreg.models.loading import load as load
+    from bigreg.models.merging import merge as merge
     from bigreg.models.rlm import RobustModel as RobustModel
     from bigreg.models.rlm import rlm as rlm
     from bigreg.models.row_output import RowStream as RowStream

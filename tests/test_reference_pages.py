@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import click
+import numpy as np
+import polars as pl
 import pytest
 
 import bigreg
 from bigreg.cli import bigreg as command
 from bigreg.models.by_group import GroupModels
-from bigreg.models.cv import CrossValidation
 from bigreg.models.shrunk import ShrunkModel
+from bigreg.models.validation import CrossValidation
 
 DOCS = Path(__file__).parents[1] / "docs"
 API, COMMAND_LINE = ((DOCS / name).read_text("utf-8") for name in ("api.md", "command-line.md"))
@@ -68,6 +70,40 @@ def test_listed_arguments_exist():
         for name, arguments in calls(cell):
             if arguments:
                 assert set(arguments) <= set(inspect.signature(getattr(owner, name)).parameters), name
+
+
+def allowed_passes(cell):
+    """The range that a cell gives before any exception."""
+    numbers = [int(number) for number in re.findall(r"\d", cell.partition(";")[0])]
+    return range(numbers[0], numbers[-1] + 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_calls_take_the_passes_listed(kind, passes, tmp_path):
+    x, z, e = np.random.default_rng(0).normal(size=(3, 200))
+    frame, path = pl.DataFrame({"y": 9 + x + e, "x": x, "z": z, "g": [0, 1] * 100}), tmp_path / "rows.parquet"
+    frame.write_parquet(path)
+    fit = {
+        "lm": lambda: bigreg.lm("y ~ x + z", path),
+        "glm": lambda: bigreg.glm("g ~ x + z", path, family="binomial"),
+        "rlm": lambda: bigreg.rlm("y ~ x + z", path),
+        "absorbed": lambda: bigreg.lm("y ~ x + z | g", path),
+        "ar1": lambda: bigreg.lm("y ~ x + z", path, ar1=True),
+        "by": lambda: bigreg.lm_by("y ~ x + z", path, "g"),
+        "shrunk": lambda: bigreg.lm("y ~ x + z", path).ridge(1),
+    }[kind]()
+    assert passes() == 1 or kind in ("glm", "rlm", "absorbed", "ar1")
+    arguments = {
+        **{"add1": [fit], "extend": [frame], "predict": [path], "wald": ["x = 0"], "submodel": [". ~ x"]},
+        **{"save": [tmp_path / "m"], "report": [tmp_path / "m.html"]},
+        "with_vcov": ["classical" if kind == "ar1" else "HC1"],
+    }
+    for cell, _, kinds, listed in rows(section("Methods")):
+        if kind in kinds_in(kinds) and (kind == "lm" or "refit" not in listed):
+            for name, _ in calls(cell):
+                if callable(getattr(type(fit), name, None)):
+                    getattr(fit, name)(*arguments.get(name, ()))
+                    assert passes() in allowed_passes(listed) or (kind, name) == ("ar1", "with_vcov"), name
 
 
 @pytest.mark.parametrize("result", [bigreg.Table, CrossValidation])

@@ -7,7 +7,15 @@ import click
 
 import bigreg
 from bigreg.cli.model_options import covariance, deliver, forcing, modelling, saved_to, stepping
-from bigreg.cli.options import bundle, formatted, method, reading, running, source
+from bigreg.cli.options import (
+    bundle,
+    data_argument,
+    formatted,
+    method,
+    reading,
+    running,
+    source,
+)
 
 _FAMILIES = "gaussian, binomial, poisson, gamma, inverse.gaussian, quasibinomial, quasipoisson or quasi"
 # Each fitting function, with the options that choose it and go to it.
@@ -34,7 +42,7 @@ kinds = bundle(
 
 @click.command()
 @click.argument("formula")
-@click.argument("paths", metavar="DATA...", nargs=-1, required=True)
+@data_argument
 @saved_to
 @formatted
 @modelling

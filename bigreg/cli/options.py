@@ -56,7 +56,7 @@ def _verbosity(_: click.Context, param: click.Parameter, count: int) -> None:
         logging.getLogger("bigreg").setLevel(level)
 
 
-def _progress(ctx: click.Context, _: click.Parameter, wanted: bool | None) -> bool | None:
+def _progress(_: click.Context, __: click.Parameter, wanted: bool | None) -> bool | None:
     return False if wanted is None and logging.getLogger("bigreg").level == logging.ERROR else wanted
 
 
@@ -123,21 +123,11 @@ running = bundle(
     ),
 )
 
-formatted = click.option(
-    "--format",
-    "form",
-    type=click.Choice(["text", "json", "csv"]),
-    default="text",
-    help="How to print results.",
-)
+FORMS = click.Choice(["text", "json", "csv"])
+formatted = click.option("--format", "form", type=FORMS, default="text", help="How to print results.")
 model_argument = click.argument("model_file", metavar="MODEL")
-unseen_levels = click.option(
-    "--unseen",
-    type=click.Choice(["error", "null"]),
-    default="error",
-    show_default=True,
-    help="What a level that the fit never met gives.",
-)
+models_argument = click.argument("model_files", metavar="MODEL...", nargs=-1, required=True)
+data_argument = click.argument("paths", metavar="DATA...", nargs=-1, required=True)
 
 
 def source(paths: Sequence[str], reading: Mapping[str, Any]) -> Any:

@@ -6,11 +6,20 @@ import click
 
 import bigreg
 from bigreg.cli.model_options import deliver, saved_to
-from bigreg.cli.options import formatted, method, model_argument, reading, running, source
+from bigreg.cli.options import (
+    data_argument,
+    formatted,
+    method,
+    model_argument,
+    models_argument,
+    reading,
+    running,
+    source,
+)
 
 
 @click.command()
-@click.argument("model_files", metavar="MODEL...", nargs=-1, required=True)
+@models_argument
 @saved_to
 @formatted
 def merge(model_files: tuple[str, ...], out: str | None, form: str) -> None:
@@ -21,12 +30,13 @@ def merge(model_files: tuple[str, ...], out: str | None, form: str) -> None:
     \b
       bigreg merge east.bigreg west.bigreg -o all.bigreg
     """
-    deliver(bigreg.merge(*map(bigreg.load, model_files)), out, form)
+    models: list[Any] = [bigreg.load(path) for path in model_files]
+    deliver(bigreg.merge(*models), out, form)
 
 
 @click.command()
 @model_argument
-@click.argument("paths", metavar="DATA...", nargs=-1, required=True)
+@data_argument
 @saved_to
 @formatted
 @reading

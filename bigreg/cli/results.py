@@ -9,6 +9,7 @@ import click
 import bigreg
 from bigreg.cli.model_options import covariance
 from bigreg.cli.options import (
+    FORMS,
     formatted,
     method,
     model_argument,
@@ -16,19 +17,24 @@ from bigreg.cli.options import (
     running,
     show,
     source,
-    unseen_levels,
     writable,
 )
 
 moved_data = click.argument("paths", metavar="[DATA]...", nargs=-1)
+unseen_levels = click.option(
+    "--unseen",
+    type=click.Choice(["error", "null"]),
+    default="error",
+    show_default=True,
+    help="What a level that the fit never met gives.",
+)
 
 
 def row_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options of a command that gives a row for each input row."""
-    forms = click.Choice(["text", "json", "csv"])
     for option in (
         click.option("--keep", multiple=True, metavar="COLUMN", help="Pass this column through. Repeatable."),
-        click.option("--format", "form", type=forms, help="Without --out. By default, CSV."),
+        click.option("--format", "form", type=FORMS, help="Without --out. By default, CSV."),
         click.option(
             "-o", "--out", metavar="FILE", callback=writable, help="A Parquet or CSV file to write."
         ),
@@ -80,7 +86,7 @@ def summary(
 
 @click.command()
 @model_argument
-@click.argument("paths", metavar="[DATA]...", nargs=-1)
+@moved_data
 @row_options
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add lower and upper.")
 @click.option("--scale", type=click.Choice(["response", "link"]), help="For a glm. By default, response.")
@@ -115,7 +121,7 @@ def predict(
 
 @click.command()
 @model_argument
-@click.argument("paths", metavar="[DATA]...", nargs=-1)
+@moved_data
 @unseen_levels
 @formatted
 @reading

@@ -17,7 +17,17 @@ from bigreg.cli.model_options import (
     saved_to,
     stepping,
 )
-from bigreg.cli.options import bundle, formatted, method, model_argument, reading, running, show, source
+from bigreg.cli.options import (
+    bundle,
+    data_argument,
+    formatted,
+    method,
+    model_argument,
+    reading,
+    running,
+    show,
+    source,
+)
 
 subsetting = bundle(
     "subsetting",
@@ -82,7 +92,7 @@ def subsets(
 
 @click.command()
 @click.argument("formula")
-@click.argument("paths", metavar="DATA...", nargs=-1, required=True)
+@data_argument
 @saved_to
 @formatted
 @click.option("--folds", default="10", callback=number_or_text, help="Their number (10), or a column.")

@@ -6,13 +6,21 @@ import click
 
 import bigreg
 from bigreg.cli.model_options import covariance, number_or_text, refit_options, refitting
-from bigreg.cli.options import formatted, method, model_argument, running, show, source
+from bigreg.cli.options import (
+    formatted,
+    method,
+    model_argument,
+    models_argument,
+    running,
+    show,
+    source,
+)
 
 _MEASURES = ("vif", "condition-indices", "correlations", "partial-correlations")
 
 
 @click.command()
-@click.argument("model_files", metavar="MODEL...", nargs=-1, required=True)
+@models_argument
 @click.option("--type", "kind", type=click.Choice(["1", "2", "3", "overall"]), help="By default, 1.")
 @formatted
 @running

@@ -146,15 +146,8 @@ def format_time(x: Vector, format: str | None = None) -> Vector:
     if unknown := fields - set("aAbBdeFGHIjmMpRSTuUVwWyY%"):
         raise Misuse(f"format() cannot write %{min(unknown)}.")
     # Rows that agree down to the finest field are written once.
-    unit = (
-        1
-        if fields & set("ST")
-        else 60
-        if fields & set("MR")
-        else 3600
-        if fields & set("HIp")
-        else SECONDS_A_DAY
-    )
+    finest = (seconds for letters, seconds in (("ST", 1), ("MR", 60), ("HIp", 3600)) if fields & set(letters))
+    unit = next(finest, SECONDS_A_DAY)
     ticks = encode_numbers(Vector(np.floor(_clock_seconds(x) / unit)))
     try:
         moments = [_EPOCH + timedelta(seconds=tick * unit) for tick in np.array(ticks.levels).tolist()]

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from bigreg.design.calls import check_width, function
-from bigreg.design.factors import as_text
+from bigreg.design.strings import as_text
 from bigreg.design.vectors import (
     Misuse,
     Vector,

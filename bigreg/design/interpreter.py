@@ -7,7 +7,8 @@ from functools import lru_cache, partial
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design import dates, factors, functions, polynomials, splines, summaries  # noqa: F401
+# Importing a module puts its functions on the list.
+from bigreg.design import dates, factors, functions, intervals, polynomials, splines, strings, summaries  # noqa: F401
 from bigreg.design.arrow import Column, read_column
 from bigreg.design.basis import Basis, Request, Unlearned
 from bigreg.design.calls import apply

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from bigreg.design.dates import as_same_time
-from bigreg.design.factors import as_factor, as_numeric, as_text, cross
+from bigreg.design.factors import as_factor, as_numeric, cross
 from bigreg.design.functions import seq
 from bigreg.design.levels import level_label, positions
+from bigreg.design.strings import as_text
 from bigreg.design.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
@@ -119,6 +119,11 @@ class Model(ABC):
 
     def _repr_html_(self) -> str:
         return self._overview()._repr_html_()
+
+    def _checked(self) -> Self:
+        """This model. One that cannot be coded is refused now, rather than at its first use."""
+        _ = self._coefficients
+        return self
 
     def _overview(self) -> Table:
         columns: dict[str, Any] = {"term": self._coding.names, "estimate": self._coefficients}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from bigreg import storage
 from bigreg.engine import Run
@@ -12,7 +12,7 @@ from bigreg.models.updating import ProvenanceWithout
 from bigreg.sources import concat, open_source
 from bigreg.sources.base import Source
 from bigreg.sources.chain import Chain, ChainSource
-from bigreg.sources.numbering import Share
+from bigreg.sources.numbering import NumberedSource, Share
 
 # A side of a split: a fingerprint of how rows get their random numbers, and the range that it takes.
 Side: TypeAlias = tuple[str, float, float]
@@ -28,8 +28,12 @@ class JointProvenance(Provenance):
     parts: tuple[Provenance, ...] = ()  # Each opens itself, since it may leave rows out.
 
     @classmethod
-    def join(cls, parts: Sequence[Provenance], run: Run) -> Self:
+    def join(cls, parts: Sequence[Provenance], run: Run) -> Provenance:
         """Refuses parts that share rows."""
+        first = parts[0]
+        if isinstance(first, ProvenanceWithout) and not isinstance(first.source, NumberedSource):
+            # Its rows come first, so those left out keep their numbers, and the others theirs.
+            return ProvenanceWithout.excluding(cls.join([first.whole, *parts[1:]], run), first.exclusion)
         claims = disjoint_claims(parts)
         parts = tuple(one for part in parts for one in (part.parts if isinstance(part, cls) else [part]))
         if all(_whole(part).source or _whole(part).description is not None for part in parts):

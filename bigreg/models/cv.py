@@ -1,216 +1,28 @@
-"""Cross-validation: one pass keeps a factor for each fold, and every search is redone without each."""
+"""The one pass of cross-validation, which keeps a factor for each fold."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
-from bigreg.design.values import Level
-from bigreg.design.variables import compile_variable
+from bigreg.design.variables import Variable, compile_variable
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
 from bigreg.errors import DataError, OptionError
 from bigreg.formula import parse_formula, quote_name
-from bigreg.inference.fit import Columns
-from bigreg.lazy import cached_property
 from bigreg.models.base import Model, basis_of
 from bigreg.models.iterated import refuse_absorbed
 from bigreg.models.linear import LinearModel
 from bigreg.models.preparing import check_usable, prepare
 from bigreg.models.provenance import Provenance
-from bigreg.models.selection_methods import Values
-from bigreg.models.shrunk import ShrinkagePath
-from bigreg.models.updating import changed_formula, lacking
-from bigreg.output.table import Table
-from bigreg.passes.folds import MAX_FOLDS, AbsoluteErrors, FoldFactors, Folds
+from bigreg.models.validation import CrossValidation
+from bigreg.passes.folds import MAX_FOLDS, FoldFactors, Folds
 from bigreg.passes.learning import learn
-from bigreg.passes.scoring import Witness
-from bigreg.selection.scope import TermNames
-from bigreg.selection.shrinkage import Standardised
-from bigreg.selection.validation import Trained, levels_only, merged, pooled_errors, training_sets
+from bigreg.selection.validation import merged
 from bigreg.sources import Source, numbered, open_source, row_uniforms
-from bigreg.storage import PathLike
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from bigreg.output.canvas import Plot
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation:
-    """The folds of one or more formulas. `models` are their fits on all rows. No method reads data."""
-
-    models: tuple[LinearModel, ...]
-    folds: Folds
-    held_out: dict[Level, tuple[Partial, ...]]
-
-    def score(self, *formulas: str) -> "Validated":
-        """Compare formulas inside those of the pass; by default, those themselves."""
-        inside = [self._inside(text) for text in formulas] or list(enumerate(self.models))
-
-        def train(fits: Sequence[LinearModel]) -> list[Trained]:
-            return [_trained(fits[source]._inner(model.spec.formula), source) for source, model in inside]
-
-        candidates = {"formula": [model.formula for _, model in inside]}
-        return Validated(self, candidates, train, lambda row: inside[row][1])
-
-    def subsets(
-        self,
-        nvmax: int | None = 8,
-        method: str = "exhaustive",
-        force: TermNames = None,
-        *,
-        progress: bool | None = None,
-    ) -> "Validated":
-        """Choose the size of the best subset. `terms` are those chosen on all rows."""
-        whole = self._only("subsets").subsets(nvmax, 1, method, force, progress=progress)
-
-        def train(fits: Sequence[LinearModel]) -> list[Trained]:
-            found = fits[0].subsets(nvmax, 1, method, force, progress=progress)
-            return [_trained(found.model(size)) for size in whole["size"]]
-
-        candidates = {"size": whole["size"], "terms": whole["terms"]}
-        return Validated(self, candidates, train, lambda row: whole.model(whole["size"][row]))
-
-    def step(
-        self, direction: str = "both", criterion: str | float | Sequence[str | float] = "aic", **options: Any
-    ) -> "Validated":
-        """The error of stepwise selection by a criterion, or by each of a list. The rest is as in `step`."""
-        criteria: list[Any] = (
-            list(criterion) if isinstance(criterion, list | tuple) and criterion else [criterion]
-        )
-        whole = [self._only("step").step(direction, each, **options) for each in criteria]
-
-        def train(fits: Sequence[LinearModel]) -> list[Trained]:
-            quiet: Any = options | {"trace": False}
-            return [_trained(fits[0].step(direction, each, **quiet)) for each in criteria]
-
-        candidates = {"criterion": list(map(str, criteria)), "formula": [model.formula for model in whole]}
-        return Validated(self, candidates, train, whole.__getitem__)
-
-    def ridge(self, penalty: Values = None) -> "Validated":
-        """Choose among penalties: by default, those of the path on all rows."""
-        return self._shrunk("ridge", penalty)
-
-    def lasso(self, penalty: Values = None, l1_ratio: float = 1.0) -> "Validated":
-        """As `ridge`, for the lasso and the elastic net."""
-        return self._shrunk("lasso", penalty, l1_ratio)
-
-    def pcr(self, ncomp: Values = None) -> "Validated":
-        """Choose the number of principal components."""
-        return self._shrunk("pcr", ncomp)
-
-    def pls(self, ncomp: Values = None) -> "Validated":
-        """Choose the number of components of partial least squares."""
-        return self._shrunk("pls", ncomp)
-
-    def tidy(self, mae: bool = False, **options: Any) -> "pl.DataFrame":
-        """That of `score()`."""
-        return self.score().tidy(mae, **options)
-
-    @property
-    def best(self) -> LinearModel:
-        """That of `score()`."""
-        return self.score().best
-
-    def plot(self, out: PathLike | None = None) -> "Plot":
-        """That of `score()`."""
-        return self.score().plot(out)
-
-    def __repr__(self) -> str:
-        return repr(self.score())
-
-    def _repr_html_(self) -> str:
-        return self.score()._repr_html_()
-
-    @cached_property
-    def _training(self) -> list[tuple[LinearModel, ...]]:
-        """For each fold, each formula's fit without it."""
-        fits = []
-        for source, fit in enumerate(FoldFactors(self.folds, self._specs).fits):
-            model, own = self.models[source], [partials[source] for partials in self.held_out.values()]
-            others = training_sets(own, fit.layout, levels_only(model.partial))
-            fits.append([replace(model, partial=partial) for partial in others])
-        return list(zip(*fits, strict=True))
-
-    @property
-    def _specs(self) -> tuple[Spec, ...]:
-        return tuple(model.spec for model in self.models)
-
-    def _only(self, method: str) -> LinearModel:
-        if len(self.models) > 1:
-            raise OptionError(f"{method} searches inside one formula; give cv just the largest.")
-        return self.models[0]
-
-    def _inside(self, text: str) -> tuple[int, LinearModel]:
-        holds = (not lacking(m.spec, m.partial, changed_formula(m.spec.formula, text)) for m in self.models)
-        source = next((source for source, held in enumerate(holds) if held), 0)
-        return source, self.models[source].submodel(text)
-
-    def _shrunk(self, method: str, given: Values, l1_ratio: float = 0.0) -> "Validated":
-        whole = ShrinkagePath.of(self._only(method), method, given, l1_ratio)
-
-        def train(fits: Sequence[LinearModel]) -> list[Trained]:
-            data = Standardised.of(fits[0]._fit, fits[0].partial.factor.weights.sum())
-            return [Trained(0, fits[0]._coding, whole.shrinkage.solve(data)[0])]
-
-        candidates = {name: whole[name] for name in (whole.shrinkage.parameter, "df") if name in whole}
-        return Validated(self, candidates, train, whole.at)
-
-
-class Validated(Table):
-    """A row for each candidate, with its error pooled over all held-out rows."""
-
-    @single_threaded_blas()
-    def __init__(
-        self,
-        validation: CrossValidation,
-        candidates: Columns,
-        train: Callable[[Sequence[LinearModel]], list[Trained]],
-        refit: Callable[[int], Any],
-    ) -> None:
-        self._validation, self._refit = validation, refit
-        self._trained = dict(zip(validation.held_out, map(train, validation._training), strict=True))
-        self._squared = np.array(
-            [
-                np.concatenate([each.squared_errors(partials[each.source]) for each in self._trained[fold]])
-                for fold, partials in validation.held_out.items()
-            ]
-        )
-        weights = np.array([partials[0].factor.weights.sum() for partials in validation.held_out.values()])
-        self._weight = weights.sum()
-        totals = [model._moments().sds[-1] ** 2 * self._weight for model in validation.models]
-        sources = next(iter(self._trained.values()))
-        total = np.concatenate([[totals[each.source]] * each.coefficients.shape[1] for each in sources])
-        title = f"{len(weights)}-fold cross-validation on {validation.models[0].partial.counts.nobs:,} rows\n"
-        super().__init__(candidates | pooled_errors(self._squared, weights, total), title)
-
-    @property
-    def best(self) -> Any:
-        """The candidate with the least error, fitted on all rows."""
-        return self._refit(int(np.argmin(self["rmse"])))
-
-    def plot(self, out: PathLike | None = None) -> "Plot":
-        """Each candidate's error. `out` names a PNG, SVG or PDF file to write."""
-        from bigreg.output.searches import validation_plot
-
-        return validation_plot(self, out)
-
-    def tidy(self, mae: bool = False, data: Any = None, **options: Unpack[Options]) -> "pl.DataFrame":
-        """The table. `mae=True` adds the mean absolute error, for one more pass."""
-        if not mae:
-            return self.to_polars()
-        validation, model = self._validation, self._validation.models[0]
-        source = _dealable(model.provenance.open(data), validation.folds)
-        errors = AbsoluteErrors(validation.folds, validation._specs, self._trained, len(self))
-        absolute, squared, count = reduce(errors, source, Execution.of(**options)).state
-        witness = Witness(model.partial.counts.nobs, self._squared[:, 0].sum(), model._fit.residual_rounding)
-        witness.check(np.array([count[0], squared[0]]), source.name)
-        return Table(self.columns | {"mae": absolute / self._weight}).to_polars()
 
 
 def cv(
@@ -233,9 +45,8 @@ def cv(
     execution, source = Execution.of(**options), open_source(data)
     texts: list[Any] = list(formula) if isinstance(formula, list | tuple) and formula else [formula]
     column, count = _checked_folds(folds, seed, source)
-    expressions = (
-        e for text in texts if isinstance(text, str) for e in parse_formula(text).expressions.values()
-    )
+    parsed = [parse_formula(text) for text in texts if isinstance(text, str)]
+    expressions = (text for each in parsed for text in each.expressions.values())
     known = (basis_of(basis) or {}) | learn(expressions, source, execution, basis_of(basis))
     reserved = column.columns if column else ()
     specs = [prepare(text, source, execution, weights, subset, known, reserved) for text in texts]
@@ -251,14 +62,13 @@ def cv(
     chosen = replace(specs[0], formula=replace(specs[0].formula, terms=terms)).contrasts(contrasts)
 
     reduction = FoldFactors(Folds(specs[0], count, int(seed), column), tuple(specs))
-    outcome = reduce(reduction, _dealable(source, reduction.folds), execution)
+    outcome = reduce(reduction, source if column else numbered(source), execution)
     (dealt, incomplete), provenance, models = outcome.state, Provenance.of(source, outcome.run), []
     for number, fit in enumerate(reduction.fits):
         with single_threaded_blas():
             whole = merged([Partial(incomplete), *(own[number] for own in dealt.values())], fit.layout)
         check_usable(whole.counts, fit.spec, source)
-        models.append(LinearModel(fit.spec, chosen, provenance, whole))
-        models[-1].coef()  # A model that cannot be coded is refused now, rather than at its first use.
+        models.append(LinearModel(fit.spec, chosen, provenance, whole)._checked())
     held_out = {fold: partials for fold, partials in dealt.items() if partials[0].counts.nobs}
     if len(held_out) < 2:
         raise DataError(
@@ -267,7 +77,7 @@ def cv(
     return CrossValidation(tuple(models), reduction.folds, held_out)
 
 
-def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Any, int]:
+def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable | None, int]:
     """The variable that gives the folds, if there is one, and their number, or a guess of it."""
     row_uniforms(np.arange(0), seed)  # Refuses a bad seed before the pass.
     if isinstance(folds, str):
@@ -278,11 +88,3 @@ def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Any, int]:
             f"folds must be a column's name or a number from 2 to {MAX_FOLDS:,}, not {folds!r}."
         )
     return None, int(folds)
-
-
-def _dealable(source: Source, folds: Folds) -> Source:
-    return source if folds.column else numbered(source)
-
-
-def _trained(model: LinearModel, source: int = 0) -> Trained:
-    return Trained(source, model._coding, np.nan_to_num(model._coefficients)[:, None])

@@ -13,6 +13,15 @@ from bigreg.models.provenance import Provenance
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.sources import Source, open_source
 
+# What other libraries' fitting functions take, and where it goes here.
+_ELSEWHERE = {
+    **dict.fromkeys(["family", "link"], "use bigreg.glm"),
+    **dict.fromkeys(["vcov", "cluster_by"], "give it to the fit's summary, tidy or with_vcov"),
+    "psi": "use bigreg.rlm",
+    "by": "use bigreg.lm_by",
+    "offset": "put offset(...) in the formula",
+}
+
 
 def lm(
     formula: str,
@@ -40,6 +49,8 @@ def lm(
 
     The options are `scheduler`, `cache`, `memory` and `progress`.
     """
+    if misplaced := [name for name in options if name in _ELSEWHERE]:
+        raise OptionError(f"lm takes no {misplaced[0]}; {_ELSEWHERE[misplaced[0]]}.")
     execution, source = Execution.of(**options), open_source(data)
     check_choice("refine", refine, (False, True))
     check_choice("ar1", ar1, (False, True))
@@ -76,8 +87,7 @@ def fit_linear(
         return fit_autoregressive(spec, contrasts, source, execution)
     outcome = reduce(LeastSquares(spec), source, execution)
     check_usable(outcome.state.counts, spec, source)
-    model = LinearModel(spec, contrasts, Provenance.of(source, outcome.run), outcome.state)
-    model.coef()  # A model that cannot be coded is refused now, rather than at its first use.
+    model = LinearModel(spec, contrasts, Provenance.of(source, outcome.run), outcome.state)._checked()
     if refine:
         from bigreg.models.refined import refined
 

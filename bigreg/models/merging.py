@@ -106,6 +106,4 @@ def _pooled(
     with single_threaded_blas():
         for partial in partials:
             total = total.merge(restricted(partial, layout), layout)
-    model = LinearModel(spec, contrasts, provenance, total)
-    model.coef()  # A model that cannot be coded is refused now, rather than at its first use.
-    return model
+    return LinearModel(spec, contrasts, provenance, total)._checked()

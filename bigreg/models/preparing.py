@@ -1,6 +1,7 @@
 """From a user's formula and data to a spec, which every fitting function starts with."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from bigreg.design.partial import Counts
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
@@ -9,7 +10,14 @@ from bigreg.engine import Execution
 from bigreg.errors import DataError, FormulaError, OptionError
 from bigreg.formula import Formula, Name, column_names, parse_expression, parse_formula, quote_name
 from bigreg.passes.learning import learn
-from bigreg.sources.base import Source
+from bigreg.sources import Source, open_source
+
+
+def open_data(formula: object, data: Any) -> Source:
+    """The source of a fit, unless the formula and the data have changed places. A path may begin with ~."""
+    if isinstance(data, str) and "~" in data[1:] and "~" not in str(formula)[1:]:
+        raise OptionError(f"The formula comes first and the data second; put {data!r} first.")
+    return open_source(data)
 
 
 def prepare(
@@ -27,7 +35,7 @@ def prepare(
     names = source.column_names()
     given = {WEIGHTS: ("weights", weights), SUBSET: ("subset", subset)}
     extras = {
-        key: _expression(option, text, names) for key, (option, text) in given.items() if text is not None
+        key: as_expression(option, text, names) for key, (option, text) in given.items() if text is not None
     }
 
     left_out = {*source.index_columns(), *reserved}
@@ -66,7 +74,8 @@ def check_usable(counts: Counts, spec: Spec, source: Source) -> None:
     raise DataError(f"There are no usable rows in {source.name}: {reason}.")
 
 
-def _expression(option: str, text: object, columns: Sequence[str]) -> str:
+def as_expression(option: str, text: object, columns: Sequence[str]) -> str:
+    """What a user gave as weights or subset. A column's name needs no backticks."""
     if not isinstance(text, str):
         raise OptionError(
             f"{option} must be a column's name or an R expression in text, not a {type(text).__name__}."

@@ -189,6 +189,4 @@ class SelectionMethods(Searched, TermMethods):
         from bigreg.models.linear import LinearModel
 
         kept = {name: getattr(self, name) for name in ("spec", "contrasts", "provenance", "partial")}
-        model = LinearModel(**kept | changes)
-        model.coef()  # A model that cannot be coded is refused now, rather than at its first use.
-        return model
+        return LinearModel(**kept | changes)._checked()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from bigreg.design.partial import Partial
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Run, Together, reduce
 from bigreg.errors import DataError, ModelError, OptionError
-from bigreg.formula import Formula, quote_name, update_formula
+from bigreg.formula import Formula, update_formula
 from bigreg.models.estimated import EstimatedModel
-from bigreg.models.preparing import check_usable, compile_spec
+from bigreg.models.preparing import as_expression, check_usable, compile_spec
 from bigreg.models.provenance import Provenance
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.questions import Rescoring
@@ -31,6 +31,10 @@ class ProvenanceWithout(Provenance):
 
     whole: Provenance
     exclusion: Exclusion
+
+    @classmethod
+    def excluding(cls, whole: Provenance, exclusion: Exclusion) -> Self:
+        return cls(whole.name, whole.description, whole.run, whole.source, whole=whole, exclusion=exclusion)
 
     def open(self, data: Any = None) -> Source:
         """Other `data` may be new rows to predict, so nothing is taken from it."""
@@ -100,10 +104,8 @@ def updated_spec(
     source = model._own_rows(data)
     extras = {key: model.spec.variables[key].expression for key in changes if key in model.spec.variables}
     for key, text in changes.items():
-        if not isinstance(text, str | None):
-            raise OptionError(f"{key.strip('<>')} must be an R expression in text, not {text!r}.")
         if text is not None:
-            extras[key] = quote_name(text) if text in source.column_names() else text
+            extras[key] = as_expression(key.strip("<>"), text, source.column_names())
     if (group := model.spec.group) and changes.get(SUBSET) is not None:
         extras[SUBSET] = f"{group} & ({extras[SUBSET]})"
     spec = compile_spec(formula, extras, source, execution, model.spec.basis)
@@ -154,12 +156,7 @@ def updated_provenance(old: Provenance, data: Any, exclusion: Exclusion | None, 
         rows.append(old.exclusion.rows)
         old = old.whole
     whole = replace(old, run=run) if data is None else Provenance.of(old.open(data), run)
-    if not rows:
-        return whole
-    left_out = Exclusion(np.unique(np.concatenate(rows)))
-    return ProvenanceWithout(
-        whole.name, whole.description, run, whole.source, whole=whole, exclusion=left_out
-    )
+    return ProvenanceWithout.excluding(whole, Exclusion(np.unique(np.concatenate(rows)))) if rows else whole
 
 
 def _row_numbers(exclude: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -28,13 +29,13 @@ class Trained:
 
 
 def training_sets(folds: Sequence[Partial], layout: Layout, outside: Partial) -> Iterator[Partial]:
-    """For each fold, the others merged with `outside`. Halving takes k log k merges, and never subtracts."""
-    if len(folds) == 1:
-        yield outside
-        return
-    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
-    for inside, other in (halves, halves[::-1]):
-        yield from training_sets(inside, layout, merged([outside, *other], layout))
+    """For each fold, the others merged with `outside`: those before it and those after. Nothing subtracts."""
+
+    def merge(left: Partial, right: Partial) -> Partial:
+        return left.merge(right, layout)
+
+    after = list(accumulate(folds[:0:-1], merge, initial=Partial()))
+    return map(merge, accumulate(folds[:-1], merge, initial=outside), reversed(after))
 
 
 def merged(partials: Sequence[Partial], layout: Layout) -> Partial:

@@ -83,7 +83,8 @@ def test_influential_rows_keep_their_place_in_the_file_through_exclusions(rows, 
     noisy[100:].write_parquet(tmp_path / "new.parquet")
     fit = bigreg.lm("y ~ x", tmp_path / "old.parquet").update(exclude=[10]).extend(tmp_path / "new.parquet")
     fit = fit.update(exclude=fit.influential(1, by="student_resid"))
-    assert fit.influential(1, by="student_resid")["row"].to_list() == [31]
+    assert fit.influential(1, by="student_resid").select("row", "row_number").rows() == [(31, 30)]
+    assert len(fit.augment(data=noisy)) == 198
 
 
 def test_a_named_pandas_index_is_a_column_that_dot_leaves_out(rows):

@@ -81,3 +81,15 @@ def test_a_model_without_columns():
     fit = bigreg.lm("y ~ 0 + offset(income)", ROWS)
     assert (fit.coef(), fit.glance()["deviance"][0]) == ({}, pytest.approx(10))
     assert fit.predict(ROWS, "confidence")["upper"].to_list() == ROWS["income"].to_list()
+
+
+@pytest.mark.parametrize("function", [bigreg.lm, bigreg.glm, bigreg.rlm, bigreg.cv])
+@pytest.mark.parametrize("data", ["rows.parquet", "~/rows.parquet", ROWS])
+def test_a_formula_in_the_place_of_the_data_is_noticed(function, data):
+    with pytest.raises(bigreg.OptionError, match=r"formula comes first.*'y ~ income \* g'"):
+        function(data, "y ~ income * g")
+
+
+def test_lm_points_to_glm():
+    with pytest.raises(bigreg.OptionError, match=r"no family; use bigreg\.glm"):
+        bigreg.lm("y ~ income", ROWS, family="poisson")
