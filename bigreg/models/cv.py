@@ -16,13 +16,13 @@ from bigreg.formula import parse_formula, quote_name
 from bigreg.models.base import Model, basis_of
 from bigreg.models.iterated import refuse_absorbed
 from bigreg.models.linear import LinearModel
-from bigreg.models.preparing import check_usable, prepare
+from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.validation import CrossValidation
 from bigreg.passes.folds import MAX_FOLDS, FoldFactors, Folds
 from bigreg.passes.learning import learn
 from bigreg.selection.validation import merged
-from bigreg.sources import Source, numbered, open_source, row_uniforms
+from bigreg.sources import Source, numbered, row_uniforms
 
 
 def cv(
@@ -42,7 +42,7 @@ def cv(
     `folds` is their number, a row's fold following from `seed` and its place in the data, or it names a
     column. A list of formulas shares the pass, the folds, and the rows that are complete for all of them.
     """
-    execution, source = Execution.of(**options), open_source(data)
+    execution, source = Execution.of(**options), open_data(formula, data)
     texts: list[Any] = list(formula) if isinstance(formula, list | tuple) and formula else [formula]
     column, count = _checked_folds(folds, seed, source)
     parsed = [parse_formula(text) for text in texts if isinstance(text, str)]

@@ -11,14 +11,13 @@ from bigreg.inference.families import Family, not_two_outcomes
 from bigreg.models.base import Model, basis_of
 from bigreg.models.glm_terms import GlmTermMethods
 from bigreg.models.iterated import IteratedModel, refuse_absorbed
-from bigreg.models.preparing import check_usable, prepare
+from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.passes.fisher import Outcomes
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.maximising import Candidate, rough_start, with_null_deviance
 from bigreg.passes.repeated import Repeated, Sample, once, repeated
 from bigreg.passes.reweighting import Limits
-from bigreg.sources import open_source
 from bigreg.sources.base import Source
 from bigreg.storage import record
 
@@ -62,7 +61,7 @@ def glm(
     `SeparationError` if some outcomes are predicted perfectly. The other arguments are those of `lm`.
     """
     chosen, limits = Family.of(family, link, variance), Limits.of(max_iterations, tolerance)
-    execution, source = Execution.of(**options), open_source(data)
+    execution, source = Execution.of(**options), open_data(formula, data)
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis))
     return fit_glm(spec, spec.contrasts(contrasts), chosen, limits, source, execution)
 

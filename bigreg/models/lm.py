@@ -8,10 +8,10 @@ from bigreg.engine import Execution, Options, reduce
 from bigreg.errors import OptionError, check_choice
 from bigreg.models.base import Model, basis_of
 from bigreg.models.linear import LinearModel
-from bigreg.models.preparing import check_usable, prepare
+from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.passes.least_squares import LeastSquares
-from bigreg.sources import Source, open_source
+from bigreg.sources import Source
 
 # What other libraries' fitting functions take, and where it goes here.
 _ELSEWHERE = {
@@ -51,7 +51,7 @@ def lm(
     """
     if misplaced := [name for name in options if name in _ELSEWHERE]:
         raise OptionError(f"lm takes no {misplaced[0]}; {_ELSEWHERE[misplaced[0]]}.")
-    execution, source = Execution.of(**options), open_source(data)
+    execution, source = Execution.of(**options), open_data(formula, data)
     check_choice("refine", refine, (False, True))
     check_choice("ar1", ar1, (False, True))
     if refine and source.one_shot:

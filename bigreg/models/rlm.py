@@ -18,7 +18,7 @@ from bigreg.lazy import cached_property
 from bigreg.models.accuracy import AccuracyMethods
 from bigreg.models.base import Model, basis_of
 from bigreg.models.iterated import IteratedModel, refuse_absorbed
-from bigreg.models.preparing import check_usable, prepare
+from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.robust import Request
 from bigreg.models.row_output import Out, per_row
@@ -32,7 +32,6 @@ from bigreg.passes.repeated import Sample, once, repeated
 from bigreg.passes.reweighting import Limits
 from bigreg.passes.rlm_rows import RlmScorer, RobustRows, whitened_slopes
 from bigreg.passes.scoring import Scorer, Witness
-from bigreg.sources import open_source
 from bigreg.sources.base import Source
 from bigreg.storage import record
 
@@ -152,7 +151,7 @@ def rlm(
     iteration near the solution takes one more. The other arguments are those of `glm`.
     """
     chosen, limits = Psi.of(psi, k), Limits.of(max_iterations, tolerance)
-    execution, source = Execution.of(**options), open_source(data)
+    execution, source = Execution.of(**options), open_data(formula, data)
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis))
     return fit_rlm(spec, spec.contrasts(contrasts), chosen, limits, source, execution)
 
