@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -136,7 +137,7 @@ def compact(coded: Coded) -> Coded:
 def crossed(factors: Sequence[Coded]) -> tuple[np.ndarray, tuple[Cell, ...]]:
     """Each row's cell, and the occupied cells, of some compact factors."""
     if len(factors) == 1:
-        return factors[0].codes, tuple((level,) for level in factors[0].levels)
+        return factors[0].codes, tuple(zip(factors[0].levels))
     sizes = [len(factor.levels) for factor in factors]
     codes, met = _dense_codes(joint_codes([factor.codes for factor in factors], sizes), int(np.prod(sizes)))
     margins = zip(factors, split_codes(met, sizes), strict=True)
@@ -157,6 +158,9 @@ def aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], n
     """The keys of both, the left ones first, and the places of the right ones among them."""
     if left == right:
         return left, np.arange(len(left))
-    places = {key: place for place, key in enumerate(left)}
-    found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
-    return tuple(places), found
+    places = dict(zip(left, count()))
+    try:
+        return left, np.fromiter(map(places.__getitem__, right), np.intp, len(right))
+    except KeyError:
+        found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
+        return tuple(places), found

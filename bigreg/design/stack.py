@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Self
 
 import numpy as np
@@ -142,11 +141,7 @@ class Stack:
         self, other: Self, layout: Layout, copy: bool
     ) -> tuple[Self, np.ndarray, np.ndarray, np.ndarray] | None:
         """This stack with the other's labels and tallies, and the places of its columns, cells and groups."""
-        places = dict(zip(self.keys, count()))
-        try:
-            keys, groups = self.keys, np.fromiter(map(places.__getitem__, other.keys), np.intp)
-        except KeyError:
-            keys, groups = aligned(self.keys, other.keys)
+        keys, groups = aligned(self.keys, other.keys)
         cells, cell_places = aligned(self.cells, other.cells)
         columns, column_places = aligned(self.columns, other.columns)
         ours, theirs = self.tallies.levels(), other.tallies.levels()

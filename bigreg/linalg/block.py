@@ -14,7 +14,7 @@ from bigreg.lazy import cached_property
 # Small factors are summed through their joint code, up to this many cells: such a table stays in cache.
 _PACKED_CELLS = 1024
 _CHUNK_NUMBERS, _CHUNK_ROWS = 400_000, (8_192, 32_768)  # Long enough to hide numpy's calls, and in cache.
-_MOST_KEPT = 4_000_000  # Numbers of work space that a thread keeps between blocks.
+_MOST_KEPT = 4_200_000  # Numbers of work space that a thread keeps between blocks.
 _local = threading.local()
 
 
@@ -99,8 +99,9 @@ class Block:
 
     def chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of rows, each with its dense columns as the rows of an array that this thread reuses."""
-        longest = int(np.clip(_CHUNK_NUMBERS // max(len(self.numbers), 1), *_CHUNK_ROWS))
-        step = -(-self.n_rows // max(self.n_rows // longest, 1))
+        width = max(len(self.numbers), 1)
+        longest = min(max(_CHUNK_NUMBERS // width, _CHUNK_ROWS[0]), _CHUNK_ROWS[1], _MOST_KEPT // width)
+        step = -(-self.n_rows // -(-self.n_rows // longest))
         buffer = _scratch(len(self.numbers) * step)
         for first in range(0, self.n_rows, step):
             size = min(step, self.n_rows - first)
@@ -209,9 +210,7 @@ def split_codes(joint: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
 
 def _scratch(size: int) -> np.ndarray:
     """This thread's work space. dask's workers hand freed memory straight back, to be faulted in anew."""
-    if not 0 < size <= _MOST_KEPT:
-        return np.empty(size)
-    if len(getattr(_local, "space", ())) < size:
+    if not hasattr(_local, "space") or len(_local.space) < size:
         _local.space = np.empty(size)
     return _local.space
 

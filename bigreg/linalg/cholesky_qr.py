@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bigreg.linalg.block import Block, Strip
-from bigreg.linalg.triangular import solve_upper
+from bigreg.linalg.triangular import cross_products, solve_upper
 
 _EPS = float(np.finfo(float).eps)
 _SAFE_SHARE = 2e-3  # Long sums are off by some tens of eps, so this loses about 1e-12.
@@ -49,8 +49,7 @@ class _Gram:
         )
         cross = np.zeros((block.width, len(block.numbers)))
         for chunk, dense in block.chunks() if block.numbers else ():
-            # Unlike `@`, `dot` releases the GIL however few the columns.
-            cross[len(sparse) :] += np.dot(dense, dense.T)
+            cross[len(sparse) :] += cross_products(dense)
             if not cross[len(sparse) :].trace() < _HUGE:
                 raise Unsuited
             cross[: len(sparse)] += block.sparse_cross(chunk, dense)
@@ -68,8 +67,8 @@ class _Gram:
             if len(earlier):
                 values += np.dot(coefficients[block.width :].T, earlier[:, chunk])
             new[:, chunk] = values
-            products = (np.dot(other, values.T) for other in (dense, earlier[:, chunk], values))
-            cross += np.vstack([block.sparse_cross(chunk, values), *products])
+            products = (np.dot(other, values.T) for other in (dense, earlier[:, chunk]))
+            cross += np.vstack([block.sparse_cross(chunk, values), *products, cross_products(values)])
         return self._widened(cross, residuals)
 
     def _widened(self, cross: np.ndarray, residuals: np.ndarray) -> Self:

@@ -104,6 +104,8 @@ class GroupedFactor:
 
 
 def _placed(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
+    if np.array_equal(columns, np.arange(size)):
+        return rows
     result = np.zeros((len(rows), size))
     result[:, columns] = rows
     return result

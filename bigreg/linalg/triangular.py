@@ -3,7 +3,10 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from bigreg.linalg.unlocked import dtpqrt
+
 _PANEL = 16  # LAPACK's block size. Larger ones only pay from thousands of columns on.
+_FEW_COLUMNS = 7  # Up to here, matrix-vector products beat the packing that BLAS does for a matrix product.
 
 
 def triangle(rows: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
@@ -17,7 +20,7 @@ def triangle(rows: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
         return result
     if not rows.size:
         return onto
-    return lapack.dtpqrt(0, min(size, max(_PANEL, size // 32)), onto, rows)[0]
+    return dtpqrt(onto, rows, min(size, max(_PANEL, size // 32)))
 
 
 def solve_upper(r: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -30,6 +33,16 @@ def solve_upper(r: np.ndarray, right: np.ndarray, transposed: bool = False) -> n
 def invert_upper(r: np.ndarray) -> np.ndarray:
     """The inverse of an upper triangle without zeros on its diagonal."""
     return lapack.dtrtri(r)[0] if r.size else r
+
+
+def cross_products(columns: np.ndarray) -> np.ndarray:
+    """The cross-products of the rows of an array. Unlike `@`, `dot` releases the GIL however few they are."""
+    if len(columns) > _FEW_COLUMNS:
+        return np.dot(columns, columns.T)
+    result = np.empty((len(columns),) * 2)
+    for place, column in enumerate(columns):
+        result[place, place:] = result[place:, place] = np.dot(columns[place:], column)
+    return result
 
 
 def column_norms(matrix: np.ndarray) -> np.ndarray:
