@@ -22,9 +22,10 @@ _MEASURES = ("vif", "condition-indices", "correlations", "partial-correlations")
 @click.command()
 @models_argument
 @click.option("--type", "kind", type=click.Choice(["1", "2", "3", "overall"]), help="By default, 1.")
+@click.option("--data", multiple=True, metavar="DATA", help="A glm's files, if they have moved.")
 @formatted
 @running
-def anova(model_files: tuple[str, ...], kind: str | None, form: str, running: dict[str, Any]) -> None:
+def anova(model_files: tuple[str, ...], kind: str | None, form: str, **given: Any) -> None:
     """Print an analysis of variance, or compare nested models.
 
     Only the table of one glm reads data.
@@ -35,7 +36,7 @@ def anova(model_files: tuple[str, ...], kind: str | None, form: str, running: di
     if others:
         show(bigreg.anova(model, *others), form)
     else:
-        options = running if isinstance(model, bigreg.GeneralisedModel) else {}
+        options = refit_options(model, given | {"reading": {}})  # Their --type would clash with this one.
         show(method(model, "anova")(kind or 1, **options), form)
 
 

@@ -22,7 +22,7 @@ def anova(*models: Any) -> Table:
     if len(models) == 1 and hasattr(models[0], "anova"):
         return models[0].anova()
     if any(hasattr(model, "family") for model in models):
-        from bigreg.models.glm_terms import compare
+        from bigreg.models.glm_comparing import compare
 
         return compare(models)
     if any(hasattr(model, "absorbed") for model in models):

@@ -5,20 +5,20 @@ Each takes `data=` for rows that have moved, and the engine's options. Refits sh
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
 from bigreg.engine import Execution, Options, single_threaded_blas
-from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.errors import ModelError, check_choice
 from bigreg.inference.deviance import chi_squared_tests, deviance_tests, successive
 from bigreg.inference.fit import Columns
-from bigreg.inference.terms import containment
 from bigreg.models.generalised import Generalised
+from bigreg.models.glm_comparing import check_comparable
 from bigreg.models.selection_methods import Searched
 from bigreg.models.term_methods import anova_kind
+from bigreg.output.iterated import DEVIANCE_HEADERS
 from bigreg.output.table import Table
 from bigreg.passes.maximising import Candidate, Maximum
 from bigreg.passes.repeated import repeated
@@ -27,27 +27,12 @@ if TYPE_CHECKING:
     from bigreg.passes.glm_refits import Refits
     from bigreg.selection.scope import Chosen, TermNames
 
-_HEADERS = {
-    "df": "Df",
-    "deviance": "Deviance",
-    "df_residual": "Resid. Df",
-    "residual_deviance": "Resid. Dev",
-    "aic": "AIC",
-    "step": "Step",
-    "size": "Terms",
-    "criterion": "Criterion",
-}
-_TEST_HEADERS = {
-    "chisq": _HEADERS | {"statistic": "LR Chisq", "p_value": "Pr(>Chi)"},
-    "f": _HEADERS | {"statistic": "F", "p_value": "Pr(>F)"},
-}
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GlmTermMethods(Searched, Generalised):
     """A `test` is "Chisq" or "F": by default the first where the family fixes the dispersion, as in R."""
 
-    _step_headers = _TEST_HEADERS["f"]
+    _step_headers = DEVIANCE_HEADERS["f"]
 
     def anova(
         self, type: int | str = 1, test: str | None = None, *, data: Any = None, **options: Unpack[Options]
@@ -60,14 +45,18 @@ class GlmTermMethods(Searched, Generalised):
         labels = [":".join(term) for term in self.spec.formula.terms]
         about = f"Model: {self.family.r_name}, link: {self.family.link_name}"
         about += f"\n\nResponse: {self.spec.response.label}"
+        dispersion = self._dispersion, self._classical().df
         with self._refits(data, options) as refits:
             if kind == "1":
-                columns = {"term": ["NULL", *labels]} | self._sequential(refits, test)
+                tests = successive(*refits.sequential(self.null_deviance), *dispersion, test)
+                columns = {"term": ["NULL", *labels]} | tests
                 title = f"Analysis of Deviance Table\n\n{about}\n\nTerms added sequentially (first to last)\n"
             else:
-                columns = {"term": labels} | self._adjusted(refits, kind == "3", test)
+                df, gained = refits.adjusted(for_relatives=kind == "3")
+                columns = {"term": labels, "df": df, "deviance": gained}
+                columns |= deviance_tests(gained, df, *dispersion, test)
                 title = f"Analysis of Deviance Table (Type {'I' * int(kind)} tests)\n\n{about}"
-        return Table(columns, title, headers=_TEST_HEADERS[test])
+        return Table(columns, title, headers=DEVIANCE_HEADERS[test])
 
     def drop1(
         self,
@@ -98,7 +87,7 @@ class GlmTermMethods(Searched, Generalised):
         """The same for adding each term of a `larger` fit on the same rows, as marginality allows."""
         from bigreg.selection.scope import Scope
 
-        _check_comparable([self, larger])
+        check_comparable([self, larger])
         upper = Scope(larger.spec.formula)
         chosen = upper.holding(self.spec.formula)
         title = f"Single term additions\n\nModel:\n{self.formula}"
@@ -153,43 +142,12 @@ class GlmTermMethods(Searched, Generalised):
         if test is None:
             return "chisq" if self.family.fixed_dispersion else "f"
         name = {"lrt": "chisq"}.get(str(test).lower(), str(test).lower())
-        check_choice("test", name if name in _TEST_HEADERS else test, ("chisq", "f"))
+        check_choice("test", name if name in DEVIANCE_HEADERS else test, ("chisq", "f"))
         return name
 
     @property
     def _has_aic(self) -> bool:
         return bool(np.isfinite(self.attained.log_likelihood))
-
-    def _sequential(self, refits: "Refits", test: str) -> Columns:
-        formula, nobs = self.spec.formula, self.partial.counts.nobs
-        between = [formula.with_terms(formula.terms[:size]) for size in range(1, len(formula.terms))]
-        rank, deviance = refits.deviances(list(map(refits.with_formula, between)))
-        rank, deviance = [formula.intercept, *rank], [self.null_deviance, *deviance]
-        if formula.terms:
-            rank, deviance = [*rank, self._fit.solution.rank], [*deviance, self.attained.deviance]
-        return successive(
-            nobs - np.array(rank), np.array(deviance), self._dispersion, self._classical().df, test
-        )
-
-    def _adjusted(self, refits: "Refits", for_relatives: bool, test: str) -> Columns:
-        """What each term's columns add to those of the others: all, or those that do not contain it."""
-        whole = refits.parent
-        if for_relatives:
-            whole = replace(whole, contrasts=dict.fromkeys(self._coding.levels, "sum"))
-        terms = self._coding.terms[self._coding.intercept :]
-        inner, outer = containment([term.variables for term in terms])
-        pairs = []
-        for number, term in enumerate(terms):
-            relatives = [] if for_relatives else [c for o in outer[inner == number] for c in terms[o].columns]
-            pairs.append((frozenset(relatives), frozenset([*relatives, *term.columns])))
-        wanted = [excluded for excluded in dict.fromkeys(each for pair in pairs for each in pair) if excluded]
-        found = refits.deviances([replace(whole, excluded=sorted(excluded)) for excluded in wanted])
-        known = dict(zip(wanted, zip(*found, strict=True), strict=True))
-        known[frozenset()] = self._fit.solution.rank, self.attained.deviance
-        df = np.array([known[larger][0] - known[smaller][0] for larger, smaller in pairs], dtype=int)
-        gained = np.array([known[smaller][1] - known[larger][1] for larger, smaller in pairs]) * (df > 0)
-        tests = deviance_tests(gained, df, self._dispersion, self._classical().df, test)
-        return {"df": df, "deviance": gained} | tests
 
     def _single_terms(
         self,
@@ -218,60 +176,13 @@ class GlmTermMethods(Searched, Generalised):
                 moves.signs * (moves.scores.misfit[0] - moves.scores.misfit), moves.df
             )
         table = self._moves_table(columns)
-        return Table(table.columns, title, headers=_TEST_HEADERS[test])
+        return Table(table.columns, title, headers=DEVIANCE_HEADERS[test])
 
     def _moves_table(self, columns: Columns) -> Table:
         shown = self._renamed(columns, {"rss": "deviance", "sum_sq": None})
-        return Table(shown, headers=_TEST_HEADERS["f"])
+        return Table(shown, headers=DEVIANCE_HEADERS["f"])
 
     def _renamed(self, columns: Columns, names: dict[str, str | None]) -> Columns:
         """A table of least squares under the names of deviances. Those renamed to None go."""
         names = names | ({} if self._has_aic else {"aic": None, "criterion": None})
         return {new: values for name, values in columns.items() if (new := names.get(name, name))}
-
-
-def compare(models: Sequence[Any]) -> Table:
-    """Each model against the one before it, on the dispersion of the largest. Reads no data."""
-    _check_comparable(models)
-    df_residual = np.array([model._fit.df_residual for model in models])
-    deviance, largest = (
-        np.array([model.attained.deviance for model in models]),
-        models[int(df_residual.argmin())],
-    )
-    test = largest._test(None)
-    columns = successive(df_residual, deviance, largest._dispersion, largest._classical().df, test)
-    listed = [f"Model {number}: {model.formula}" for number, model in enumerate(models, start=1)]
-    first = {name: columns[name] for name in ("df_residual", "residual_deviance")}
-    return Table(
-        first | columns, "\n".join(["Analysis of Deviance Table\n", *listed]), headers=_TEST_HEADERS[test]
-    )
-
-
-def _check_comparable(models: Sequence[Any]) -> None:
-    """Refuse models that their responses show to be of other rows, or their deviances not to be nested."""
-    if not all(isinstance(model, GlmTermMethods) for model in models):
-        raise OptionError("A glm can be compared only with other fits by glm; refit the others with it.")
-    for small, large in pairwise(sorted(models, key=lambda model: model._fit.solution.rank)):
-        if small.family != large.family or small.spec.formula.response != large.spec.formula.response:
-            raise ModelError(
-                "The models differ in their response, family or link; compare their AIC in glance()."
-            )
-        counts = [model.partial.counts.nobs for model in (small, large)]
-        margins = [astuple(model.attained.margin) for model in (small, large)]
-        if counts[0] != counts[1] or not np.allclose(margins[0], margins[1], rtol=1e-9, atol=1e-12):
-            raise ModelError(
-                f"The models were fitted to different rows or weights ({counts[0]:,} and {counts[1]:,} "
-                "rows); take the smaller one from the larger with submodel(), which keeps its rows."
-            )
-        excess = small.attained.deviance - large.attained.deviance
-        slack = small.attained.slack + large.attained.slack + 1e-9 * small.attained.deviance
-        alike = small._fit.solution.rank == large._fit.solution.rank
-        if _columns(small) - _columns(large) or excess < -slack or (alike and excess > slack):
-            raise ModelError(
-                f"The model {small.formula} is not nested in {large.formula}, so no test of deviance "
-                "compares them; compare their AIC in glance()."
-            )
-
-
-def _columns(model: GlmTermMethods) -> set[str]:
-    return set(model.spec.for_new_data().columns)

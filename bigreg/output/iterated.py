@@ -1,8 +1,23 @@
-"""The printed summaries of generalised linear and robust fits."""
+"""The printed summaries of generalised linear and robust fits, and the headers of their tables."""
 
 from bigreg.output import numbers
 from bigreg.output.summary import QUANTILE_NAMES, Summary
 from bigreg.output.table import COEFFICIENT_DIGITS, Table, plain
+
+_HEADERS = {
+    "df": "Df",
+    "deviance": "Deviance",
+    "df_residual": "Resid. Df",
+    "residual_deviance": "Resid. Dev",
+    "aic": "AIC",
+    "step": "Step",
+    "size": "Terms",
+    "criterion": "Criterion",
+}
+DEVIANCE_HEADERS = {  # By the kind of test.
+    "chisq": _HEADERS | {"statistic": "LR Chisq", "p_value": "Pr(>Chi)"},
+    "f": _HEADERS | {"statistic": "F", "p_value": "Pr(>F)"},
+}
 
 
 class GlmSummary(Summary):

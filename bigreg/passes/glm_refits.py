@@ -11,6 +11,7 @@ from bigreg.design.matrix import Multiplier
 from bigreg.design.partial import Partial
 from bigreg.engine import Together
 from bigreg.formula import Formula
+from bigreg.inference.terms import containment
 from bigreg.passes.glm_rows import GlmScorer
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.maximising import Candidate, Maximum, maximise
@@ -57,6 +58,34 @@ class Refits:
         """The rank and the deviance of each."""
         found = [(each.rank, each.attained.deviance) for each in self.fit(candidates, working)]
         return np.array([rank for rank, _ in found], dtype=int), np.array([deviance for _, deviance in found])
+
+    def sequential(self, null_deviance: float) -> tuple[np.ndarray, np.ndarray]:
+        """The residual degrees of freedom and deviance without terms, and as each is added in turn."""
+        formula, whole = self.parent.spec.formula, self.maximum
+        between = [formula.with_terms(formula.terms[:size]) for size in range(1, len(formula.terms))]
+        rank, deviance = self.deviances(list(map(self.with_formula, between)))
+        rank, deviance = [formula.intercept, *rank], [null_deviance, *deviance]
+        if formula.terms:
+            rank, deviance = [*rank, whole.rank], [*deviance, whole.attained.deviance]
+        return whole.partial.counts.nobs - np.array(rank), np.array(deviance)
+
+    def adjusted(self, for_relatives: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The rank and the deviance that each term adds to all others, or to those that do not contain it."""
+        whole, coding = self.parent, self.maximum.fit.coding
+        if for_relatives:
+            whole = replace(whole, contrasts=dict.fromkeys(coding.levels, "sum"))
+        terms = coding.terms[coding.intercept :]
+        inner, outer = containment([term.variables for term in terms])
+        pairs = []  # The columns that the larger and the smaller model leave out.
+        for number, term in enumerate(terms):
+            relatives = [] if for_relatives else [c for o in outer[inner == number] for c in terms[o].columns]
+            pairs.append((frozenset(relatives), frozenset([*relatives, *term.columns])))
+        wanted = [excluded for excluded in dict.fromkeys(each for pair in pairs for each in pair) if excluded]
+        found = self.deviances([replace(whole, excluded=sorted(excluded)) for excluded in wanted])
+        known = dict(zip(wanted, zip(*found, strict=True), strict=True))
+        known[frozenset()] = self.maximum.rank, self.maximum.attained.deviance
+        df = np.array([known[larger][0] - known[smaller][0] for larger, smaller in pairs], dtype=int)
+        return df, np.array([known[smaller][1] - known[larger][1] for larger, smaller in pairs]) * (df > 0)
 
     def answers(self, questions: Sequence[Question[Any]]) -> list[Any]:
         witness, self.witness = self.witness, None

@@ -1,9 +1,9 @@
 """Rows that are read again and again: kept decoded as far as memory allows, with a sample to start from."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -11,20 +11,23 @@ import pyarrow as pa
 
 from bigreg.design.partial import Counts
 from bigreg.engine import Execution, Reduction, Run, reduce, retained, single_threaded_blas
-from bigreg.engine.budget import batch_rows
+from bigreg.engine.budget import batch_rows, cores
+from bigreg.engine.lanes import Lanes
 from bigreg.engine.reading import Control, bound, log, read
-from bigreg.engine.tree import dependencies
+from bigreg.engine.tree import dependencies, fold
 from bigreg.errors import BigregError, DataError
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.questions import Question
 from bigreg.sources.base import Batch, Partition, Source
+from bigreg.sources.batching import even_step
 
 T = TypeVar("T")
 
 _PLACES = 16  # Partitions that give rows to a sample.
 _STREAM_PLACES = 4  # A stream can be sampled only at its start.
 _SAMPLE_ROWS, _ROWS_PER_COLUMN, _MOST_NUMBERS = 262_144, 200, 8_000_000
-_AT_ONCE = 2
+_AT_ONCE = 2  # Partitions that are read for it.
+_PIECES = 4  # The fewest into which it is cut, for threads to share.
 _WORTH_SAMPLING = 1_000_000  # Bytes of work.
 
 
@@ -70,6 +73,7 @@ class Sample:
     """The first rows of partitions that are spread over the data. Which rows depends on the data alone."""
 
     batches: Sequence[Batch] = ()
+    threads: int = 1
 
     @classmethod
     def of(cls, plain: LeastSquares, source: Source, execution: Execution) -> "Sample":
@@ -89,12 +93,19 @@ class Sample:
             chosen = [partitions[(2 * place + 1) * len(partitions) // (2 * count)] for place in range(count)]
             log.info("sampling %d partition(s) of %s", count, source.name)
             control = Control(_AT_ONCE)
-            head = functools.partial(_head, -(-wanted // count), control)
+            first_rows = partial(_head, -(-wanted // count), control)
             with workers.running(control, _AT_ONCE):
-                futures = (workers.submit(functools.partial(head, p), dependencies([p])) for p in chosen)
-                return cls([batch for batch in workers.in_order(futures, _AT_ONCE) if batch])
+                futures = (workers.submit(partial(first_rows, p), dependencies([p])) for p in chosen)
+                heads = [batch for batch in workers.in_order(futures, _AT_ONCE) if batch]
         except BigregError:
             return cls()  # The first pass will meet the fault, and knows which one comes first.
+        step = even_step(max((len(head.table) for head in heads), default=0), wanted // _PIECES + count)
+        batches = [
+            replace(head, table=head.table.slice(start, step))
+            for head in heads
+            for start in range(0, len(head.table), step)
+        ]
+        return cls(batches, 1 if execution.scheduler == "sync" else min(cores(), len(batches)))
 
     def answer(self, question: Question[T]) -> T | None:
         """None where the sample cannot say, as when it holds one level of a factor."""
@@ -104,8 +115,9 @@ class Sample:
             return None
 
     def _reduce(self, reduction: Reduction[Any]) -> Any:
-        with single_threaded_blas():
-            return functools.reduce(reduction.absorb, self.batches, reduction.start())
+        lanes = Lanes(lambda batch: reduction.absorb(reduction.start(), batch), self.threads)
+        with single_threaded_blas(), closing(lanes.map(iter([iter(self.batches)]))) as states:
+            return fold(states, reduction.merge)
 
 
 def check_sample(counts: Counts) -> None:

@@ -85,11 +85,12 @@ def test_prune_keeps_what_is_forced():
     assert bigreg.load("less.bigreg").formula == "y ~ z + near"
 
 
-def test_a_glm_steps_on_moved_files():
+def test_a_glm_refits_on_moved_files():
     (fit := KINDS["glm"]()).save("m.bigreg")
-    expected = fit.step().formula
+    expected, table = fit.step().formula, fit.anova()
     Path("rows.csv").rename("moved.csv")
     assert json.loads(run("step m.bigreg --data moved.csv --format json").stdout)["formula"] == expected
+    assert run("anova m.bigreg --data moved.csv").stdout.strip() == str(table).strip()
 
 
 def test_data_before_the_formula_is_a_wrong_call():
