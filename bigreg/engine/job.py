@@ -17,7 +17,7 @@ from bigreg.engine.reading import Control, Stopped, bound, read
 from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold
 from bigreg.errors import BigregError
 from bigreg.sources.base import Batch, Partition
-from bigreg.sources.batching import even_batches
+from bigreg.sources.batching import joined
 
 
 @dataclass(frozen=True)
@@ -130,25 +130,24 @@ class Job:
     def _read(self, leaf: Leaf, place: int, frames: Iterator[Any]) -> Result:
         rows = 0
 
-        def batches() -> Iterator[Batch]:
+        def counted(batches: Iterator[Batch]) -> Iterator[Batch]:
             nonlocal rows
-            for partition in leaf:
-                for batch in read(bound(partition, frames), self.max_rows, self.control, place):
-                    yield batch
-                    rows += batch.table.num_rows
-                    if self.progress:
-                        self.progress.advance(batch.table.num_rows, batch.progress * cost([partition]))
+            for batch in batches:
+                yield batch
+                rows += batch.table.num_rows
+                if self.progress:
+                    self.progress.advance(batch.table.num_rows, batch.progress)
 
+        batches = (b for part in leaf for b in read(bound(part, frames), self.max_rows, self.control, place))
         if len(leaf) == 1 and getattr(leaf[0], "indivisible", False):
-            state = self._absorbed_apart(batches())
+            state = self._absorbed_apart(counted(batches))
         elif len(leaf) > 1 and self.joined:
-            chunks = ((batch.table, 0.0) for batch in batches())
             try:
-                state = self._absorbed(even_batches(chunks, self.max_rows, leaf[0].origin))
+                state = self._absorbed(counted(joined(batches, self.max_rows)))
             except (BigregError, pa.ArrowException):  # One by one, the message names the right file.
                 return replace(self, joined=False)._read(leaf, place, frames)
         else:
-            state = self._absorbed(batches())
+            state = self._absorbed(counted(batches))
         return Result(place, state, Run(rows, len(leaf)), cost(leaf))
 
     def _absorbed(self, batches: Iterable[Batch]) -> Any:

@@ -14,7 +14,7 @@ from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import RowMap
 from bigreg.engine.reading import Control, bound, read
-from bigreg.engine.tree import cost, dependencies
+from bigreg.engine.tree import dependencies
 from bigreg.sources.base import Batch, Partition, Source
 
 T = TypeVar("T")
@@ -44,9 +44,7 @@ def _apply(row_map: RowMap[Any], batch: Batch) -> Mapped:
 
 
 def _batches(partition: Partition, max_rows: int, control: Control, *frames: Any) -> Iterator[Batch]:
-    work = cost([partition])
-    for batch in read(bound(partition, iter(frames)), max_rows, control, 0):
-        yield replace(batch, progress=batch.progress * work)
+    yield from read(bound(partition, iter(frames)), max_rows, control, 0)
 
 
 def _here(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Mapped, None, None]:

@@ -39,7 +39,7 @@ class Plan:
         leaves: Iterable[Leaf]
         joined = False
         if isinstance(partitions, Sequence):
-            joined = getattr(work, "joins", False) and worth_bundling(partitions, state_bytes)
+            joined = not callable(work) and worth_bundling(partitions, state_bytes)  # A row map is callable.
             leaves = list(bundles(partitions) if joined else leaves_of(partitions, state_bytes))
             # Where the rows are not counted, each takes at least a byte.
             longest = max((part.rows or part.size or max_rows for part in partitions), default=0)

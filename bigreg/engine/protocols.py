@@ -14,8 +14,7 @@ class Reduction(Protocol[S]):
     """A summary of rows that can be made in pieces: a frozen, picklable dataclass.
 
     It may also have `width` (the numbers that a row expands to), `state_bytes` (about the size of a
-    state) and `label` (for the progress bar). If it is a `@record`, its states are cached. If `joins`
-    is true it uses neither row numbers nor origins, so the rows of many tiny files may share a batch.
+    state) and `label` (for the progress bar). If it is a `@record`, its states are cached.
     """
 
     @property

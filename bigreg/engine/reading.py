@@ -6,13 +6,13 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
 from bigreg.engine.budget import reuse_freed_memory
-from bigreg.engine.tree import dependency_of
+from bigreg.engine.tree import cost, dependency_of
 from bigreg.errors import BigregError, DataError
 from bigreg.sources.base import Batch, Partition, TransientError
 
@@ -89,9 +89,12 @@ def bound(partition: Any, frames: Iterator[Any]) -> Partition:
 
 
 def read(partition: Partition, max_rows: int, control: Control, place: int) -> Iterator[Batch]:
-    """The batches of a partition, each once. After a passing fault it is reopened and read on."""
+    """The batches of a partition, each once. After a passing fault it is reopened and read on.
+
+    Their `progress` is in bytes of work.
+    """
     reuse_freed_memory()
-    delivered = 0
+    delivered, work = 0, cost([partition])
     for attempt in count():
         control.check(place)
         try:
@@ -99,7 +102,7 @@ def read(partition: Partition, max_rows: int, control: Control, place: int) -> I
                 control.check(place)
                 if number == delivered:
                     delivered += 1
-                    yield batch
+                    yield replace(batch, progress=batch.progress * work)
             return
         except TransientError as error:
             _wait_or_give_up(error, attempt, partial(control.check, place))

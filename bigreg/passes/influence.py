@@ -122,7 +122,7 @@ class Top(Measure):
         chosen = largest(sizes, self.count)
         places = chosen if index is None else index[chosen]
         columns: dict[str, Any] = {
-            "file": np.full(len(chosen), batch.origin, dtype=object),
+            "file": np.full(len(chosen), batch.file, dtype=object),
             "row": places + 1,
             "row_number": places,
             "given": np.full(len(chosen), -1) if batch.row_numbers is None else batch.row_numbers[places],

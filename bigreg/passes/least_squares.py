@@ -42,8 +42,6 @@ class Accumulation:
 class LeastSquares(Accumulation):
     """Summarises a spec's usable rows. Subclasses that summarise something else override `summarise`."""
 
-    joins = True
-
     def start(self) -> Partial:
         return Partial()
 

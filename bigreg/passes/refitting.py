@@ -49,8 +49,6 @@ class Refit(LeastSquares):
 
     exclusion: Exclusion
 
-    joins = False
-
     def summarise(self, batch: Batch) -> Partial:
         return super().summarise(self.exclusion.choose(batch))
 

@@ -2,20 +2,16 @@
 
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, TransientError, serial_map
 from bigreg.sources.chain import concat
-from bigreg.sources.inspection import Column, Inspection, inspect
 from bigreg.sources.numbering import numbered, row_uniforms
 from bigreg.sources.opening import open_source, scan, split
 
 __all__ = [
     "Batch",
-    "Column",
-    "Inspection",
     "ParallelMap",
     "Partition",
     "Source",
     "TransientError",
     "concat",
-    "inspect",
     "numbered",
     "open_source",
     "row_uniforms",

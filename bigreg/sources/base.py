@@ -13,6 +13,8 @@ from bigreg.errors import DataError
 # An ordered, possibly parallel `map`, which the engine hands in for planning.
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
+SEVERAL_FILES = "several files"  # The origin of a batch in which the engine has joined tiny ones.
+
 
 class TransientError(DataError):
     """A read failed for a reason that may pass, such as a dropped connection."""
@@ -34,7 +36,7 @@ def map_in_groups(
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive rows of one partition.
+    """Consecutive rows of one partition, or of a few tiny ones.
 
     A column has the kind that `Source.schema` gives it, though not always the very type: numbers are
     any integer or floating type, and text is a string or a dictionary array. Any column may have
@@ -42,10 +44,17 @@ class Batch:
     """
 
     table: pa.RecordBatch
-    origin: str  # The file, or words such as "the data frame". Shown to users; holds no credentials.
+    origin: str  # The file, or words such as "the data frame". For messages; holds no credentials.
     progress: float  # The share of the partition that this batch stands for; only for display.
     row_numbers: Any = None  # For a numbered pass: an int64 array of each row's place in the whole data.
     file_rows: Any = None  # Likewise its place in its file, which survives splits of joined sources.
+
+    @property
+    def file(self) -> str:
+        """The origin, for a pass that reports it. Asking makes the engine read joined files one by one."""
+        if self.origin == SEVERAL_FILES:
+            raise DataError("The rows come from several files.")
+        return self.origin
 
 
 class Partition(Protocol):

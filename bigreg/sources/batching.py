@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 
-from bigreg.sources.base import Batch
+from bigreg.sources.base import SEVERAL_FILES, Batch
 
 # Copying costs more than a batch's fixed overhead once it is this large.
 _LARGE_ENOUGH = 4 << 20
@@ -16,32 +17,42 @@ def even_step(rows: int, max_rows: int) -> int:
     return -(-rows // -(-rows // max_rows)) if rows else max_rows
 
 
-def even_batches(
-    chunks: Iterable[tuple[pa.RecordBatch, float]], max_rows: int, origin: str
-) -> Iterator[Batch]:
-    """Batches of nearly `max_rows` rows from chunks of any size, each given with its share of the work.
+def sliced(table: pa.RecordBatch, max_rows: int, origin: str, progress: float) -> Iterator[Batch]:
+    """Any number of rows as batches of equal length."""
+    rows, step = len(table), even_step(len(table), max_rows)
+    for start in range(0, rows, step):
+        part = table if step == rows else table.slice(start, min(step, rows - start))
+        yield Batch(part, origin, progress * len(part) / rows)
 
-    Long chunks are sliced into equal parts and short ones are joined.
-    """
-    for _, alike in groupby((chunk for chunk in chunks if len(chunk[0])), lambda chunk: chunk[0].schema):
-        held: list[pa.RecordBatch] = []
-        rows, progress = 0, 0.0
-        for chunk, share in alike:
-            step = even_step(len(chunk), max_rows)
-            for start in range(0, len(chunk), step):
-                part = chunk if step == len(chunk) else chunk.slice(start, min(step, len(chunk) - start))
-                if rows + len(part) > max_rows:
-                    yield Batch(_joined(held), origin, progress)
-                    held, rows, progress = [], 0, 0.0
-                held.append(part)
-                rows += len(part)
-                progress += share * len(part) / len(chunk)
-                if 2 * len(part) > max_rows or 8 * len(part) * part.num_columns >= _LARGE_ENOUGH:
-                    yield Batch(_joined(held), origin, progress)
-                    held, rows, progress = [], 0, 0.0
+
+def joined(batches: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
+    """The same rows, with short batches joined up to `max_rows`."""
+    for _, alike in groupby(batches, lambda batch: batch.table.schema):
+        held: list[Batch] = []
+        total = 0
+        for batch in alike:
+            rows = len(batch.table)
+            if held and total + rows > max_rows:
+                yield _one_batch(held)
+                held, total = [], 0
+            held.append(batch)
+            total += rows
+            if 2 * rows > max_rows or 8 * rows * batch.table.num_columns >= _LARGE_ENOUGH:
+                yield _one_batch(held)
+                held, total = [], 0
         if held:
-            yield Batch(_joined(held), origin, progress)
+            yield _one_batch(held)
 
 
-def _joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+def _one_batch(parts: list[Batch]) -> Batch:
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    numbered = first.row_numbers is not None
+    return Batch(
+        pa.concat_batches([part.table for part in parts]),
+        first.origin if all(part.origin == first.origin for part in parts) else SEVERAL_FILES,
+        sum(part.progress for part in parts),
+        np.concatenate([part.row_numbers for part in parts]) if numbered else None,
+        np.concatenate([part.file_rows for part in parts]) if numbered else None,
+    )

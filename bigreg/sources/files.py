@@ -15,7 +15,7 @@ from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
-from bigreg.sources.batching import even_batches
+from bigreg.sources.batching import joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
 from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
@@ -238,25 +238,26 @@ class FilePartition:
         return hashlib.sha256(ascii(identity).encode()).hexdigest()
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
-        return even_batches(self._chunks(self.plan, max_rows), max_rows, self.origin)
+        return joined(self._chunks(self.plan, max_rows), max_rows)
 
     def count(self) -> int:
         """The number of rows, without decoding a column."""
         no_columns = _Plan(pa.schema([]), (), self.plan.options)
-        return sum(len(chunk) for chunk, _ in self._chunks(no_columns, 1 << 20))
+        return sum(len(batch.table) for batch in self._chunks(no_columns, 1 << 20))
 
     def check_unchanged(self) -> None:
         """Refuse a file that is not what it was when the pass was planned."""
         if _stamp(self.file) != self.stamp:
             raise _changed(self.file)
 
-    def _chunks(self, plan: _Plan, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+    def _chunks(self, plan: _Plan, max_rows: int) -> Iterator[Batch]:
         try:
             with open_reader(self.file, plan.options) as reader:
                 if not reader.is_empty():
                     check_names(plan.stored.names, reader.names, self.origin)
                     for chunk, share in reader.read(self.piece, plan.stored, max_rows):
-                        yield conform(self._with_hive(chunk, plan), plan.schema, self.origin), share
+                        table = conform(self._with_hive(chunk, plan), plan.schema, self.origin)
+                        yield from sliced(table, max_rows, self.origin, share)
         except DataError:
             self.check_unchanged()  # A file that is being rewritten looks damaged.
             raise

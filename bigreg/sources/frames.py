@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source
-from bigreg.sources.batching import even_batches, even_step
+from bigreg.sources.batching import even_step
 from bigreg.sources.columns import (
     blank_rows,
     check_names,
@@ -160,13 +160,9 @@ class TablePartition:
         step = even_step(self.rows, max_rows)
         for start in range(0, self.rows, step):
             rows = min(step, self.rows - start)
-            part = (
-                self.table.slice(start, rows).combine_chunks().to_batches()
-                if self.schema
-                else [blank_rows(rows)]
-            )
-            chunks = ((conform(chunk, self.schema, self.origin), len(chunk) / self.rows) for chunk in part)
-            yield from even_batches(chunks, max_rows, self.origin)
+            part = self.table.slice(start, rows).combine_chunks()
+            for chunk in part.to_batches() if self.schema else [blank_rows(rows)]:
+                yield Batch(conform(chunk, self.schema, self.origin), self.origin, len(chunk) / self.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickle would send the whole frame along with every slice of it.

@@ -85,6 +85,19 @@ def test_many_tiny_files_share_entries_and_keep_their_bits(tmp_path):
         refit()
 
 
+def test_rows_keep_their_numbers_and_files_when_tiny_files_are_joined(tmp_path):
+    folder = write_months(tmp_path / "days", 300, rows=10)
+    fit, frame = bigreg.lm("y ~ x", folder), pl.read_parquet(open_source(folder).files())
+    top = fit.influential(5)
+    assert [(file, row) for file, row in top.select("file", "row").rows()] == [
+        (str(folder / f"{(number - 1) // 10:02}.parquet"), (number - 1) % 10 + 1)
+        for number in bigreg.lm("y ~ x", frame).influential(5)["row"]
+    ]
+    joined, whole = (bigreg.cv("y ~ x", data, folds=3).tidy()["rmse"] for data in (folder, frame))
+    np.testing.assert_allclose(joined, whole, rtol=1e-10)
+    assert reduce(Probe(itertools.count().__next__), open_source(folder), Execution()).state < set(range(30))
+
+
 def test_threads_share_one_long_row_group_and_keep_its_bits(tmp_path):
     values = np.random.default_rng(0).normal(size=(1_100_000, 2))
     pl.DataFrame(values, ["y", "x"]).write_parquet(

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 from sources.support import read, written
 
+from bigreg import inspect
 from bigreg.errors import DataError, OptionError
-from bigreg.sources import inspect, open_source, scan
+from bigreg.sources import open_source, scan
 
 CLEAN = "y,x,g\n1.5,1,a\n-2.25,20,b\n3,300,a\n4.125,4,c\n"
 TABLE = {"y": [1.5, -2.25, 3, 4.125], "x": [1, 20, 300, 4], "g": ["a", "b", "a", "c"]}
@@ -180,5 +181,5 @@ def test_inspect_shows_the_guesses(tmp_path):
     found = inspect(written(tmp_path, "Title\n;y;day;y2;y2\n1;1,5;31.01.2024;;\n2;2,5;01.02.2024;;\n"))
     assert (found.format, found.rows) == ("csv", 2)
     assert [found.dialect[key] for key in ("sep", "decimal", "skip")] == [";", ",", 1]
-    assert [column.type for column in found.columns] == ["number", "number", "date", "doubled", "doubled"]
-    assert found.columns[2].note == "%d.%m.%Y"
+    assert list(found["type"]) == ["number", "number", "date", "doubled", "doubled"]
+    assert found["note"][2] == "%d.%m.%Y"

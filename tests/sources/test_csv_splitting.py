@@ -6,8 +6,9 @@ from itertools import pairwise
 import pytest
 from sources.support import batches, partitions, read, written
 
+from bigreg import inspect
 from bigreg.errors import BigregError, DataError
-from bigreg.sources import files, inspect, scan
+from bigreg.sources import files, scan
 from bigreg.sources.delimited import reader, text
 
 PARTS = ["a", "b c", ",", "\n", "\r\n", '"', '""', " ", "1,2,x\n", "é", '",', '\n"', ";"]
@@ -71,7 +72,7 @@ def test_cutting_a_damaged_file_never_invents_rows(seed, tmp_path, monkeypatch):
     path = written(tmp_path, bytes(content))
     whole = outcome(path)
     try:
-        assert inspect(path).columns
+        assert len(inspect(path)["column"])
     except BigregError as error:
         assert "d.csv" in str(error)
     cut_small(monkeypatch, rng)

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pytest
 from sources.support import batches, partitions, read
 
+from bigreg import inspect
 from bigreg.errors import DataError, OptionError
-from bigreg.sources import concat, inspect, numbered, open_source, row_uniforms, serial_map, split
+from bigreg.sources import concat, numbered, open_source, row_uniforms, serial_map, split
 
 N = 20_000
 FRAME = pl.DataFrame({"n": np.arange(N), "g": [None, "b", "a", "b"] * (N // 4), "^x$": np.arange(N) / 2})

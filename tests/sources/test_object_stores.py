@@ -19,10 +19,10 @@ from moto.server import ThreadedMotoServer
 from sources.support import partitions, read
 
 import bigreg
-from bigreg import storage
+from bigreg import inspect, storage
 from bigreg.engine import reading
 from bigreg.errors import BigregError, DataError
-from bigreg.sources import TransientError, inspect, open_source, scan
+from bigreg.sources import TransientError, open_source, scan
 from bigreg.sources.stores import public_url
 
 KEY, SECRET = "dummy-key-id", "dummy/secret+word"

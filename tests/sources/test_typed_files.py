@@ -15,8 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 from sources.support import batches, partitions, read, written
 
+from bigreg import inspect
 from bigreg.errors import DataError, OptionError
-from bigreg.sources import inspect, open_source, scan
+from bigreg.sources import open_source, scan
 
 
 def write(path, **columns):
