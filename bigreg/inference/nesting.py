@@ -9,6 +9,7 @@ from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
 from bigreg.errors import ModelError
 from bigreg.inference.fit import Fit
+from bigreg.lazy import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +18,7 @@ class Fitted:
     partial: Partial
     fit: Fit
 
-    @property
+    @cached_property
     def labels(self) -> set[str]:
         return {label for term in self.spec.formula.terms for label in term}
 

@@ -87,7 +87,8 @@ def _spell(value: float | None, spec: str) -> str | None:
 
 def _common_spec(values: Sequence[float], digits: int) -> str:
     before, after, significant, exponent_digits = 1, 0, 1, 2
-    for value in values:
+    # The extremes settle what stands before the point. From the smallest up, the decimals are soon settled.
+    for number, value in enumerate([min(values), max(values), *sorted(filter(None, values), key=abs)]):
         mantissa, _, power = f"{abs(value):.{digits - 1}e}".partition("e")
         needed = max(1, len(mantissa.replace(".", "").rstrip("0")))
         # 99999.2 to four digits is 1e+05, yet its fixed form has only five.
@@ -96,6 +97,8 @@ def _common_spec(values: Sequence[float], digits: int) -> str:
         after = max(after, needed - 1 - int(power))
         significant = max(significant, needed)
         exponent_digits = max(exponent_digits, len(power) - 1)
+        if number > 1 and significant == digits and after >= digits - 1 - int(power):
+            break
     fixed_width = before + after + (after > 0)
     scientific_width = (min(values) < 0) + significant + (significant > 1) + 2 + exponent_digits
     return f".{after}f" if fixed_width <= scientific_width else f"{scientific_width}.{significant - 1}e"

@@ -75,15 +75,14 @@ class Grid:
 
 
 def _aligned(cells: Sequence[str], left: bool) -> tuple[list[str], int]:
-    shown = [visible(cell) for cell in cells]
-    widths = [_display_width(cell) for cell in shown]
+    plain = (joined := "".join(cells)).isascii() and joined.isprintable()
+    shown = cells if plain else [visible(cell) for cell in cells]
+    widths = list(map(len if plain else _display_width, shown))
     width = max(widths)
     gaps = (" " * (width - own) for own in widths)
     return [cell + gap if left else gap + cell for cell, gap in zip(shown, gaps, strict=True)], width
 
 
 def _display_width(text: str) -> int:
-    if text.isascii():
-        return len(text)
     letters = (letter for letter in text if not unicodedata.combining(letter))
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in letters)

@@ -41,15 +41,16 @@ def prune(
 
     places, among = list(bases), _canonical_correlations(list(bases.values()))
     free = ~np.isin(places, scope.forced)
-    while (open_pairs := among * (free[:, None] | free)).max(initial=0) > correlation:
-        pair = np.unravel_index(open_pairs.argmax(), among.shape)
+    open_pairs = among * (free[:, None] | free)
+    while open_pairs.size and open_pairs.flat[worst := open_pairs.argmax()] > correlation:
+        pair = np.unravel_index(worst, among.shape)
         # Sums are rounded so that, of two copies, the later one goes, as an aliased column does.
         stays, goes = sorted(pair, key=lambda one: (free[one], round(among[one].sum(), 9), one))
         gone[places[goes]] = f"correlated with {scope.labels[places[stays]]}", among[goes, stays]
-        among[goes] = among[:, goes] = 0
+        among[goes] = among[:, goes] = open_pairs[goes] = open_pairs[:, goes] = 0
 
-    labels = [scope.labels[place] for place in gone]
-    kept = tuple(place for place, term in enumerate(spec.formula.terms) if set(labels).isdisjoint(term))
+    labels = dict.fromkeys(scope.labels[place] for place in gone).keys()
+    kept = tuple(place for place, term in enumerate(spec.formula.terms) if labels.isdisjoint(term))
     reasons, sizes = zip(*gone.values(), strict=True) if gone else ((), ())
     return kept, {"term": [f"- {label}" for label in labels], "reason": reasons, "value": sizes}
 
