@@ -42,7 +42,7 @@ def conjugate_gradients(
 def extrapolated(places: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """From the last of `places` to where an iteration would rest, if its `moves` there were linear."""
     changes = np.diff(moves, axis=0)
-    sizes = np.linalg.norm(changes, axis=1) + np.finfo(float).tiny
+    sizes = abs(changes).max(axis=1) + np.finfo(float).tiny
     shares = np.linalg.lstsq(changes.T / sizes, moves[-1], rcond=1e-4)[0] / sizes
     return moves[-1] - shares @ (np.diff(places, axis=0) + changes)
 

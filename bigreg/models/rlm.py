@@ -15,6 +15,7 @@ from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
 from bigreg.inference.psi import Psi
 from bigreg.lazy import cached_property
+from bigreg.linalg.triangular import column_norms
 from bigreg.models.accuracy import AccuracyMethods
 from bigreg.models.base import Model, basis_of
 from bigreg.models.iterated import IteratedModel, refuse_absorbed
@@ -109,7 +110,9 @@ class RobustModel(AccuracyMethods, IteratedModel):
 
     @property
     def _witness(self) -> Witness:
-        rounding = self._fit.residual_rounding / self.estimate.scale
+        # The response's own size is left out, as one outlier can be all of it.
+        size = column_norms(self._fit.factor[:, :-1]) @ abs(self.estimate.point.coefficients)
+        rounding = 2e-13 * float(size) / self.estimate.scale
         return Witness(self.partial.counts.nobs, self.estimate.loss, rounding)
 
     def _scorer(self) -> Scorer:

@@ -23,6 +23,7 @@ from bigreg.inference.fit import Fit
 from bigreg.inference.psi import Psi
 from bigreg.lazy import cached_property
 from bigreg.linalg.gradients import extrapolated
+from bigreg.linalg.triangular import column_norms
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.quantiles import CountCells, QuantileSearch
 from bigreg.passes.questions import Question
@@ -44,13 +45,18 @@ _NORMAL_MAD = 0.6745  # As MASS rounds it.
 _NEAR = 0.03  # A step, as a share of the scale, after which the last scale will do.
 _REMEMBERED = 6  # Steps to extrapolate from.
 _PROGRESS = 0.6  # They must shrink by this in two iterations, or reweighting takes over.
+_LEAST_WEIGHT = 1e-14  # A row that is further out is drawn in with the same pull, or it would drown the step.
+_ROUNDING = 6e-15  # Of a sum of products, as a share of their sizes.
 _SAMPLE_LIMITS = Limits(50, 1e-3)
 
 
 @record("robust step")
 @dataclass(frozen=True, eq=False)
 class RobustStep(Reweighting):
-    """Counts the residuals' sizes, as the aside. Given a scale, it also reweights, or finds the gradient."""
+    """Counts the residuals' sizes, as the aside. Given a scale, it also finds the gradient, or reweights.
+
+    The response of the reweighted problem is the residual, so that its solution is the step.
+    """
 
     psi: Psi
     counter: CountCells | None
@@ -58,35 +64,35 @@ class RobustStep(Reweighting):
     reweights: bool = True
 
     def weigh(self, rows: Rows) -> Weighed:
-        matrix, prior = Matrix.of(self.coding, rows), rows.weights
-        residuals, roots = (
-            rows.target - self.multiplier.vector(matrix),
-            None if prior is None else np.sqrt(prior),
-        )
-        if roots is not None:
-            residuals *= roots
-        if not np.isfinite(residuals).all():
+        matrix, target, prior = Matrix.of(self.coding, rows), rows.target, rows.weights
+        errors = target - self.multiplier.vector(matrix)
+        if not np.isfinite(errors).all():
             raise OutOfBounds
-        counted: Any = residuals if prior is None else residuals[prior > 0]
+        roots = None if prior is None else np.sqrt(prior)
+        residuals = errors if roots is None else errors * roots
+        present = slice(None) if prior is None else prior > 0
+        counted: Any = residuals[present]
         sizes = self.counter and self.counter.absorb(self.counter.start(), counted)
         if self.scale is None:
             return Weighed(aside=sizes)
 
         u = residuals / self.scale
-        weights, slopes = self.psi.weights(u), self.psi.slopes(u)
-        if prior is not None:
-            slopes *= prior > 0
+        weights, slopes = self.psi.weights(u), self.psi.slopes(u)[present]
         psi = u * weights
         sums: dict[str, Any] = {
             "loss": self.psi.clipped_squares(u),
             "psi squares": np.dot(psi, psi),
             "slopes": slopes.sum(),
             "slope squares": np.dot(slopes, slopes),
+            "zeros": np.count_nonzero(target[present] == 0),
         }
         if self.reweights:
-            sums["weights"] = weights.sum() - (len(rows) - len(counted))
+            sums["weights"] = weights[present].sum()
+            if self.psi.name == "huber" and weights.min() < _LEAST_WEIGHT:
+                raised = np.maximum(weights, _LEAST_WEIGHT)
+                errors, weights = errors * (weights / raised), raised
             weights = weights if prior is None else weights * prior
-            return Weighed(Partial.of(self.plain.layout, rows, rows.target, weights), sums, aside=sizes)
+            return Weighed(Partial.of(self.plain.layout, rows, errors, weights), sums, aside=sizes)
         scores = psi if roots is None else psi * roots
         numbers = [scores.sum(), *(np.dot(column, scores) for column in self.multiplier.numbers(matrix))]
         sums["gradient"] = np.concatenate(
@@ -151,8 +157,8 @@ class _Location(Problem):
     def trial(self, point: Point | None, base: Trial | None) -> Question[Trial | None]:
         assert point is not None
         nobs = self.fit.counts.nobs
-        moved = _NEAR * self.scale if base is None else np.sqrt(base.decrement / nobs)
-        near, rounding = moved <= _NEAR * self.scale, self._rounding(base.fit if base else self.fit)
+        moved = _NEAR * self.scale if base is None else self._moved(base)
+        near, rounding = moved <= _NEAR * self.scale, self._rounding(point, base)
         # On few rows the scale allows several solutions, so the way there must be that of MASS.
         quick = self.psi.name == "huber" and not self._stalled and (near or nobs > FEW_ROWS)
         step = RobustStep(self.plain, self.contrasts, point, self.psi, None, reweights=not quick)
@@ -181,7 +187,7 @@ class _Location(Problem):
                 f"All the rows that determine {self.fit.coding.names[lost[0]]} were rejected as outliers, "
                 'so it has no estimate; use psi="huber", or merge rare levels.'
             )
-        step = Point.of(fit).coefficients - point.coefficients
+        step = Point.of(fit).coefficients
         if near and partial.counts.nobs > FEW_ROWS:  # Weights overstate the curvature, which the slopes give.
             step *= weighed.sums["weights"] / max(weighed.sums["slopes"], weighed.sums["weights"] / 1.5)
         return Trial(point, weighed, fit, step)
@@ -193,8 +199,8 @@ class _Location(Problem):
         # With the mean slope for the curvature, this is Newton's step if the errors are alike everywhere.
         move = np.append(safe * root / max(weighed.sums["slopes"], nobs / 10), self.scale - self.used)
         self._history = [*self._history[1 - _REMEMBERED :], (place, move)]
-        earlier = [np.linalg.norm(each) for _, each in self._history[-3:-2]]
-        if not earlier or np.linalg.norm(move) <= _PROGRESS * earlier[0]:
+        earlier = [_norm(each) for _, each in self._history[-3:-2]]
+        if not earlier or _norm(move) <= _PROGRESS * earlier[0]:
             ahead = extrapolated(*map(np.array, zip(*self._history, strict=True)))
             whitened = ahead[:-1] * root
             self._foreseen = float(np.clip(self.used + ahead[-1], self.scale / 2, 2 * self.scale))
@@ -222,15 +228,33 @@ class _Location(Problem):
                 "outliers by; use lm, or glm for counts and yes-or-no outcomes."
             )
 
-    def _rounding(self, fit: Fit) -> float:
-        """Of one residual."""
-        return fit.residual_rounding / np.sqrt(self.fit.counts.nobs) / 16
+    def _rounding(self, point: Point, last: Trial | None) -> float:
+        """Of an ordinary residual. The size of the response would not tell, as one outlier can be all of it.
+
+        But where most responses are zero, the coefficients may vanish together with the scale.
+        """
+        nobs = self.fit.counts.nobs
+        size = 2 * float(column_norms(self.fit.factor[:, :-1]) @ abs(point.coefficients))
+        if last and last.weighed.sums["zeros"] >= nobs / 2:
+            size += _norm(self.fit.factor[:, -1])
+        return _ROUNDING * size / np.sqrt(nobs)
+
+    def _moved(self, trial: Trial) -> float:
+        """How far its step moves a typical row."""
+        return _norm(trial.fit.factor[:, :-1] @ trial.step) / np.sqrt(self.fit.counts.nobs)
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
-        moved = max(np.sqrt(trial.decrement / self.fit.counts.nobs), abs(self.scale - self.used))
+        assert trial.point is not None
+        moved = max(self._moved(trial), abs(self.scale - self.used))
         if "gradient" in trial.weighed.sums:  # An extrapolated step may be short by chance.
-            moved = max(moved, np.linalg.norm(self._history[-1][1]))
-        return self._exact and moved <= tolerance * self.scale + self._rounding(trial.fit)
+            moved = max(moved, _norm(self._history[-1][1]))
+        # Only a share of the rounding, so that a scale that is on its way to zero gets there and is refused.
+        return self._exact and moved <= tolerance * self.scale + self._rounding(trial.point, None) / 16
+
+
+def _norm(vector: np.ndarray) -> float:
+    """In any units."""
+    return float(column_norms(vector[:, None])[0])
 
 
 def estimate(
@@ -278,4 +302,4 @@ class Rough:
         if self.plain.coding.levels != fit.coding.levels or self.plain.solution.rank != fit.solution.rank:
             return False
         gap = fit.factor[:, :-1] @ (Point.of(self.plain).coefficients - Point.of(fit).coefficients)
-        return psi.name == "huber" or bool(gap @ gap <= fit.counts.nobs * (self.robust.scale / 4) ** 2)
+        return psi.name == "huber" or bool(_norm(gap) <= np.sqrt(fit.counts.nobs) * self.robust.scale / 4)

@@ -33,12 +33,18 @@ def test_aliased_columns_and_rows_without_weight():
     assert_like_r(fit.tidy().head(3), plain.tidy().to_dict(as_series=False), 1e-9)
 
 
-def test_a_gross_outlier_changes_nothing_and_hides_nothing():
-    far, further = (DATA.with_columns(y=DATA["y"].clone().scatter(0, value)) for value in (1e3, 1e9))
+@pytest.mark.parametrize("gross", [1e9, 1e15, 9.97e36])
+def test_a_gross_outlier_changes_nothing_and_hides_nothing(gross):
+    far, further = (DATA.with_columns(y=DATA["y"].clone().scatter(0, value)) for value in (1e3, gross))
     fit = bigreg.rlm("y ~ x + z", further)
     assert fit.coef() == pytest.approx(bigreg.rlm("y ~ x + z", far).coef(), rel=1e-7)
     with pytest.raises(bigreg.DataError, match="not those of the fit"):
         fit.augment(data=further.with_columns(pl.col("y") + 0.3))
+
+
+def test_units_do_not_matter():
+    wanted = bigreg.rlm("y ~ x", DATA).coef()["x"]
+    assert 1e170 * bigreg.rlm("I(y / 1e170) ~ x", DATA).coef()["x"] == pytest.approx(wanted, rel=1e-9)
 
 
 def test_predictions_and_saving(tmp_path):
@@ -61,8 +67,9 @@ def test_refusals():
         bigreg.rlm("y ~ x", DATA).tidy(vcov="HC3")
     with pytest.raises(bigreg.ConvergenceError, match="after 2 iterations"):
         bigreg.rlm("y ~ x", DATA, max_iterations=2)
-    with pytest.raises(bigreg.ModelError, match="More than half of the rows are fitted exactly"):
-        bigreg.rlm("ifelse(z > 2.8, y, 2 * z) ~ z", DATA)
+    for exact in ("2 * z", "0"):
+        with pytest.raises(bigreg.ModelError, match="More than half of the rows are fitted exactly"):
+            bigreg.rlm(f"ifelse(z > 2.8, y, {exact}) ~ z", DATA)
     torn = pl.DataFrame({"y": [*np.linspace(-1, 1, 30), -50, 50], "g": ["a"] * 30 + ["b"] * 2})
     with pytest.raises(bigreg.ModelError, match="determine gb were rejected"):
         bigreg.rlm("y ~ g", torn, "bisquare")
