@@ -89,7 +89,7 @@ def diagnosis(model: "RowMethods", data: Any) -> Question[Diagnosis]:
     quartiles, boxcox, *answers = yield from together(
         checks.residual_quantiles(),
         known(None) if model.spec.formula.offsets else model._boxcox(_POWERS),
-        curvature(fit),
+        curvature(fit, scorer),
         checks.breusch_pagan(fit, scorer, model.contrasts),
         durbin_watson(fit, scorer, "two.sided"),
         checks.jarque_bera(fit),

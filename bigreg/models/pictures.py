@@ -1,7 +1,7 @@
 """The questions whose answers are a model's plots."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from bigreg.output.charts import correlation_figure, interval_figure
 from bigreg.output.figures import require_matplotlib
 from bigreg.output.scatter import Label, Scatter, scatter_figure
 from bigreg.passes import panels
-from bigreg.passes.clouds import Cloud, Panels, clouds, normal_quantiles
+from bigreg.passes.clouds import MAX_POINTS, Cloud, Panels, clouds, normal_quantiles
 from bigreg.passes.influence import RANKINGS, Top
 from bigreg.passes.questions import Question, known, together
 
@@ -35,7 +35,7 @@ class NothingToPlot(ModelError):
 
 @dataclass(frozen=True, eq=False)
 class Pictures:
-    """A method for each kind of plot."""
+    """A method for each kind of plot, named after it."""
 
     model: InfluenceMethods
     covariance: Covariance
@@ -72,19 +72,22 @@ class Pictures:
 
     def terms(self) -> Question["Plot"]:
         """What each predictor adds to the mean fit, with its confidence band."""
-        scatters = yield from self._effects(f"Effect on {self._response}", whole=False)
-        bare = {"points": None, "counts": None, "labels": (), "trend": False, "line": (0.0, 0.0)}
-        return scatter_figure([replace(scatter, **bare) for scatter in scatters])  # type: ignore[arg-type]
+        effects = self._effects(whole=False)
+        found = yield from clouds(effects, self.model._fit.counts.nobs)
+        bare = [partial(Scatter, limits=c.limits, curve=c.curve, trend=False, line=(0, 0)) for c in found]
+        return self._effect_figure(effects, bare, f"Effect on {self._response}")
 
     def partial_residuals(self) -> Question["Plot"]:
         """The same with the residuals added."""
-        return scatter_figure((yield from self._effects("Effect + residual", whole=False)))
+        effects = self._effects(whole=False)
+        return self._effect_figure(effects, (yield from self._scatters(effects)), "Effect + residual")
 
     def fit(self) -> Question["Plot"]:
         """The fitted curve with both bands. Other columns are at their means, and the rows moved to match."""
         alone = len(self._predictors) == 1 and not self.model.spec.formula.offsets and not self._interacting
-        scatters = yield from self._effects(self._response + ("" if alone else ", adjusted"), whole=True)
-        return scatter_figure([replace(scatter, trend=scatter.counts is not None) for scatter in scatters])
+        effects, many = self._effects(whole=True), self.model._fit.counts.nobs > MAX_POINTS
+        found = [partial(scatter, trend=many) for scatter in (yield from self._scatters(effects))]
+        return self._effect_figure(effects, found, self._response + ("" if alone else ", adjusted"))
 
     def added_variable(self) -> Question["Plot"]:
         """The response against each column, both less their fit on the others."""
@@ -139,7 +142,7 @@ class Pictures:
             label for term in self.model._coding.terms if len(term.variables) > 1 for label in term.variables
         }
 
-    def _effects(self, y_name: str, whole: bool) -> Question[list[Scatter]]:
+    def _effects(self, whole: bool) -> panels.PartialResiduals:
         """With `whole`, the effects are added to the mean fit, and have a prediction band."""
         fit, summary = self.model._fit, self.model.partial
         coded, b = coded_columns(summary, fit.coding)[:, :-1], np.nan_to_num(fit.coefficients)
@@ -152,11 +155,17 @@ class Pictures:
             own = np.isin(np.arange(len(means)), predictor.columns)
             held = means * ~own if whole else -means * own * fit.coding.intercept
             effects.append(panels.Effect.of(fit, self.covariance, predictor, held, self.level, noisy=whole))
-        found = yield from self._scatters(panels.PartialResiduals(effects))
-        return [
-            scatter(self._title(p), p.name, y_name, levels=p.levels, dates=p.dates)
-            for scatter, p in zip(found, shown, strict=True)
-        ]
+        return panels.PartialResiduals(effects)
+
+    def _effect_figure(
+        self, shown: panels.PartialResiduals, scatters: Sequence[partial[Scatter]], y_name: str
+    ) -> "Plot":
+        return scatter_figure(
+            [
+                scatter(self._title(p), p.name, y_name, levels=p.levels, dates=p.dates)
+                for scatter, p in zip(scatters, (effect.predictor for effect in shown.effects), strict=True)
+            ]
+        )
 
     def _title(self, predictor: panels.Predictor) -> str:
         labels = [term.label for term in predictor.terms]
@@ -198,9 +207,6 @@ class Pictures:
             [(x, y, text) for (x, y), text in zip(places, texts, strict=True)]
             for places in found["places"].swapaxes(0, 1)
         ]
-
-    def of_kind(self, kind: str) -> Question["Plot"]:
-        return (yield from getattr(self, kind)())
 
 
 def _scatter(cloud: Cloud, labels: Sequence[Label]) -> partial[Scatter]:

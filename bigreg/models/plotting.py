@@ -51,4 +51,4 @@ class PlotMethods(InfluenceMethods):
             self.provenance.protect(out)
             picture_format(out)
         pictures = Pictures(self, self._covariance(), chosen, level, data)
-        return finished(self._ask(pictures.of_kind(kind), data, options), out)
+        return finished(self._ask(getattr(pictures, kind)(), data, options), out)

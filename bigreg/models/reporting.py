@@ -69,7 +69,7 @@ def report_page(model: "RowMethods", data: Any) -> Question[str]:
 
 def _drawn(pictures: Pictures, kind: str) -> Question[list[str]]:
     try:
-        figure = yield from pictures.of_kind(kind)
+        figure = yield from getattr(pictures, kind)()
     except NothingToPlot:
         return []
     return [report.picture(figure.png(), _CAPTIONS[kind])]

@@ -229,7 +229,7 @@ def _draw_labels(axes: Any, scatter: Scatter) -> None:
         left, right = sorted([x, x + inward[0] * _LETTER_WIDTH * len(text)])
         while any(a < right and left < b and abs(y - height) < 0.055 for a, b, height in taken):
             y += 0.02 * inward[1]
-        taken.append((left, right, y))
+        taken.append((left - 0.02, right + 0.02, y))
         edge = ring + 0.018 * ((x, y) - ring) / np.hypot(*((x, y) - ring))
         axes.plot((edge[0], x), (edge[1], y), color=GUIDE, linewidth=0.5, zorder=5, **style)
         axes.text(

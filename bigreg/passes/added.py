@@ -17,7 +17,7 @@ from bigreg.inference.distributions import f_test, ratio
 from bigreg.inference.fit import Columns, Fit
 from bigreg.linalg.triangular import column_norms
 from bigreg.passes.questions import Measure, Question
-from bigreg.passes.scoring import Scored
+from bigreg.passes.scoring import Scored, Scorer
 
 _SPANNED = 1e-9  # A column with less than this share of its squares left lies in the model already.
 
@@ -123,7 +123,7 @@ class _Squares(Measure):
         return _projections(scored, z, scored.residuals)
 
 
-def curvature(fit: Fit) -> Question[Columns]:
+def curvature(fit: Fit, scorer: Scorer) -> Question[Columns]:
     """The F test of adding the square of the fitted values, and of each number that is a term of its own.
 
     These are the tests of `car::residualPlots`. `share` is how much of the residual sum of squares goes.
@@ -132,6 +132,8 @@ def curvature(fit: Fit) -> Question[Columns]:
     monomials = [next(term.parts())[0] for term in terms]
     places = [-1, *(term.start for term in terms)]
     centres = fit.factor[0, places] / fit.factor[0, 0] if fit.coding.intercept else np.zeros(len(places))
+    if scorer.spec.formula.offsets:
+        centres[0] = 0  # The fitted values lie outside the model, so centring them would change the test.
     norms = column_norms(fit.factor[:, places])  # Without units, fourth powers cannot overflow.
     sums = yield _Squares(monomials, centres, 1 / np.where(norms, norms, 1))
     left = sums[0] - np.square(sums[2:]).sum(axis=0)

@@ -36,7 +36,8 @@ def test_tests_equal_those_of_r(case):
     close(shape["skewness"] + shape["excess_kurtosis"], answers["shape"])
     close(model.residual_quantiles([0, 0.1, 0.5, 0.75, 1])["resid"], answers["quantiles"])
     close(model.loocv()["press"], [answers["press"]])
-    close(model._ask(curvature(model._fit), None, {})["statistic"][1], answers["curve_x"])
+    curves = model._ask(curvature(model._fit, model._row_scorer()), None, {})
+    close(curves["statistic"][:2], [answers["curve_fitted"], answers["curve_x"]])
     close(model.diagnose()["p_value"][5], answers["bonferroni"])
     if "boxcox" in answers:
         close(model.boxcox([-1.5, 0, 0.5, 1, 2])["log_lik"], answers["boxcox"])
