@@ -7,7 +7,7 @@ import subprocess
 
 import polars as pl
 import pytest
-from row_data import simulated
+from row_data import cut, simulated
 
 import bigreg
 
@@ -52,8 +52,9 @@ def test_it_has_every_section_and_refers_to_nothing_outside(report):
     assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
 
 
-def test_it_takes_two_passes(tmp_path, passes):
-    model = bigreg.lm("y ~ 1", simulated(200_000))
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ g"])
+def test_it_takes_two_passes_even_if_some_batches_have_no_usable_row(formula, tmp_path, passes):
+    model = bigreg.lm(formula, cut(simulated(200_000).sort("z"), 50_000), subset="z > 0.3")
     passes()
     model.report(tmp_path / "report.html")
     assert passes() == 2
