@@ -60,7 +60,15 @@ class Tallies:
 
     @property
     def nobs(self) -> np.ndarray:
-        return self.sums[0].astype(int)
+        return self.sums[0]
+
+    @property
+    def n_missing(self) -> np.ndarray:
+        return self.sums[2]
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        return self.sums[3]
 
     @property
     def met(self) -> np.ndarray:

@@ -1,17 +1,23 @@
 """The fits of many groups at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from bigreg.design.coding import Coding, Term
-from bigreg.design.partial import Counts
+from bigreg.design.coding import Coding, code
+from bigreg.design.groups import Summaries
+from bigreg.design.keys import Key
+from bigreg.design.layout import Layout
+from bigreg.design.partial import Partial
 from bigreg.design.recode import dense_columns, recoded, relative_tolerance
-from bigreg.design.stack import Stack, within_levels
+from bigreg.design.spec import Spec
+from bigreg.design.stack import Stack, first_grouping, within_levels
+from bigreg.errors import BigregError
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
-from bigreg.inference.fit import Columns, Fit
+from bigreg.inference.fit import Columns, Fit, overall_columns
+from bigreg.lazy import cached_property
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.stacked import triangles
 from bigreg.linalg.stacked_solve import Solutions, solve_each, stacked_norms
@@ -23,72 +29,132 @@ _SOLVED_AT_ONCE = 2_000_000  # Numbers in the matrices of the groups that are so
 class Fits:
     """Groups with the same coding and the same aliased columns, along the first axis."""
 
-    groups: np.ndarray
+    keys: list[Key]
     coding: Coding
-    factors: np.ndarray
-    tolerance: Tolerance
     solutions: Solutions
     nobs: np.ndarray
+    n_missing: np.ndarray
+    log_weights: np.ndarray
 
     @classmethod
-    def of_one(cls, group: int, fit: Fit) -> Self:
-        one, limits = fit.solution, fit.tolerance
-        arrays = (np.asarray(a)[None] for a in (one.r, one.inverse, one.effects, one.estimates, one.rss))
-        return cls(
-            np.array([group]),
-            fit.coding,
-            fit.factor[None],
-            Tolerance(limits.rounding[None], limits.floor[None]),
-            Solutions(np.arange(1), one.kept, *arrays),
-            np.array([fit.counts.nobs]),
-        )
+    def of_one(cls, key: Key, fit: Fit) -> Self:
+        counts = (np.array([n]) for n in (fit.counts.nobs, fit.counts.n_missing, fit.counts.log_weights))
+        return cls([key], fit.coding, Solutions.of_one(fit.solution), *counts)
 
-    def fit(self, place: int, counts: Counts) -> Fit:
-        return Fit(self.coding, self.factors[place], self.tolerance[place], self.solutions[place], counts)  # type: ignore[index]
+    @property
+    def df_residual(self) -> np.ndarray:
+        return self.nobs - len(self.solutions.kept)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return ratio(self.solutions.rss, self.df_residual)
+
+    def quantiles(self, level: float) -> np.ndarray:
+        """How many standard errors each group's intervals reach."""
+        distinct, places = np.unique(self.df_residual, return_inverse=True)
+        return np.array([t_quantile(level, df) for df in distinct.tolist()])[places]
+
+    def spread(self, values: np.ndarray, aliased: float = np.nan) -> np.ndarray:
+        """For each group a row for every column of the model, from one for each that is not aliased."""
+        result = np.full((len(values), self.coding.width, *values.shape[2:]), aliased)
+        result[:, self.solutions.kept] = values
+        return result
 
     def coefficient_columns(self, level: float) -> Columns:
         """The numbers of `tidy`, each with a row for each group and a column for each coefficient."""
-        solutions = self.solutions
-        df = self.nobs - len(solutions.kept)
-        estimate, std_error = np.full((2, len(df), self.coding.width), np.nan)
-        estimate[:, solutions.kept] = solutions.estimates
-        sigma = np.sqrt(ratio(solutions.rss, df))
-        std_error[:, solutions.kept] = sigma[:, None] * stacked_norms(solutions.inverse.mT)
-        distinct, places = np.unique(df, return_inverse=True)
-        reach = np.array([t_quantile(level, each) for each in distinct.tolist()])[places, None] * std_error
-        statistic = ratio(estimate, std_error)
+        estimate = self.spread(self.solutions.estimates)
+        std_error = np.sqrt(self.variance)[:, None] * self.spread(stacked_norms(self.solutions.inverse.mT))
+        reach, statistic = self.quantiles(level)[:, None] * std_error, ratio(estimate, std_error)
         return {
             "estimate": estimate,
             "std_error": std_error,
             "statistic": statistic,
-            "p_value": t_p_value(statistic, df[:, None]),
+            "p_value": t_p_value(statistic, self.df_residual[:, None]),
             "conf_low": estimate - reach,
             "conf_high": estimate + reach,
         }
 
+    def overall_columns(self) -> Columns:
+        """The numbers of `glance`, each with an entry for each group."""
+        effects, rss = self.solutions.effects, self.solutions.rss
+        found = overall_columns(effects, rss, self.coding.intercept, self.nobs, self.log_weights)
+        return found | {"n_missing": self.n_missing}
 
-def alike(stack: Stack, groups: np.ndarray) -> list[np.ndarray]:
-    """`groups` divided into those that met the same levels, and so have one coding."""
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The groups sorted into those that share a coding, and those that have none."""
+
+    spec: Spec
+    contrasts: Mapping[str, str]
+    summaries: Summaries
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.spec.formula, self.spec.variables)
+
+    def partial(self, key: Key) -> Partial:
+        return self.summaries.partial(key, self.layout)
+
+    @property
+    def failed(self) -> dict[Key, str]:
+        """Why each group without a model has none."""
+        return self._coded[1]
+
+    def fits(self) -> Iterator[Fits]:
+        """Every group that has a model, some at a time. They are not kept, as they outweigh the summaries."""
+        for keys, coding in self._coded[0]:
+            if keys[0] in self.summaries.partials:
+                yield Fits.of_one(keys[0], Fit.of(self.spec, self.partial(keys[0]), self.contrasts))
+            else:
+                places = np.array([self.summaries.stacked[key] for key in keys])
+                yield from _stacked_fits(self.summaries.stack, self.layout, places, coding)
+
+    @cached_property
+    def _coded(self) -> tuple[list[tuple[list[Key], Coding]], dict[Key, str]]:
+        stack, partials = self.summaries.stack, self.summaries.partials
+        places = np.array([at for key, at in self.summaries.stacked.items() if key not in partials], np.intp)
+        usable = stack.tallies.nobs[places] > 0
+        sets = [
+            ([stack.keys[place] for place in some], stack.tallies.levels(some[0]))
+            for some in _alike(stack, places[usable])
+        ]
+        empty = [stack.keys[place] for place in places[~usable]]
+        for key in partials:
+            if (partial := self.partial(key)).counts.nobs:
+                sets.append(([key], dict(partial.levels)))
+            else:
+                empty.append(key)
+        coded, reasons = [], dict.fromkeys(empty, "Each of its rows lacks a value or has zero weight.")
+        for keys, levels in sets:
+            try:
+                coded.append((keys, code(self.spec.formula, self.spec.variables, levels, self.contrasts)))
+            except BigregError as error:
+                reasons |= dict.fromkeys(keys, str(error))
+        return coded, reasons
+
+
+def _alike(stack: Stack, places: np.ndarray) -> list[list[int]]:
+    """Groups divided into those that met the same levels, and so have one coding."""
     found: dict[bytes, list[int]] = {}
-    for group, met in zip(groups.tolist(), np.packbits(stack.tallies.met[groups], axis=1), strict=True):
-        found.setdefault(met.tobytes(), []).append(group)
-    return list(map(np.array, found.values()))
+    for place, met in zip(places.tolist(), np.packbits(stack.tallies.met[places], axis=1), strict=True):
+        found.setdefault(met.tobytes(), []).append(place)
+    return list(found.values())
 
 
-def stacked_fits(stack: Stack, grouped_by: Term, groups: np.ndarray, coding: Coding) -> Iterator[Fits]:
+def _stacked_fits(stack: Stack, layout: Layout, places: np.ndarray, coding: Coding) -> Iterator[Fits]:
     """What `Fit.of` gives for each of some groups that have this coding."""
-    keys = dense_columns(grouped_by, stack.cells, stack.columns)
-    columns = within_levels(keys, coding.levels)
-    linear_map = recoded(np.eye(len(columns)), [keys[place] for place in columns], coding).T
-    shares, size, nobs = relative_tolerance(coding), coding.width + 1, stack.tallies.nobs
-    step = max(1, _SOLVED_AT_ONCE // (len(keys) * max(len(keys), size)))
-    for first in range(0, len(groups), step):
-        some = groups[first : first + step]
+    accumulated = dense_columns(first_grouping(layout), stack.cells, stack.columns)
+    columns = within_levels(accumulated, coding.levels)
+    linear_map = recoded(np.eye(len(columns)), [accumulated[place] for place in columns], coding).T
+    shares, tallies = relative_tolerance(coding), stack.tallies
+    step = max(1, _SOLVED_AT_ONCE // (len(accumulated) * max(len(accumulated), coding.width + 1)))
+    for first in range(0, len(places), step):
+        some = places[first : first + step]
         matrices = stack.factor.take(some).dense()[..., columns] @ linear_map
-        x, factors = matrices[..., :-1], triangles(matrices)
+        x = matrices[..., :-1]
         tolerance = Tolerance(shares.rounding * stacked_norms(x), shares.floor * stacked_norms(x[:, 1:]))
-        for solutions in solve_each(factors, tolerance, nobs[some]):
-            chosen = solutions.problems
-            yield Fits(
-                some[chosen], coding, factors[chosen], tolerance[chosen], solutions, nobs[some[chosen]]
-            )
+        for problems, solutions in solve_each(triangles(matrices), tolerance, tallies.nobs[some]):
+            chosen = some[problems]
+            counts = (each[chosen] for each in (tallies.nobs, tallies.n_missing, tallies.log_weights))
+            yield Fits([stack.keys[place] for place in chosen.tolist()], coding, solutions, *counts)

@@ -15,7 +15,7 @@ def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
         return np.divide(top, bottom)
 
 
-def t_p_value(statistic: ArrayLike, df: float) -> np.ndarray:
+def t_p_value(statistic: ArrayLike, df: ArrayLike) -> np.ndarray:
     """Two-sided. Infinite degrees of freedom give the normal."""
     return 2 * special.stdtr(df, -np.abs(statistic))
 
@@ -28,7 +28,7 @@ def t_quantile(level: float, df: float) -> float:
 
 
 def f_test(
-    sum_sq: ArrayLike, df: ArrayLike, variance: float, df_residual: float
+    sum_sq: ArrayLike, df: ArrayLike, variance: ArrayLike, df_residual: ArrayLike
 ) -> tuple[np.ndarray, np.ndarray]:
     """F and its upper tail, for sums of squares against a residual mean square. NaN where `df` is zero."""
     statistic = np.where(np.equal(df, 0), np.nan, ratio(ratio(sum_sq, df), variance))

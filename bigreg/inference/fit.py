@@ -61,36 +61,38 @@ class Fit:
         return result
 
 
-def log_likelihood(rss: float, counts: Counts) -> float:
-    """The Gaussian log-likelihood at its maximum, weights being precisions, as R's logLik."""
-    with np.errstate(divide="ignore"):
-        return float(counts.log_weights - counts.nobs * (np.log(2 * np.pi * rss / counts.nobs) + 1)) / 2
-
-
 def overall_statistics(fit: Fit) -> dict[str, Any]:
-    """What broom's `glance` gives.
+    """What broom's `glance` gives."""
+    solution, counts = fit.solution, fit.counts
+    found = overall_columns(
+        solution.effects, solution.rss, fit.coding.intercept, counts.nobs, counts.log_weights
+    )
+    return {name: np.asarray(value).item() for name, value in found.items()} | {"n_missing": counts.n_missing}
 
-    R-squared and F compare the fit with the intercept alone, or with zero if there is none, and
-    always with the offset in place.
+
+def overall_columns(effects: np.ndarray, rss: Any, intercept: bool, nobs: Any, log_weights: Any) -> Columns:
+    """The measures of one fit, or of several of one rank along a first axis.
+
+    R-squared and F compare the fit with the intercept alone, or with zero if there is none, and always
+    with the offset in place. The likelihood is Gaussian with weights as precisions, as R's `logLik`.
     """
-    solution, counts, intercept = fit.solution, fit.counts, int(fit.coding.intercept)
-    explained, df = float(np.square(solution.effects[intercept:]).sum()), solution.rank - intercept
-    r_squared = float(ratio(explained, explained + solution.rss)) if df else 0.0
-    unexplained = ratio(fit.variance * (counts.nobs - intercept), explained + solution.rss)
-    statistic, p_value = f_test(explained, df, fit.variance, fit.df_residual)
-    log_lik, parameters = log_likelihood(solution.rss, counts), solution.rank + 1
+    rank = effects.shape[-1]
+    explained, df = np.square(effects[..., int(intercept) :]).sum(axis=-1), rank - intercept
+    variance = ratio(rss, nobs - rank)
+    statistic, p_value = f_test(explained, df, variance, nobs - rank)
+    with np.errstate(divide="ignore"):
+        log_lik = (log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)) / 2
     return {
-        "r_squared": r_squared,
-        "adj_r_squared": float(1 - unexplained) if df else 0.0,
-        "sigma": float(np.sqrt(fit.variance)),
-        "statistic": float(statistic),
-        "p_value": float(p_value),
+        "r_squared": ratio(explained, explained + rss) if df else 0.0,
+        "adj_r_squared": 1 - ratio(variance * (nobs - intercept), explained + rss) if df else 0.0,
+        "sigma": np.sqrt(variance),
+        "statistic": statistic,
+        "p_value": p_value,
         "df": df,
         "log_lik": log_lik,
-        "aic": 2 * parameters - 2 * log_lik,
-        "bic": float(np.log(counts.nobs)) * parameters - 2 * log_lik,
-        "deviance": solution.rss,
-        "df_residual": fit.df_residual,
-        "nobs": counts.nobs,
-        "n_missing": counts.n_missing,
+        "aic": 2 * (rank + 1) - 2 * log_lik,
+        "bic": np.log(nobs) * (rank + 1) - 2 * log_lik,
+        "deviance": rss,
+        "df_residual": nobs - rank,
+        "nobs": nobs,
     }

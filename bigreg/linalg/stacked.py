@@ -39,7 +39,7 @@ class StackedFactor:
             new[tuple(map(slice, old.shape))] = old
         return result
 
-    def take(self, problems: np.ndarray) -> Self:
+    def take(self, problems: np.ndarray | slice) -> Self:
         """Some of the problems, in C order, which suits arithmetic on all of them at once."""
         return type(self)(
             *(np.moveaxis(np.moveaxis(array, -1, 0)[problems], 0, -1).copy() for array in vars(self).values())
@@ -163,10 +163,10 @@ def sorted_by_code(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray
     return np.argsort(narrow, kind="stable"), np.bincount(codes, minlength=size)
 
 
-def chunks(count: int, numbers_each: int) -> Iterator[np.ndarray]:
+def chunks(count: int, numbers_each: int) -> Iterator[slice]:
     """The places 0 to `count`, in runs that stay in cache."""
     step = max(1, _SLAB // max(1, numbers_each))
-    return (np.arange(first, min(first + step, count)) for first in range(0, count, step))
+    return (slice(first, first + step) for first in range(0, count, step))
 
 
 def reflect(r: np.ndarray, x: np.ndarray) -> None:

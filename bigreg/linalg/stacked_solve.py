@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -14,22 +15,24 @@ from bigreg.linalg.triangular import column_norms
 class Solutions:
     """The solutions of problems that keep the same columns, which lie along the first axis."""
 
-    problems: np.ndarray
     kept: np.ndarray
-    r: np.ndarray
     inverse: np.ndarray
     effects: np.ndarray
     estimates: np.ndarray
     rss: np.ndarray
 
-    def __getitem__(self, place: int) -> Solution:
-        arrays = (self.r, self.inverse, self.effects, self.estimates)
-        r, inverse, effects, estimates = (array[place] for array in arrays)
-        return Solution(self.kept, r, inverse, effects, estimates, float(self.rss[place]))
+    @classmethod
+    def of_one(cls, one: Solution) -> Self:
+        return cls(one.kept, one.inverse[None], one.effects[None], one.estimates[None], np.array([one.rss]))
 
 
-def solve_each(factors: np.ndarray, tolerance: Tolerance, max_rank: np.ndarray) -> Iterator[Solutions]:
-    """Solve from square triangles of [X y]. Each argument has a first axis for the problems."""
+def solve_each(
+    factors: np.ndarray, tolerance: Tolerance, max_rank: np.ndarray
+) -> Iterator[tuple[np.ndarray, Solutions]]:
+    """Solve from square triangles of [X y]. Each argument has a first axis for the problems.
+
+    It gives some problems at a time, with their solutions.
+    """
     limits = np.maximum(tolerance.rounding, tolerance.floor)
     waiting = [(np.arange(len(factors)), np.arange(limits.shape[1]), factors)]
     while waiting:
@@ -51,7 +54,7 @@ def solve_each(factors: np.ndarray, tolerance: Tolerance, max_rank: np.ndarray) 
             effects = reduced[some, :rank, rank:]
             rss = np.where(max_rank[problems[some]] == rank, 0, reduced[some, rank, rank] ** 2)
             estimates = _solve_upper(r[some], effects)[..., 0]
-            yield Solutions(problems[some], kept, r[some], inverse[some], effects[..., 0], estimates, rss)
+            yield problems[some], Solutions(kept, inverse[some], effects[..., 0], estimates, rss)
 
 
 def stacked_norms(matrices: np.ndarray) -> np.ndarray:

@@ -1,17 +1,18 @@
 """The pass that summarises the rows of each group."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bigreg.design.arrow import from_numpy
-from bigreg.design.keys import Key, Keys, occupied
+from bigreg.design.groups import Summaries
+from bigreg.design.keys import Keys, occupied
 from bigreg.design.layout import Layout
 from bigreg.design.partial import Partial, compact
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
-from bigreg.design.stack import Shape, Spelling, Stack
+from bigreg.design.stack import Shape, Spelling
 from bigreg.design.tallies import Tallies
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
@@ -25,16 +26,6 @@ _PARTIAL_BYTES = 2000  # Those of a partial.
 _STATES_HELD = 8  # About how many states the tasks and the merge tree hold at once.
 # Rough costs in nanoseconds, which choose between a stack and partials.
 _PARTIAL_CALL, _STACKED_CELL, _STACKED_PRODUCT = 500_000, 40, 0.2
-
-
-@record("group summaries")
-@dataclass(frozen=True, eq=False)
-class Summaries:
-    """The rows of a group are in the stack, in a partial of its own, or partly in each."""
-
-    stack: Stack = field(default_factory=Stack)
-    partials: dict[Key, Partial] = field(default_factory=dict)
-    n_missing_key: int = 0
 
 
 @record("least squares by group")

@@ -1,63 +1,152 @@
-"""Each row scored by its own group's model. These stand in for the scorer and the values of `PerRow`."""
+"""Each row predicted by its own group's model. These stand in for the scorer and the values of `PerRow`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Self
 
 import numpy as np
 
+from bigreg.design.coding import Coding
 from bigreg.design.keys import Key, Keys, occupied
-from bigreg.design.matrix import Matrix
+from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
+from bigreg.inference.by_group import Fits, Groups
+from bigreg.linalg.stacked import chunks
 from bigreg.passes.by_group import split_rows
-from bigreg.passes.per_row import RowValues
-from bigreg.passes.scoring import Scored, Scorer
 from bigreg.sources.base import Batch
 
-Member = tuple[Scorer, RowValues]
+_NO_MODEL, _UNSEEN = (-1, 0), (-2, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Picker:
+    """A matrix B for each of `count` groups, side by side. A row is multiplied by its own group's alone."""
+
+    multiplier: Multiplier
+    count: int
+
+    @classmethod
+    def of(cls, coding: Coding, b: np.ndarray) -> Self:
+        """`b` is (groups, model columns, any)."""
+        return cls(Multiplier.of(coding, b.swapaxes(0, 1).reshape(coding.width, len(b) * b.shape[2])), len(b))
+
+    def chunks(self, matrix: Matrix, groups: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        b, count = self.multiplier, self.count
+        width = b.width // count
+        terms: list[tuple[np.ndarray, np.ndarray, np.ndarray | None]] = [
+            (slopes.reshape(count, width), groups, column)
+            for slopes, column in zip(b.slopes, b.numbers(matrix), strict=True)
+        ]
+        for table, strip in zip(b.tables, b.strips(matrix), strict=True):
+            effects = table.effects.reshape(strip.size * count, width)
+            terms.append((effects, strip.codes * count + groups, strip.values))
+        for chunk in chunks(len(groups), 4 * width):
+            product = b.constant.reshape(count, width).take(groups[chunk], axis=0)
+            for effects, places, values in terms:
+                picked = effects.take(places[chunk], axis=0)
+                product += picked if values is None else picked * values[chunk, None]
+            yield chunk, product
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The predictions of groups that share a coding and a rank."""
+
+    coding: Coding
+    coefficients: Picker
+    roots: Picker | None  # Of the covariances, for an interval; they and `noise` are scaled by its quantile.
+    noise: np.ndarray
+
+    @classmethod
+    def of(cls, fits: Sequence[Fits], interval: str | None, level: float) -> Self:
+        coding, estimates = fits[0].coding, [each.spread(each.solutions.estimates, 0.0) for each in fits]
+        coefficients = Picker.of(coding, np.vstack(estimates)[..., None])
+        if interval is None:
+            return cls(coding, coefficients, None, np.zeros(0))
+        reach = np.concatenate([each.quantiles(level) * np.sqrt(each.variance) for each in fits])
+        roots = np.vstack([each.spread(each.solutions.inverse, 0.0) for each in fits]) * reach[:, None, None]
+        return cls(coding, coefficients, Picker.of(coding, roots), reach**2 * (interval == "prediction"))
+
+    def __call__(self, matrix: Matrix, groups: np.ndarray) -> list[np.ndarray]:
+        fitted, offset = np.empty(len(groups)), matrix.rows.offset
+        for chunk, product in self.coefficients.chunks(matrix, groups):
+            fitted[chunk] = product[:, 0] if offset is None else product[:, 0] + offset[chunk]
+        if self.roots is None:
+            return [fitted]
+        squares = self.noise.take(groups)
+        for chunk, product in self.roots.chunks(matrix, groups):
+            squares[chunk] += np.einsum("ij,ij->i", product, product)
+        return [fitted, fitted - np.sqrt(squares), fitted + np.sqrt(squares)]
 
 
 @dataclass(frozen=True, eq=False)
 class GroupsScored:
     rows: Rows  # The usable ones of all groups.
-    parts: list[tuple[Scored, RowValues]]
+    values: np.ndarray  # A row for each name.
 
 
 @dataclass(frozen=True, eq=False)
 class GroupScorer:
-    """It costs a few Python calls for each group in each batch."""
+    """It costs a few Python calls in each batch for each set of levels that some group has."""
 
     spec: Spec  # The predictors and the keys.
     keys: Keys
-    members: Mapping[Key, Member | None]  # None for a group without a model.
+    predictors: Sequence[Predictor]
+    places: Mapping[Key, tuple[int, int]]  # Each group's predictor, and its place in that.
+    names: Sequence[str]
     drop_unseen: bool
 
     @classmethod
-    def of(cls, spec: Spec, keys: Keys, members: Mapping[Key, Member | None], drop_unseen: bool) -> Self:
-        new = spec.for_new_data()
+    def of(cls, groups: Groups, keys: Keys, interval: str | None, level: float, drop_unseen: bool) -> Self:
+        predictors: list[Predictor] = []
+        places = dict.fromkeys(groups.failed, _NO_MODEL)
+        for _, alike in groupby(groups.fits(), lambda fits: (fits.coding, len(fits.solutions.kept))):
+            fits = list(alike)
+            members = (key for each in fits for key in each.keys)
+            places.update((key, (len(predictors), place)) for place, key in enumerate(members))
+            predictors.append(Predictor.of(fits, interval, level))
+        new = groups.spec.for_new_data()
         variables = new.variables | {f"<key {variable.label}>": variable for variable in keys.variables}
-        return cls(replace(new, variables=variables), keys, members, drop_unseen)
+        names = ("fitted", "lower", "upper") if interval else ("fitted",)
+        return cls(replace(new, variables=variables), keys, predictors, places, names, drop_unseen)
+
+    @property
+    def width(self) -> int:
+        return self.spec.width
 
     def __call__(self, batch: Batch) -> GroupsScored:
         rows = usable_rows(self.spec, batch.table, batch.origin)
-        if not len(rows):
-            return GroupsScored(rows, [])
-        codes, keys = self.keys.encode(batch.table)
-        codes, keys = occupied(codes if rows.index is None else codes.take(rows.index), keys)
-        parts = []
-        for key, own in zip(keys, split_rows(rows, codes, len(keys)), strict=True):
-            if member := self.members.get(key):
-                matrix = Matrix.of(member[0].coding, own, self.drop_unseen)
-                parts.append((Scored(member[0], batch, matrix), member[1]))
-            elif key not in self.members and not self.drop_unseen:
-                name = ", ".join(str(column[0]) for column in self.keys.values([key]))
-                raise DataError(
-                    f'{batch.origin} has the group {name}, which the fit never met (unseen="null" gives '
-                    "such rows nulls)."
-                )
-        return GroupsScored(rows, parts)
+        result = np.full((len(self.names), rows.n_read), np.nan)
+        if len(rows):
+            codes, keys = self.keys.encode(batch.table)
+            found, keys = occupied(codes if rows.index is None else codes.take(rows.index), keys)
+            numbers, places = self._located(keys, batch.origin)
+            groups = rows.spread(places.take(found))
+            for number, own in _split(rows, numbers, found):
+                matrix = Matrix.of(self.predictors[number].coding, own, self.drop_unseen)
+                index = slice(None) if matrix.rows.index is None else matrix.rows.index
+                result[:, index] = self.predictors[number](matrix, groups[index].astype(np.intp, copy=False))
+        return GroupsScored(rows, result if rows.index is None else result[:, rows.index])
+
+    def _located(self, keys: Sequence[Key], origin: str) -> tuple[np.ndarray, np.ndarray]:
+        numbers, places = np.array([self.places.get(key, _UNSEEN) for key in keys], np.intp).T
+        if not self.drop_unseen and numbers.min() == _UNSEEN[0]:
+            name = ", ".join(str(column[0]) for column in self.keys.values([keys[numbers.argmin()]]))
+            raise DataError(
+                f"{origin} has the group {name}, which the fit never met "
+                '(unseen="null" gives such rows nulls).'
+            )
+        return numbers, places
+
+
+def _split(rows: Rows, numbers: np.ndarray, codes: np.ndarray) -> Iterator[tuple[int, Rows]]:
+    """The rows of each predictor, given each key's predictor and each row's key."""
+    distinct, dense = np.unique(numbers, return_inverse=True)
+    parts = [rows] if len(distinct) == 1 else split_rows(rows, dense.take(codes), len(distinct))
+    return ((number, own) for number, own in zip(distinct.tolist(), parts, strict=True) if number >= 0)
 
 
 @dataclass(frozen=True)
@@ -65,7 +154,4 @@ class GroupValues:
     names: Sequence[str]
 
     def __call__(self, scored: GroupsScored) -> Iterable[np.ndarray]:
-        result = np.full((len(self.names), scored.rows.n_read), np.nan)
-        for part, values in scored.parts:
-            result[:, part.rows.index] = list(values(part))
-        return result if scored.rows.index is None else result[:, scored.rows.index]
+        return scored.values

@@ -232,6 +232,21 @@ def test_predictions_come_from_each_rows_own_group():
         close(found.filter(key=key).drop("key"), fits[key].predict(new.filter(key=key), "prediction"))
 
 
+@pytest.mark.parametrize("interval", [None, "confidence", "prediction"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ 1", "y ~ 0 + I(0 * x)", "y ~ a * x + flag + I(x * (key > 2)) + offset(z)"]
+)
+def test_predictions_are_those_of_each_groups_model(route, formula, interval):
+    frame = make_rows()
+    fits = bigreg.lm_by(formula, pieces(frame), "key", weights="w")
+    new = make_rows(300, seed=5).with_columns(a=pl.col("a").shuffle(1))
+    found = fits.predict(new, interval, 0.9, unseen="null", keep="key")
+    for key, fit in fits.items():
+        close(
+            found.filter(key=key).drop("key"), fit.predict(new.filter(key=key), interval, 0.9, unseen="null")
+        )
+
+
 def test_too_many_groups_are_refused():
     frame = make_rows(20_000).with_row_index("id")
     with pytest.raises(bigreg.ModelError, match=r"20,000 or more groups of id.*raise memory="):
