@@ -54,7 +54,7 @@ class Matrix:
         return replace(self, rows=self.rows.take(chosen))
 
     def columns(self) -> list[np.ndarray]:
-        """The model matrix itself. Its columns may share memory with the batch and with each other."""
+        """The model matrix itself."""
         result: dict[int, np.ndarray] = {}
         for term in self.coding.terms:
             coded = None
@@ -62,9 +62,7 @@ class Matrix:
                 own = np.ascontiguousarray(contrast.rows(self.codes[label]).T, float)
                 coded = own if coded is None else np.vstack([coded * column for column in own])
             for monomial, places in term.parts():
-                number = (
-                    np.asarray(self.rows.product(monomial), float) if monomial else np.ones(len(self.rows))
-                )
+                number = np.array(self.rows.product(monomial), float) if monomial else np.ones(len(self.rows))
                 part = number[None] if coded is None else coded * number if monomial else coded
                 result.update(zip(places.tolist(), part, strict=True))
         return [result[place] for place in range(self.coding.width)]

@@ -2,7 +2,10 @@
 
 import gzip
 import os
+import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -18,8 +21,8 @@ if TYPE_CHECKING:
 _PARQUET = (".parquet", ".pq")
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 # Rows are gathered up to these sizes: into row groups that readers like, and into pieces of text that
-# are worth polars' threads.
-_GROUP_ROWS, _GROUP_BYTES, _TEXT_BYTES = 1 << 20, 32 << 20, 4 << 20
+# are worth polars' threads and whose memory is reused.
+_GROUP_ROWS, _GROUP_BYTES, _TEXT_BYTES = 1 << 20, 32 << 20, 2 << 20
 
 
 def output_suffix(path: PathLike) -> str:
@@ -36,14 +39,13 @@ def output_suffix(path: PathLike) -> str:
 def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: PathLike) -> None:
     """Write Parquet or CSV, by the suffix. If anything fails, what was at `path` stays as it was."""
     suffix = output_suffix(path)
-    with atomic_path(path) as temporary:
+    with atomic_path(path) as temporary, temporary.open("wb") as file, _syncing(file):
         if suffix in _PARQUET:
             _write_parquet(batches, schema, temporary)
             return
-        with temporary.open("wb") as file:
-            for piece in _csv_pieces(batches, schema, _SEPARATORS[suffix]):
-                # Gzip members may follow one another. Higher levels take five times as long on digits.
-                file.write(gzip.compress(piece, 1, mtime=0) if suffix.endswith(".gz") and piece else piece)
+        for piece in _csv_pieces(batches, schema, _SEPARATORS[suffix]):
+            # Gzip members may follow one another. Higher levels take five times as long on digits.
+            file.write(gzip.compress(piece, 1, mtime=0) if suffix.endswith(".gz") and piece else piece)
 
 
 def stream_batches(
@@ -58,6 +60,24 @@ def stream_batches(
     for piece in _csv_pieces(batches, schema, ",") if format == "csv" else _json_pieces(batches, schema):
         stream.write(visible_lines(piece.decode()).encode() if on_terminal else piece)
     stream.flush()
+
+
+@contextmanager
+def _syncing(file: BinaryIO) -> Iterator[None]:
+    """Let the disk work while rows are computed, or it would all be waited for at the end."""
+    done = threading.Event()
+
+    def sync() -> None:
+        while not done.wait(0.02):
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1, "bigreg-sync") as pool:
+        synced = pool.submit(sync)
+        try:
+            yield
+        finally:
+            done.set()
+        synced.result()
 
 
 def _write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
@@ -98,7 +118,8 @@ def _json_pieces(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterat
 def _frames(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator["pl.DataFrame"]:
     import polars as pl
 
-    return (pl.DataFrame(table) for table in _gathered(batches, schema, _TEXT_BYTES))
+    for table in _gathered(batches, schema, _TEXT_BYTES):
+        yield from pl.DataFrame(table).iter_slices(-(-len(table) // max(table.nbytes // _TEXT_BYTES, 1)))
 
 
 def _gathered(batches: Iterable[pa.RecordBatch], schema: pa.Schema, limit: int) -> Iterator[pa.Table]:
@@ -107,7 +128,7 @@ def _gathered(batches: Iterable[pa.RecordBatch], schema: pa.Schema, limit: int) 
     rows = size = 0
     for batch in batches:
         if batch.num_rows:
-            held.append(batch if batch.schema.equals(schema) else batch.cast(schema))
+            held.append(batch)
             rows, size = rows + batch.num_rows, size + batch.nbytes
         if rows >= _GROUP_ROWS or size >= limit:
             yield pa.Table.from_batches(held, schema)
