@@ -165,16 +165,6 @@ class Multiplier:
             result += 2 * narrow.far_products(left, right)
         return result
 
-    def transposed_times(self, matrix: Matrix, columns: np.ndarray) -> np.ndarray:
-        """(X B)' Z, where the rows of `columns` are the columns of Z."""
-        numbers = np.array([np.ones(len(matrix.rows)), *self.numbers(matrix)])
-        result = self.number_rows.T @ np.dot(numbers, columns.T)
-        if self.tables:
-            z = np.ascontiguousarray(columns.T)
-            for table in self.tables:
-                result += table.effects.T @ strip_cross(table.strip(matrix), z)
-        return result
-
     def chunks(self, matrix: Matrix, least: int = 512) -> Iterator[tuple[slice, np.ndarray]]:
         """X B, in runs of rows that stay in cache, or else in runs of `least` rows."""
         size, numbers, strips = len(matrix.rows), self.numbers(matrix), self.strips(matrix)
@@ -254,11 +244,3 @@ class Narrowed:
     @cached_property
     def _far_gram(self) -> np.ndarray:
         return self.far @ self.far.T
-
-
-def strip_cross(strip: Strip, rows: np.ndarray) -> np.ndarray:
-    """The cross-product of a strip with a matrix that has a row for each row, in one sweep."""
-    from scipy import sparse
-
-    values = np.ones(len(rows)) if strip.values is None else strip.values.astype(float, copy=False)
-    return sparse.csc_array((values, strip.codes, np.arange(len(rows) + 1)), (strip.size, len(rows))) @ rows

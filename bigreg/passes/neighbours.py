@@ -7,12 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.design.matrix import Narrowed, strip_cross
-from bigreg.linalg.block import Strip
+from bigreg.design.matrix import Narrowed
 from bigreg.passes.questions import Measure
 from bigreg.passes.scoring import Scored
 
-_RUN = 1 << 18  # Numbers.
+_RUN = 1 << 18  # Numbers in a run of rows, so that they stay in cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +73,14 @@ class Neighbouring(Measure):
         raise NotImplementedError
 
     def of(self, scored: Scored) -> Series | None:
-        cells, scales, series = self.narrow.cells(scored.matrix), self.scales(scored), None
-        # A run must outweigh the seam at its end.
-        least = max(
-            8 * (self.reach + self.size), len(self.narrow.far) ** 2, _RUN // max(self.narrow.near.width, 4)
-        )
-        for chunk, near in self.narrow.near.chunks(scored.matrix, least):
+        narrow, scales, series = self.narrow, self.scales(scored), None
+        cells, numbers = narrow.cells(scored.matrix), max(narrow.near.width, 4)
+        run = max(_RUN // numbers, 8 * (self.reach + self.size), len(narrow.far) ** 2)  # Outweighs its seam.
+        for chunk, near in narrow.near.chunks(scored.matrix, run):
+            own_scales = np.ones(len(near)) if scales is None else scales[chunk]
             if scales is not None:
-                near *= scales[chunk, None]
-            rows = Stretch(
-                near, np.ones(len(near)) if scales is None else scales[chunk], [own[chunk] for own in cells]
-            )
+                near *= own_scales[:, None]
+            rows = Stretch(near, own_scales, [own[chunk] for own in cells])
             series = self.merge(series, Series(self.sums(rows), rows[: self.reach], rows[-self.reach :]))
         return series
 
@@ -101,11 +97,14 @@ class Neighbouring(Measure):
         `weights` are those of the lags, and `around` has each row's weighted sum of the near parts on both
         sides of it. Only the symmetric part of the result has a meaning.
         """
+        from scipy import sparse
+
         width, n_cells, count = len(cross), len(self.narrow.far), len(rows.scales)
         result, pairs = np.zeros((self.size, self.size)), np.zeros(n_cells * n_cells)
         result[:width, :width] = cross
         for own in rows.cells:
-            result[width:, :width] += strip_cross(Strip(own, n_cells, rows.scales), around)
+            strip = sparse.csc_array((rows.scales, own, np.arange(count + 1)), (n_cells, count))
+            result[width:, :width] += strip @ around
         starts = [own * n_cells for own in rows.cells]
         for lag in (lag for lag in weights if lag < count):
             values = rows.scales[lag:] * rows.scales[: count - lag] * weights[lag]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from bigreg.design.matrix import Multiplier
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
+from bigreg.lazy import cached_property
 from bigreg.passes.scoring import Scored, Scorer
 from bigreg.sources.base import Batch
 
@@ -42,7 +43,7 @@ class PerRow:
     def width(self) -> int:
         return self.scorer.width + len(self.kept) + len(self.values.names)
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema([*self.kept, *((name, pa.float64()) for name in self.values.names)])
 

@@ -27,7 +27,8 @@ class _Gradient(Measure):
         combination = np.concatenate([-b.number_rows[:, 0], -np.ones(len(offsets)), [1]])
         to_residual = compensated.sliced_coefficients(combination, bounds[:, 0])
 
-        found, step = [], min(_CHUNK // len(columns), compensated.MOST_TERMS)
+        found = []  # For each chunk and kind of sum, a few terms that add up to it.
+        step = min(_CHUNK // len(columns), compensated.MOST_TERMS)
         for chunk in (slice(first, first + step) for first in range(0, len(rows), step)):
             slices, cells = compensated.sliced(columns[:, chunk], bounds), [s.rows(chunk) for s in strips]
             slices = slices.reshape(SLICES * len(columns), -1)
@@ -41,10 +42,8 @@ class _Gradient(Measure):
             products = np.dot(parts, slices.T).reshape(-1, len(columns)).T[: len(numbers)]
             squares = np.sum(score[0] * residual[0]).reshape(1, 1)
             found.append([squares, products, *(_cell_sums(strip, score, parts) for strip in cells)])
-        high, low = zip(
-            *(compensated.total(np.hstack(terms)) for terms in zip(*found, strict=True)), strict=True
-        )
-        return np.hstack(high), np.hstack(low)
+        totals = [compensated.total(np.hstack(terms)) for terms in zip(*found, strict=True)]
+        return np.hstack([high for high, _ in totals]), np.hstack([low for _, low in totals])
 
     def joined(self, left: Double, right: Double) -> Double:
         return add(left, right)
