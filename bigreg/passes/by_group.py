@@ -1,23 +1,22 @@
 """The pass that summarises the rows of each group."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bigreg.design.arrow import from_numpy
+from bigreg.design.dealing import deal
 from bigreg.design.groups import Summaries
 from bigreg.design.keys import Keys, occupied
 from bigreg.design.layout import Layout
 from bigreg.design.partial import Partial, compact
-from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.rows import usable_rows
 from bigreg.design.spec import Spec
 from bigreg.design.stack import Shape, Spelling
 from bigreg.design.tallies import Tallies
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
 from bigreg.lazy import cached_property
-from bigreg.linalg.stacked import sorted_by_code
 from bigreg.sources.base import Batch
 from bigreg.storage import record, unsaved
 
@@ -91,7 +90,7 @@ class ByGroup:
         tallies = Tallies.of(rows, table, codes, len(keys), {})
         partials = {
             key: replace(Partial.of(layout, own, own.target, own.weights), counts=counts)
-            for number, (key, own) in enumerate(zip(keys, split_rows(rows, used, len(keys)), strict=True))
+            for number, (key, own) in enumerate(zip(keys, deal(rows, used, len(keys)), strict=True))
             if len(own) + (counts := tallies.counts(number)).n_missing
         }
         return self.merge(state, Summaries(partials=partials))
@@ -109,12 +108,6 @@ class ByGroup:
                 f"at least {format_bytes(need)}, and the budget is {format_bytes(self.memory)}; group by "
                 "coarser columns, fit some of the groups at a time, or raise memory=."
             )
-
-
-def split_rows(rows: Rows, codes: np.ndarray, size: int) -> Iterator[Rows]:
-    """The rows of each of `size` groups."""
-    order, counts = sorted_by_code(codes, size)
-    return map(rows.take, np.split(order, np.cumsum(counts)[:-1]))
 
 
 def _stack_is_quicker(shape: Shape, n_rows: int) -> bool:

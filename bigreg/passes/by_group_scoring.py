@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from bigreg.design.coding import Coding
+from bigreg.design.dealing import deal
 from bigreg.design.keys import Key, Keys, occupied
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
@@ -15,7 +16,6 @@ from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.inference.by_group import Fits, Groups
 from bigreg.linalg.stacked import chunks
-from bigreg.passes.by_group import split_rows
 from bigreg.sources.base import Batch
 
 _NO_MODEL, _UNSEEN = (-1, 0), (-2, 0)
@@ -145,7 +145,7 @@ class GroupScorer:
 def _split(rows: Rows, numbers: np.ndarray, codes: np.ndarray) -> Iterator[tuple[int, Rows]]:
     """The rows of each predictor, given each key's predictor and each row's key."""
     distinct, dense = np.unique(numbers, return_inverse=True)
-    parts = [rows] if len(distinct) == 1 else split_rows(rows, dense.take(codes), len(distinct))
+    parts = [rows] if len(distinct) == 1 else deal(rows, dense.take(codes), len(distinct))
     return ((number, own) for number, own in zip(distinct.tolist(), parts, strict=True) if number >= 0)
 
 

@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from bigreg.design.dealing import deal
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.partial import Counts, Partial
+from bigreg.design.partial import Counts, Partial, compact
 from bigreg.design.rows import Rows, summarise_usable, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.design.values import Coded, Level
@@ -45,7 +46,7 @@ class Folds:
             assert isinstance(coded, Coded)
             codes, levels = coded.codes, coded.levels
         else:
-            codes = (row_uniforms(batch.row_numbers, self.seed) * self.count).astype(np.uint16)
+            codes = (row_uniforms(batch.row_numbers, self.seed) * self.count).astype(np.intp)
             levels = range(self.count)
         codes = codes if rows.index is None else codes.take(rows.index)
         if self.column and codes.min(initial=0) < 0:
@@ -53,43 +54,13 @@ class Folds:
                 f"Column {self.column.columns[0]!r} gives no fold "
                 f"for some rows of {batch.origin}; fill it in, or leave them out with subset=."
             )
-        sizes = np.bincount(codes)
-        self.check_count(int(np.count_nonzero(sizes)))
-        # numpy sorts integers of one or two bytes by radix, in linear time.
-        order = np.argsort(codes.astype(np.min_scalar_type(len(levels))), kind="stable")
-        ends, dealt = np.cumsum(sizes).tolist(), _reordered(rows, order)
-        for code in np.flatnonzero(sizes).tolist():
-            yield levels[code], _run(dealt, slice(ends[code] - sizes[code], ends[code]))
+        met = compact(Coded(codes, tuple(levels)))
+        self.check_count(len(met.levels))
+        return zip(met.levels, deal(rows, met.codes, len(met.levels)), strict=True)
 
     def check_count(self, count: int) -> None:
         if count > MAX_FOLDS:
             raise DataError(f"The folds column has over {MAX_FOLDS:,} values; group them into fewer folds.")
-
-
-def _reordered(rows: Rows, order: np.ndarray) -> Rows:
-    """As `Rows.take` for all rows, less the count of the missing, and several times as fast.
-
-    Scattering reads each column once and in order, and one allocation spares most of the page faults.
-    """
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    numbers = [key for key, each in rows.values.items() if not isinstance(each, Coded) and each.ndim == 1]
-    moved = dict(zip(numbers, np.empty((len(numbers), len(order))), strict=True))
-    for key, column in moved.items():
-        column[places] = rows.number(key)
-    others = replace(rows, values={key: each for key, each in rows.values.items() if key not in moved})
-    others = others.take(order)
-    return replace(others, values={**others.values, **moved}, n_missing=0, missing={})
-
-
-def _run(rows: Rows, run: slice) -> Rows:
-    """A view of consecutive ones among rows that were taken from a batch."""
-    assert rows.index is not None
-    values = {
-        key: Coded(each.codes[run], each.levels) if isinstance(each, Coded) else each[run]
-        for key, each in rows.values.items()
-    }
-    return replace(rows, values=values, index=rows.index[run])
 
 
 @record("fold factors")
