@@ -33,7 +33,7 @@ class Labels:
     @classmethod
     def of(cls, values: pa.Array) -> Self:
         if (numbers := read_numbers(values)) is not None:
-            whole = number_keys(numbers).view(np.int64)
+            whole = number_keys(numbers).view(np.uint64 if numbers.dtype == np.uint64 else np.int64)
             return cls(whole if (whole == numbers).all() else numbers.astype(float))
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()

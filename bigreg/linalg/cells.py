@@ -38,6 +38,7 @@ class Cells:
         return bool(2 * moves.sum() < len(moves))
 
     def renumbered(self, left: np.ndarray, right: np.ndarray) -> Self:
+        left, right = left.astype(np.int32), right.astype(np.int32)
         return type(self)(left.take(self.left), right.take(self.right), self.counts, self.weights)
 
     @classmethod

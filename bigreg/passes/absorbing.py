@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from bigreg.design.arrow import from_numpy
 from bigreg.design.effect_levels import Levels, effect_rows, keys_of
-from bigreg.design.identifiers import KeyIndex, distinct_keys
+from bigreg.design.identifiers import KeyIndex, sorted_keys
 from bigreg.design.partial import RESPONSE, Column, Partial, aligned, compact, crossed
 from bigreg.design.rows import Rows
 from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES
@@ -30,7 +31,7 @@ _ONES: Column = ((), (), ())
 @record("level sums")
 @dataclass(eq=False)
 class LevelSums:
-    """For each level of an effect, in the order met: its number of rows, and its weighted sums."""
+    """For each level of an effect that was met: its number of rows, and its weighted sums."""
 
     levels: Levels
     counts: np.ndarray
@@ -38,23 +39,24 @@ class LevelSums:
     index: KeyIndex | None = unsaved()  # noqa: RUF009
 
     @classmethod
-    def empty(cls, columns: Sequence[pa.Array]) -> Self:
-        return cls(Levels.of(columns, np.zeros(0, np.intp)), np.zeros(0), np.zeros((0, 0)))
+    def of(cls, columns: Sequence[pa.Array]) -> tuple[Self, np.ndarray]:
+        """The levels of some rows, with nothing summed yet, and the number of each row's."""
+        places, distinct = sorted_keys(keys_of(columns))
+        examples = np.empty(len(distinct), np.intp)
+        examples[places] = np.arange(len(places))
+        return cls(Levels.of(columns, examples), np.zeros(len(distinct)), np.zeros((0, 0))), places.astype(
+            np.intp
+        )
 
     def places(self, columns: Sequence[pa.Array]) -> np.ndarray:
         """The number of each row's level. New levels are added, though not yet to the table."""
-        keys = keys_of(columns)
         self.index = self.index or KeyIndex(keys_of(self.levels.columns))
-        places = self.index.find(keys)
+        places = self.index.find(keys_of(columns))
         if len(new := np.flatnonzero(places < 0)):
-            codes, distinct = distinct_keys(keys.take(new))
-            examples = np.empty(len(distinct), np.intp)
-            examples[codes] = new
-            places[new] = codes + len(self.counts)
-            self.index.extend(distinct)
-            added = Levels.of(columns, examples)
-            self.levels = self.levels + added if len(self.counts) else added
-            self.counts = np.append(self.counts, np.zeros(len(distinct)))
+            added, among_added = self.of([column.take(from_numpy(new)) for column in columns])
+            places[new] = among_added + len(self.counts)
+            self.index.extend(keys_of(added.levels.columns))
+            self.levels, self.counts = self.levels + added.levels, np.append(self.counts, added.counts)
         return places
 
 
@@ -99,11 +101,13 @@ class Absorbing(Accumulation):
             return state
 
         numbers = [*map(rows.product, self.layout.numbers), rows.target]
-        if not state.effects:
+        places: Sequence[np.ndarray]
+        if state.effects:
+            places = [sums.places(effect) for sums, effect in zip(state.effects, effects, strict=True)]
+        else:
             state.columns = (_ONES, *((monomial, (), ()) for monomial in self.layout.numbers), RESPONSE)
             state.origin = np.array([0.0, *(np.median(each[:: len(rows) // 100 + 1]) for each in numbers)])
-            state.effects = tuple(map(LevelSums.empty, effects))
-        places = [sums.places(effect) for sums, effect in zip(state.effects, effects, strict=True)]
+            state.effects, places = zip(*map(LevelSums.of, effects), strict=True)
         self._add_numbers(state, places, numbers, rows.weights)
         self._add_factors(state, places, rows)
         if len(places) > 1:
@@ -123,12 +127,12 @@ class Absorbing(Accumulation):
         if not right.effects:
             return result
         pairs = list(zip(effects, right.effects, strict=True))
-        places = [sums.places(other.levels.columns).astype(np.int32) for sums, other in pairs]
+        places = [sums.places(other.levels.columns) for sums, other in pairs]
         rows = self._make_room(result, right.columns)
         for (sums, other), found in zip(pairs, places, strict=True):
-            sums.counts[found] += other.counts
+            np.add.at(sums.counts, found, other.counts)
             for row, added, shift in zip(rows, other.table, right.origin - result.origin[rows], strict=True):
-                sums.table[row, found] += added + shift * other.table[0]
+                np.add.at(sums.table[row], found, added + shift * other.table[0])
             sums.index = None
         for (i, j), runs in right.cells.items():
             self._add_cells(result, (i, j), tuple(run.renumbered(places[i], places[j]) for run in runs))
@@ -137,7 +141,7 @@ class Absorbing(Accumulation):
     def _add_numbers(
         self,
         state: EffectSums,
-        places: list[np.ndarray],
+        places: Sequence[np.ndarray],
         numbers: list[np.ndarray],
         weights: np.ndarray | None,
     ) -> None:
@@ -156,7 +160,7 @@ class Absorbing(Accumulation):
             for sums, own in zip(state.effects, places, strict=True):
                 _add_at(sums.table[row], own, values)
 
-    def _add_factors(self, state: EffectSums, places: list[np.ndarray], rows: Rows) -> None:
+    def _add_factors(self, state: EffectSums, places: Sequence[np.ndarray], rows: Rows) -> None:
         """A row has one entry among a factor's columns, so they cost no more than one number."""
         for term, slopes in self.layout.groupings.items():
             codes, met = crossed([compact(rows.factor(label)) for label in term])

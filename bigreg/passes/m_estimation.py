@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from bigreg.design.matrix import Matrix, Multiplier
+from bigreg.design.matrix import Multiplier
 from bigreg.design.partial import Partial
-from bigreg.design.rows import Rows
 from bigreg.errors import ModelError
 from bigreg.inference.fit import Fit
 from bigreg.inference.psi import Psi
@@ -25,84 +24,19 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.gradients import extrapolated
 from bigreg.linalg.triangular import column_norms
 from bigreg.passes.least_squares import LeastSquares
-from bigreg.passes.quantiles import CountCells, QuantileSearch
+from bigreg.passes.quantiles import QuantileSearch
 from bigreg.passes.questions import Question
 from bigreg.passes.repeated import check_sample
-from bigreg.passes.reweighting import (
-    FEW_ROWS,
-    Limits,
-    OutOfBounds,
-    Point,
-    Problem,
-    Reweighting,
-    Trial,
-    Weighed,
-    iterate,
-)
+from bigreg.passes.reweighting import FEW_ROWS, Limits, Point, Problem, Trial, Weighed, iterate
+from bigreg.passes.rlm_step import RobustStep
 from bigreg.storage import record
 
 _NORMAL_MAD = 0.6745  # As MASS rounds it.
 _NEAR = 0.03  # A step, as a share of the scale, after which the last scale will do.
 _REMEMBERED = 6  # Steps to extrapolate from.
 _PROGRESS = 0.6  # They must shrink by this in two iterations, or reweighting takes over.
-_LEAST_WEIGHT = 1e-14  # A row that is further out is drawn in with the same pull, or it would drown the step.
 _ROUNDING = 6e-15  # Of a sum of products, as a share of their sizes.
 _SAMPLE_LIMITS = Limits(50, 1e-3)
-
-
-@record("robust step")
-@dataclass(frozen=True, eq=False)
-class RobustStep(Reweighting):
-    """Counts the residuals' sizes, as the aside. Given a scale, it also finds the gradient, or reweights.
-
-    The response of the reweighted problem is the residual, so that its solution is the step.
-    """
-
-    psi: Psi
-    counter: CountCells | None
-    scale: float | None = None
-    reweights: bool = True
-
-    def weigh(self, rows: Rows) -> Weighed:
-        matrix, target, prior = Matrix.of(self.coding, rows), rows.target, rows.weights
-        errors = target - self.multiplier.vector(matrix)
-        if not np.isfinite(errors).all():
-            raise OutOfBounds
-        roots = None if prior is None else np.sqrt(prior)
-        residuals = errors if roots is None else errors * roots
-        present = slice(None) if prior is None else prior > 0
-        counted: Any = residuals[present]
-        sizes = self.counter and self.counter.absorb(self.counter.start(), counted)
-        if self.scale is None:
-            return Weighed(aside=sizes)
-
-        u = residuals / self.scale
-        weights, slopes = self.psi.weights(u), self.psi.slopes(u)[present]
-        psi = u * weights
-        sums: dict[str, Any] = {
-            "loss": self.psi.clipped_squares(u),
-            "psi squares": np.dot(psi, psi),
-            "slopes": slopes.sum(),
-            "slope squares": np.dot(slopes, slopes),
-            "zeros": np.count_nonzero(target[present] == 0),
-        }
-        if self.reweights:
-            sums["weights"] = weights[present].sum()
-            if self.psi.name == "huber" and weights.min() < _LEAST_WEIGHT:
-                raised = np.maximum(weights, _LEAST_WEIGHT)
-                errors, weights = errors * (weights / raised), raised
-            weights = weights if prior is None else weights * prior
-            return Weighed(Partial.of(self.plain.layout, rows, errors, weights), sums, aside=sizes)
-        scores = psi if roots is None else psi * roots
-        numbers = [scores.sum(), *(np.dot(column, scores) for column in self.multiplier.numbers(matrix))]
-        sums["gradient"] = np.concatenate(
-            [numbers, *(s.sums(scores) for s in self.multiplier.strips(matrix))]
-        )
-        return Weighed(sums=sums, aside=sizes)
-
-    def merge_asides(self, left: Any, right: Any) -> Any:
-        assert self.counter is not None
-        return self.counter.merge(left, right)
 
 
 @record("clipped sizes")
@@ -299,7 +233,8 @@ class Rough:
 
     def serves(self, fit: Fit, psi: Psi) -> bool:
         """The bisquare may have several solutions, so its sample must have set out where all rows would."""
-        if self.plain.coding.levels != fit.coding.levels or self.plain.solution.rank != fit.solution.rank:
+        alike = np.array_equal(self.plain.solution.kept, fit.solution.kept)
+        if self.plain.coding.levels != fit.coding.levels or not alike:
             return False
         gap = fit.factor[:, :-1] @ (Point.of(self.plain).coefficients - Point.of(fit).coefficients)
         return psi.name == "huber" or bool(_norm(gap) <= np.sqrt(fit.counts.nobs) * self.robust.scale / 4)

@@ -134,6 +134,7 @@ def test_predictions_that_the_fit_does_not_determine():
     ("column", "effect", "first"),
     [
         (pl.col("id") + 2**60, "k", str(2**60 + 1000)),
+        (pl.col("id").cast(pl.UInt64) + pl.lit(2**63, pl.UInt64), "k", str(2**63 + 1000)),
         (pl.col("id") / 16_000, "k", "0.0625"),
         (pl.col("id").cast(pl.Float32), "factor(k)", "1000"),
         (pl.col("id").cast(pl.Date), "k", "1972-09-27"),
