@@ -1,10 +1,10 @@
 """The Durbin-Watson test, in the order of the usable rows."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from bigreg.design.steps import Steps
 from bigreg.inference import serial
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Fit
@@ -13,9 +13,22 @@ from bigreg.passes.questions import Measure, Question, at_once
 from bigreg.passes.scoring import Scored, Scorer
 
 
+@dataclass(frozen=True)
+class _Steps:
+    first: float
+    last: float
+    squares: float  # Of the step from each residual to the next.
+
+    def __add__(self, later: Self) -> Self:
+        return type(self)(
+            self.first, later.last, self.squares + (later.first - self.last) ** 2 + later.squares
+        )
+
+
 class _ResidualSteps(Measure):
-    def of(self, scored: Scored) -> Steps | None:
-        return Steps.of(scored.pearson) if len(scored.rows) else None
+    def of(self, scored: Scored) -> _Steps | None:
+        residuals, steps = scored.pearson, np.diff(scored.pearson)
+        return _Steps(residuals[0], residuals[-1], np.dot(steps, steps)) if len(residuals) else None
 
 
 class _ColumnLags(Neighbouring):
