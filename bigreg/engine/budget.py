@@ -61,8 +61,8 @@ class Need:
         return max(1, int((memory - PROCESS_BYTES - self.waiting) // each))
 
     def readers(self, threads: int) -> int:
-        """How many partitions `threads` should have open: so few that they hold no more than the batches."""
-        return max(1, threads * (self.task - self.held) // self.task)
+        """How many partitions `threads` should have open: few, if their readers hold much."""
+        return max(1, threads // (self.task // (self.task - self.held)))
 
 
 @cache

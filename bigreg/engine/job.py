@@ -14,7 +14,7 @@ from bigreg.engine.lanes import Lanes
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Reduction, Run
 from bigreg.engine.reading import Control, Stopped, bound, read
-from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold
+from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold, is_shared
 from bigreg.errors import BigregError
 from bigreg.sources.base import Batch, Partition
 from bigreg.sources.batching import joined
@@ -139,7 +139,7 @@ class Job:
                     self.progress.advance(batch.table.num_rows, batch.progress)
 
         batches = (b for part in leaf for b in read(bound(part, frames), self.max_rows, self.control, place))
-        if len(leaf) == 1 and getattr(leaf[0], "indivisible", False):
+        if is_shared(leaf):
             state = self._absorbed_apart(counted(batches))
         elif len(leaf) > 1 and self.joined:
             try:

@@ -49,7 +49,7 @@ def _batches(partition: Partition, max_rows: int, control: Control, *frames: Any
 
 def _here(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Mapped, None, None]:
     partitions = (_batches(partition, plan.max_rows, plan.control) for (partition,) in plan.leaves)
-    with closing(Lanes(function, plan.slots * plan.threads, plan.slots).map(partitions)) as results:
+    with closing(Lanes(function, plan.cores, plan.slots).map(partitions)) as results:
         try:
             for result in results:  # noqa: UP028
                 yield result

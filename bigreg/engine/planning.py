@@ -22,8 +22,8 @@ class Plan:
     workers: Workers
     leaves: Iterable[Leaf]  # A list, or an iterator for a stream.
     max_rows: int
-    slots: int  # Tasks, and so partitions, at once.
-    threads: int  # For each of them, where there are cores to spare.
+    cores: int  # Threads at once.
+    slots: int  # Tasks, and so partitions, at once. If they are fewer, they share the cores.
     control: Control
     progress: Progress
     joined: bool  # The rows of a leaf's partitions are absorbed together.
@@ -61,7 +61,7 @@ class Plan:
         if total is not None and not workers.remote:
             slots = min(need.readers(cores), need.leaves)
         progress = Progress(label_of(work), total, execution.progress)
-        return cls(workers, leaves, max_rows, slots, cores // slots, Control(at_once), progress, joined)
+        return cls(workers, leaves, max_rows, cores, slots, Control(at_once), progress, joined)
 
     def check_unchanged(self) -> None:
         """At the end of a pass, refuse a file that changed after it was read, reused or retained."""

@@ -32,7 +32,7 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     if cache and isinstance(plan.leaves, list):
         cache.log_misses(plan.leaves)
     progress = None if plan.workers.remote else plan.progress
-    job = Job(reduction, plan.max_rows, cache, plan.control, progress, plan.joined, plan.threads)
+    job = Job(reduction, plan.max_rows, cache, plan.control, progress, plan.joined, plan.cores // plan.slots)
     with closing(plan.progress), single_threaded_blas(), plan.workers.running(plan.control, plan.slots):
         result = _run(plan, job)
     if result is None:

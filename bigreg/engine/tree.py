@@ -51,6 +51,12 @@ def leaves_of(partitions: Iterable[Partition], state_bytes: int) -> Iterator[Lea
         yield tuple(leaf)
 
 
+def is_shared(leaf: Leaf) -> bool:
+    """Whether threads may have to share a leaf: it could not be cut shorter, or few such may be open."""
+    alone = len(leaf) == 1 and getattr(leaf[0], "indivisible", False)
+    return alone or any(getattr(part, "held", 0) for part in leaf)
+
+
 def worth_bundling(partitions: Sequence[Partition], state_bytes: int) -> bool:
     return state_bytes < _LARGE_STATE and sum(part.size <= _TINY for part in partitions) >= _MANY
 

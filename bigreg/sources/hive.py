@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.columns import from_numpy, is_verbatim, text_array
+from bigreg.sources.options import TYPES
 
 # Only values that a type would print back unchanged have that type, so 01 stays a label.
 _PATTERNS = {
@@ -15,14 +16,6 @@ _PATTERNS = {
     "number": r"-?(0|[1-9]\d{0,14})(\.\d{0,14}[1-9]|\.0)?",
     "boolean": r"(?i)true|false",
     "date": r"\d{4}-(0\d|1[012])-[0-3]\d",
-}
-TYPES = {
-    "integer": pa.int64(),
-    "number": pa.float64(),
-    "boolean": pa.bool_(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us"),
-    "text": pa.string(),
 }
 
 

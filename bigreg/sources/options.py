@@ -4,11 +4,20 @@ import codecs
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from bigreg import storage
 from bigreg.errors import OptionError, check_choice
 
 FORMATS = ("csv", "parquet", "arrow")
-TYPES = ("number", "integer", "text", "boolean", "date", "timestamp")
+TYPES = {
+    "number": pa.float64(),
+    "integer": pa.int64(),
+    "text": pa.string(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+}
 _TYPE_SYNONYMS = {
     **dict.fromkeys(("float", "float32", "float64", "double", "numeric"), "number"),
     **dict.fromkeys(("int", "int32", "int64"), "integer"),

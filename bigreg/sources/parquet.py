@@ -110,8 +110,7 @@ class ParquetReader(TypedReader):
         # Damaged metadata of a column is an error to the reader, but aborts the process if it is asked for.
         next(self._parquet.iter_batches(1, [group], some, use_threads=False), None)
         chunks = map(self._metadata.row_group(group).column, some)
-        sizes = [c.data_page_offset - c.dictionary_page_offset for c in chunks if c.dictionary_page_offset]
-        return 2 * max(sum(sizes), 0) * len(leaves) // len(some)
+        return 2 * sum(map(_dictionary_size, chunks)) * len(leaves) // len(some)
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         groups = range(piece.start, self._metadata.num_row_groups if piece.stop is None else piece.stop)
@@ -134,7 +133,7 @@ class ParquetReader(TypedReader):
                 yield _validated(batch) if text else batch, len(batch) / rows
 
     def _whole(self, reader: pq.ParquetReader, groups: Sequence[int], names: list[str]) -> pa.Table:
-        """Row groups, decoded a few columns at a time. Other threads have no batch yet, so Arrow's help."""
+        """Row groups, decoded a few columns at a time. Arrow's threads do it, as ours have no batch yet."""
         shares = (names[start : start + _MANY_COLUMNS] for start in range(0, len(names), _MANY_COLUMNS))
         tables = (reader.read_row_groups(groups, self._leaves_of(share)) for share in shares)
         return pa.Table.from_arrays([column for table in tables for column in table.columns], names)
@@ -147,6 +146,12 @@ class ParquetReader(TypedReader):
         coded = self._leaves_of([name for name in text if kind(self.stored.field(name).type) == "text"])
         buffer = min(max(_REMOTE_BUFFERS // width, 1 << 19), 8 << 20) if remote else _LOCAL_BUFFER
         return self._open(metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
+
+
+def _dictionary_size(chunk: pq.ColumnChunkMetaData) -> int:
+    """Uncompressed, supposing that it shrank like the rest of its column."""
+    stored = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.dictionary_page_offset else 0
+    return max(stored * chunk.total_uncompressed_size // max(chunk.total_compressed_size, 1), 0)
 
 
 def _shared_by_readers(stream: pa.NativeFile) -> dict[str, Any]:

@@ -96,6 +96,7 @@ def test_memory_limits_the_tasks_at_once():
     assert Need(24_000_000).tasks_within(500e6) == 3
     assert Need(24_000_000, 200_000_000, leaves=4).tasks_within(2e9) == 2
     assert [Need(50_000_000, held=400_000_000).readers(threads) for threads in (2, 60)] == [1, 20]
+    assert Need(50_000_000, held=80_000_000).readers(60) == 60
 
 
 def test_a_state_too_large_for_the_memory_is_refused_before_reading(tmp_path):

@@ -176,3 +176,10 @@ def test_chained_sources_agree_on_types():
 def test_what_is_not_a_table_is_refused(data, words):
     with pytest.raises(DataError, match=words):
         read(data)
+
+
+def test_a_partition_of_long_text_is_sent_without_the_rest_of_its_frame():
+    frame = pl.select(g=pl.format("a rather long label {}", pl.int_range(4_000_000) % 7))
+    parts = partitions(frame)
+    assert len(parts) == 4
+    assert len(pickle.dumps(parts[0])) < 35 * parts[0].rows

@@ -10,8 +10,7 @@ import pyarrow as pa
 from bigreg.errors import OptionError
 from bigreg.sources.delimited import cells
 from bigreg.sources.delimited.cells import CLOCK, DATE_FORMATS, SPACES, UNITS, BadCell, Spelling
-from bigreg.sources.hive import TYPES
-from bigreg.sources.options import ReadOptions
+from bigreg.sources.options import TYPES, ReadOptions
 
 # Whatever is meant as a number, readable or not. Reading then refuses it, where a factor would be silent.
 _NUMERIC = (
