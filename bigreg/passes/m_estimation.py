@@ -203,7 +203,9 @@ def estimate(
     fit = Fit.of(plain.spec, partial, contrasts)
     problem, point = _Location(plain, contrasts, psi, fit), Point.of(fit)
     if rough and rough.serves(fit, psi):
-        point, problem.middle = rough.robust.point, [_NORMAL_MAD * rough.robust.scale]
+        problem.middle = [_NORMAL_MAD * rough.robust.scale]
+        if psi.name != "huber" or rough.beats(fit):
+            point = rough.robust.point
     trial, count = yield from iterate(problem, point, limits)
     assert trial.point is not None
 
@@ -236,5 +238,16 @@ class Rough:
         alike = np.array_equal(self.plain.solution.kept, fit.solution.kept)
         if self.plain.coding.levels != fit.coding.levels or not alike:
             return False
-        gap = fit.factor[:, :-1] @ (Point.of(self.plain).coefficients - Point.of(fit).coefficients)
-        return psi.name == "huber" or bool(_norm(gap) <= np.sqrt(fit.counts.nobs) * self.robust.scale / 4)
+        return psi.name == "huber" or _distance(fit, Point.of(self.plain)) <= self.robust.scale / 4
+
+    def beats(self, fit: Fit) -> bool:
+        """Whether the sample's own error explains less than half of its squared distance from `fit`."""
+        error = self.robust.spread * np.sqrt(fit.solution.rank / self.plain.counts.nobs)
+        return bool(_distance(fit, self.robust.point) > np.sqrt(2) * error)
+
+
+def _distance(fit: Fit, point: Point) -> float:
+    """Between their fitted values, in a typical row."""
+    return (
+        _norm(fit.factor[:, :-1] @ (point.coefficients - Point.of(fit).coefficients)) / fit.counts.nobs**0.5
+    )
