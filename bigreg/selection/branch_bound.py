@@ -7,7 +7,7 @@ missed of them, and that is the bound.
 
 A node holds two sets of vectors for its free columns: their residuals on the fixed terms, and their rows
 in the inverse triangle of the largest model. Fixing a term projects the first and dropping it projects the
-second, so no cross-product is formed, and accuracy follows the condition number rather than its square.
+second, so no RSS comes from a cross-product, and accuracy follows the condition number, not its square.
 """
 
 from collections.abc import Callable, Sequence
@@ -86,7 +86,7 @@ def exhaust(
     """
     root, least = _root(workspace, blocks, ledger.n_terms)
     total, done = _estimate(root, least, ledger, on_progress), 0
-    waiting = {root.shape: [root]}
+    waiting = {root.shape: [root]} if total else {}
     while waiting:
         # Deep nodes go first once they fill a chunk, which bounds memory and keeps the calls large.
         full = [shape for shape, parts in waiting.items() if sum(part.work for part in parts) >= _CHUNK]
@@ -97,7 +97,7 @@ def exhaust(
             nodes, waiting[shape] = nodes.take(slice(half)), [nodes.take(slice(half, None))]
         if children := _visit(nodes, least, ledger):
             waiting.setdefault(children.shape, []).append(children)
-        done += nodes.work
+        done += _costs(nodes, ledger).sum()
         _check_work(done / 3, ledger)
         on_progress(min(done / total, 0.99))
 
@@ -131,16 +131,24 @@ def _root(workspace: Workspace, blocks: dict[int, list[int]], n_terms: int) -> t
 
 
 def _estimate(root: _Nodes, least: float, ledger: Ledger, on_progress: OnProgress) -> float:
-    """The work of the search, from a random sample of each level of the tree (Knuth 1975, Chen 1992)."""
-    rng, total = np.random.default_rng(0), 0.0
-    nodes: _Nodes | None = root
-    while nodes:
-        total += nodes.count.mean() * nodes.work
+    """The work of the search, from a random sample of each level of the tree (Knuth 1975, Chen 1992).
+
+    None is left if the samples were the whole tree.
+    """
+    rng, total, whole, nodes = np.random.default_rng(0), 0.0, True, root
+    while True:
+        total += nodes.count @ _costs(nodes, ledger)
         _check_work(total, ledger)
         on_progress(0.0)
-        children = _visit(nodes, least, ledger)
-        nodes = _sample(children, rng) if children else None
-    return total
+        if not (children := _visit(nodes, least, ledger)):
+            return 0.0 if whole else total
+        nodes = _sample(children, rng)
+        whole &= nodes is children
+
+
+def _costs(nodes: _Nodes, ledger: Ledger) -> np.ndarray:
+    """The work of each node. Trying all its pairs about triples it."""
+    return np.where(nodes.fixed.sum(axis=1) + 2 == ledger.sizes[-1], 3, 1) * nodes.work / len(nodes)
 
 
 def _sample(nodes: _Nodes, rng: np.random.Generator) -> _Nodes:
@@ -196,6 +204,10 @@ def _visit(nodes: _Nodes, least: float, ledger: Ledger) -> _Nodes | None:
     lacking = np.arange(2, n_free - 1)
     room = ledger.bars[(n_fixed + n_free)[:, None] - lacking] - nodes.bound[:, None]
     hopeful = np.sort(losses, axis=1)[:, lacking - 1] < room
+    if nodes.shape == ((n_free, 1),):  # Nodes with room for just two more columns need not split to see them.
+        last = np.flatnonzero((n_fixed + 2 == ledger.sizes[-1]) & hopeful[:, -1])
+        most = _most_by_a_pair(nodes.free[0].residuals[last, :, 0], nodes.response[last])
+        hopeful[last, -1] = ~(smallest_rss[last] - most >= ledger.bars[ledger.sizes[-1]])
     with_term, without_term = nodes.fixed.copy(), largest.copy()
     with_term[every, place], without_term[every, place] = True, False
     fixing = np.flatnonzero(hopeful.any(axis=1) & ledger.allows(with_term, largest))
@@ -245,6 +257,15 @@ def _explained(vectors: np.ndarray, response: np.ndarray) -> np.ndarray:
     last = np.broadcast_to(response[:, None, None], (*vectors.shape[:2], 1, vectors.shape[3]))
     r = np.asarray(np.linalg.qr(np.concatenate([vectors, last], axis=2).mT, mode="r"))
     return np.square(r[:, :, : vectors.shape[2], -1]).sum(axis=2)
+
+
+def _most_by_a_pair(vectors: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """For each node, a bound on what any two of its columns explain, which allows for cosines' rounding."""
+    units = vectors / np.sqrt(np.vecdot(vectors, vectors))[..., None]
+    cosines, along = units @ units.mT, units @ response[:, :, None]
+    second = (along.mT - cosines * along) ** 2 / np.maximum(1 - 1e-12 - cosines**2, 1e-100)
+    np.einsum("ijj->ij", second)[:] = 0
+    return (second.max(axis=2) + along[:, :, 0] ** 2).max(axis=1) * (1 + 1e-9)
 
 
 def _project_out(vectors: np.ndarray, basis: np.ndarray) -> None:

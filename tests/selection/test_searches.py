@@ -40,6 +40,17 @@ def test_exhaustive_search_equals_brute_force(seed):
         )
 
 
+@pytest.mark.parametrize("nvmax", [2, 3, 4])
+@pytest.mark.parametrize("gap", [1, 1e-4, 1e-6, 0])
+def test_a_limit_on_the_size_changes_no_subset(nvmax, gap):
+    rng = np.random.default_rng(nvmax)
+    x = rng.normal(size=(60, 12)) + rng.normal(size=(60, 1))
+    y = x[:, 9] + x[:, 2] / 2 + rng.normal(size=60) / 2
+    x[:, 9] = x[:, 5] + gap * x[:, 9]  # Only together do these two explain much.
+    fit = bigreg.lm("y ~ .", pl.DataFrame(x).with_columns(y=y))
+    assert fit.subsets(nvmax, 3)["terms"] == fit.subsets(None, 3)["terms"][: 3 * nvmax]
+
+
 def test_exhaustive_search_survives_raw_polynomials():
     x = np.linspace(1, 3, 200)
     powers = [f"I(x^{k})" for k in range(1, 9)]
