@@ -154,7 +154,7 @@ def _costs(nodes: _Nodes, ledger: Ledger) -> np.ndarray:
 def _sample(nodes: _Nodes, rng: np.random.Generator) -> _Nodes:
     """Equally many for each number of fixed terms: those with the fewest are rare, and have most to come."""
     strata = nodes.fixed.sum(axis=1)
-    room = max(len(np.unique(strata)), len(nodes) * _CHUNK // (2 * nodes.work))
+    room = max(len(np.unique(strata)), len(nodes) * _CHUNK // (4 * nodes.work))
     if len(nodes) <= room:
         return nodes
     order = np.argsort(strata, kind="stable")
@@ -204,8 +204,9 @@ def _visit(nodes: _Nodes, least: float, ledger: Ledger) -> _Nodes | None:
     lacking = np.arange(2, n_free - 1)
     room = ledger.bars[(n_fixed + n_free)[:, None] - lacking] - nodes.bound[:, None]
     hopeful = np.sort(losses, axis=1)[:, lacking - 1] < room
-    if nodes.shape == ((n_free, 1),):  # Nodes with room for just two more columns need not split to see them.
-        last = np.flatnonzero((n_fixed + 2 == ledger.sizes[-1]) & hopeful[:, -1])
+    # Nodes with room for just two more columns need not split to see them.
+    last = np.flatnonzero((n_fixed + 2 == ledger.sizes[-1]) & hopeful[:, -1])
+    if len(last) and nodes.shape == ((n_free, 1),):
         most = _most_by_a_pair(nodes.free[0].residuals[last, :, 0], nodes.response[last])
         hopeful[last, -1] = ~(smallest_rss[last] - most >= ledger.bars[ledger.sizes[-1]])
     with_term, without_term = nodes.fixed.copy(), largest.copy()
@@ -239,7 +240,9 @@ def _without_slot(nodes: _Nodes, parents: np.ndarray, kind: int, slots: np.ndarr
             others = others + (others >= slots[:, None])
         if others.size:
             free.append(_Free(*(array[parents[:, None], others] for array in vars(each).values())))
-    return replace(replace(nodes, free=()).take(parents), free=tuple(free))
+    return _Nodes(
+        nodes.fixed[parents], nodes.response[parents], nodes.bound[parents], nodes.count[parents], tuple(free)
+    )
 
 
 def _orthonormal(vectors: np.ndarray) -> np.ndarray:
