@@ -36,9 +36,10 @@ class Counts:
 
     @classmethod
     def of(cls, rows: Rows, weights: np.ndarray | None) -> Self:
-        positive = np.zeros(0) if weights is None else weights[weights > 0]
-        nobs = len(rows) if weights is None else len(positive)
-        return cls(nobs, len(rows) - nobs, rows.n_missing, rows.missing, float(np.log(positive).sum()))
+        """`weights` decide which rows count. The likelihood needs the logs of the rows' own weights alone."""
+        nobs, own = len(rows) if weights is None else int(np.count_nonzero(weights)), rows.weights
+        log_weights = 0.0 if own is None else float(np.log(own if own.all() else own[own > 0]).sum())
+        return cls(nobs, len(rows) - nobs, rows.n_missing, rows.missing, log_weights)
 
     def __add__(self, other: Self) -> Self:
         missing = {

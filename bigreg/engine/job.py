@@ -1,5 +1,6 @@
 """The tasks of a reduction: reduce a branch, and merge two results."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
 from bigreg.engine.lanes import Lanes
 from bigreg.engine.progress import Progress
-from bigreg.engine.protocols import Reduction, Run
+from bigreg.engine.protocols import Reduction, Run, stretch_of
 from bigreg.engine.reading import Control, Stopped, bound, read
 from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold, is_shared
 from bigreg.errors import BigregError
@@ -138,7 +139,7 @@ class Job:
                 if self.progress:
                     self.progress.advance(batch.table.num_rows, batch.progress)
 
-        batches = (b for part in leaf for b in read(bound(part, frames), self.max_rows, self.control, place))
+        batches = (batch for part in leaf for batch in self._batches(bound(part, frames), place))
         if is_shared(leaf):
             state = self._absorbed_apart(counted(batches))
         elif len(leaf) > 1 and self.joined:
@@ -149,6 +150,10 @@ class Job:
         else:
             state = self._absorbed(counted(batches))
         return Result(place, state, Run(rows, len(leaf)), cost(leaf))
+
+    def _batches(self, partition: Partition, place: int) -> Iterator[Batch]:
+        batches = read(partition, self.max_rows, self.control, place)
+        return joined(batches, self.max_rows, math.inf) if stretch_of(self.reduction) > 1 else batches
 
     def _absorbed(self, batches: Iterable[Batch]) -> Any:
         return reduce(self.reduction.absorb, batches, self.reduction.start())

@@ -8,7 +8,7 @@ from typing import Any, Self
 from bigreg.engine.budget import Need, batch_rows
 from bigreg.engine.options import Execution
 from bigreg.engine.progress import Progress
-from bigreg.engine.protocols import Reduction, RowMap, label_of, width_of
+from bigreg.engine.protocols import Reduction, RowMap, label_of, stretch_of, width_of
 from bigreg.engine.reading import Control, faults_in_turn, log
 from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, worth_bundling
 from bigreg.engine.workers import Workers
@@ -34,7 +34,7 @@ class Plan:
     ) -> Self:
         workers = execution.workers()
         width = width_of(work)
-        max_rows = batch_rows(width)
+        max_rows = batch_rows(width) * stretch_of(work)
         partitions = source.partitions(work.columns, workers.map)
         leaves: Iterable[Leaf]
         joined = False

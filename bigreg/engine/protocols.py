@@ -14,7 +14,8 @@ class Reduction(Protocol[S]):
     """A summary of rows that can be made in pieces: a frozen, picklable dataclass.
 
     It may also have `width` (the numbers that a row expands to), `state_bytes` (about the size of a
-    state) and `label` (for the progress bar). If it is a `@record`, its states are cached.
+    state), `stretch` (how many times longer its batches should be, where each has a high fixed cost) and
+    `label` (for the progress bar). If it is a `@record`, its states are cached.
     """
 
     @property
@@ -45,6 +46,10 @@ def width_of(work: Reduction[Any] | RowMap[Any]) -> int:
 
 def state_bytes_of(reduction: Reduction[Any]) -> int:
     return getattr(reduction, "state_bytes", 0)
+
+
+def stretch_of(work: Reduction[Any] | RowMap[Any]) -> int:
+    return getattr(work, "stretch", 1)
 
 
 def label_of(work: Reduction[Any] | RowMap[Any]) -> str:

@@ -37,6 +37,7 @@ class ByGroup:
     memory: float = unsaved(np.inf)
 
     label = "Fitting groups"
+    stretch = 2  # Every batch updates every group.
 
     @cached_property
     def layout(self) -> Layout:

@@ -89,6 +89,11 @@ class FoldFactors:
     def state_bytes(self) -> int:
         return self.folds.count * sum(fit.state_bytes for fit in self.fits)
 
+    @property
+    def stretch(self) -> int:
+        """Each fold of a batch has a fixed cost for every level."""
+        return 2 if any(fit.layout.groupings for fit in self.fits) else 1
+
     def start(self) -> FoldState:
         return {}, Counts()
 

@@ -25,8 +25,8 @@ def sliced(table: pa.RecordBatch, max_rows: int, origin: str, progress: float) -
         yield Batch(part, origin, progress * len(part) / rows)
 
 
-def joined(batches: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
-    """The same rows, with short batches joined up to `max_rows`."""
+def joined(batches: Iterable[Batch], max_rows: int, enough: float = _LARGE_ENOUGH) -> Iterator[Batch]:
+    """The same rows, with batches of less than `enough` bytes joined up to `max_rows`."""
     for _, alike in groupby(batches, lambda batch: batch.table.schema):
         held: list[Batch] = []
         total = 0
@@ -34,18 +34,20 @@ def joined(batches: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
             rows = len(batch.table)
             if held and total + rows > max_rows:
                 yield _one_batch(held)
-                held, total = [], 0
+                total = 0
             held.append(batch)
             total += rows
-            if 2 * rows > max_rows or 8 * rows * batch.table.num_columns >= _LARGE_ENOUGH:
+            if 2 * rows > max_rows or 8 * rows * batch.table.num_columns >= enough:
                 yield _one_batch(held)
-                held, total = [], 0
+                total = 0
         if held:
             yield _one_batch(held)
 
 
-def _one_batch(parts: list[Batch]) -> Batch:
-    first = parts[0]
+def _one_batch(held: list[Batch]) -> Batch:
+    """It empties the list, which would keep the parts alive beside their copy."""
+    parts, first = held.copy(), held[0]
+    held.clear()
     if len(parts) == 1:
         return first
     numbered = first.row_numbers is not None
