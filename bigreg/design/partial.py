@@ -9,6 +9,7 @@ import numpy as np
 
 from bigreg.design.coding import Monomial, Term
 from bigreg.design.layout import Layout
+from bigreg.design.order import RowOrder
 from bigreg.design.rows import Rows
 from bigreg.design.values import Coded, Level
 from bigreg.linalg.absorb import Grouping, factor_rows
@@ -33,24 +34,30 @@ class Counts:
     n_missing: int = 0
     missing: Mapping[str, int] = field(default_factory=dict)
     log_weights: float = 0.0  # The sum of the logs of the positive weights.
+    order: RowOrder | None = field(default=None, compare=False)  # None if it is not known.
 
     @classmethod
     def of(cls, rows: Rows, weights: np.ndarray | None) -> Self:
         """`weights` decide which rows count. The likelihood needs the logs of the rows' own weights alone."""
         nobs, own = len(rows) if weights is None else int(np.count_nonzero(weights)), rows.weights
         log_weights = 0.0 if own is None else float(np.log(own if own.all() else own[own > 0]).sum())
-        return cls(nobs, len(rows) - nobs, rows.n_missing, rows.missing, log_weights)
+        return cls(
+            nobs, len(rows) - nobs, rows.n_missing, rows.missing, log_weights, RowOrder.of(rows, weights)
+        )
 
     def __add__(self, other: Self) -> Self:
         missing = {
             n: self.missing.get(n, 0) + other.missing.get(n, 0) for n in {**self.missing, **other.missing}
         }
+        order = self.order + other.order if self.order and other.order else self.order or other.order
+        known = all(counts.order or not counts.nobs for counts in (self, other))
         return type(self)(
             self.nobs + other.nobs,
             self.n_zero_weight + other.n_zero_weight,
             self.n_missing + other.n_missing,
             missing,
             self.log_weights + other.log_weights,
+            order if known else None,
         )
 
 

@@ -67,6 +67,7 @@ def cv(
     for number, fit in enumerate(reduction.fits):
         with single_threaded_blas():
             whole = merged([Partial(incomplete), *(own[number] for own in dealt.values())], fit.layout)
+        whole = replace(whole, counts=replace(whole.counts, order=incomplete.order))  # Not fold by fold.
         check_usable(whole.counts, fit.spec, source)
         models.append(LinearModel(fit.spec, chosen, provenance, whole)._checked())
     held_out = {fold: partials for fold, partials in dealt.items() if partials[0].counts.nobs}

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack
 
 import numpy as np
 
@@ -46,6 +46,8 @@ class EstimatedModel(Model):
 
     partial: Partial
     robust: StoredCovariance | None = field(default=None, kw_only=True)
+
+    _ar1: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.robust and self.robust.owner != self._identity:

@@ -97,7 +97,7 @@ class Request:
             df = df if math.isinf(df) else min(counts) - 1  # A z test stays one.
         elif self.kind == "HAC":
             lags = int(4 * (rows / 100) ** (2 / 9) if self.lags is None else self.lags)
-            middle = yield from sandwich.newey_west_meat(scorer, lags)
+            middle = yield from sandwich.newey_west_meat(fit, scorer, lags)
             kind = f"Newey-West with {lags:,} lag{'' if lags == 1 else 's'}"
         else:
             middle = yield from sandwich.row_meat(fit, scorer, {"HC2": 1, "HC3": 2}.get(self.kind or "", 0))

@@ -1,7 +1,7 @@
 """Least squares on transformed rows, where the triangle is kept and cannot be coded anew."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -20,8 +20,6 @@ class SolvedModel(AccuracyMethods, VarianceMethods):
 
     factor: np.ndarray  # The square triangle of the transformed [X y].
     tolerance: Tolerance
-
-    _ar1: ClassVar[bool] = False
 
     def update(
         self,

@@ -16,6 +16,7 @@ from bigreg.models.estimated import EstimatedModel
 from bigreg.models.preparing import as_expression, check_usable, compile_spec
 from bigreg.models.provenance import Provenance
 from bigreg.passes.least_squares import LeastSquares
+from bigreg.passes.neighbours import Ordering
 from bigreg.passes.questions import Rescoring
 from bigreg.passes.refitting import Exclusion, Refit, RowsMet, SourceWithout
 from bigreg.sources import Source, numbered
@@ -116,15 +117,17 @@ def confirm_rows(
     model: EstimatedModel, source: Source, exclusion: Exclusion | None, execution: Execution, *work: Any
 ) -> tuple[list[Any], Run]:
     """The states of `work`, from a pass that refuses other rows, or unknown ones to exclude."""
-    old_rows = Rescoring(model._scorer(), Together(()), True)
+    old_rows = Rescoring(model._scorer(), Ordering(), True)
     source.schema(old_rows.columns)
     checks: list[Any] = [old_rows, RowsMet(exclusion)] if exclusion else [old_rows]
     outcome = reduce(Together((*checks, *work)), numbered(source) if exclusion else source, execution)
-    (_, tally), *met = outcome.state[: len(checks)]
+    (order, tally), *met = outcome.state[: len(checks)]
     try:
         model._witness.check(tally, source.name)
     except DataError as error:
         raise DataError(f"{str(error).rstrip('.')}; {_EXTEND}.") from None
+    if exclusion or model._ar1:
+        Ordering.check(model.partial.counts, order, "the new fit")
     if exclusion and not met[0].all():
         raise OptionError(
             f"exclude has the row {exclusion.rows[met[0].argmin()]:,}, which is not in {source.name} or is "

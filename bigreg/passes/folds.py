@@ -8,6 +8,7 @@ import numpy as np
 
 from bigreg.design.dealing import deal
 from bigreg.design.matrix import Matrix, Multiplier
+from bigreg.design.order import RowOrder
 from bigreg.design.partial import Counts, Partial, compact
 from bigreg.design.rows import Rows, summarise_usable, usable_rows
 from bigreg.design.spec import Spec
@@ -103,7 +104,8 @@ class FoldFactors:
                 fold: tuple(fit.partial_of(replace(own, spec=fit.spec)) for fit in self.fits)
                 for fold, own in self.folds.deal(rows, batch)
             }
-            return partials, Counts(n_missing=rows.n_missing, missing=rows.missing)
+            order = RowOrder.of(rows, rows.weights)
+            return partials, Counts(n_missing=rows.n_missing, missing=rows.missing, order=order)
 
         return self.merge(state, summarise_usable(summarise, self.folds.spec, batch.table, batch.origin))
 

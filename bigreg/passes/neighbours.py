@@ -1,4 +1,4 @@
-"""Cross-products of whitened rows with their neighbours, in the order of the usable rows."""
+"""What depends on the order of the usable rows: their cross-products with their neighbours."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +8,28 @@ from typing import Self
 import numpy as np
 
 from bigreg.design.matrix import Narrowed
+from bigreg.design.order import RowOrder
+from bigreg.design.partial import Counts
+from bigreg.errors import DataError
 from bigreg.passes.questions import Measure
 from bigreg.passes.scoring import Scored
 
 _RUN = 1 << 18  # Numbers in a run of rows, so that they stay in cache.
+
+
+class Ordering(Measure):
+    """Tells the order of a fit's rows from others, which its `Witness` does not."""
+
+    def of(self, scored: Scored) -> RowOrder | None:
+        return RowOrder.of(scored.rows, scored.weights)
+
+    @staticmethod
+    def check(counts: Counts, found: RowOrder, subject: str) -> None:
+        if counts.order and counts.order.differs(found):
+            raise DataError(
+                f"The rows are in another order than in the fit, which would change {subject}; give them in "
+                "the fit's order as data=, or fit again."
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from bigreg.design.matrix import Narrowed
 from bigreg.design.partial import Partial
 from bigreg.design.recode import coded_columns
 from bigreg.inference.fit import Fit
-from bigreg.passes.neighbours import Neighbouring, Stretch
-from bigreg.passes.questions import Measure, Question
+from bigreg.passes.neighbours import Neighbouring, Ordering, Stretch
+from bigreg.passes.questions import Measure, Question, at_once
 from bigreg.passes.scoring import Scored, Scorer
 
 
@@ -89,11 +89,12 @@ def _window_sums(rows: np.ndarray, span: int) -> np.ndarray:
     return sums
 
 
-def newey_west_meat(scorer: Scorer, lags: int) -> Question[np.ndarray]:
+def newey_west_meat(fit: Fit, scorer: Scorer, lags: int) -> Question[np.ndarray]:
     """Newey and West's meat in the order of the usable rows."""
     narrow = scorer.whitener.narrowed
     # Pairs of cells cost something for each lag, and spelling the cells out something for each cell.
     if lags * len(narrow.near.tables) ** 2 > len(narrow.far) * (1 + len(narrow.far) / 150):
         narrow = Narrowed.whole(scorer.whitener)
-    series = yield _Bartlett(narrow, max(lags, 1), lags)
+    order, series = yield at_once(Ordering(), _Bartlett(narrow, max(lags, 1), lags))
+    Ordering.check(fit.counts, order, "Newey-West errors")
     return narrow.widened(series.sums) / (lags + 1)

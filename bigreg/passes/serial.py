@@ -8,7 +8,7 @@ import numpy as np
 from bigreg.inference import serial
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Fit
-from bigreg.passes.neighbours import Neighbouring, Stretch
+from bigreg.passes.neighbours import Neighbouring, Ordering, Stretch
 from bigreg.passes.questions import Measure, Question, at_once
 from bigreg.passes.scoring import Scored, Scorer
 
@@ -54,7 +54,8 @@ def durbin_watson(fit: Fit, scorer: Scorer, alternative: str = "greater") -> Que
     """As `lmtest::dwtest`: the p-value is exact below 100 rows, and otherwise from a normal distribution."""
     rows, rss, narrow = fit.counts.nobs, fit.solution.rss, scorer.whitener.narrowed
     lags = _ColumnLags(narrow, rows if rows < serial.EXACT_BELOW else 2)
-    steps, series = yield at_once(_ResidualSteps(), lags)
+    order, steps, series = yield at_once(Ordering(), _ResidualSteps(), lags)
+    Ordering.check(fit.counts, order, "the Durbin-Watson test")
     statistic = float(ratio(steps.squares, rss))
     if fit.df_residual < 2 or not np.isfinite(statistic):
         tails = (np.nan, np.nan)

@@ -1,0 +1,50 @@
+"""What a fit keeps of the order of its rows."""
+
+import math
+import zlib
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bigreg.design.rows import Rows
+from bigreg.design.values import Coded
+from bigreg.storage import record
+
+
+@record("row order")
+@dataclass(frozen=True)
+class RowOrder:
+    """Sums of the response, which hold in any format and batches, and give away no row."""
+
+    count: int
+    total: float
+    moment: float  # Of each value times its place, from zero.
+    size: float  # Of the absolute values.
+
+    @classmethod
+    def of(cls, rows: Rows, weights: np.ndarray | None) -> Self | None:
+        """That of the rows with a weight, if there are any and they have a response."""
+        label = rows.spec.formula.response or ""
+        if (values := rows.values.get(label)) is None:
+            return None
+        series = rows.number(label)
+        if isinstance(values, Coded):  # Codes differ from batch to batch.
+            series = np.array([zlib.crc32(str(level).encode()) for level in values.levels]).take(series)
+        if weights is not None and not weights.all():
+            series = series[weights != 0]
+        series = series.astype(float, copy=False)
+        with np.errstate(all="ignore"):
+            moment = np.dot(series, np.arange(len(series), dtype=float))
+            sums = float(series.sum()), float(moment), float(abs(series).sum())
+        return cls(len(series), *sums) if len(series) else None
+
+    def __add__(self, later: Self) -> Self:
+        moment = self.moment + later.moment + self.count * later.total
+        return type(self)(self.count + later.count, self.total + later.total, moment, self.size + later.size)
+
+    def differs(self, other: Self) -> bool:
+        """Whether they are further apart than values stored with twelve digits, and rounding, explain."""
+        return abs(self.moment - other.moment) > self.size * (
+            1e-11 * math.sqrt(self.count) + 1e-14 * self.count
+        )
