@@ -8,7 +8,7 @@ import numpy as np
 from bigreg.design.coding import Coding, code
 from bigreg.design.values import Level
 from bigreg.engine import single_threaded_blas
-from bigreg.errors import ModelError, check_choice
+from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.collinearity import Moments
 from bigreg.lazy import cached_property
 from bigreg.models.accuracy import AccuracyMethods
@@ -52,13 +52,15 @@ class ShrunkModel(AccuracyMethods):
     def _witness(self) -> Witness:
         return Witness(self.statistics["nobs"], self.statistics["rss"], self.rounding)
 
-    def summary(self) -> Table:
-        """The call and the coefficients."""
+    def summary(self, **options: object) -> Table:
+        """The call and the coefficients. There are no standard errors, and so no options."""
+        if options:
+            raise OptionError(f"A {self.method} model has no standard errors; leave out {min(options)}=.")
         return self._overview()
 
-    def tidy(self) -> "pl.DataFrame":
+    def tidy(self, **options: object) -> "pl.DataFrame":
         """A row for each coefficient."""
-        return self._overview().to_polars()
+        return self.summary(**options).to_polars()
 
     def glance(self) -> "pl.DataFrame":
         """One row of overall measures, on the rows of the fit."""

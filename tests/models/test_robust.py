@@ -173,6 +173,11 @@ def test_refusals(options, message):
         bigreg.lm("y ~ x", ROWS.with_columns(one=1, long=pl.col("year") + 1e20)).tidy(**options)
 
 
+def test_a_shrunk_model_says_that_it_has_no_errors():
+    with pytest.raises(bigreg.OptionError, match="no standard errors; leave out vcov="):
+        fitted("numbers").ridge(0.1).tidy(vcov="HC1")
+
+
 def test_other_processes_give_the_same_bits(tmp_path):
     for number, part in enumerate(ROWS.iter_slices(80)):
         part.write_parquet(tmp_path / f"{number}.parquet")
