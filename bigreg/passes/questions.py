@@ -10,6 +10,7 @@ pass that it needs, is sent that measure's state, and returns its answer.
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -116,6 +117,19 @@ def together(*questions: Question[Any]) -> Question[list[Any]]:
         states = dict(zip(measures, (yield at_once(*measures.values())), strict=True))
 
 
+def answer(question: Question[T], run: Callable[[Any], Any]) -> T:
+    """The answer, given a function from what the question yields to its state."""
+    state = None
+    while True:
+        try:
+            with single_threaded_blas():
+                wanted = question.send(state)
+        except StopIteration as stop:
+            return stop.value
+        state = None  # It may be large, and the next pass makes another.
+        state = run(wanted)
+
+
 def ask(
     question: Question[T], rows: Callable[[], tuple[Scorer, Source, Witness | None]], execution: Execution
 ) -> T:
@@ -123,16 +137,15 @@ def ask(
 
     Rows of zero weight are left out, as if they were not in the data.
     """
-    state, opened = None, None
-    while True:
-        try:
-            with single_threaded_blas():
-                measure = question.send(state)
-        except StopIteration as stop:
-            return stop.value
-        scorer, source, witness = opened = opened or rows()
+    opened = cache(rows)
+
+    def measured(measure: Any) -> Any:
+        scorer, source, witness = opened()
         reduction = Rescoring(replace(scorer, drop_weightless=True), measure, witness is not None)
         source.schema(reduction.columns)  # Refuses an unknown column.
         state, tally = reduce(reduction, source, execution).state
         if witness:
             witness.check(tally, source.name)
+        return state
+
+    return answer(question, measured)

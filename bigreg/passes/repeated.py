@@ -1,6 +1,6 @@
 """Rows that are read again and again: kept decoded as far as memory allows, with a sample to start from."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,7 @@ from bigreg.engine.reading import Control, bound, log, read
 from bigreg.engine.tree import dependencies, fold
 from bigreg.errors import BigregError, DataError
 from bigreg.passes.least_squares import LeastSquares
-from bigreg.passes.questions import Question
+from bigreg.passes.questions import Question, answer
 from bigreg.sources.base import Batch, Partition, Source
 from bigreg.sources.batching import even_step
 
@@ -40,7 +40,7 @@ class Repeated:
     run: Run = Run()  # noqa: RUF009
 
     def answer(self, question: Question[T]) -> T:
-        return _answer(question, self._reduce)
+        return answer(question, self._reduce)
 
     def _reduce(self, reduction: Reduction[Any]) -> Any:
         outcome = reduce(reduction, self.source, self.execution)
@@ -110,7 +110,7 @@ class Sample:
     def answer(self, question: Question[T]) -> T | None:
         """None where the sample cannot say, as when it holds one level of a factor."""
         try:
-            return _answer(question, self._reduce) if self.batches else None
+            return answer(question, self._reduce) if self.batches else None
         except BigregError:
             return None
 
@@ -129,14 +129,3 @@ def _head(rows: int, control: Control, partition: Partition, *frames: Any) -> Ba
     batch = next(read(bound(partition, iter(frames)), rows, control, 0), None)
     # A copy, for the batch may be a slice that would keep all of its partition alive.
     return batch and replace(batch, table=pa.concat_batches([batch.table]))
-
-
-def _answer(question: Question[T], run: Callable[[Reduction[Any]], Any]) -> T:
-    state = None
-    while True:
-        try:
-            with single_threaded_blas():
-                reduction = question.send(state)
-        except StopIteration as stop:
-            return stop.value
-        state = run(reduction)
