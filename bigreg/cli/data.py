@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.options import formatted, reading, show, source
+from bigreg.cli.options import data_argument, formatted, reading, show, source
 
 
 @click.command()
-@click.argument("paths", metavar="DATA...", nargs=-1, required=True)
+@data_argument
 @formatted
 @reading
 def inspect(paths: tuple[str, ...], form: str, reading: dict[str, Any]) -> None:

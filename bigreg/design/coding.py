@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from bigreg.design.calls import MAX_COLUMNS
 from bigreg.design.contrasts import INDICATORS, Contrast
 from bigreg.design.values import Level
 from bigreg.design.variables import Variable, level_label
@@ -15,7 +16,6 @@ from bigreg.errors import ModelError
 from bigreg.formula import Formula
 from bigreg.lazy import cached_property
 
-MAX_COLUMNS = 6_000
 INTERCEPT = "(Intercept)"
 
 Term: TypeAlias = tuple[str, ...]
@@ -51,6 +51,9 @@ class CodedTerm:
 
     def parts(self) -> Iterator[tuple[Monomial, np.ndarray]]:
         """Each monomial with the places of its columns, the first factor varying fastest."""
+        if self.shape == (1,) and not self.contrasts:  # A model may have thousands of plain numbers.
+            yield ((self.variables[0], 0),), self.columns
+            return
         grid = self.columns.reshape(self.shape, order="F")
         numeric = [axis for axis, label in enumerate(self.variables) if label not in self.contrasts]
         grid = np.moveaxis(grid, numeric, range(len(numeric)))

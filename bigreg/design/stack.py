@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.design.coding import MAX_COLUMNS, Monomial, Term
+from bigreg.design.calls import MAX_COLUMNS
+from bigreg.design.coding import Monomial, Term
 from bigreg.design.keys import Key
 from bigreg.design.layout import Layout
 from bigreg.design.partial import RESPONSE, Cell, Column, Partial, aligned, crossed

@@ -16,7 +16,7 @@ from bigreg.design.spec import Spec
 from bigreg.design.stack import Stack, first_grouping, within_levels
 from bigreg.errors import BigregError
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
-from bigreg.inference.fit import Columns, Fit, overall_columns
+from bigreg.inference.fit import Columns, Fit, overall_columns, residual_rounding
 from bigreg.lazy import cached_property
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.stacked import triangles
@@ -35,11 +35,12 @@ class Fits:
     nobs: np.ndarray
     n_missing: np.ndarray
     log_weights: np.ndarray
+    residual_rounding: np.ndarray
 
     @classmethod
     def of_one(cls, key: Key, fit: Fit) -> Self:
-        counts = (np.array([n]) for n in (fit.counts.nobs, fit.counts.n_missing, fit.counts.log_weights))
-        return cls([key], fit.coding, Solutions.of_one(fit.solution), *counts)
+        numbers = fit.counts.nobs, fit.counts.n_missing, fit.counts.log_weights, fit.residual_rounding
+        return cls([key], fit.coding, Solutions.of_one(fit.solution), *(np.array([n]) for n in numbers))
 
     @property
     def df_residual(self) -> np.ndarray:
@@ -77,7 +78,9 @@ class Fits:
     def overall_columns(self) -> Columns:
         """The numbers of `glance`, each with an entry for each group."""
         effects, rss = self.solutions.effects, self.solutions.rss
-        found = overall_columns(effects, rss, self.coding.intercept, self.nobs, self.log_weights)
+        found = overall_columns(
+            effects, rss, self.coding.intercept, self.nobs, self.df_residual, self.log_weights
+        )
         return found | {"n_missing": self.n_missing}
 
 
@@ -152,9 +155,16 @@ def _stacked_fits(stack: Stack, layout: Layout, places: np.ndarray, coding: Codi
     for first in range(0, len(places), step):
         some = places[first : first + step]
         matrices = stack.factor.take(some).dense()[..., columns] @ linear_map
-        x = matrices[..., :-1]
-        tolerance = Tolerance(shares.rounding * stacked_norms(x), shares.floor * stacked_norms(x[:, 1:]))
+        norms, centred = stacked_norms(matrices), stacked_norms(matrices[:, 1:, :-1])
+        tolerance = Tolerance(shares.rounding * norms[:, :-1], shares.floor * centred)
         for problems, solutions in solve_each(triangles(matrices), tolerance, tallies.nobs[some]):
             chosen = some[problems]
-            counts = (each[chosen] for each in (tallies.nobs, tallies.n_missing, tallies.log_weights))
-            yield Fits([stack.keys[place] for place in chosen.tolist()], coding, solutions, *counts)
+            yield Fits(
+                [stack.keys[place] for place in chosen.tolist()],
+                coding,
+                solutions,
+                tallies.nobs[chosen],
+                tallies.n_missing[chosen],
+                tallies.log_weights[chosen],
+                residual_rounding(norms[problems], solutions.kept, solutions.estimates),
+            )

@@ -51,8 +51,9 @@ class Fit:
     @property
     def residual_rounding(self) -> float:
         """How far rounding can move the norm of the residuals, when they are computed row by row."""
-        norms = column_norms(self.factor)
-        return 1e-13 * float(norms[-1] + norms[self.solution.kept] @ abs(self.solution.estimates))
+        return float(
+            residual_rounding(column_norms(self.factor), self.solution.kept, self.solution.estimates)
+        )
 
     def spread(self, values: np.ndarray, aliased: float = np.nan) -> np.ndarray:
         """A row for every column of the model, from one for each that is not aliased."""
@@ -61,16 +62,23 @@ class Fit:
         return result
 
 
+def residual_rounding(norms: np.ndarray, kept: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+    """From the norms of [X y], for one fit or for several along a first axis."""
+    return 1e-13 * (norms[..., -1] + np.vecdot(norms[..., kept], abs(estimates)))
+
+
 def overall_statistics(fit: Fit) -> dict[str, Any]:
     """What broom's `glance` gives."""
-    solution, counts = fit.solution, fit.counts
+    effects, rss, counts = fit.solution.effects, fit.solution.rss, fit.counts
     found = overall_columns(
-        solution.effects, solution.rss, fit.coding.intercept, counts.nobs, counts.log_weights
+        effects, rss, fit.coding.intercept, counts.nobs, fit.df_residual, counts.log_weights
     )
     return {name: np.asarray(value).item() for name, value in found.items()} | {"n_missing": counts.n_missing}
 
 
-def overall_columns(effects: np.ndarray, rss: Any, intercept: bool, nobs: Any, log_weights: Any) -> Columns:
+def overall_columns(
+    effects: np.ndarray, rss: Any, intercept: bool, nobs: Any, df_residual: Any, log_weights: Any
+) -> Columns:
     """The measures of one fit, or of several of one rank along a first axis.
 
     R-squared and F compare the fit with the intercept alone, or with zero if there is none, and always
@@ -78,8 +86,8 @@ def overall_columns(effects: np.ndarray, rss: Any, intercept: bool, nobs: Any, l
     """
     rank = effects.shape[-1]
     explained, df = np.square(effects[..., int(intercept) :]).sum(axis=-1), rank - intercept
-    variance = ratio(rss, nobs - rank)
-    statistic, p_value = f_test(explained, df, variance, nobs - rank)
+    variance = ratio(rss, df_residual)
+    statistic, p_value = f_test(explained, df, variance, df_residual)
     with np.errstate(divide="ignore"):
         log_lik = (log_weights - nobs * (np.log(2 * np.pi * rss / nobs) + 1)) / 2
     return {
@@ -93,6 +101,6 @@ def overall_columns(effects: np.ndarray, rss: Any, intercept: bool, nobs: Any, l
         "aic": 2 * (rank + 1) - 2 * log_lik,
         "bic": np.log(nobs) * (rank + 1) - 2 * log_lik,
         "deviance": rss,
-        "df_residual": nobs - rank,
+        "df_residual": df_residual,
         "nobs": nobs,
     }

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from bigreg.lazy import cached_property
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 # Small factors are summed through their joint code, up to this many cells: such a table stays in cache.
 _PACKED_CELLS = 1024
@@ -47,6 +50,14 @@ class Strip:
         joint += other.codes
         cells = Strip(joint, self.size * other.size, self.values)
         return cells.sums(other.values).reshape(self.size, other.size)
+
+    def transposed(self) -> "sparse.csc_array":
+        """As a scipy matrix, which sums all the columns of a C-ordered matrix in one sweep."""
+        from scipy import sparse
+
+        count = len(self.codes)
+        values = np.ones(count) if self.values is None else self.values.astype(float, copy=False)
+        return sparse.csc_array((values, self.codes, np.arange(count + 1)), (self.size, count))
 
     def rows(self, chosen: slice) -> Self:
         return type(self)(self.codes[chosen], self.size, None if self.values is None else self.values[chosen])

@@ -24,12 +24,11 @@ from bigreg.lazy import cached_property
 from bigreg.models.base import Model, basis_of
 from bigreg.models.linear import LinearModel
 from bigreg.models.new_rows import open_like
-from bigreg.models.preparing import check_usable, prepare
+from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance, check_target
 from bigreg.models.row_output import Out, per_row
 from bigreg.output.table import Table
 from bigreg.passes.by_group import ByGroup
-from bigreg.sources import open_source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -64,7 +63,7 @@ def lm_by(
     columns = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
     if not columns or not all(isinstance(name, str) for name in columns) or len(set(columns)) < len(columns):
         raise OptionError('by must name a column, or several different ones, such as ["region", "year"].')
-    execution, source = Execution.of(**options), open_source(data)
+    execution, source = Execution.of(**options), open_data(formula, data)
     keys = Keys.of(source.schema(columns))
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis), columns)
     spec.check_response()
@@ -178,23 +177,25 @@ class GroupModels(Mapping[Any, LinearModel]):
         out: Out = None,
         **options: Unpack[Options],
     ) -> "pl.DataFrame | None":
-        """Predict each row of `data` by its own group's model, in one pass, as `LinearModel.predict` does.
+        """Predict each row by its own group's model, in one pass, as `LinearModel.predict` does.
 
         A row whose key is missing, or whose group has no model, gets nulls. A key that the fit never met
         is treated like an unseen level.
         """
-        from bigreg.passes.by_group_scoring import GroupScorer, GroupValues
+        from bigreg.passes.by_group_scoring import GroupScorer, GroupValues, witness_of
 
         check_choice("interval", interval, (None, "none", "confidence", "prediction"))
         check_choice("unseen", unseen, ("error", "null"))
-        if data is None:
-            raise OptionError("Models by group predict the data that they are given; name it.")
         execution, interval = Execution.of(**options), None if interval == "none" else interval
+        spec, drop_unseen = self.spec if data is None else self.spec.for_new_data(), unseen == "null"
         with single_threaded_blas():
-            scorer: Any = GroupScorer.of(self._groups, self.grouping, interval, level, unseen == "null")
+            scorer: Any = GroupScorer.of(spec, self._groups, self.grouping, interval, level, drop_unseen)
+            if data is None:
+                source, witness = self.provenance.open(), witness_of(self._groups)
+            else:
+                source, witness = open_like(scorer.spec.variables.values(), data), None
         values: Any = GroupValues(scorer.names)
-        source = open_like([*self.spec.for_new_data().variables.values(), *self.grouping.variables], data)
-        return per_row(self.provenance, scorer, values, source, None, keep, out, execution)
+        return per_row(self.provenance, scorer, values, source, witness, keep, out, execution)
 
     def save(self, path: storage.PathLike) -> None:
         """Write all the models to one file, atomically. `bigreg.load` reads it."""

@@ -24,15 +24,12 @@ _SPANNED = 1e-9  # A column with less than this share of its squares left lies i
 
 def _projections(scored: Scored, z: np.ndarray, other: np.ndarray) -> np.ndarray:
     """For each row of z, weighted: z'z, z'other and U'z, with U the whitened columns."""
-    from scipy import sparse
-
     whitener, size = scored.scorer.whitener, len(other)
     weighted = z if scored.weights is None else z * scored.weights
     cross = np.dot(np.array([other, np.ones(size), *whitener.numbers(scored.matrix)]), weighted.T)
     cells = [np.zeros((0, len(z)))]
     for strip in whitener.strips(scored.matrix):
-        values = np.ones(size) if strip.values is None else strip.values.astype(float)
-        indicators = sparse.csc_array((values, strip.codes, np.arange(size + 1)), (strip.size, size))
+        indicators = strip.transposed()
         cells.append(np.column_stack([indicators @ row for row in weighted]))  # Sooner than transposing z.
     inside = whitener.number_rows.T @ cross[1:] + whitener.cell_rows.T @ np.vstack(cells)
     return np.vstack([np.vecdot(weighted, z), cross[0], inside])

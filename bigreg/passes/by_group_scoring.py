@@ -16,6 +16,7 @@ from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.inference.by_group import Fits, Groups
 from bigreg.linalg.stacked import chunks
+from bigreg.passes.scoring import Witness
 from bigreg.sources.base import Batch
 
 _NO_MODEL, _UNSEEN = (-1, 0), (-2, 0)
@@ -76,7 +77,10 @@ class Predictor:
             fitted[chunk] = product[:, 0] if offset is None else product[:, 0] + offset[chunk]
         if self.roots is None:
             return [fitted]
-        squares = self.noise.take(groups)
+        squares, weights = self.noise.take(groups), matrix.rows.weights
+        if weights is not None:
+            with np.errstate(divide="ignore"):
+                np.divide(squares, weights, out=squares, where=squares > 0)
         for chunk, product in self.roots.chunks(matrix, groups):
             squares[chunk] += np.einsum("ij,ij->i", product, product)
         return [fitted, fitted - np.sqrt(squares), fitted + np.sqrt(squares)]
@@ -87,12 +91,18 @@ class GroupsScored:
     rows: Rows  # The usable ones of all groups.
     values: np.ndarray  # A row for each name.
 
+    def tally(self) -> np.ndarray:
+        """As `Scored.tally`, of the groups that have a model."""
+        residuals, weights = self.rows.response - self.values[0], self.rows.weights
+        weights = ~np.isnan(residuals) * (1.0 if weights is None else weights)
+        return np.array([np.count_nonzero(weights), np.nansum(weights * residuals**2)])
+
 
 @dataclass(frozen=True, eq=False)
 class GroupScorer:
     """It costs a few Python calls in each batch for each set of levels that some group has."""
 
-    spec: Spec  # The predictors and the keys.
+    spec: Spec  # The variables that a row needs, its keys included.
     keys: Keys
     predictors: Sequence[Predictor]
     places: Mapping[Key, tuple[int, int]]  # Each group's predictor, and its place in that.
@@ -100,7 +110,9 @@ class GroupScorer:
     drop_unseen: bool
 
     @classmethod
-    def of(cls, groups: Groups, keys: Keys, interval: str | None, level: float, drop_unseen: bool) -> Self:
+    def of(
+        cls, spec: Spec, groups: Groups, keys: Keys, interval: str | None, level: float, drop_unseen: bool
+    ) -> Self:
         predictors: list[Predictor] = []
         places = dict.fromkeys(groups.failed, _NO_MODEL)
         for _, alike in groupby(groups.fits(), lambda fits: (fits.coding, len(fits.solutions.kept))):
@@ -108,10 +120,9 @@ class GroupScorer:
             members = (key for each in fits for key in each.keys)
             places.update((key, (len(predictors), place)) for place, key in enumerate(members))
             predictors.append(Predictor.of(fits, interval, level))
-        new = groups.spec.for_new_data()
-        variables = new.variables | {f"<key {variable.label}>": variable for variable in keys.variables}
+        variables = spec.variables | {f"<key {variable.label}>": variable for variable in keys.variables}
         names = ("fitted", "lower", "upper") if interval else ("fitted",)
-        return cls(replace(new, variables=variables), keys, predictors, places, names, drop_unseen)
+        return cls(replace(spec, variables=variables), keys, predictors, places, names, drop_unseen)
 
     @property
     def width(self) -> int:
@@ -140,6 +151,14 @@ class GroupScorer:
                 '(unseen="null" gives such rows nulls).'
             )
         return numbers, places
+
+
+def witness_of(groups: Groups) -> Witness:
+    """Of the rows of all the groups that have a model."""
+    sums = np.zeros(3)
+    for fits in groups.fits():
+        sums += fits.nobs.sum(), fits.solutions.rss.sum(), np.square(fits.residual_rounding).sum()
+    return Witness(int(sums[0]), sums[1], np.sqrt(sums[2]))
 
 
 def _split(rows: Rows, numbers: np.ndarray, codes: np.ndarray) -> Iterator[tuple[int, Rows]]:

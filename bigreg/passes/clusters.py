@@ -111,7 +111,7 @@ class _ClusterSums(Measure):
             return None
         codes, keys = sorted_keys(combined_keys([cluster_keys(scored, name) for name in self.by]))
         whitener, size = scored.scorer.whitener, len(codes)
-        summing = sparse.csc_array((scored.scores, codes, np.arange(size + 1)), (len(keys), size))
+        summing = Strip(codes, len(keys), scored.scores).transposed()
         columns = [np.ones(size), *whitener.numbers(scored.matrix)]
         if 16 * len(keys) > size:  # Too many sums to stay in cache, so a row's are better kept together.
             numbers = summing @ _side_by_side(columns)

@@ -11,6 +11,7 @@ from bigreg.design.matrix import Narrowed
 from bigreg.design.order import RowOrder
 from bigreg.design.partial import Counts
 from bigreg.errors import DataError
+from bigreg.linalg.block import Strip
 from bigreg.passes.questions import Measure
 from bigreg.passes.scoring import Scored
 
@@ -115,14 +116,11 @@ class Neighbouring(Measure):
         `weights` are those of the lags, and `around` has each row's weighted sum of the near parts on both
         sides of it. Only the symmetric part of the result has a meaning.
         """
-        from scipy import sparse
-
         width, n_cells, count = len(cross), len(self.narrow.far), len(rows.scales)
         result, pairs = np.zeros((self.size, self.size)), np.zeros(n_cells * n_cells)
         result[:width, :width] = cross
         for own in rows.cells:
-            strip = sparse.csc_array((rows.scales, own, np.arange(count + 1)), (n_cells, count))
-            result[width:, :width] += strip @ around
+            result[width:, :width] += Strip(own, n_cells, rows.scales).transposed() @ around
         starts = [own * n_cells for own in rows.cells]
         for lag in (lag for lag in weights if lag < count):
             values = rows.scales[lag:] * rows.scales[: count - lag] * weights[lag]

@@ -247,6 +247,19 @@ def test_predictions_are_those_of_each_groups_model(route, formula, interval):
         )
 
 
+def test_the_rows_of_the_fit_are_predicted_unless_they_have_changed(route, tmp_path):
+    frame = make_rows().with_columns(b=pl.when(key=3).then(pl.lit("u")).otherwise("b"))  # It gets no model.
+    frame.write_parquet(tmp_path / "rows.parquet")
+    fits = bigreg.lm_by("y ~ x + b", tmp_path / "rows.parquet", "key", weights="w", subset="z > -1")
+    found = fits.predict(interval="prediction", keep="key")
+    assert found.filter(key=3)["fitted"].is_null().all()
+    for key, fit in fits.items():
+        close(found.filter(key=key), fit.predict(interval="prediction", keep="key").filter(key=key))
+    frame.with_columns(pl.col("y") + 0.01).write_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(bigreg.DataError, match="not those of the fit"):
+        fits.predict()
+
+
 def test_too_many_groups_are_refused():
     frame = make_rows(20_000).with_row_index("id")
     with pytest.raises(bigreg.ModelError, match=r"20,000 or more groups of id.*raise memory="):
