@@ -3,9 +3,11 @@
 import math
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
+from scipy.linalg import blas
 
 from bigreg.design.rows import Rows
 from bigreg.design.values import Coded
@@ -34,10 +36,11 @@ class RowOrder:
         if weights is not None and not weights.all():
             series = series[weights != 0]
         series = series.astype(float, copy=False)
+        if not (count := len(series)):
+            return None
         with np.errstate(all="ignore"):
-            moment = np.dot(series, np.arange(len(series), dtype=float))
-            sums = float(series.sum()), float(moment), float(abs(series).sum())
-        return cls(len(series), *sums) if len(series) else None
+            moment = np.dot(series, _places((count - 1).bit_length())[:count])
+            return cls(count, float(series.sum()), float(moment), blas.dasum(series))
 
     def __add__(self, later: Self) -> Self:
         moment = self.moment + later.moment + self.count * later.total
@@ -48,3 +51,8 @@ class RowOrder:
         return abs(self.moment - other.moment) > self.size * (
             1e-11 * math.sqrt(self.count) + 1e-14 * self.count
         )
+
+
+@lru_cache(maxsize=4)
+def _places(bits: int) -> np.ndarray:
+    return np.arange(1 << bits, dtype=float)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import Answer, Command, Job, Python
+from benchmarks.datasets import GROUP_ROWS
 from benchmarks.report import cores
 from benchmarks.workloads import API, COMMAND
 
@@ -31,19 +32,19 @@ def map_row_groups(
     """`function` of the batches of each row group, on a thread for each core."""
     import pyarrow.parquet as pq
 
-    def task(path: Path, metadata: Any, group: int | None) -> Any:
+    def task(path: Path, metadata: Any, groups: range | None) -> Any:
         options = {"read_dictionary": list(job.data.levels), "pre_buffer": False, "buffer_size": 1 << 16}
         with pq.ParquetFile(path, metadata=metadata, **options) as file:
-            return function(
-                file.iter_batches(batch_rows, None if group is None else [group], columns, use_threads=False)
-            )
+            return function(file.iter_batches(batch_rows, groups, columns, use_threads=False))
 
     path = Path(job.path)
     if path.is_dir():
         tasks = [(file, None, None) for file in sorted(path.iterdir())]
     else:
         metadata = pq.read_metadata(path)
-        tasks = [(path, metadata, group) for group in range(metadata.num_row_groups)]
+        groups = range(metadata.num_row_groups)
+        step = max(1, GROUP_ROWS * len(groups) // metadata.num_rows)  # Tiny row groups share a task.
+        tasks = [(path, metadata, groups[first : first + step]) for first in groups[::step]]
     with ThreadPoolExecutor(cores()) as pool:
         return list(pool.map(task, *zip(*tasks, strict=True)))
 

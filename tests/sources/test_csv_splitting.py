@@ -10,6 +10,7 @@ from bigreg import inspect
 from bigreg.errors import BigregError, DataError
 from bigreg.sources import files, scan
 from bigreg.sources.delimited import reader, text
+from bigreg.sources.delimited.layout import Layout
 
 PARTS = ["a", "b c", ",", "\n", "\r\n", '"', '""', " ", "1,2,x\n", "é", '",', '\n"', ";"]
 SEEDS = range(40)
@@ -103,3 +104,20 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "_BLOCK", 1 << 10)
     with pytest.raises(DataError, match="line 302: the line is longer"):
         read(written(tmp_path, "x,g\n" + "1,a\n" * 300 + "2," + "b" * 100_000))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_rectangle_is_told_from_ragged_lines(seed):
+    rng = random.Random(seed)
+    width, cells = rng.randint(2, 9), ["", "1", '"a,\nb"', "x" * rng.choice([3, 70])]
+    widths = [width] * rng.randint(2, 60)
+
+    def is_rectangle(lines):
+        block = "".join(",".join(rng.choices(cells, k=count)) + "\n" for count in widths)
+        return Layout(block.encode(), ",", '"').is_rectangle(lines, width)
+
+    assert is_rectangle(len(widths))
+    assert not is_rectangle(len(widths) + 1)
+    short, long = rng.sample(range(len(widths)), 2)  # The separators still add up.
+    widths[short], widths[long] = width - 1, width + 1
+    assert not is_rectangle(len(widths))

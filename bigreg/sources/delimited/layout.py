@@ -106,6 +106,24 @@ class Layout:
         """How many there are outside quotes."""
         return int(np.bitwise_count(self._seps).sum())
 
+    def is_rectangle(self, lines: int, width: int) -> bool:
+        """Whether a plain block has `lines` lines of `width` cells, told without finding where they are."""
+        seps, ends = self._seps, self._feeds & self._outside
+        if np.bitwise_count(ends).sum() != lines:
+            return False
+        # By how many the separators before each word exceed those of the whole lines before it.
+        added = np.bitwise_count(seps) - np.bitwise_count(ends) * np.int64(width - 1)
+        excess = np.cumsum(added) - added
+        while len(ends):  # Each round takes the first line end that is left in each word.
+            excess -= width - 1
+            before = ends - _ONE
+            if ((np.bitwise_count(seps & before & ~ends) + excess != 0) & (ends != 0)).any():
+                return False
+            ends &= before
+            left = np.flatnonzero(ends != 0)
+            seps, ends, excess = seps.take(left), ends.take(left), excess.take(left)
+        return True
+
     @cached_property
     def ends(self) -> np.ndarray:
         """The place of each line's last byte. A line may hold quoted line breaks."""

@@ -87,6 +87,8 @@ class Parser:
         last = columns.get(self._width - 1)
         if last is not None and not last.null_count:
             sound = layout.separators == frame.height * (self._width - 1)
+        elif not all(column.null_count for column in columns.values()):  # So no line is blank.
+            sound = layout.is_rectangle(frame.height, self._width)
         else:
             sound = len(layout.widths) == frame.height and bool((layout.widths == self._width).all())
         return list(columns.values()) if sound else None
