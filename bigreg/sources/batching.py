@@ -50,7 +50,7 @@ def _one_batch(held: list[Batch]) -> Batch:
     held.clear()
     if len(parts) == 1:
         return first
-    numbered = first.row_numbers is not None
+    numbered = all(part.row_numbers is not None for part in parts)  # A split may lie beside plain files.
     return Batch(
         pa.concat_batches([part.table for part in parts]),
         first.origin if all(part.origin == first.origin for part in parts) else SEVERAL_FILES,

@@ -98,6 +98,19 @@ def test_rows_keep_their_numbers_and_files_when_tiny_files_are_joined(tmp_path):
     assert reduce(Probe(itertools.count().__next__), open_source(folder), Execution()).state < set(range(30))
 
 
+def test_tiny_files_of_a_split_are_joined_with_plain_ones(tmp_path):
+    files = open_source(write_months(tmp_path / "days", 300, rows=10)).files()
+    for cut in (150, 151):  # At least one is inside a bundle.
+        train = bigreg.split(files[:cut])[0]
+        kept = bigreg.lm("y ~ x", train).predict(keep=["y", "x"]).drop("fitted")
+        rest = pl.read_parquet(files[cut:], columns=["y", "x"])
+        joined, whole = (
+            bigreg.lm("y ~ x", [train, bigreg.scan(files[cut:])]),
+            bigreg.lm("y ~ x", [kept, rest]),
+        )
+        assert joined.coef() == pytest.approx(whole.coef(), rel=1e-10)
+
+
 def test_threads_share_one_long_row_group_and_keep_its_bits(tmp_path):
     values = np.random.default_rng(0).normal(size=(1_100_000, 2))
     pl.DataFrame(values, ["y", "x"]).write_parquet(
