@@ -81,7 +81,12 @@ def cores() -> int:
     dask would count them, but takes longer to import than a pass over a million rows.
     """
     config = sys.modules.get("dask.config")
-    if chosen := config.get("num_workers", None) if config else os.environ.get("DASK_NUM_WORKERS"):
+    chosen = str((config.get("num_workers", None) if config else os.environ.get("DASK_NUM_WORKERS")) or 0)
+    if not chosen.strip().isdecimal():
+        raise OptionError(
+            f"DASK_NUM_WORKERS, or dask's num_workers, is {chosen!r}; give a number of threads, or 0 for all."
+        )
+    if int(chosen):
         return int(chosen)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     match _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us"):

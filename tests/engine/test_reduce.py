@@ -27,7 +27,7 @@ from bigreg.engine import (
     retention,
     single_threaded_blas,
 )
-from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES, Need, batch_rows
+from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES, Need, batch_rows, cores
 from bigreg.engine.tree import divide, leaves_of, walk
 from bigreg.errors import DataError, ModelError, OptionError
 
@@ -38,6 +38,18 @@ SYNC = Execution.of(scheduler="sync")
 def four_cores():
     with dask.config.set(num_workers=4):
         yield
+
+
+def test_the_number_of_threads_may_come_from_the_environment(monkeypatch):
+    monkeypatch.delitem(sys.modules, "dask.config")
+    monkeypatch.delenv("DASK_NUM_WORKERS", raising=False)
+    for given, expected in {"": cores(), "0": cores(), "7": 7}.items():
+        monkeypatch.setenv("DASK_NUM_WORKERS", given)
+        assert cores() == expected
+    for given in ("many", "-1", "1.5"):
+        monkeypatch.setenv("DASK_NUM_WORKERS", given)
+        with pytest.raises(OptionError, match="DASK_NUM_WORKERS"):
+            cores()
 
 
 def test_rows_are_merged_in_order_as_a_binary_tree():
