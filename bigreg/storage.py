@@ -2,7 +2,7 @@
 
 A container is a zip archive of `contents.json` and one `.npy` member for each array. Values are
 JSON's own, tuples, dicts, numpy arrays, and dataclasses marked with `@record`. Reading builds no
-other type, and zip's checksums reveal damage.
+other type. Zip's checksums reveal damage, and one over all the members reveals an edit.
 """
 
 import dataclasses
@@ -79,10 +79,11 @@ def write(path: PathLike, kind: str, value: Any) -> None:
     arrays: list[np.ndarray] = []
     contents = {"format": f"bigreg {kind}", "version": FORMAT_VERSION, "value": encode(value, arrays)}
     with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents, allow_nan=False))
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+        contents["checksum"] = _checksum(contents["value"], archive)
+        archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents, allow_nan=False))
 
 
 def read(path: PathLike, kind: str, modules: Iterable[str] = ()) -> Any:
@@ -102,12 +103,22 @@ def read(path: PathLike, kind: str, modules: Iterable[str] = ()) -> Any:
                     f"{name} was saved by a newer bigreg (format {contents['version']}, and this one reads "
                     f"up to {FORMAT_VERSION}); upgrade bigreg to open it."
                 )
+            if contents["checksum"] != _checksum(contents["value"], archive):
+                raise ValueError(contents["checksum"])
             needed = set(_record_names(contents["value"]))
             for module in takewhile(lambda _: not needed <= _RECORDS.keys(), modules):
                 importlib.import_module(module)
             return decode(contents["value"], partial(_read_array, archive))
     except _DAMAGE as error:
         raise ModelError(f"{name} is damaged or is not a bigreg {kind}; restore it or fit again.") from error
+
+
+def _checksum(encoded: Any, archive: zipfile.ZipFile) -> int:
+    """A zip tool renews the checksum of a member that was edited, but not this one."""
+    arrays = sorted(
+        [member.filename, member.CRC] for member in archive.infolist() if member.filename != _CONTENTS
+    )
+    return zlib.crc32(json.dumps([encoded, arrays]).encode())
 
 
 def _record_names(node: Any) -> Iterator[str]:

@@ -52,6 +52,30 @@ def test_damage_anywhere_is_refused_or_harmless(path):
     assert refused > len(flipped) * 0.8
 
 
+@pytest.mark.parametrize(
+    ("member", "old", "new"),
+    [
+        ("contents.json", b'"nobs": 50', b'"nobs": "50"'),
+        ("contents.json", b'"robust": null', b'"robust": 1'),
+        ("contents.json", b'"checksum"', b'"other"'),
+        ("0.npy", b"<f8", b"<i8"),
+    ],
+)
+def test_a_file_may_be_packed_again_but_not_edited(path, member, old, new):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in reversed(archive.namelist())}
+
+    def packed(members):
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+        return path
+
+    assert bigreg.load(packed(members)).coef() == fitted(50)[0].coef()
+    with pytest.raises(bigreg.ModelError, match="damaged"):
+        bigreg.load(packed(members | {member: members[member].replace(old, new)}))
+
+
 def test_a_newer_format_is_refused(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("contents.json", json.dumps({"format": "bigreg model", "version": 99}))
