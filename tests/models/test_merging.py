@@ -199,6 +199,19 @@ def test_excluded_rows_stay_out_and_a_refined_fit_merges(files, tmp_path):
         first.extend(files[0])
 
 
+def test_rows_are_located_after_a_later_part_has_excluded_some(files):
+    first, second = (bigreg.lm("y ~ x", file) for file in files[:2])
+    merged = bigreg.merge(first, second.update(exclude=[0, 1]))
+    kept = pl.concat([FIRST, SECOND[2:]])
+    top, numbers = merged.influential(20), bigreg.lm("y ~ x", kept).influential(20)["row_number"].to_list()
+    assert top["row_number"].to_list() == numbers
+    places = [
+        (str(files[0]), n + 1) if n < len(FIRST) else (str(files[1]), n - len(FIRST) + 3) for n in numbers
+    ]
+    assert top.select("file", "row").rows() == places
+    same_fit(merged.update(exclude=top), bigreg.lm("y ~ x", kept).update(exclude=numbers))
+
+
 def test_the_sides_of_a_split_merge(files, tmp_path):
     train, test = bigreg.split(files, 0.7, seed=1)
     fits = [reloaded(bigreg.lm("y ~ x + a", side), tmp_path) for side in (*bigreg.split(train, 0.5), test)]
