@@ -48,9 +48,9 @@ class RowOrder:
 
     def differs(self, other: Self) -> bool:
         """Whether they are further apart than values stored with twelve digits, and rounding, explain."""
-        return abs(self.moment - other.moment) > self.size * (
-            1e-11 * math.sqrt(self.count) + 1e-14 * self.count
-        )
+        # About the middle row, since equal values are all rounded the same way.
+        gap = self.moment - other.moment - (self.total - other.total) * (self.count - 1) / 2
+        return abs(gap) > self.size * (1e-11 * math.sqrt(self.count) + 1e-14 * self.count)
 
 
 @lru_cache(maxsize=4)

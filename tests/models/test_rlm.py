@@ -42,6 +42,27 @@ def test_a_gross_outlier_changes_nothing_and_hides_nothing(gross):
         fit.augment(data=further.with_columns(pl.col("y") + 0.3))
 
 
+def partly_exact(share, level, rows):
+    """The response is `level` in about that share of the rows, and above it in the others."""
+    random = np.random.default_rng(1)
+    x, noise, draw = random.normal(size=rows), random.normal(size=rows), random.random(rows)
+    return pl.DataFrame({"x": x, "y": level + np.where(draw < share, 0, 5 * abs(noise))})
+
+
+@pytest.mark.parametrize("rows", [500, 110_000])
+@pytest.mark.parametrize("level", [0, 7])
+@pytest.mark.parametrize("psi", ["huber", "bisquare"])
+def test_a_scale_that_collapses_on_the_way_is_refused(psi, level, rows):
+    with pytest.raises(bigreg.ModelError, match="More than half of the rows are fitted exactly"):
+        bigreg.rlm("y ~ x", partly_exact(0.8, level, rows), psi)
+
+
+def test_many_zeros_need_not_collapse_the_scale():
+    fit = bigreg.rlm("y ~ x", partly_exact(0.55, 0, 110_000))
+    of_mass = [1.11533636, -0.00565708, 1.65630517]  # With acc = 1e-9.
+    assert [*fit.coef().values(), fit.glance()["sigma"][0]] == pytest.approx(of_mass, abs=2e-5)
+
+
 def test_units_do_not_matter():
     wanted = bigreg.rlm("y ~ x", DATA).coef()["x"]
     assert 1e170 * bigreg.rlm("I(y / 1e170) ~ x", DATA).coef()["x"] == pytest.approx(wanted, rel=1e-9)

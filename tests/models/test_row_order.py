@@ -47,6 +47,13 @@ def test_durbin_watson_refuses_a_file_that_was_reordered(origin, tmp_path):
         model.durbin_watson()
 
 
+def test_values_that_are_all_rounded_down_are_not_another_order(tmp_path):
+    rows = simulated(5000).with_columns(y=(1 + 3 * (pl.int_range(pl.len()) % 2)) / 3)
+    rows.write_csv(tmp_path / "rows.csv", float_precision=11)
+    model = bigreg.lm("y ~ x", rows)
+    close(errors(model, lags=3, data=tmp_path / "rows.csv"), errors(model, lags=3))
+
+
 def test_an_update_needs_the_order_only_to_exclude_rows_or_for_ar1():
     plain = bigreg.lm("y ~ x", ROWS)
     assert plain.update(". ~ . + z", data=SWAPPED).coef() == pytest.approx(plain.update(". ~ . + z").coef())
