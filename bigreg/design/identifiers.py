@@ -37,7 +37,7 @@ def number_keys(values: np.ndarray) -> np.ndarray:
     return np.where(whole == values, whole, values.view(np.int64)).view(np.uint64)
 
 
-def scrambled(keys: np.ndarray) -> np.ndarray:
+def _scrambled(keys: np.ndarray) -> np.ndarray:
     """A one-to-one map that spreads any keys evenly."""
     for _ in range(2):
         keys = (keys ^ (keys >> np.uint64(32))) * _GOLDEN
@@ -46,17 +46,11 @@ def scrambled(keys: np.ndarray) -> np.ndarray:
 
 def combined_keys(keys: Sequence[np.ndarray]) -> np.ndarray:
     """The keys of the combinations of several identifiers."""
-    return reduce(lambda left, right: scrambled(left) + right, keys)
-
-
-def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each key's place among the distinct ones, and those in the order of their first appearance."""
-    encoded = from_numpy(keys).dictionary_encode()
-    return np.from_dlpack(encoded.indices), np.from_dlpack(encoded.dictionary)
+    return reduce(lambda left, right: _scrambled(left) + right, keys)
 
 
 def sorted_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same with the distinct keys in order. There must be some."""
+    """Each key's place among the distinct ones, and those in order. There must be some."""
     lowest = keys.min()
     if (span := int(keys.max() - lowest)) < 16 * len(keys):  # Serial numbers need no hashing.
         codes, met = (keys - lowest).view(np.int64), np.zeros(span + 1, bool)
@@ -64,7 +58,8 @@ def sorted_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         order, places = np.flatnonzero(met), np.empty(span + 1, np.int32)
         distinct = order.view(np.uint64) + lowest
     else:
-        codes, distinct = distinct_keys(keys)
+        encoded = from_numpy(keys).dictionary_encode()
+        codes, distinct = np.from_dlpack(encoded.indices), np.from_dlpack(encoded.dictionary)
         order, places = np.argsort(distinct), np.empty(len(distinct), np.int32)
         distinct = distinct.take(order)
     places[order] = np.arange(len(order))

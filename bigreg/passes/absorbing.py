@@ -44,9 +44,8 @@ class LevelSums:
         places, distinct = sorted_keys(keys_of(columns))
         examples = np.empty(len(distinct), np.intp)
         examples[places] = np.arange(len(places))
-        return cls(Levels.of(columns, examples), np.zeros(len(distinct)), np.zeros((0, 0))), places.astype(
-            np.intp
-        )
+        empty = cls(Levels.of(columns, examples), np.zeros(len(distinct)), np.zeros((0, 0)))
+        return empty, places.astype(np.intp)
 
     def places(self, columns: Sequence[pa.Array]) -> np.ndarray:
         """The number of each row's level. New levels are added, though not yet to the table."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bigreg.design.recode import coded_columns
 from bigreg.inference.fit import Fit
 from bigreg.inference.psi import Psi
 from bigreg.lazy import cached_property
@@ -67,6 +66,4 @@ def whitened_slopes(fit: Fit, scorer: Scorer) -> Question[np.ndarray]:
 
     As in the sandwich package, the bisquare's falling slopes count by their size.
     """
-    partial = yield _Slopes(scorer.layout)
-    whitened = coded_columns(partial, scorer.coding)[:, fit.solution.kept] @ fit.solution.inverse
-    return whitened.T @ whitened
+    return _Slopes(scorer.layout).whitened_cross(fit, scorer)

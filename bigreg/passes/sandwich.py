@@ -37,6 +37,14 @@ class Refit(Measure):
     def joined(self, left: Partial, right: Partial) -> Partial:
         return left.merge(right, self.layout)
 
+    def whitened_cross(self, fit: Fit, scorer: Scorer) -> Question[np.ndarray]:
+        """The cross-product of the fit's whitened columns under these weights."""
+        partial = yield self
+        if not partial.counts.nobs:
+            return np.zeros((fit.solution.rank,) * 2)
+        whitened = coded_columns(partial, scorer.coding)[:, fit.solution.kept] @ fit.solution.inverse
+        return whitened.T @ whitened
+
 
 @dataclass(frozen=True, eq=False)
 class _SquaredScores(Refit):
@@ -52,11 +60,7 @@ class _SquaredScores(Refit):
 
 def row_meat(fit: Fit, scorer: Scorer, power: int) -> Question[np.ndarray]:
     """The sum of the squared scores, each over (1 - leverage) to a power: 1 for HC2 and 2 for HC3."""
-    partial = yield _SquaredScores(scorer.layout, power)
-    if not partial.counts.nobs:
-        return np.zeros((fit.solution.rank,) * 2)
-    whitened = coded_columns(partial, scorer.coding)[:, fit.solution.kept] @ fit.solution.inverse
-    return whitened.T @ whitened
+    return _SquaredScores(scorer.layout, power).whitened_cross(fit, scorer)
 
 
 @dataclass(frozen=True, eq=False)
