@@ -9,17 +9,11 @@ from bigreg.cli.process import Commands, run
 bigreg = Commands(
     "bigreg",
     commands=[
-        fitting.fit,
-        results.summary,
-        results.predict,
-        results.accuracy,
-        effects.effects,
-        *terms.COMMANDS,
-        *selecting.COMMANDS,
-        *checking.COMMANDS,
-        *pipeline.COMMANDS,
-        data.inspect,
-        data.cache,
+        *(fitting.fit, results.summary, results.predict, results.accuracy, effects.effects),
+        *(terms.anova, terms.drop1, terms.wald, terms.collinearity),
+        *(selecting.prune, selecting.step, selecting.subsets, selecting.cv),
+        *(checking.diagnose, checking.report, checking.plot, checking.augment),
+        *(pipeline.merge, pipeline.extend, data.inspect, data.cache),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     help="""Regression on data larger than memory, with R's answers.

@@ -6,41 +6,44 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.options import formatted, method, model_argument, reading, running, show, source, writable
-from bigreg.cli.results import moved_data, row_options, write_rows
+from bigreg.cli.options import (
+    formatted,
+    method,
+    model_argument,
+    optional_data,
+    running,
+    show,
+    writable,
+)
+from bigreg.cli.results import row_options, write_rows
 
 
 @click.command()
 @model_argument
-@moved_data
 @formatted
-@reading
+@optional_data
 @running
-def diagnose(
-    model_file: str, paths: tuple[str, ...], form: str, reading: dict[str, Any], running: dict[str, Any]
-) -> None:
+def diagnose(model_file: str, data: Any, form: str, running: dict[str, Any]) -> None:
     """Check a model's residuals, and say what stands out.
 
     It reads the fit's files again. Give DATA only if they have moved.
     """
-    found = method(bigreg.load(model_file), "diagnose")(data=source(paths, reading), **running)
+    found = method(bigreg.load(model_file), "diagnose")(data=data, **running)
     extra = {name: getattr(found, name) for name in ("findings", "influential", "residual_quantiles")}
     show(found, form, **extra)
 
 
 @click.command()
 @model_argument
-@moved_data
 @row_options
 @click.option("--dfbetas", is_flag=True, help="Add each row's effect on each coefficient.")
-@reading
+@optional_data
 @running
 def augment(
     model_file: str,
-    paths: tuple[str, ...],
+    data: Any,
     out: str | None,
     form: str | None,
-    reading: dict[str, Any],
     running: dict[str, Any],
     keep: tuple[str, ...],
     dfbetas: bool,
@@ -56,12 +59,11 @@ def augment(
     compute, asked = method(model, "augment"), {"dfbetas": True} if dfbetas else {}
     if dfbetas and not hasattr(model, "influential"):
         raise click.UsageError("A robust fit has no measures of influence; leave out --dfbetas.")
-    write_rows(compute, out, form, data=source(paths, reading), keep=keep, **asked, **running)
+    write_rows(compute, out, form, data=data, keep=keep, **asked, **running)
 
 
 @click.command()
 @model_argument
-@moved_data
 @click.option(
     "-o",
     "--out",
@@ -71,23 +73,20 @@ def augment(
     callback=writable,
     help="The page to write.",
 )
-@reading
+@optional_data
 @running
-def report(
-    model_file: str, paths: tuple[str, ...], out: str, reading: dict[str, Any], running: dict[str, Any]
-) -> None:
+def report(model_file: str, data: Any, out: str, running: dict[str, Any]) -> None:
     """Write a model's summary, checks and plots as one web page.
 
     It reads the fit's files again. Give DATA only if they have moved.
     """
     if os.path.realpath(out) == os.path.realpath(model_file):
         raise click.UsageError(f"{out} is the model and would be lost; write to another file.")
-    method(bigreg.load(model_file), "report")(out, data=source(paths, reading), **running)
+    method(bigreg.load(model_file), "report")(out, data=data, **running)
 
 
 @click.command()
 @model_argument
-@moved_data
 @click.option(
     "-o", "--out", metavar="FILE", required=True, callback=writable, help="A PNG, SVG or PDF file to write."
 )
@@ -100,23 +99,14 @@ def report(
 )
 @click.option("--term", "terms", multiple=True, metavar="TERM", help="Show this term. Repeatable.")
 @click.option("--level", default=0.95, show_default=True, help="The level of bands and intervals.")
-@reading
+@optional_data
 @running
 def plot(
-    model_file: str,
-    paths: tuple[str, ...],
-    kind: str,
-    terms: tuple[str, ...],
-    reading: dict[str, Any],
-    running: dict[str, Any],
-    **asked: Any,
+    model_file: str, data: Any, kind: str, terms: tuple[str, ...], running: dict[str, Any], **asked: Any
 ) -> None:
     """Draw a model's residuals, terms or coefficients.
 
     Most kinds read the fit's files again. Give DATA only if they have moved.
     """
     draw = method(bigreg.load(model_file), "plot")
-    draw(kind, terms or None, data=source(paths, reading), **asked, **running)
-
-
-COMMANDS: list[click.Command] = [diagnose, report, plot, augment]
+    draw(kind, terms or None, data=data, **asked, **running)

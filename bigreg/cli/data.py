@@ -6,16 +6,15 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.options import data_argument, formatted, reading, show, source
+from bigreg.cli.options import data_argument, formatted, show
 
 
 @click.command()
-@data_argument
 @formatted
-@reading
-def inspect(paths: tuple[str, ...], form: str, reading: dict[str, Any]) -> None:
+@data_argument
+def inspect(data: Any, form: str) -> None:
     """Show how files will be read: dialect, types and rows."""
-    found = bigreg.inspect(source(paths, reading))
+    found = bigreg.inspect(data)
     show(found, form, files=found.files, format=found.format, dialect=found.dialect, n_rows=found.rows)
 
 

@@ -7,15 +7,7 @@ import click
 
 import bigreg
 from bigreg.cli.model_options import covariance, deliver, forcing, modelling, saved_to, stepping
-from bigreg.cli.options import (
-    bundle,
-    data_argument,
-    formatted,
-    method,
-    reading,
-    running,
-    source,
-)
+from bigreg.cli.options import bundle, data_argument, formatted, method, running
 
 _FAMILIES = "gaussian, binomial, poisson, gamma, inverse.gaussian, quasibinomial, quasipoisson or quasi"
 # Each fitting function, with the options that choose it and go to it.
@@ -40,9 +32,16 @@ kinds = bundle(
 )
 
 
+def _formula(_: click.Context, __: click.Parameter, text: str) -> str:
+    if "~" not in text:
+        raise click.UsageError(
+            f'The formula comes first, in quotes, as in bigreg fit "y ~ x" data.csv; {text!r} has no ~.'
+        )
+    return text
+
+
 @click.command()
-@click.argument("formula")
-@data_argument
+@click.argument("formula", callback=_formula)
 @saved_to
 @formatted
 @modelling
@@ -51,9 +50,9 @@ kinds = bundle(
 @click.option("--step", is_flag=True, help="Choose among the terms stepwise, by the options below.")
 @stepping
 @forcing
-@reading
+@data_argument
 @running
-def fit(formula: str, paths: tuple[str, ...], out: str | None, form: str, step: bool, **given: Any) -> None:
+def fit(formula: str, data: Any, out: str | None, form: str, step: bool, **given: Any) -> None:
     """Fit a model and print its summary.
 
     FORMULA is an R formula. DATA are Parquet, CSV or Arrow files, folders, globs or URLs.
@@ -64,10 +63,6 @@ def fit(formula: str, paths: tuple[str, ...], out: str | None, form: str, step: 
       bigreg fit "tipped ~ km + night" trips/ --family binomial --cluster-by driver
       bigreg fit "fare ~ km" trips/ --by borough --format csv
     """
-    if "~" not in formula:
-        raise click.UsageError(
-            f'The formula comes first, in quotes, as in bigreg fit "y ~ x" data.csv; {formula!r} has no ~.'
-        )
     kind, errors, engine = given["kind"], given["covariance"], given["running"]
     search = given["stepping"] | ({"force": given["force"]} if given["force"] else {})
     if search and not step:
@@ -78,9 +73,7 @@ def fit(formula: str, paths: tuple[str, ...], out: str | None, form: str, step: 
         raise click.UsageError(f"{_flags(errors)} cannot go with {_flags(clash)}.")
 
     function = _function(kind)
-    model = getattr(bigreg, function)(
-        formula, source(paths, given["reading"]), **kind, **given["modelling"], **engine
-    )
+    model = getattr(bigreg, function)(formula, data, **kind, **given["modelling"], **engine)
     if step:
         model = method(model, "step")(**search, **(engine if function == "glm" else {}))
     deliver(method(model, "with_vcov")(**errors, **engine) if errors else model, out, form)

@@ -1,12 +1,11 @@
 """The options that say which model to make, and the printing of a model that a command made."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 import bigreg
-from bigreg.cli.options import bundle, pairs, reading, running, show, source, writable
+from bigreg.cli.options import bundle, pairs, show, writable
 
 
 def _loaded(_: click.Context, __: click.Parameter, path: str | None) -> Any:
@@ -66,17 +65,9 @@ covariance = bundle(
 )
 
 
-def refitting(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The options of a command that only sometimes reads the fit's rows, as for a glm."""
-    moved = click.option("--data", multiple=True, metavar="DATA", help="The fit's files, if they have moved.")
-    return moved(reading(running(command)))
-
-
-def refit_options(model: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """What `refitting` gathered, if this model needs it."""
-    if not isinstance(model, bigreg.GeneralisedModel):
-        return {}
-    return {"data": source(given["data"], given["reading"]), **given["running"]}
+def refit_options(model: Any, data: Any, running: dict[str, Any]) -> dict[str, Any]:
+    """The arguments for reading the fit's rows, if this model needs them to test its terms."""
+    return {"data": data, **running} if isinstance(model, bigreg.GeneralisedModel) else {}
 
 
 def deliver(model: Any, out: str | None, form: str) -> None:

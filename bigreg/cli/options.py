@@ -3,7 +3,7 @@
 import functools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -60,7 +60,7 @@ def _progress(_: click.Context, __: click.Parameter, wanted: bool | None) -> boo
     return False if wanted is None and logging.getLogger("bigreg").level == logging.ERROR else wanted
 
 
-reading = bundle(
+_reading = bundle(
     "reading",
     click.option("--sep", help="The character between CSV cells, or 'tab'. Guessed by default."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
@@ -127,16 +127,30 @@ FORMS = click.Choice(["text", "json", "csv"])
 formatted = click.option("--format", "form", type=FORMS, default="text", help="How to print results.")
 model_argument = click.argument("model_file", metavar="MODEL")
 models_argument = click.argument("model_files", metavar="MODEL...", nargs=-1, required=True)
-data_argument = click.argument("paths", metavar="DATA...", nargs=-1, required=True)
 
 
-def source(paths: Sequence[str], reading: Mapping[str, Any]) -> Any:
-    """The data that paths and the `reading` options name, or None if there are no paths."""
-    if not paths:
-        if reading:
-            raise click.UsageError("The options for reading files need the files too.")
-        return None
-    return bigreg.scan(list(paths), **{"format" if k == "input_format" else k: v for k, v in reading.items()})
+def _opening(paths: Decorator) -> Decorator:
+    """Declare files and the options for reading them. The command gets `data`: a source, or None."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def opened(data: Sequence[str], reading: dict[str, Any], **arguments: Any) -> Any:
+            if reading and not data:
+                raise click.UsageError("The options for reading files need the files too.")
+            options = {"format" if name == "input_format" else name: value for name, value in reading.items()}
+            return command(data=bigreg.scan(list(data), **options) if data else None, **arguments)
+
+        return paths(_reading(opened))
+
+    return decorate
+
+
+data_argument = _opening(click.argument("data", metavar="DATA...", nargs=-1, required=True))
+optional_data = _opening(click.argument("data", metavar="[DATA]...", nargs=-1))
+# For a command that only sometimes reads the fit's rows, as for a glm.
+moved_data = _opening(
+    click.option("--data", multiple=True, metavar="DATA", help="The fit's files, if they have moved.")
+)
 
 
 def show(result: Any, form: str, **extra: Any) -> None:

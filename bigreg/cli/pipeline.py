@@ -12,9 +12,7 @@ from bigreg.cli.options import (
     method,
     model_argument,
     models_argument,
-    reading,
     running,
-    source,
 )
 
 
@@ -36,19 +34,11 @@ def merge(model_files: tuple[str, ...], out: str | None, form: str) -> None:
 
 @click.command()
 @model_argument
-@data_argument
 @saved_to
 @formatted
-@reading
+@data_argument
 @running
-def extend(
-    model_file: str,
-    paths: tuple[str, ...],
-    out: str | None,
-    form: str,
-    reading: dict[str, Any],
-    running: dict[str, Any],
-) -> None:
+def extend(model_file: str, data: Any, out: str | None, form: str, running: dict[str, Any]) -> None:
     """Add the rows of DATA to a model, reading only those.
 
     Transforms such as poly() keep what they first learned. MODEL changes only if --out names it.
@@ -56,7 +46,4 @@ def extend(
     \b
       bigreg extend fare.bigreg trips/2026-04.parquet -o fare.bigreg
     """
-    deliver(method(bigreg.load(model_file), "extend")(source(paths, reading), **running), out, form)
-
-
-COMMANDS: list[click.Command] = [merge, extend]
+    deliver(method(bigreg.load(model_file), "extend")(data, **running), out, form)

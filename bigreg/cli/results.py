@@ -13,14 +13,12 @@ from bigreg.cli.options import (
     formatted,
     method,
     model_argument,
-    reading,
+    optional_data,
     running,
     show,
-    source,
     writable,
 )
 
-moved_data = click.argument("paths", metavar="[DATA]...", nargs=-1)
 unseen_levels = click.option(
     "--unseen",
     type=click.Choice(["error", "null"]),
@@ -54,19 +52,17 @@ def write_rows(compute: Callable[..., Any], out: str | None, form: str | None, *
 
 @click.command()
 @model_argument
-@moved_data
 @click.option("--residuals", is_flag=True, help="Add the quartiles of the residuals.")
 @covariance
 @formatted
-@reading
+@optional_data
 @running
 def summary(
     model_file: str,
-    paths: tuple[str, ...],
+    data: Any,
     residuals: bool,
     covariance: dict[str, Any],
     form: str,
-    reading: dict[str, Any],
     running: dict[str, Any],
 ) -> None:
     """Print a saved model's summary, as R does.
@@ -74,7 +70,7 @@ def summary(
     Residuals and robust errors read the fit's files again. Give DATA only if they have moved.
     """
     model, asked = bigreg.load(model_file), covariance | ({"residuals": True} if residuals else {})
-    if (data := source(paths, reading)) and not asked:
+    if data and not asked:
         raise click.UsageError("DATA is read only for --residuals, --vcov or --cluster-by.")
     if asked and not hasattr(model, "vcov"):
         raise bigreg.ModelError(
@@ -86,21 +82,19 @@ def summary(
 
 @click.command()
 @model_argument
-@moved_data
 @row_options
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add lower and upper.")
 @click.option("--scale", type=click.Choice(["response", "link"]), help="For a glm. By default, response.")
 @click.option("--level", default=0.95, show_default=True, help="The interval's level.")
 @unseen_levels
-@reading
+@optional_data
 @running
 def predict(
     model_file: str,
-    paths: tuple[str, ...],
+    data: Any,
     out: str | None,
     form: str | None,
     scale: str | None,
-    reading: dict[str, Any],
     running: dict[str, Any],
     **asked: Any,
 ) -> None:
@@ -116,24 +110,16 @@ def predict(
         if not isinstance(model, bigreg.GeneralisedModel):
             raise click.UsageError("--scale is for a model fitted with --family.")
         asked["scale"] = scale
-    write_rows(model.predict, out, form, data=source(paths, reading), **asked, **running)
+    write_rows(model.predict, out, form, data=data, **asked, **running)
 
 
 @click.command()
 @model_argument
-@moved_data
 @unseen_levels
 @formatted
-@reading
+@optional_data
 @running
-def accuracy(
-    model_file: str,
-    paths: tuple[str, ...],
-    unseen: str,
-    form: str,
-    reading: dict[str, Any],
-    running: dict[str, Any],
-) -> None:
+def accuracy(model_file: str, data: Any, unseen: str, form: str, running: dict[str, Any]) -> None:
     """Measure prediction errors on DATA, or on the fit's own."""
     measure = method(bigreg.load(model_file), "accuracy")
-    show(measure(source(paths, reading), unseen=unseen, **running), form)
+    show(measure(data, unseen=unseen, **running), form)

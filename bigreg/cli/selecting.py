@@ -13,7 +13,6 @@ from bigreg.cli.model_options import (
     modelling,
     number_or_text,
     refit_options,
-    refitting,
     saved_to,
     stepping,
 )
@@ -23,10 +22,9 @@ from bigreg.cli.options import (
     formatted,
     method,
     model_argument,
-    reading,
+    moved_data,
     running,
     show,
-    source,
 )
 
 subsetting = bundle(
@@ -43,7 +41,8 @@ subsetting = bundle(
 @stepping
 @forcing
 @click.option("--trace", is_flag=True, help="Print every step's candidates to standard error.")
-@refitting
+@moved_data
+@running
 def step(
     model_file: str, out: str | None, form: str, force: tuple[str, ...], trace: bool, **given: Any
 ) -> None:
@@ -54,7 +53,12 @@ def step(
     model = bigreg.load(model_file)
     search = method(model, "step")
     with redirect_stdout(sys.stderr):
-        chosen = search(force=force, trace=trace, **given["stepping"], **refit_options(model, given))
+        chosen = search(
+            force=force,
+            trace=trace,
+            **given["stepping"],
+            **refit_options(model, given["data"], given["running"]),
+        )
     deliver(chosen, out, form)
 
 
@@ -92,7 +96,6 @@ def subsets(
 
 @click.command()
 @click.argument("formula")
-@data_argument
 @saved_to
 @formatted
 @click.option("--folds", default="10", callback=number_or_text, help="Their number (10), or a column.")
@@ -109,11 +112,9 @@ def subsets(
 @click.option("--l1-ratio", type=float, help="For the lasso: below 1, the elastic net.")
 @click.option("--mae", is_flag=True, help="Add the mean absolute error, for one more pass.")
 @modelling
-@reading
+@data_argument
 @running
-def cv(
-    formula: str, paths: tuple[str, ...], out: str | None, form: str, search: str | None, **given: Any
-) -> None:
+def cv(formula: str, data: Any, out: str | None, form: str, search: str | None, **given: Any) -> None:
     """Cross-validate a formula, or a search inside it.
 
     It takes one pass. --out saves the best model.
@@ -133,7 +134,7 @@ def cv(
             name = next(iter(options)).replace("_", "-")
             raise click.UsageError(f"--{name} needs --search {' or '.join(searches)}.")
         asked |= options
-    formulas, data, running = [formula, *given["versus"]], source(paths, given["reading"]), given["running"]
+    formulas, running = [formula, *given["versus"]], given["running"]
     folds = bigreg.cv(formulas, data, given["folds"], given["seed"], **given["modelling"], **running)
     result = getattr(folds, search or "score")(**asked)
     best = result.best
@@ -141,6 +142,3 @@ def cv(
     if out:
         best.save(out)
     show(table, form, best=best.call, run=folds.models[0].run)
-
-
-COMMANDS = [prune, step, subsets, cv]

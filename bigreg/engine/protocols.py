@@ -99,6 +99,10 @@ class Run:
     partitions_read: int = 0
     partitions_reused: int = 0
 
+    def report(self, used: int, dropped: int) -> dict[str, int]:
+        """A model's `run`, given what became of the rows."""
+        return {"rows_read": self.rows_read, "rows_used": used, "rows_dropped": dropped} | vars(self)
+
     def __add__(self, other: "Run") -> "Run":
         return Run(
             self.rows_read + other.rows_read,

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from bigreg.design.coding import Coding, code
-from bigreg.design.matrix import Multiplier
-from bigreg.engine import Execution, Options, single_threaded_blas
+from bigreg.engine import Options, single_threaded_blas
 from bigreg.errors import ModelError, OptionError, suggestion
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.within import (
@@ -22,13 +21,13 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.solve import solve
 from bigreg.models.influence import InfluenceMethods
 from bigreg.models.robust import Request
-from bigreg.models.row_output import Out, per_row
+from bigreg.models.row_output import Out
 from bigreg.models.solved import SolvedModel
 from bigreg.output.numbers import format_number
 from bigreg.output.summary import Summary
 from bigreg.output.table import COEFFICIENT_DIGITS
 from bigreg.passes.influence import Influence
-from bigreg.passes.per_row import RowValues
+from bigreg.passes.per_row import Prediction
 from bigreg.passes.questions import Question, together
 from bigreg.passes.scoring import Scorer, Witness
 from bigreg.passes.within import Effect, Residuals, WithinScorer, is_nested, without_singletons
@@ -91,10 +90,7 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         """As for any linear model. With several effects the columns are only `fitted` and `resid`."""
         if dfbetas or len(self.absorbed) == 1:
             return super().augment(keep, out, dfbetas=dfbetas, data=data, **options)
-        source, execution = self._own_rows(data), Execution.of(**options)
-        return per_row(
-            self.provenance, self._scorer(), Residuals(), source, self._witness, keep, out, execution
-        )
+        return self._per_own_row(self._scorer(), Residuals(), keep, out, data, options)
 
     @cached_property
     def _regressors(self) -> Coding:
@@ -106,11 +102,6 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         with single_threaded_blas():
             solution = solve(self.factor, self.tolerance, counts.nobs - self.absorbed_rank)
         return WithinFit(coding, self.factor, self.tolerance, solution, counts, self.absorbed_rank)
-
-    @property
-    def _scored_fit(self) -> WithinFit:
-        """The fit with the coding that its scorer gives."""
-        return replace(self._fit, coding=self._scorer().coding)
 
     @property
     def _witness(self) -> Witness:
@@ -134,7 +125,7 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         statistics = summary.statistics | {"intercept": True}
         return replace(summary, statistics=statistics, notes=[*notes, *summary.notes])
 
-    def _prediction(self, interval: str | None, level: float) -> RowValues:
+    def _prediction(self, interval: str | None, level: float) -> Prediction:
         if interval:
             raise OptionError("Absorbed effects have no standard errors, so the model gives no intervals.")
         return super()._prediction(None, level)
@@ -143,17 +134,10 @@ class AbsorbedModel(InfluenceMethods, SolvedModel):
         coefficients = np.nan_to_num(self._coefficients)
         return WithinScorer.of(self.spec, self._regressors, self.origin, self.absorbed, coefficients)
 
-    def _row_scorer(self) -> Scorer:
-        fit = self._scored_fit
-        return replace(
-            self._scorer(), inverse=Multiplier.of(fit.coding, fit.spread(fit.solution.inverse, 0.0))
-        )
-
     def _influence(self, dfbetas: bool = False) -> Influence:
         self._check_leverage("Measures of influence")
-        return replace(
-            Influence.of(self._scored_fit, dfbetas), rank=self._fit.solution.rank + self.absorbed_rank
-        )
+        fit = replace(self._fit, coding=self._scorer().coding)
+        return replace(Influence.of(fit, dfbetas), rank=fit.solution.rank + self.absorbed_rank)
 
     def _check_leverage(self, subject: str) -> None:
         if len(self.absorbed) > 1:

@@ -22,7 +22,6 @@ from bigreg.models.robust import Request
 from bigreg.models.solved import SolvedModel
 from bigreg.output.summary import Summary
 from bigreg.passes.lagged import Lagging
-from bigreg.passes.per_row import Prediction, RowValues
 from bigreg.passes.questions import Question
 from bigreg.passes.scoring import Witness
 from bigreg.sources.base import Source
@@ -78,9 +77,9 @@ class AutoregressiveModel(SolvedModel):
             )
         return super()._covariance_question(request)
 
-    def _prediction(self, interval: str | None, level: float) -> RowValues:
+    def _noise(self) -> float:
         """A new row is taken to be far from the others, so that its error has the whole variance."""
-        return Prediction.of(self._fit, self._fit.variance / (1 - self.rho**2), interval, level)
+        return self._fit.variance / (1 - self.rho**2)
 
 
 def fit_autoregressive(

@@ -87,9 +87,7 @@ class Model(ABC):
         `unseen="null"` gives nulls. `keep` names columns to pass through. With `out`, the rows are
         streamed to that Parquet or CSV file, and nothing is returned.
         """
-        check_choice("interval", interval, (None, "none", "confidence", "prediction"))
-        values = self._prediction(None if interval == "none" else interval, level)
-        return self._per_row(values, data, unseen, keep, out, options)
+        return self._per_row(self._prediction(interval_of(interval), level), data, unseen, keep, out, options)
 
     def model_matrix(
         self,
@@ -129,7 +127,7 @@ class Model(ABC):
         columns: dict[str, Any] = {"term": self._coding.names, "estimate": self._coefficients}
         return Table(columns, f"Call:\n{self.call}\n\nCoefficients:", headers={"estimate": "Estimate"})
 
-    def _prediction(self, interval: str | None, level: float) -> RowValues:
+    def _prediction(self, interval: str | None, level: float) -> Prediction:
         if interval:
             raise OptionError("This model has no standard errors, so it gives no intervals.")
         return Prediction()
@@ -158,6 +156,12 @@ class Model(ABC):
             if key in variables:
                 parts[name] = variables[key].label
         return f"{function}({', '.join(f'{name} = {value}' for name, value in parts.items())})"
+
+
+def interval_of(given: str | None) -> str | None:
+    """The kind of interval that a user asked for, if any."""
+    check_choice("interval", given, (None, "none", "confidence", "prediction"))
+    return None if given == "none" else given
 
 
 def basis_of(model: Model | None) -> Basis | None:

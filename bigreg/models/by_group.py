@@ -1,7 +1,7 @@
 """A linear model for each group of rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg import storage
@@ -21,7 +21,7 @@ from bigreg.errors import (
 from bigreg.inference.by_group import Groups
 from bigreg.inference.distributions import t_quantile
 from bigreg.lazy import cached_property
-from bigreg.models.base import Model, basis_of
+from bigreg.models.base import Model, basis_of, interval_of
 from bigreg.models.linear import LinearModel
 from bigreg.models.new_rows import open_like
 from bigreg.models.preparing import check_usable, open_data, prepare
@@ -115,12 +115,8 @@ class GroupModels(Mapping[Any, LinearModel]):
     @property
     def run(self) -> dict[str, int]:
         """What the fit read, and what became of the rows. Those without a key count as dropped."""
-        run, dropped = asdict(self.provenance.run), self.summaries.total.n_missing + self.n_missing_key
-        return {
-            "rows_read": run.pop("rows_read"),
-            "rows_used": self.summaries.total.nobs,
-            "rows_dropped": dropped,
-        } | run
+        total = self.summaries.total
+        return self.provenance.run.report(total.nobs, total.n_missing + self.n_missing_key)
 
     @property
     def failed(self) -> dict[Any, str]:
@@ -184,9 +180,8 @@ class GroupModels(Mapping[Any, LinearModel]):
         """
         from bigreg.passes.by_group_scoring import GroupScorer, GroupValues, witness_of
 
-        check_choice("interval", interval, (None, "none", "confidence", "prediction"))
         check_choice("unseen", unseen, ("error", "null"))
-        execution, interval = Execution.of(**options), None if interval == "none" else interval
+        execution, interval = Execution.of(**options), interval_of(interval)
         spec, drop_unseen = self.spec if data is None else self.spec.for_new_data(), unseen == "null"
         with single_threaded_blas():
             scorer: Any = GroupScorer.of(spec, self._groups, self.grouping, interval, level, drop_unseen)

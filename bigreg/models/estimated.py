@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack
 
 import numpy as np
@@ -22,9 +22,11 @@ from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
 from bigreg.models.base import Model
 from bigreg.models.robust import CovarianceOptions, Request, RobustSummary, StoredCovariance
+from bigreg.models.row_output import Out, per_row
 from bigreg.output.matrix import MatrixTable
 from bigreg.output.summary import Summary
 from bigreg.output.table import Table
+from bigreg.passes.per_row import Band, Prediction, RowValues
 from bigreg.passes.questions import Question, ask, known, together
 from bigreg.passes.scoring import Scorer
 from bigreg.sources.base import Source
@@ -73,12 +75,7 @@ class EstimatedModel(Model):
     @property
     def run(self) -> dict[str, int]:
         """What the fit read, and what became of the rows."""
-        run, counts = asdict(self.provenance.run), self.partial.counts
-        return {
-            "rows_read": run.pop("rows_read"),
-            "rows_used": counts.nobs,
-            "rows_dropped": counts.n_missing,
-        } | run
+        return self.provenance.run.report(self.partial.counts.nobs, self.partial.counts.n_missing)
 
     def summary(self, residuals: bool = False, **options: Unpack[CovarianceOptions]) -> Summary:
         """The coefficients and the overall measures, which print as R's `summary` does.
@@ -101,11 +98,9 @@ class EstimatedModel(Model):
 
         The options are those of `vcov`.
         """
-        covariance = self._covariance(**options)
+        fit, covariance = self._fit, self._covariance(**options)
         with single_threaded_blas():
-            columns = coefficient_tests(self._fit, covariance) | confidence_limits(
-                self._fit, covariance, level
-            )
+            columns = coefficient_tests(fit, covariance) | confidence_limits(fit, covariance, level)
         return Table(columns).to_polars()
 
     def glance(self) -> "pl.DataFrame":
@@ -192,10 +187,33 @@ class EstimatedModel(Model):
 
     def _row_scorer(self) -> Scorer:
         """The scorer of the fit's rows, able to give their leverage."""
-        fit = self._fit
+        fit, scorer = self._fit, self._scorer()
         with single_threaded_blas():
-            inverse = Multiplier.of(fit.coding, fit.spread(fit.solution.inverse, 0.0))
-        return replace(self._scorer(), inverse=inverse)
+            return replace(
+                scorer, inverse=Multiplier.of(scorer.coding, fit.spread(fit.solution.inverse, 0.0))
+            )
+
+    def _prediction(self, interval: str | None, level: float) -> Prediction:
+        if interval is None:
+            return Prediction()
+        noise = self._noise() if interval == "prediction" else 0.0
+        return Prediction(Band.of(self._fit, self._classical(), level, noise))
+
+    def _noise(self) -> float:
+        """The variance of a new response of unit weight, for a prediction interval."""
+        return self._fit.variance
+
+    def _per_own_row(
+        self,
+        scorer: Scorer,
+        values: RowValues,
+        keep: str | Sequence[str],
+        out: Out,
+        data: Any,
+        options: Options,
+    ) -> "pl.DataFrame | None":
+        source, execution = self._own_rows(data), Execution.of(**options)
+        return per_row(self.provenance, scorer, values, source, self._witness, keep, out, execution)
 
     def _own_rows(self, data: Any) -> Source:
         """The source of the fit, or `data` as that source in a new place."""

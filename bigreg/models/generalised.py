@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from bigreg.design.matrix import Multiplier
 from bigreg.engine import Options
 from bigreg.errors import OptionError, check_choice
 from bigreg.inference.coefficients import Covariance
-from bigreg.inference.distributions import t_quantile
 from bigreg.inference.families import Family
 from bigreg.inference.fit import Columns
 from bigreg.inference.likelihood import Attained
 from bigreg.models.accuracy import AccuracyMethods
+from bigreg.models.base import interval_of
 from bigreg.models.plotting import PlotMethods
 from bigreg.models.row_output import Out
 from bigreg.output.iterated import GlmSummary
@@ -22,7 +21,7 @@ from bigreg.output.summary import Summary
 from bigreg.output.table import Table
 from bigreg.passes.glm_rows import GlmInfluence, GlmScorer, MeanPrediction
 from bigreg.passes.influence import Top
-from bigreg.passes.per_row import Band, Prediction, RowValues
+from bigreg.passes.per_row import RowValues
 from bigreg.passes.questions import Question
 from bigreg.passes.reweighting import Limits
 from bigreg.passes.scoring import Scorer, Witness
@@ -65,8 +64,7 @@ class Generalised(PlotMethods, AccuracyMethods):
         A "confidence" interval is made on the link scale, and its ends are carried over.
         """
         check_choice("scale", scale, ("response", "link"))
-        check_choice("interval", interval, (None, "none", "confidence", "prediction"))
-        linear = self._prediction(None if interval == "none" else interval, level)
+        linear = self._prediction(interval_of(interval), level)
         values: RowValues = linear if scale == "link" else MeanPrediction(linear, self.family)
         return self._per_row(values, data, unseen, keep, out, options)
 
@@ -76,18 +74,13 @@ class Generalised(PlotMethods, AccuracyMethods):
             raise OptionError(f'The plot {kind!r} is for linear models; for a glm try "terms" or "observed".')
         return super().plot(kind, *terms, **arguments)
 
-    def _prediction(self, interval: str | None, level: float) -> Prediction:
-        if interval is None:
-            return Prediction()
-        if interval == "prediction" and (self.family.name, self.family.link_name) != ("gaussian", "identity"):
+    def _noise(self) -> float:
+        if (self.family.name, self.family.link_name) != ("gaussian", "identity"):
             raise OptionError(
                 "Only the gaussian family with the identity link has prediction intervals; ask for "
                 'interval="confidence", which covers the mean.'
             )
-        fit, covariance = self._fit, self._classical()
-        root = Multiplier.of(fit.coding, fit.spread(covariance.root, 0.0))
-        noise = self._dispersion if interval == "prediction" else 0.0
-        return Prediction(Band(root, t_quantile(level, covariance.df), noise))
+        return self._dispersion
 
     @property
     def _dispersion(self) -> float:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from bigreg.engine import Execution, Options, single_threaded_blas
+from bigreg.engine import Options, single_threaded_blas
 from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.fit import Columns
 from bigreg.models.estimated import EstimatedModel
-from bigreg.models.row_output import Out, per_row
+from bigreg.models.row_output import Out
 from bigreg.output.table import Table
 from bigreg.passes.influence import RANKINGS, Influence, Top
 from bigreg.passes.questions import Question
@@ -46,10 +46,7 @@ class InfluenceMethods(EstimatedModel):
             raise ModelError("Two coefficients have one name; rename a column of the data.")
         with single_threaded_blas():
             values = self._influence(dfbetas)
-        source, execution = self._own_rows(data), Execution.of(**options)
-        return per_row(
-            self.provenance, self._row_scorer(), values, source, self._witness, keep, out, execution
-        )
+        return self._per_own_row(self._row_scorer(), values, keep, out, data, options)
 
     def influential(
         self, n: int = 10, by: str = "cooks_d", *, data: Any = None, **options: Unpack[Options]

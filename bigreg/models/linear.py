@@ -8,7 +8,6 @@ from bigreg.models.estimated import EstimatedModel
 from bigreg.models.merging import MergeMethods
 from bigreg.models.row_methods import RowMethods
 from bigreg.models.selection_methods import SelectionMethods
-from bigreg.passes.per_row import Prediction, RowValues
 from bigreg.passes.scoring import Witness
 from bigreg.storage import record
 
@@ -28,6 +27,3 @@ class LinearModel(RowMethods, MergeMethods, SelectionMethods, EstimatedModel):
     @property
     def _witness(self) -> Witness:
         return Witness(self.partial.counts.nobs, self._fit.solution.rss, self._fit.residual_rounding)
-
-    def _prediction(self, interval: str | None, level: float) -> RowValues:
-        return Prediction.of(self._fit, self._fit.variance, interval, level)

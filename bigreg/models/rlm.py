@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from bigreg.design.matrix import Multiplier
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options, single_threaded_blas
 from bigreg.errors import ModelError, OptionError
 from bigreg.inference.coefficients import Covariance
-from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
 from bigreg.inference.psi import Psi
 from bigreg.lazy import cached_property
@@ -22,12 +20,11 @@ from bigreg.models.iterated import IteratedModel, refuse_absorbed
 from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.robust import Request
-from bigreg.models.row_output import Out, per_row
+from bigreg.models.row_output import Out
 from bigreg.output.iterated import RlmSummary
 from bigreg.output.summary import Summary
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.m_estimation import Estimate, Rough, estimate
-from bigreg.passes.per_row import Band, Prediction, RowValues
 from bigreg.passes.questions import Question, together
 from bigreg.passes.repeated import Sample, once, repeated
 from bigreg.passes.reweighting import Limits
@@ -61,10 +58,7 @@ class RobustModel(AccuracyMethods, IteratedModel):
         The columns are `fitted`, `resid`, `std_resid` (in units of the scale) and the `weight`, from 0 to 1,
         that the fit gave the row.
         """
-        source, execution = self._own_rows(data), Execution.of(**options)
-        return per_row(
-            self.provenance, self._scorer(), RobustRows(), source, self._witness, keep, out, execution
-        )
+        return self._per_own_row(self._scorer(), RobustRows(), keep, out, data, options)
 
     def _fitted_to(self, spec: Spec, source: Source, execution: Execution) -> "RobustModel":
         return fit_rlm(spec, self.contrasts, self.psi, self.limits, source, execution)
@@ -121,16 +115,11 @@ class RobustModel(AccuracyMethods, IteratedModel):
             plain.spec, plain.coding, plain.coefficients, psi=self.psi, scale=self.estimate.loss_scale
         )
 
-    def _prediction(self, interval: str | None, level: float) -> RowValues:
-        if interval is None:
-            return Prediction()
-        if interval == "prediction":
-            raise OptionError(
-                "A robust fit assumes no law for its errors, so it has no prediction intervals; ask for "
-                'interval="confidence".'
-            )
-        root = Multiplier.of(self._coding, self._fit.spread(self._classical().root, 0.0))
-        return Prediction(Band(root, t_quantile(level, self._fit.df_residual)))
+    def _noise(self) -> float:
+        raise OptionError(
+            "A robust fit assumes no law for its errors, so it has no prediction intervals; ask for "
+            'interval="confidence".'
+        )
 
 
 def rlm(

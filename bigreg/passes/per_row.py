@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.design.matrix import Multiplier
+from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
@@ -63,6 +64,11 @@ class Band:
     quantile: float
     variance: float = 0.0  # Of a new response of unit weight; zero for a confidence interval.
 
+    @classmethod
+    def of(cls, fit: Fit, covariance: Covariance, level: float, variance: float) -> Self:
+        root = Multiplier.of(fit.coding, fit.spread(covariance.root, 0.0))
+        return cls(root, t_quantile(level, covariance.df), variance)
+
     def reach(self, scored: Scored) -> np.ndarray:
         variance, weights = self.root.squared_norms(scored.matrix), scored.rows.weights
         if self.variance:
@@ -74,14 +80,6 @@ class Band:
 @dataclass(frozen=True, eq=False)
 class Prediction:
     band: Band | None = None
-
-    @classmethod
-    def of(cls, fit: Fit, noise: float, interval: str | None, level: float) -> Self:
-        """With the intervals of least squares. `noise` is the variance of a new response."""
-        if interval is None:
-            return cls()
-        root = Multiplier.of(fit.coding, fit.spread(np.sqrt(fit.variance) * fit.solution.inverse, 0.0))
-        return cls(Band(root, t_quantile(level, fit.df_residual), noise if interval == "prediction" else 0.0))
 
     @property
     def names(self) -> Sequence[str]:
