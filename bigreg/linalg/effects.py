@@ -22,6 +22,7 @@ from bigreg.linalg.triangular import column_norms
 TOLERANCE = 1e-14  # The backward error of a solution.
 MAX_ITERATIONS = 20_000
 _QUICK_ITERATIONS = 30  # Before the complement is paid for.
+_EVENING_WORK = 30_000_000  # Cells times the iterations that may go to the last digits.
 _CHEAP_PRODUCTS = 4  # For each cell. A complement that takes no more is formed at once.
 _PROBE_TOLERANCE = 1e-12
 _NULL_SIZE = 1e-4  # A random vector has about 1 in each null direction, and keeps far less in others.
@@ -88,12 +89,14 @@ class EffectSystem:
             return [means]
         right = np.vstack(sums[1:]) - sum(self._map(lambda b: b[1].T @ means[b[0]], self._blocks))
         rest = self._solved(right, norms, TOLERANCE)
+        if self._probed.any():
+            rest += self._evened(right - self._times(rest), norms)
         return [means + self._offsetting(rest), *np.split(rest, self._starts[1:-1])]
 
     def null_vector(self) -> list[np.ndarray]:
         """Random effects that add up to zero in every row, and so wherever a prediction is determined."""
         rng, rest = np.random.default_rng(0), np.zeros((len(self._weights), 1))
-        if (probed := ~self._free & ~self._counted).any():
+        if (probed := self._probed).any():
             rest[probed] = rng.normal(size=(probed.sum(), 1))
             rest -= self._solved(self._times(rest), self._norms(rest), TOLERANCE)
         result = [self._offsetting(rest)[:, 0], *np.split(rest[:, 0], self._starts[1:-1])]
@@ -117,6 +120,27 @@ class EffectSystem:
             shifts = effects[j][orders[j][first]]
             effects[i] += shifts[pairs[i, j].left]
             effects[j] -= shifts[pairs[i, j].right]
+
+    @property
+    def _probed(self) -> np.ndarray:
+        """Marks the redundant levels that components do not show."""
+        return ~self._free & ~self._counted
+
+    def _evened(self, residual: np.ndarray, norms: np.ndarray) -> np.ndarray:
+        """A correction in which all levels move, if it is quickly found.
+
+        A level that is held at zero collects the rounding of all the equations that imply its own, the more
+        the smaller its part in them.
+        """
+        scale, norms = 1 / self._roots, np.where(norms > 0, norms, 1)
+        most = max(_EVENING_WORK // max(self._cells, _EVENING_WORK // 1000), _QUICK_ITERATIONS)
+        step = conjugate_gradients(
+            lambda x: scale * self._times(scale * x), np.copy, residual * scale / norms, TOLERANCE, most
+        )
+        # The system is singular, so a long step has run off along a null vector.
+        return (
+            np.zeros_like(residual) if step is None or abs(step).max() > _NULL_SIZE else step * scale * norms
+        )
 
     def _offsetting(self, rest: np.ndarray) -> np.ndarray:
         """The first set's effects that best cancel these of the others."""
