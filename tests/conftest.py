@@ -1,6 +1,10 @@
 import logging
+import os
 
 import pytest
+
+# Some tests run the command with a limit on file size, under which Python would cache truncated bytecode.
+os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
 
 @pytest.fixture

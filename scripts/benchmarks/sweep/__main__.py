@@ -13,7 +13,7 @@ from benchmarks.sweep.features import FEATURES, MODEL, Feature
 from benchmarks.sweep.shapes import PLAIN, SHAPES, SIZES, Shape
 from benchmarks.sweep.workloads import FLOOR, workload
 
-ON_EVERY_SHAPE = ("lm", "glm", "cv", "hc1", "predict", "diagnose")
+_ON_EVERY_SHAPE = ("glm", "cv", "hc1", "predict", "diagnose")
 _LONG_SECONDS = 2
 _PEER_CELLS = {"glum": 100_000_000, "pyfixest": 20_000_000}  # Beyond these they outgrow 24 GB.
 _HEADER = ("Feature", "Shape", "Rows", "API s", "Command s", "x floor", "Peak MB", "Peer")
@@ -22,7 +22,8 @@ _HEADER = ("Feature", "Shape", "Rows", "API s", "Command s", "x floor", "Peak MB
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/benchmark-sweep", description=__doc__)
     parser.epilog = (
-        f"By default every feature is timed on the plain shape, and {', '.join(ON_EVERY_SHAPE)} on all. "
+        "By default every feature is timed on the plain shape, lm on all, and at the middle size also "
+        f"{', '.join(_ON_EVERY_SHAPE)}. "
         f"Features: {', '.join(FEATURES)}. Shapes: {', '.join(SHAPES)}."
     )
     add = parser.add_argument
@@ -37,7 +38,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def sweep(shape: Shape, size: int, options: argparse.Namespace) -> None:
     data, folder = shape.dataset(size), options.data.resolve() / "sweep"
-    names = options.features or (list(FEATURES) if shape is PLAIN else ON_EVERY_SHAPE)
+    usual = ["lm", *_ON_EVERY_SHAPE] if size == SIZES[1] else ["lm"]
+    names = options.features or (list(FEATURES) if shape is PLAIN else usual)
     features = [FEATURES[name] for name in names if FEATURES[name].reads or size == max(options.rows)]
     path = create_data(workload(f"lm/{shape.name}/{size}").name, FLOOR, data, folder, 1)
     with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
@@ -91,7 +93,7 @@ def main() -> None:
     options = parse_arguments()
     print(_line(_HEADER), "|" + "---|" * len(_HEADER), sep="\n")
     for shape in (SHAPES[name] for name in options.shapes):
-        for size in {shape.dataset(size).rows: size for size in options.rows}.values():
+        for size in sorted({shape.dataset(size).rows: size for size in options.rows[::-1]}.values()):
             sweep(shape, size, options)
 
 

@@ -59,7 +59,7 @@ class Feature:
 
     @property
     def contenders(self) -> list[Contender]:
-        ours: list[Contender] = [Python(API, self._run, ["bigreg"])]
+        ours: list[Contender] = [Python(API, self._run, ["bigreg.models.lm", "polars"])]
         if self.command:
             ours.append(Command(COMMAND, self._arguments))
         return [*ours, self.peer] if self.peer else ours
