@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.contenders import BIGREG, Contender, Job, Result, create_data, warm
+from benchmarks.contenders import BIGREG, LONG_SECONDS, Contender, Job, Result, create_data, warm
 from benchmarks.datasets import Dataset
 from benchmarks.sweep.features import FEATURES, MODEL, Feature
 from benchmarks.sweep.shapes import PLAIN, SHAPES, SIZES, Shape
@@ -53,7 +53,13 @@ def sweep(shape: Shape, size: int, options: argparse.Namespace) -> None:
             warm(path)
             floor = floor or work.contenders[0].attempt(job).seconds
             chosen = work.contenders[1 : 2 if options.api_only else None]
-            results = {each.name: each.attempt(job) for each in chosen if _can_hold(each, data)}
+            # A peer's first run compiles code or faults in gigabytes, so it is repeated more readily.
+            patient = replace(job, long_seconds=LONG_SECONDS * 2)
+            results = {
+                each.name: each.attempt(patient if each is feature.peer else job)
+                for each in chosen
+                if _can_hold(each, data)
+            }
             print(_line(_cells(feature, shape, data, results, floor)), flush=True)
 
 

@@ -56,10 +56,11 @@ class Feature:
     command: str = ""
     peer: Python | None = None
     reads: bool = True
+    prepare: Callable[[Job], None] | None = None
 
     @property
     def contenders(self) -> list[Contender]:
-        ours: list[Contender] = [Python(API, self._run, ["bigreg.models.lm", "polars"])]
+        ours: list[Contender] = [Python(API, self._run, ["bigreg.models.lm", "polars"], self.prepare)]
         if self.command:
             ours.append(Command(COMMAND, self._arguments))
         return [*ours, self.peer] if self.peer else ours
@@ -105,17 +106,15 @@ def _pyfixest(effects: list[str], vcov: Any) -> Python:
     return Python("pyfixest", run, ["pyfixest", "polars", "pyarrow.parquet"])
 
 
-def _in_memory(library: str) -> Callable[[Any, Case], object]:
+def _in_memory(library: str) -> Feature:
     frames: dict[str, Any] = {}
 
-    def fit(bigreg: Any, case: Case) -> object:
-        """The first run includes the loading, so only the best of several is the fit's time."""
-        if case.data not in frames:
-            frame = scan(case.job).collect()
-            frames[case.data] = frame.to_pandas() if library == "pandas" else frame
-        return bigreg.lm(case.formula, frames[case.data])
+    def load(job: Job) -> None:
+        if job.path not in frames:
+            frame = scan(job).collect()
+            frames[job.path] = frame.to_pandas() if library == "pandas" else frame
 
-    return fit
+    return Feature(f"{library}-frame", lambda b, c: b.lm(c.formula, frames[c.data]), prepare=load)
 
 
 def _fitting(name: str, formula: str, flags: str = "", peer: Python | None = None, **options: Any) -> Feature:
@@ -165,8 +164,8 @@ _FEATURES = (
     _fitting(
         "by", "y ~ x1", "--by firm", replace(POLARS_DS, run=_polars_ds_by_firm), function="lm_by", by="firm"
     ),
-    Feature("polars-frame", _in_memory("polars")),
-    Feature("pandas-frame", _in_memory("pandas")),
+    _in_memory("polars"),
+    _in_memory("pandas"),
     Feature("split", lambda b, c: b.lm(c.formula, b.split(c.data, 0.8, seed=1)[0])),
     Feature("inspect", lambda b, c: str(b.inspect(c.data)), "inspect {data}"),
     Feature("cv", lambda b, c: b.cv(c.formula, c.data).tidy(), "cv {formula} {data}"),
@@ -199,7 +198,7 @@ _FEATURES = (
     ),
     Feature("diagnose", lambda b, c: c.fit.diagnose(), "diagnose {model}"),
     Feature("report", lambda b, c: c.fit.report(f"{c.out}.html"), "report {model} -o {out}.html"),
-    *map(_plot, ("diagnostics", "partial_residuals", "added_variable")),
+    *map(_plot, ("diagnostics", "terms", "partial_residuals", "added_variable")),
     _asking("summary", lambda b, c: str(c.fit.summary()), "summary {model}"),
     _asking("anova", lambda b, c: c.fit.anova(type=2), "anova {model} --type 2"),
     _asking("drop1", lambda b, c: c.fit.drop1(), "drop1 {model}"),
@@ -212,6 +211,5 @@ _FEATURES = (
         _asking(method, lambda b, c, method=method: getattr(c.fit, method)())
         for method in ("ridge", "lasso", "pcr", "pls", "condition_indices", "partial_correlations")
     ),
-    replace(_plot("terms"), reads=False),
 )
 FEATURES = {feature.name: feature for feature in _FEATURES}
