@@ -100,6 +100,7 @@ def glum_fit(job: Job, family: str = "normal", response: str = "y") -> Answer:
     else:
         frame, names = scan(job).collect(), job.data.numbers
         x, y = frame.select(names).to_numpy(order="fortran", writable=True), frame[response].to_numpy()
+        x = x if x.dtype.kind == "f" else x.astype(float, order="F")
         del frame
         model = GeneralizedLinearRegressor(copy_X=False, check_input=False, **options).fit(x, y)
     return {INTERCEPT: model.intercept_, **dict(zip(names, model.coef_, strict=True))}
