@@ -1,6 +1,5 @@
 """Parquet files, streamed in flat memory."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -30,9 +29,10 @@ class ParquetReader(TypedReader):
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
         # Every piece of a file needs its footer, which can take longer to parse than the piece.
-        shared = _shared_by_readers(stream) if stream.size() > _LARGE_FILE and not file.store.scheme else {}
-        self._parquet = self._open(metadata=shared.get("footer"))
-        self._metadata = shared["footer"] = self._parquet.metadata
+        shared = stream.size() > _LARGE_FILE and not file.store.scheme
+        footer = _footer(file.path, file.store.stamp(file.path)) if shared else None
+        self._parquet = self._open(metadata=footer)
+        self._metadata = self._parquet.metadata
         self.stored = self._parquet.schema_arrow
         self.names = self.stored.names
 
@@ -154,15 +154,13 @@ def _dictionary_size(chunk: pq.ColumnChunkMetaData) -> int:
     return max(stored * chunk.total_uncompressed_size // max(chunk.total_compressed_size, 1), 0)
 
 
-def _shared_by_readers(stream: pa.NativeFile) -> dict[str, Any]:
-    """What the readers of one version of a local file have in common."""
-    status = os.fstat(stream.fileno())
-    return _notes((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-
-
 @lru_cache(maxsize=2)
-def _notes(identity: tuple[int, ...]) -> dict[str, Any]:
-    return {}
+def _footer(path: str, stamp: object) -> pq.FileMetaData:
+    """The file is opened after it was stamped, so a replaced file's footer never serves its successor."""
+    with pa.OSFile(path) as stream:
+        reader = pq.ParquetReader()
+        reader.open(stream)
+        return reader.metadata
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
