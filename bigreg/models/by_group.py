@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg import storage
@@ -33,7 +34,6 @@ from bigreg.passes.by_group import ByGroup
 if TYPE_CHECKING:
     import polars as pl
 
-_OVERVIEW = ("nobs", "r_squared", "sigma")
 _SHOWN = 10
 
 
@@ -178,17 +178,17 @@ class GroupModels(Mapping[Any, LinearModel]):
         A row whose key is missing, or whose group has no model, gets nulls. A key that the fit never met
         is treated like an unseen level.
         """
-        from bigreg.passes.by_group_scoring import GroupScorer, GroupValues, witness_of
+        from bigreg.passes.by_group_scoring import GroupScorer, GroupValues
 
         check_choice("unseen", unseen, ("error", "null"))
         execution, interval = Execution.of(**options), interval_of(interval)
         spec, drop_unseen = self.spec if data is None else self.spec.for_new_data(), unseen == "null"
         with single_threaded_blas():
             scorer: Any = GroupScorer.of(spec, self._groups, self.grouping, interval, level, drop_unseen)
-            if data is None:
-                source, witness = self.provenance.open(), witness_of(self._groups)
-            else:
-                source, witness = open_like(scorer.spec.variables.values(), data), None
+        if data is None:
+            source, witness = self.provenance.open(), scorer.witness
+        else:
+            source, witness = open_like(scorer.spec.variables.values(), data), None
         values: Any = GroupValues(scorer.names)
         return per_row(self.provenance, scorer, values, source, witness, keep, out, execution)
 
@@ -204,9 +204,15 @@ class GroupModels(Mapping[Any, LinearModel]):
         return self._overview()._repr_html_()
 
     def _overview(self) -> Table:
-        glance = self.glance()
-        frame = glance.select(*glance.columns[: len(self.by)], *_OVERVIEW).head(_SHOWN)
-        more = len(glance) - len(frame)
+        """It solves only the groups that it shows."""
+        from bigreg.models.group_tables import overview
+
+        shown = dict(islice(self._levels.items(), _SHOWN))
+        rows = [
+            self[key]._statistics() if key in self else {"nobs": self.summaries.counts(level).nobs}
+            for key, level in shown.items()
+        ]
+        frame, more = overview(rows, self.grouping, list(shown.values())), len(self._levels) - len(shown)
         return self._table(frame, [f"... and {more:,} more groups"] * bool(more) + self._notes())
 
     def _table(self, frame: "pl.DataFrame", notes: list[str]) -> Table:

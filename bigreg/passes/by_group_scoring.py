@@ -108,21 +108,25 @@ class GroupScorer:
     places: Mapping[Key, tuple[int, int]]  # Each group's predictor, and its place in that.
     names: Sequence[str]
     drop_unseen: bool
+    witness: Witness  # Of the fit's rows in all the groups that have a model.
 
     @classmethod
     def of(
         cls, spec: Spec, groups: Groups, keys: Keys, interval: str | None, level: float, drop_unseen: bool
     ) -> Self:
         predictors: list[Predictor] = []
-        places = dict.fromkeys(groups.failed, _NO_MODEL)
+        places, sums = dict.fromkeys(groups.failed, _NO_MODEL), np.zeros(3)
         for _, alike in groupby(groups.fits(), lambda fits: (fits.coding, len(fits.solutions.kept))):
             fits = list(alike)
             members = (key for each in fits for key in each.keys)
             places.update((key, (len(predictors), place)) for place, key in enumerate(members))
             predictors.append(Predictor.of(fits, interval, level))
+            for each in fits:
+                sums += each.nobs.sum(), each.solutions.rss.sum(), np.square(each.residual_rounding).sum()
+        witness = Witness(int(sums[0]), sums[1], np.sqrt(sums[2]))
         variables = spec.variables | {f"<key {variable.label}>": variable for variable in keys.variables}
         names = ("fitted", "lower", "upper") if interval else ("fitted",)
-        return cls(replace(spec, variables=variables), keys, predictors, places, names, drop_unseen)
+        return cls(replace(spec, variables=variables), keys, predictors, places, names, drop_unseen, witness)
 
     @property
     def width(self) -> int:
@@ -151,14 +155,6 @@ class GroupScorer:
                 '(unseen="null" gives such rows nulls).'
             )
         return numbers, places
-
-
-def witness_of(groups: Groups) -> Witness:
-    """Of the rows of all the groups that have a model."""
-    sums = np.zeros(3)
-    for fits in groups.fits():
-        sums += fits.nobs.sum(), fits.solutions.rss.sum(), np.square(fits.residual_rounding).sum()
-    return Witness(int(sums[0]), sums[1], np.sqrt(sums[2]))
 
 
 def _split(rows: Rows, numbers: np.ndarray, codes: np.ndarray) -> Iterator[tuple[int, Rows]]:
