@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
-from bigreg.engine.lanes import Lanes
+from bigreg.engine.lanes import reduce_apart
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Reduction, Run, stretch_of
 from bigreg.engine.reading import Control, Stopped, bound, read
@@ -141,7 +140,7 @@ class Job:
 
         batches = (batch for part in leaf for batch in self._batches(bound(part, frames), place))
         if is_shared(leaf):
-            state = self._absorbed_apart(counted(batches))
+            state = reduce_apart(self.reduction, counted(batches), self.threads)
         elif len(leaf) > 1 and self.joined:
             try:
                 state = self._absorbed(counted(joined(batches, self.max_rows)))
@@ -157,10 +156,3 @@ class Job:
 
     def _absorbed(self, batches: Iterable[Batch]) -> Any:
         return reduce(self.reduction.absorb, batches, self.reduction.start())
-
-    def _absorbed_apart(self, batches: Iterator[Batch]) -> Any:
-        """Each batch makes a state of its own, so that any number of threads share them with one result."""
-        lanes = Lanes(lambda batch: self._absorbed([batch]), self.threads)
-        with closing(lanes.map(iter([batches]))) as states:
-            state = fold(states, self.reduction.merge)
-        return self.reduction.start() if state is None else state

@@ -6,13 +6,16 @@ while another decodes. So threads share both many small partitions and one huge 
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 from bigreg.engine.blas import single_threaded_blas
+from bigreg.engine.protocols import Reduction
+from bigreg.engine.tree import fold
 from bigreg.sources.base import Batch
 
 _END = object()
@@ -24,6 +27,14 @@ class _Lane:
     batches: Iterator[Batch]
     results: deque[Future[Any]] = field(default_factory=deque)
     free: bool = True  # It has not ended, and no thread is decoding it.
+
+
+def reduce_apart(reduction: Reduction[Any], batches: Iterable[Batch], threads: int) -> Any:
+    """Each batch makes a state of its own, so that any number of threads share them with one result."""
+    lanes = Lanes(lambda batch: reduction.absorb(reduction.start(), batch), threads)
+    with closing(lanes.map(iter([iter(batches)]))) as states:
+        state = fold(states, reduction.merge)
+    return reduction.start() if state is None else state
 
 
 class Lanes:

@@ -23,6 +23,7 @@ TOLERANCE = 1e-14  # The backward error of a solution.
 MAX_ITERATIONS = 20_000
 _QUICK_ITERATIONS = 30  # Before the complement is paid for.
 _EVENING_WORK = 30_000_000  # Cells times the iterations that may go to the last digits.
+_MOST_EVENING = 1000  # Iterations, however few the cells.
 _CHEAP_PRODUCTS = 4  # For each cell. A complement that takes no more is formed at once.
 _PROBE_TOLERANCE = 1e-12
 _NULL_SIZE = 1e-4  # A random vector has about 1 in each null direction, and keeps far less in others.
@@ -133,10 +134,8 @@ class EffectSystem:
         the smaller its part in them.
         """
         scale, norms = 1 / self._roots, np.where(norms > 0, norms, 1)
-        most = max(_EVENING_WORK // max(self._cells, _EVENING_WORK // 1000), _QUICK_ITERATIONS)
-        step = conjugate_gradients(
-            lambda x: scale * self._times(scale * x), np.copy, residual * scale / norms, TOLERANCE, most
-        )
+        most = max(min(_EVENING_WORK // self._cells, _MOST_EVENING), _QUICK_ITERATIONS)
+        step = self._iterate(scale, np.copy, residual * scale / norms, TOLERANCE, most)
         # The system is singular, so a long step has run off along a null vector.
         return (
             np.zeros_like(residual) if step is None or abs(step).max() > _NULL_SIZE else step * scale * norms
@@ -160,7 +159,9 @@ class EffectSystem:
         norms = np.where(norms > 0, norms, 1)
         x = None
         if not self._thorough and self._products > _CHEAP_PRODUCTS * self._cells:
-            x = self._iterate(self._anchored, right * self._scale / norms, tolerance, _QUICK_ITERATIONS)
+            x = self._iterate(
+                self._scale, self._anchored, right * self._scale / norms, tolerance, _QUICK_ITERATIONS
+            )
         if x is None:
             self._thorough = self._thorough or self._prepare()
             x = self._thorough(right * self._scale / norms, tolerance, MAX_ITERATIONS)
@@ -176,8 +177,9 @@ class EffectSystem:
         """Gives each free level unit weight, and the others none."""
         return self._free[:, None] / self._roots
 
-    def _iterate(self, preconditioned: Operator, right: np.ndarray, tolerance: float, most: int) -> Any:
-        scale = self._scale
+    def _iterate(
+        self, scale: np.ndarray, preconditioned: Operator, right: np.ndarray, tolerance: float, most: int
+    ) -> Any:
         return conjugate_gradients(
             lambda x: scale * self._times(scale * x), preconditioned, right, tolerance, most
         )
@@ -196,7 +198,9 @@ class EffectSystem:
             explained = sum(table.multiply(shares).sum(axis=0) for table, shares in tables)
             left = 1 - np.reshape(explained, (-1, 1)) / self._weights
             self._free &= left[:, 0] > REDUNDANT
-            return partial(self._iterate, lambda residual: residual / np.maximum(left, REDUNDANT))
+            return partial(
+                self._iterate, self._scale, lambda residual: residual / np.maximum(left, REDUNDANT)
+            )
         complement = self._among - sum(self._map(lambda pair: pair[0].T.tocsr() @ pair[1], tables))
         scale = sparse.diags_array(self._scale[:, 0])
         elimination = Elimination.of((scale @ complement @ scale).tocsr())

@@ -1,7 +1,7 @@
 """Rows that are read again and again: kept decoded as far as memory allows, with a sample to start from."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -12,9 +12,9 @@ import pyarrow as pa
 from bigreg.design.partial import Counts
 from bigreg.engine import Execution, Reduction, Run, reduce, retained, single_threaded_blas
 from bigreg.engine.budget import batch_rows, cores
-from bigreg.engine.lanes import Lanes
+from bigreg.engine.lanes import reduce_apart
 from bigreg.engine.reading import Control, bound, log, read
-from bigreg.engine.tree import dependencies, fold
+from bigreg.engine.tree import dependencies
 from bigreg.errors import BigregError, DataError
 from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.questions import Question, answer
@@ -115,9 +115,8 @@ class Sample:
             return None
 
     def _reduce(self, reduction: Reduction[Any]) -> Any:
-        lanes = Lanes(lambda batch: reduction.absorb(reduction.start(), batch), self.threads)
-        with single_threaded_blas(), closing(lanes.map(iter([iter(self.batches)]))) as states:
-            return fold(states, reduction.merge)
+        with single_threaded_blas():
+            return reduce_apart(reduction, self.batches, self.threads)
 
 
 def check_sample(counts: Counts) -> None:
