@@ -1,5 +1,6 @@
 """Other ways from a file to least-squares coefficients, each set up for speed."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +57,18 @@ def solve_cross_products(job: Job, products: Any) -> Answer:
     return dict(zip([INTERCEPT, *job.data.numbers], estimates, strict=True))
 
 
-def polars_ds(job: Job) -> Answer:
+def lin_reg(terms: Sequence[str]) -> Any:
+    """polars-ds's expression for the coefficients of `y`, with the intercept last."""
     import polars_ds as pds
 
     # Its default gate on the determinant returns null for well-conditioned data of this width.
+    return pds.lin_reg(*terms, target="y", add_bias=True, null_policy="ignore", singular_x_tol=0.0)
+
+
+def polars_ds(job: Job) -> Answer:
     dummies = indicators(job)
     terms = [*job.data.numbers, *dummies]
-    fit = pds.lin_reg(*terms, target="y", add_bias=True, null_policy="ignore", singular_x_tol=0.0)
-    estimates = scan(job).with_columns(**dummies).select(fit).collect().item()
+    estimates = scan(job).with_columns(**dummies).select(lin_reg(terms)).collect().item()
     return dict(zip([*terms, INTERCEPT], estimates, strict=True))
 
 
@@ -106,12 +111,22 @@ def glum_fit(job: Job, family: str = "normal", response: str = "y") -> Answer:
     return {INTERCEPT: model.intercept_, **dict(zip(names, model.coef_, strict=True))}
 
 
-def pyfixest_absorbed(job: Job) -> Answer:
+def feols(formula: str, frame: Any, vcov: Any = "iid") -> Any:
     import pyfixest
 
-    formula = f"y ~ {' + '.join(job.data.numbers)} | {' + '.join(job.data.levels)}"
-    lean = {"copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
-    return pyfixest.feols(formula, pandas_frame(job), vcov="iid", **lean).coef().to_dict()
+    return pyfixest.feols(
+        formula, frame, vcov=vcov, copy_data=False, store_data=False, lean=True, fixef_rm="none"
+    )
+
+
+def feols_absorbing(job: Job, vcov: Any = "iid", effects: Sequence[str] = ()) -> Any:
+    """pyfixest's fit of the numbers, with the text columns and `effects` absorbed."""
+    absorbed = " + ".join([*job.data.levels, *effects])
+    return feols(f"y ~ {' + '.join(job.data.numbers)}{absorbed and ' | '}{absorbed}", pandas_frame(job), vcov)
+
+
+def pyfixest_absorbed(job: Job) -> Answer:
+    return feols_absorbing(job).coef().to_dict()
 
 
 def with_ones(job: Job, batch: Any) -> Any:

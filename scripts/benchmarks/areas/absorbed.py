@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.contenders import Answer, Contender, Job, R
 from benchmarks.datasets import GROUP_ROWS, Dataset, frames, write_frames
 from benchmarks.ours import BIGREG, BIGREG_COMMAND, DECODING
-from benchmarks.peers import PYFIXEST
+from benchmarks.peers import PYFIXEST, feols
 from benchmarks.workloads import Faster, Workload
 
 FIXEST = R(
@@ -47,12 +47,10 @@ def write_careers(data: Dataset, path: Path, rows: int) -> None:
 def pyfixest_as_stored(job: Job) -> Answer:
     """Numbered levels need no conversion to categories."""
     import pyarrow.parquet as pq
-    import pyfixest
 
     text = [] if job.data.write else list(job.data.levels)
     frame = pq.read_table(job.path, read_dictionary=text).to_pandas(split_blocks=True)
-    lean = {"copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
-    return pyfixest.feols(job.formula, frame, vcov="iid", **lean).coef().to_dict()
+    return feols(job.formula, frame).coef().to_dict()
 
 
 PEERS = (FIXEST, replace(PYFIXEST, run=pyfixest_as_stored))

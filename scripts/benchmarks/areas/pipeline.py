@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.contenders import Answer, Job, Python
 from benchmarks.datasets import TALL, Dataset, frames, write_frames
 from benchmarks.ours import BIGREG
-from benchmarks.peers import INTERCEPT, indicators, scan
+from benchmarks.peers import INTERCEPT, indicators, lin_reg, scan
 from benchmarks.workloads import API, Faster, Within, Workload
 
 FILES = 100
@@ -71,12 +71,9 @@ def fit_by_group(job: Job) -> Answer:
 
 def polars_ds_by_group(job: Job) -> Answer:
     """Coefficients alone, where bigreg also gives their standard errors and tests."""
-    import polars_ds as pds
-
     dummies = indicators(job, but=KEY)
     terms = [*job.data.numbers, *dummies]
-    estimates = pds.lin_reg(*terms, target="y", add_bias=True, null_policy="ignore", singular_x_tol=0.0)
-    fits = scan(job).with_columns(**dummies).group_by(KEY).agg(estimates).sort(KEY).collect()
+    fits = scan(job).with_columns(**dummies).group_by(KEY).agg(lin_reg(terms)).sort(KEY).collect()
     return {
         f"{key} {term}": value
         for key, values in fits.head(20).rows()

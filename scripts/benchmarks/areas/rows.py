@@ -9,7 +9,7 @@ from typing import Any
 from benchmarks.contenders import Answer, Job, Python
 from benchmarks.datasets import FACTORS, TALL, Dataset, frames, write_frames
 from benchmarks.ours import map_row_groups
-from benchmarks.peers import pandas_frame
+from benchmarks.peers import feols_absorbing
 from benchmarks.workloads import API, Faster, Results, Verdict, Within, Workload
 
 CLUSTERS = {"firm": 1_000, "customer": 1_000_000}
@@ -43,12 +43,7 @@ def errors(job: Job, **options: Any) -> Answer:
 
 
 def pyfixest_errors(job: Job, vcov: Any) -> Answer:
-    import pyfixest
-
-    absorbed = f" | {' + '.join(job.data.levels)}" if job.data.levels else ""
-    formula = f"y ~ {' + '.join(job.data.numbers)}{absorbed}"
-    lean = {"copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
-    return pyfixest.feols(formula, pandas_frame(job), vcov=vcov, **lean).se().to_dict()
+    return feols_absorbing(job, vcov).se().to_dict()
 
 
 def save_model(job: Job) -> None:

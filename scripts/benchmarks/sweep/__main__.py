@@ -41,7 +41,7 @@ def sweep(shape: Shape, size: int, options: argparse.Namespace) -> None:
     usual = ["lm", *_ON_EVERY_SHAPE] if size == SIZES[1] else ["lm"]
     names = options.features or (list(FEATURES) if shape is PLAIN else usual)
     features = [FEATURES[name] for name in names if FEATURES[name].reads or size == max(options.rows)]
-    path = create_data(workload(f"lm/{shape.name}/{size}").name, FLOOR, data, folder, 1)
+    path = create_data(f"lm/{shape.name}/{size}", FLOOR, data, folder, 1)
     with tempfile.TemporaryDirectory(prefix=".scratch-", dir=folder) as scratch:
         fit = [BIGREG, "fit", data.formula, path, "-q", "-o", Path(scratch, MODEL)]
         subprocess.run(fit, check=True, stdout=subprocess.DEVNULL)

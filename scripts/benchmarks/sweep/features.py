@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import Answer, Command, Contender, Job, Python
-from benchmarks.peers import GLUM, POLARS_DS, glum_fit, pandas_frame, scan
+from benchmarks.peers import GLUM, POLARS_DS, PYFIXEST, feols_absorbing, glum_fit, lin_reg, scan
 from benchmarks.workloads import API, COMMAND
 
 MODEL = "model.bigreg"  # The shape's least-squares fit, which the sweep leaves in the scratch folder.
@@ -80,10 +80,7 @@ def _glum_logistic(job: Job) -> None:
 
 
 def _polars_ds_by_firm(job: Job) -> None:
-    import polars_ds as pds
-
-    fit = pds.lin_reg("x1", target="y", add_bias=True, null_policy="ignore", singular_x_tol=0.0)
-    scan(job).group_by("firm").agg(fit).collect()
+    scan(job).group_by("firm").agg(lin_reg(["x1"])).collect()
 
 
 def _polars_predict(job: Job) -> None:
@@ -96,14 +93,9 @@ def _polars_predict(job: Job) -> None:
 
 def _pyfixest(effects: list[str], vcov: Any) -> Python:
     def run(job: Job) -> None:
-        import pyfixest
+        feols_absorbing(job, vcov, effects)
 
-        absorbed = " + ".join([*job.data.levels, *effects])
-        formula = f"y ~ {' + '.join(job.data.numbers)}{absorbed and ' | '}{absorbed}"
-        lean = {"copy_data": False, "store_data": False, "lean": True, "fixef_rm": "none"}
-        pyfixest.feols(formula, pandas_frame(job), vcov=vcov, **lean)
-
-    return Python("pyfixest", run, ["pyfixest", "polars", "pyarrow.parquet"])
+    return replace(PYFIXEST, run=run)
 
 
 def _in_memory(library: str) -> Feature:

@@ -47,7 +47,6 @@ class Shape:
     """`used` of `width` numbers, changed by `change`, and written as pyarrow or polars do by default."""
 
     name: str
-    title: str
     width: int = 6
     levels: dict[str, int] = field(default_factory=dict)
     used: int | None = None
@@ -98,20 +97,20 @@ class Shape:
                 file.write(frame.write_csv(include_header=number == 0, float_precision=4).encode())
 
 
-PLAIN = Shape("plain", "6 numbers and 12 levels", levels={"month": 12})
+PLAIN = Shape("plain", levels={"month": 12})
 SHAPES = {
     shape.name: shape
     for shape in (
         PLAIN,
-        Shape("two", "2 columns", 1),
-        Shape("thousand", "1,000 columns", 999),
-        Shape("few", "3 of 500 columns", 499, used=2),
-        Shape("integers", "integers", change=integers),
-        Shape("float32", "float32", change=singles),
-        Shape("missing", "20% of each column missing", change=holed),
-        Shape("collinear", "sorted, nearly collinear", change=sorted_and_collinear),
-        Shape("tiny-groups", "row groups of 1,000", group_rows=1_000),
-        Shape("csv", "CSV", suffix="csv"),
-        Shape("gzip", "gzipped CSV", suffix="csv.gz"),
+        Shape("two", width=1),
+        Shape("thousand", width=999),
+        Shape("few", width=499, used=2),
+        Shape("integers", change=integers),
+        Shape("float32", change=singles),
+        Shape("missing", change=holed),
+        Shape("collinear", change=sorted_and_collinear),
+        Shape("tiny-groups", group_rows=1_000),
+        Shape("csv", suffix="csv"),
+        Shape("gzip", suffix="csv.gz"),
     )
 }
