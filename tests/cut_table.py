@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from bigreg.design.variables import compile_variable, evaluate
+from bigreg.design.learning import learn
 from bigreg.engine import Execution
-from bigreg.passes.learning import learn
+from bigreg.expressions.variables import compile_variable, evaluate
 from bigreg.sources.base import Batch, Source
 
 SERIAL = Execution.of(scheduler="sync")

@@ -11,19 +11,23 @@ MODULES = sorted(path.relative_to(ROOT) for path in (ROOT / "bigreg").rglob("*.p
 
 PUBLIC_API = "__init__"
 OPEN_TO_ALL = {"errors", "lazy", "storage", "__version__"}
-BELOW_PASSES = {"linalg", "formula", "sources", "engine", "design", "inference", "selection"}
+BELOW_MOMENTS = {"kernels", "linalg", "formula", "sources", "engine", "expressions", "design"}
+BELOW_PASSES = BELOW_MOMENTS | {"moments", "inference", "selection"}
 MAY_IMPORT = {
     "errors": set(),
     "lazy": set(),
     "storage": set(),
-    "linalg": set(),
+    "kernels": set(),
+    "linalg": {"kernels"},
     "formula": set(),
     "sources": set(),
     "output": set(),
     "engine": {"sources"},
-    "design": {"formula", "linalg"},
-    "inference": {"linalg", "formula", "design"},
-    "selection": {"linalg", "formula", "design", "inference"},
+    "expressions": {"formula", "linalg", "kernels"},
+    "design": BELOW_MOMENTS,
+    "moments": BELOW_MOMENTS,
+    "inference": BELOW_MOMENTS | {"moments"},
+    "selection": BELOW_PASSES,
     "passes": BELOW_PASSES,
     "models": BELOW_PASSES | {"passes", "output"},
     PUBLIC_API: BELOW_PASSES | {"passes", "output", "models"},

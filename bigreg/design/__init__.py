@@ -1,1 +1,1 @@
-"""Batches to numeric blocks: variables, levels, bases and contrasts."""
+"""From a formula and batches to usable rows, keys and the model matrix."""

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bigreg.design.calls import MAX_COLUMNS
 from bigreg.design.contrasts import INDICATORS, Contrast
-from bigreg.design.values import Level
-from bigreg.design.variables import Variable, level_label
 from bigreg.errors import ModelError
+from bigreg.expressions.calls import MAX_COLUMNS
+from bigreg.expressions.values import Level
+from bigreg.expressions.variables import Variable, level_label
 from bigreg.formula import Formula
 from bigreg.lazy import cached_property
 

@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import from_numpy, is_null, read_column, read_numbers
-from bigreg.design.dates import format_time
 from bigreg.design.identifiers import KeyIndex, combined_keys, number_keys, text_keys
-from bigreg.design.interpreter import parse
 from bigreg.design.rows import Rows, all_rows, usable
 from bigreg.design.spec import Spec
-from bigreg.design.values import Coded, Values
-from bigreg.design.variables import Variable, evaluate, level_label
-from bigreg.design.vectors import Vector
 from bigreg.errors import FormulaError
+from bigreg.expressions.arrow import from_numpy, is_null, read_column, read_numbers
+from bigreg.expressions.dates import format_time
+from bigreg.expressions.interpreter import parse
+from bigreg.expressions.values import Coded, Values
+from bigreg.expressions.variables import Variable, evaluate, level_label
+from bigreg.expressions.vectors import Vector
 from bigreg.formula import Call, Name
 from bigreg.lazy import cached_property
 from bigreg.storage import record

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import from_numpy
+from bigreg.expressions.arrow import from_numpy
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

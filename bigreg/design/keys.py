@@ -7,13 +7,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import encode_numbers
-from bigreg.design.levels import Order, level_label
-from bigreg.design.partial import compact
+from bigreg.design.cells import compact
 from bigreg.design.spec import SUBSET, Spec
-from bigreg.design.values import Coded, Level
-from bigreg.design.variables import Variable, compile_variable, evaluate
-from bigreg.design.vectors import Vector
+from bigreg.expressions.arrow import encode_numbers
+from bigreg.expressions.levels import Order, level_label
+from bigreg.expressions.values import Coded, Level
+from bigreg.expressions.variables import Variable, compile_variable, evaluate
+from bigreg.expressions.vectors import Vector
 from bigreg.formula import Constant, deparse, quote_name
 from bigreg.storage import record
 

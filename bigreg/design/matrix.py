@@ -9,8 +9,8 @@ import numpy as np
 
 from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.rows import Rows
-from bigreg.design.variables import level_label
 from bigreg.errors import DataError, suggestion
+from bigreg.expressions.variables import level_label
 from bigreg.lazy import cached_property
 from bigreg.linalg.block import Strip, joint_codes
 

@@ -8,12 +8,12 @@ from typing import Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import is_null
 from bigreg.design.coding import Monomial
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
-from bigreg.design.values import Coded, Values
-from bigreg.design.variables import Variable, evaluate
 from bigreg.errors import BigregError, DataError
+from bigreg.expressions.arrow import is_null
+from bigreg.expressions.values import Coded, Values
+from bigreg.expressions.variables import Variable, evaluate
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from typing import Self
 import pyarrow as pa
 
 from bigreg.design.contrasts import contrast_name
-from bigreg.design.variables import Basis, Variable, compile_variable
 from bigreg.errors import FormulaError, OptionError, suggestion
+from bigreg.expressions.variables import Basis, Variable, compile_variable
 from bigreg.formula import Formula
 from bigreg.lazy import cached_property
 from bigreg.storage import record

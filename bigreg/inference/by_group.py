@@ -7,13 +7,8 @@ from typing import Self
 import numpy as np
 
 from bigreg.design.coding import Coding, code
-from bigreg.design.groups import Summaries
 from bigreg.design.keys import Key
-from bigreg.design.layout import Layout
-from bigreg.design.partial import Partial
-from bigreg.design.recode import dense_columns, recoded, relative_tolerance
 from bigreg.design.spec import Spec
-from bigreg.design.stack import Stack, first_grouping, within_levels
 from bigreg.errors import BigregError
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
 from bigreg.inference.fit import Columns, Fit, overall_columns, residual_rounding
@@ -21,6 +16,11 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.stacked import triangles
 from bigreg.linalg.stacked_solve import Solutions, solve_each, stacked_norms
+from bigreg.moments.groups import Summaries
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import Partial
+from bigreg.moments.recode import dense_columns, recoded, relative_tolerance
+from bigreg.moments.stack import Stack, first_grouping, within_levels
 
 _SOLVED_AT_ONCE = 2_000_000  # Numbers in the matrices of the groups that are solved together.
 

@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.design.partial import Partial
-from bigreg.design.recode import coded_columns
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Columns, Fit
 from bigreg.inference.terms import workspace_of
 from bigreg.linalg.solve import Tolerance, solve
 from bigreg.linalg.triangular import column_norms, triangle
+from bigreg.moments.partial import Partial
+from bigreg.moments.recode import coded_columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.design.partial import compact
+from bigreg.design.cells import compact
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
-from bigreg.design.values import Level
-from bigreg.design.variables import level_label
 from bigreg.errors import DataError, FormulaError, OptionError, check_choice
+from bigreg.expressions.values import Level
+from bigreg.expressions.variables import level_label
 from bigreg.inference.fit import Fit
 from bigreg.inference.links import LINKS, Link
 from bigreg.inference.variances import BINOMIAL, VARIANCES, Variance, bernoulli_deviance

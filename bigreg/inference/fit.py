@@ -7,12 +7,12 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from bigreg.design.coding import Coding, code
-from bigreg.design.partial import Counts, Partial
-from bigreg.design.recode import model_factor
 from bigreg.design.spec import Spec
 from bigreg.inference.distributions import f_test, ratio
 from bigreg.linalg.solve import Solution, Tolerance, solve
 from bigreg.linalg.triangular import column_norms
+from bigreg.moments.partial import Counts, Partial
+from bigreg.moments.recode import model_factor
 
 # A table as plain data: broom's column names, with NaN for null.
 Columns: TypeAlias = dict[str, Any]

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from bigreg.design.coding import Term
-from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
 from bigreg.errors import ModelError
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
+from bigreg.moments.partial import Partial
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigreg.design.coding import Coding
-from bigreg.design.recode import relative_tolerance
 from bigreg.errors import ModelError
 from bigreg.linalg.solve import Tolerance, solve
 from bigreg.linalg.triangular import column_norms, triangle
+from bigreg.moments.recode import relative_tolerance
 
 MAX_ITERATIONS = 5000
 _SETTLED = 1e-13

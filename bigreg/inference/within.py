@@ -8,12 +8,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bigreg.design.coding import Coding
-from bigreg.design.recode import relative_tolerance
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Fit, overall_statistics
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.triangular import column_norms, invert_upper
+from bigreg.moments.recode import relative_tolerance
 
 _MOST_AMPLIFIED = 1e4  # Of the rounding, by subtracting cross-products: about 1e-12 is then lost.
 _SOLVED_FLOOR = 1e-9  # Of a column's spread: the most that the effects may leave of one that they explain.

@@ -9,8 +9,6 @@ import numpy as np
 
 from bigreg.design.coding import code
 from bigreg.design.effect_levels import Levels, check_effects
-from bigreg.design.partial import Partial
-from bigreg.design.recode import coded_columns, recoded
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Run, budget, reduce, single_threaded_blas
 from bigreg.errors import DataError
@@ -21,6 +19,8 @@ from bigreg.linalg.triangular import column_norms
 from bigreg.models.absorbed import AbsorbedModel
 from bigreg.models.preparing import check_usable
 from bigreg.models.provenance import Provenance
+from bigreg.moments.partial import Partial
+from bigreg.moments.recode import coded_columns, recoded
 from bigreg.passes.absorbing import Absorbing, EffectSums
 from bigreg.passes.questions import Rescoring
 from bigreg.passes.within import Effect, WithinFactor, WithinScorer

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigreg.design.coding import code
-from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, reduce, single_threaded_blas
 from bigreg.errors import ModelError
@@ -20,6 +19,7 @@ from bigreg.models.preparing import check_usable
 from bigreg.models.provenance import Provenance
 from bigreg.models.robust import Request
 from bigreg.models.solved import SolvedModel
+from bigreg.moments.partial import Partial
 from bigreg.output.summary import Summary
 from bigreg.passes.lagged import Lagging
 from bigreg.passes.questions import Question

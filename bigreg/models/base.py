@@ -11,9 +11,9 @@ from bigreg import storage
 from bigreg.design.coding import Coding
 from bigreg.design.matrix import Multiplier
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
-from bigreg.design.variables import Basis
 from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, OptionError, check_choice, suggestion
+from bigreg.expressions.variables import Basis
 from bigreg.models.new_rows import open_like
 from bigreg.models.provenance import Provenance
 from bigreg.models.row_output import Out, per_row

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg import storage
-from bigreg.design.groups import Summaries
 from bigreg.design.keys import Key, Keys
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
@@ -28,6 +27,7 @@ from bigreg.models.new_rows import open_like
 from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance, check_target
 from bigreg.models.row_output import Out, per_row
+from bigreg.moments.groups import Summaries
 from bigreg.output.table import Table
 from bigreg.passes.by_group import ByGroup
 

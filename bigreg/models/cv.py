@@ -7,11 +7,11 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from bigreg.design.partial import Partial
+from bigreg.design.learning import learn
 from bigreg.design.spec import Spec
-from bigreg.design.variables import Variable, compile_variable
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
 from bigreg.errors import DataError, OptionError
+from bigreg.expressions.variables import Variable, compile_variable
 from bigreg.formula import parse_formula, quote_name
 from bigreg.models.base import Model, basis_of
 from bigreg.models.iterated import refuse_absorbed
@@ -19,8 +19,8 @@ from bigreg.models.linear import LinearModel
 from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.validation import CrossValidation
+from bigreg.moments.partial import Partial
 from bigreg.passes.folds import MAX_FOLDS, FoldFactors, Folds
-from bigreg.passes.learning import learn
 from bigreg.selection.validation import merged
 from bigreg.sources import Source, numbered, row_uniforms
 

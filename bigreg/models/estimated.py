@@ -9,7 +9,6 @@ import numpy as np
 
 from bigreg.design.coding import Coding
 from bigreg.design.matrix import Multiplier
-from bigreg.design.partial import Partial
 from bigreg.engine import Execution, Options, single_threaded_blas
 from bigreg.inference.coefficients import (
     Covariance,
@@ -23,6 +22,7 @@ from bigreg.lazy import cached_property
 from bigreg.models.base import Model
 from bigreg.models.robust import CovarianceOptions, Request, RobustSummary, StoredCovariance
 from bigreg.models.row_output import Out, per_row
+from bigreg.moments.partial import Partial
 from bigreg.output.matrix import MatrixTable
 from bigreg.output.summary import Summary
 from bigreg.output.table import Table

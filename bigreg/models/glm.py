@@ -13,8 +13,8 @@ from bigreg.models.glm_terms import GlmTermMethods
 from bigreg.models.iterated import IteratedModel, refuse_absorbed
 from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
+from bigreg.moments.least_squares import LeastSquares
 from bigreg.passes.fisher import Outcomes
-from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.maximising import Candidate, rough_start, with_null_deviance
 from bigreg.passes.repeated import Repeated, Sample, once, repeated
 from bigreg.passes.reweighting import Limits

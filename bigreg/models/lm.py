@@ -10,7 +10,7 @@ from bigreg.models.base import Model, basis_of
 from bigreg.models.linear import LinearModel
 from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.moments.least_squares import LeastSquares
 from bigreg.sources import Source
 
 # What other libraries' fitting functions take, and where it goes here.

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg import storage
 from bigreg.design.coding import contrast_of
-from bigreg.design.layout import Layout
-from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options, Run, reduce, single_threaded_blas
 from bigreg.errors import ModelError, OptionError
@@ -14,7 +12,9 @@ from bigreg.models.base import Model
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.new_rows import open_like
 from bigreg.models.provenance import Provenance
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.moments.layout import Layout
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Partial
 
 if TYPE_CHECKING:
     from bigreg.models.linear import LinearModel
@@ -99,8 +99,8 @@ def _pooled(
     spec: Spec, contrasts: dict[str, str], provenance: Provenance, partials: Sequence[Partial]
 ) -> "LinearModel":
     """A new model, so that nothing derived from the old rows alone is carried over."""
-    from bigreg.design.restrict import restricted
     from bigreg.models.linear import LinearModel
+    from bigreg.moments.restrict import restricted
 
     layout, total = Layout.of(spec.formula, spec.variables), Partial()
     with single_threaded_blas():

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from bigreg.design.arrow import Column
-from bigreg.design.variables import Variable
 from bigreg.errors import OptionError
+from bigreg.expressions.arrow import Column
+from bigreg.expressions.variables import Variable
 from bigreg.sources import Source, open_source
 from bigreg.sources.columns import kind
 from bigreg.sources.files import FileSource

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigreg.design.recode import coded_columns
 from bigreg.errors import ModelError, OptionError, suggestion
 from bigreg.inference.coefficients import Covariance, coefficient_tests, confidence_limits
 from bigreg.inference.collinearity import Moments
 from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import column_norms
 from bigreg.models.influence import InfluenceMethods
+from bigreg.moments.recode import coded_columns
 from bigreg.output.charts import correlation_figure, interval_figure
 from bigreg.output.figures import require_matplotlib
 from bigreg.output.scatter import Label, Scatter, scatter_figure

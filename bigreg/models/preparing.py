@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bigreg.design.partial import Counts
+from bigreg.design.learning import learn
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
-from bigreg.design.variables import Basis
 from bigreg.engine import Execution
 from bigreg.errors import DataError, FormulaError, OptionError
+from bigreg.expressions.variables import Basis
 from bigreg.formula import Formula, Name, column_names, parse_expression, parse_formula, quote_name
-from bigreg.passes.learning import learn
+from bigreg.moments.partial import Counts
 from bigreg.sources import Source, open_source
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from bigreg import storage
-from bigreg.design.arrow import Column
-from bigreg.design.interpreter import parse
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
-from bigreg.design.variables import Variable, compile_variable
-from bigreg.design.vectors import KIND_WORDS
 from bigreg.errors import ModelError
+from bigreg.expressions.arrow import Column
+from bigreg.expressions.interpreter import parse
+from bigreg.expressions.variables import Variable, compile_variable
+from bigreg.expressions.vectors import KIND_WORDS
 from bigreg.formula import Call, Expr, Formula, Name, Operation, quote_name, walk
 from bigreg.sources.columns import merged_levels
 

@@ -21,9 +21,9 @@ from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.robust import Request
 from bigreg.models.row_output import Out
+from bigreg.moments.least_squares import LeastSquares
 from bigreg.output.iterated import RlmSummary
 from bigreg.output.summary import Summary
-from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.m_estimation import Estimate, Rough, estimate
 from bigreg.passes.questions import Question, together
 from bigreg.passes.repeated import Sample, once, repeated

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bigreg.design.coding import Coding, code
-from bigreg.design.values import Level
 from bigreg.engine import single_threaded_blas
 from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.expressions.values import Level
 from bigreg.inference.collinearity import Moments
 from bigreg.lazy import cached_property
 from bigreg.models.accuracy import AccuracyMethods

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from bigreg.design.partial import Partial
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Run, Together, reduce
 from bigreg.errors import DataError, ModelError, OptionError
@@ -15,7 +14,8 @@ from bigreg.formula import Formula, update_formula
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.preparing import as_expression, check_usable, compile_spec
 from bigreg.models.provenance import Provenance
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Partial
 from bigreg.passes.neighbours import Ordering
 from bigreg.passes.questions import Rescoring
 from bigreg.passes.refitting import Exclusion, Refit, RowsMet, SourceWithout

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
-from bigreg.design.values import Level
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
 from bigreg.errors import OptionError
+from bigreg.expressions.values import Level
 from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
 from bigreg.models.linear import LinearModel
 from bigreg.models.selection_methods import Values
 from bigreg.models.shrunk import ShrinkagePath
 from bigreg.models.updating import changed_formula, lacking
+from bigreg.moments.partial import Partial
 from bigreg.output.table import Table
 from bigreg.passes.folds import AbsoluteErrors, FoldFactors, Folds
 from bigreg.passes.scoring import Witness

@@ -8,16 +8,17 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import from_numpy
+from bigreg.design.cells import aligned, compact, crossed
 from bigreg.design.effect_levels import Levels, effect_rows, keys_of
 from bigreg.design.identifiers import KeyIndex, sorted_keys
-from bigreg.design.partial import RESPONSE, Column, Partial, aligned, compact, crossed
 from bigreg.design.rows import Rows
 from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
+from bigreg.expressions.arrow import from_numpy
 from bigreg.linalg.cells import Cells, Pair
-from bigreg.passes.least_squares import Accumulation
+from bigreg.moments.least_squares import Accumulation
+from bigreg.moments.partial import RESPONSE, Column, Partial
 from bigreg.sources.base import Batch
 from bigreg.storage import record, unsaved
 

@@ -4,19 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigreg.design.arrow import from_numpy
-from bigreg.design.dealing import deal
-from bigreg.design.groups import Summaries
+from bigreg.design.cells import compact
 from bigreg.design.keys import Keys, occupied
-from bigreg.design.layout import Layout
-from bigreg.design.partial import Partial, compact
 from bigreg.design.rows import usable_rows
 from bigreg.design.spec import Spec
-from bigreg.design.stack import Shape, Spelling
-from bigreg.design.tallies import Tallies
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
+from bigreg.expressions.arrow import from_numpy
 from bigreg.lazy import cached_property
+from bigreg.moments.dealing import deal
+from bigreg.moments.groups import Summaries
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import Partial
+from bigreg.moments.stack import Shape, Spelling
+from bigreg.moments.tallies import Tallies
 from bigreg.sources.base import Batch
 from bigreg.storage import record, unsaved
 

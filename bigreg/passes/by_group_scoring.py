@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 
 from bigreg.design.coding import Coding
-from bigreg.design.dealing import deal
 from bigreg.design.keys import Key, Keys, occupied
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
@@ -16,6 +15,7 @@ from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.inference.by_group import Fits, Groups
 from bigreg.linalg.stacked import chunks
+from bigreg.moments.dealing import deal
 from bigreg.passes.scoring import Witness
 from bigreg.sources.base import Batch
 

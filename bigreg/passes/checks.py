@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bigreg.design.quantiles import QuantileSearch
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Fit, overall_statistics
-from bigreg.passes.quantiles import QuantileSearch
 from bigreg.passes.questions import Measure, Question, Totals
 from bigreg.passes.sandwich import Refit
 from bigreg.passes.scoring import Scored, Scorer

@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from bigreg.design.arrow import describe_column, from_numpy, read_column, read_numbers
 from bigreg.design.identifiers import combined_keys, number_keys, sorted_keys, text_keys
 from bigreg.design.matrix import Multiplier
 from bigreg.errors import DataError, ModelError
+from bigreg.expressions.arrow import describe_column, from_numpy, read_column, read_numbers
 from bigreg.formula import quote_name
 from bigreg.linalg.block import Strip
 from bigreg.passes.questions import Measure, Question, together

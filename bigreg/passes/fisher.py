@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.partial import Partial, compact
 from bigreg.design.rows import Rows, usable_rows
-from bigreg.design.values import Level
+from bigreg.expressions.values import Level
 from bigreg.inference.families import Family, Observed
 from bigreg.inference.likelihood import Margin, whole_deviance
 from bigreg.lazy import cached_property
-from bigreg.passes.least_squares import Accumulation
+from bigreg.moments.least_squares import Accumulation
+from bigreg.moments.partial import Partial
 from bigreg.passes.reweighting import OutOfBounds, Reweighting, Weighed
 from bigreg.passes.separation import signs
 from bigreg.sources.base import Batch

@@ -6,17 +6,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bigreg.design.dealing import deal
+from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.order import RowOrder
-from bigreg.design.partial import Counts, Partial, compact
 from bigreg.design.rows import Rows, summarise_usable, usable_rows
 from bigreg.design.spec import Spec
-from bigreg.design.values import Coded, Level
-from bigreg.design.variables import Variable, evaluate
 from bigreg.errors import DataError
+from bigreg.expressions.values import Coded, Level
+from bigreg.expressions.variables import Variable, evaluate
 from bigreg.lazy import cached_property
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.moments.dealing import deal
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Counts, Partial
+from bigreg.moments.row_order import RowOrder
 from bigreg.selection.validation import Trained
 from bigreg.sources import Batch, row_uniforms
 from bigreg.storage import record

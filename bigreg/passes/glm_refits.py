@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigreg.design.matrix import Multiplier
-from bigreg.design.partial import Partial
 from bigreg.engine import Together
 from bigreg.formula import Formula
 from bigreg.inference.terms import containment
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Partial
 from bigreg.passes.glm_rows import GlmScorer
-from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.maximising import Candidate, Maximum, maximise
 from bigreg.passes.questions import Question, Rescoring, together
 from bigreg.passes.repeated import Repeated, once

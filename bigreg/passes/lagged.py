@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bigreg.design.coding import CodedTerm, Coding
-from bigreg.design.layout import Layout
 from bigreg.design.matrix import Matrix
-from bigreg.design.partial import Counts, Partial
-from bigreg.design.recode import coded_columns
 from bigreg.design.rows import Rows, usable_rows
-from bigreg.design.values import Coded, Level, Values
+from bigreg.expressions.values import Coded, Level, Values
 from bigreg.lazy import cached_property
-from bigreg.passes.least_squares import Accumulation
+from bigreg.moments.layout import Layout
+from bigreg.moments.least_squares import Accumulation
+from bigreg.moments.partial import Counts, Partial
+from bigreg.moments.recode import coded_columns
 from bigreg.sources.base import Batch
 from bigreg.storage import record
 

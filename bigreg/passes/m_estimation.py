@@ -16,15 +16,15 @@ from typing import Any
 import numpy as np
 
 from bigreg.design.matrix import Multiplier
-from bigreg.design.partial import Partial
+from bigreg.design.quantiles import QuantileSearch
 from bigreg.errors import ModelError
 from bigreg.inference.fit import Fit
 from bigreg.inference.psi import Psi
 from bigreg.lazy import cached_property
 from bigreg.linalg.gradients import extrapolated
 from bigreg.linalg.triangular import column_norms
-from bigreg.passes.least_squares import LeastSquares
-from bigreg.passes.quantiles import QuantileSearch
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Partial
 from bigreg.passes.questions import Question
 from bigreg.passes.repeated import check_sample
 from bigreg.passes.reweighting import FEW_ROWS, Limits, Point, Problem, Trial, Weighed, iterate

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigreg.design.partial import Counts, Partial
-from bigreg.design.recode import coded_columns
 from bigreg.design.spec import Spec
 from bigreg.errors import ConvergenceError, ModelError
 from bigreg.inference.families import Family
@@ -14,8 +12,10 @@ from bigreg.inference.fit import Fit
 from bigreg.inference.likelihood import Attained, Margin
 from bigreg.linalg.solve import Tolerance, solve
 from bigreg.linalg.triangular import column_norms, solve_upper, triangle
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Counts, Partial
+from bigreg.moments.recode import coded_columns
 from bigreg.passes.fisher import FisherStep
-from bigreg.passes.least_squares import LeastSquares
 from bigreg.passes.questions import Question, together
 from bigreg.passes.repeated import check_sample
 from bigreg.passes.reweighting import FalseStart, Limits, Point, Problem, Trial, iterate

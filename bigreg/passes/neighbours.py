@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 
 from bigreg.design.matrix import Narrowed
-from bigreg.design.order import RowOrder
-from bigreg.design.partial import Counts
 from bigreg.errors import DataError
 from bigreg.linalg.block import Strip
+from bigreg.moments.partial import Counts
+from bigreg.moments.row_order import RowOrder
 from bigreg.passes.questions import Measure
 from bigreg.passes.scoring import Scored
 

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.design.arrow import Column, read_column
 from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.matrix import Multiplier
-from bigreg.design.variables import level_label
-from bigreg.design.vectors import SECONDS_A_DAY
+from bigreg.expressions.arrow import Column, read_column
+from bigreg.expressions.variables import level_label
+from bigreg.expressions.vectors import SECONDS_A_DAY
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bigreg.design.partial import Partial
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Partial
 from bigreg.sources import Batch, ParallelMap, Partition, Source, numbered
 from bigreg.sources.numbering import NumberedSource, rows_where
 from bigreg.storage import record

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from bigreg.design.partial import Counts
 from bigreg.engine import Execution, Reduction, Run, reduce, retained, single_threaded_blas
 from bigreg.engine.budget import batch_rows, cores
 from bigreg.engine.lanes import reduce_apart
 from bigreg.engine.reading import Control, bound, log, read
 from bigreg.engine.tree import dependencies
 from bigreg.errors import BigregError, DataError
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Counts
 from bigreg.passes.questions import Question, answer
 from bigreg.sources.base import Batch, Partition, Source
 from bigreg.sources.batching import even_step

@@ -15,13 +15,13 @@ import numpy as np
 
 from bigreg.design.coding import Coding, code
 from bigreg.design.matrix import Multiplier
-from bigreg.design.partial import Partial
 from bigreg.design.rows import Rows, summarise_usable
-from bigreg.design.values import Level
 from bigreg.errors import ConvergenceError, DataError, OptionError
+from bigreg.expressions.values import Level
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
-from bigreg.passes.least_squares import LeastSquares
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Partial
 from bigreg.passes.questions import Question
 from bigreg.sources.base import Batch
 from bigreg.storage import record

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from bigreg.design.matrix import Matrix
-from bigreg.design.partial import Partial
+from bigreg.design.quantiles import CountCells
 from bigreg.design.rows import Rows
 from bigreg.inference.psi import Psi
-from bigreg.passes.quantiles import CountCells
+from bigreg.moments.partial import Partial
 from bigreg.passes.reweighting import OutOfBounds, Reweighting, Weighed
 from bigreg.storage import record
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigreg.design.layout import Layout
 from bigreg.design.matrix import Narrowed
-from bigreg.design.partial import Partial
-from bigreg.design.recode import coded_columns
 from bigreg.inference.fit import Fit
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import Partial
+from bigreg.moments.recode import coded_columns
 from bigreg.passes.neighbours import Neighbouring, Ordering, Stretch
 from bigreg.passes.questions import Measure, Question, at_once
 from bigreg.passes.scoring import Scored, Scorer

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from bigreg.design.coding import Coding
-from bigreg.design.layout import Layout
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
+from bigreg.moments.layout import Layout
 from bigreg.sources.base import Batch
 
 _WHOLE_LEVERAGE = 1 - 1e-11  # Above this, what is left to one is rounding.

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.effect_levels import Levels, effect_rows, keys_of
-from bigreg.design.layout import Layout, WidthLimit
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
@@ -17,6 +16,7 @@ from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.linalg.absorb import factor_rows
 from bigreg.linalg.triangular import triangle
+from bigreg.moments.layout import Layout, WidthLimit
 from bigreg.passes.questions import Measure, Question
 from bigreg.passes.scoring import Scored, Scorer
 from bigreg.sources.base import Batch

@@ -7,10 +7,10 @@ from typing import Protocol
 import numpy as np
 
 from bigreg.design.coding import contrasted_factors
-from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
 from bigreg.inference.fit import Fit
 from bigreg.inference.terms import workspace_of
+from bigreg.moments.partial import Partial
 from bigreg.selection.scope import Chosen
 
 

@@ -6,11 +6,11 @@ from numbers import Real
 import numpy as np
 
 from bigreg.design.contrasts import INDICATORS
-from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
 from bigreg.errors import OptionError
 from bigreg.inference.collinearity import Moments
 from bigreg.inference.fit import Columns, Fit
+from bigreg.moments.partial import Partial
 from bigreg.selection.scope import Chosen, Scope
 
 _LEAST_VARIATION = 1e-7  # Of a number's mean. Below it R's lm takes the column for the intercept.

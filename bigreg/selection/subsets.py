@@ -10,11 +10,11 @@ import numpy as np
 
 from bigreg.design.coding import contrasted_factors
 from bigreg.design.contrasts import INDICATORS
-from bigreg.design.partial import Partial
 from bigreg.design.spec import Spec
 from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns, Fit
+from bigreg.moments.partial import Partial
 from bigreg.selection.branch_bound import OnProgress, exhaust
 from bigreg.selection.judging import LeastSquaresJudge, Terms
 from bigreg.selection.ledger import Ledger

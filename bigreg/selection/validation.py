@@ -7,12 +7,12 @@ from itertools import accumulate
 import numpy as np
 
 from bigreg.design.coding import Coding
-from bigreg.design.layout import Layout
-from bigreg.design.partial import Partial
-from bigreg.design.recode import coded_columns
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.linalg.triangular import column_norms
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import Partial
+from bigreg.moments.recode import coded_columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,11 @@ import pytest
 from cut_table import SERIAL, CutTable, compute
 
 from bigreg import storage
-from bigreg.design.calls import FUNCTIONS
-from bigreg.design.values import Coded
-from bigreg.design.variables import compile_variable, evaluate, level_label
+from bigreg.design.learning import learn
 from bigreg.errors import BigregError, DataError, FormulaError
-from bigreg.passes.learning import learn
+from bigreg.expressions.calls import FUNCTIONS
+from bigreg.expressions.values import Coded
+from bigreg.expressions.variables import compile_variable, evaluate, level_label
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from cut_table import SERIAL, CutTable, compute
 
+from bigreg.design.learning import learn
 from bigreg.errors import DataError
-from bigreg.passes.learning import learn
 
 RNG = np.random.default_rng(0)
 COLUMNS = {"x": RNG.normal(size=200), "z": RNG.random(200), "k": RNG.integers(0, 4, 200)}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from cut_table import SERIAL, CutTable
 
+from bigreg.design import quantiles as module
+from bigreg.design.quantiles import QuantileSearch
 from bigreg.engine import Execution, reduce
 from bigreg.errors import DataError
-from bigreg.passes import quantiles as module
-from bigreg.passes.quantiles import QuantileSearch
 
 PROBABILITIES = (0, 0.001, 0.25, 1 / 3, 0.5, 0.99, 1)
 RNG = np.random.default_rng(0)

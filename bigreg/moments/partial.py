@@ -1,24 +1,21 @@
 """The least-squares summary of some rows. It depends on those rows alone, and merges by label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
-from typing import Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias
 
 import numpy as np
 
+from bigreg.design.cells import Cell, aligned, compact, crossed
 from bigreg.design.coding import Monomial, Term
-from bigreg.design.layout import Layout
-from bigreg.design.order import RowOrder
 from bigreg.design.rows import Rows
-from bigreg.design.values import Coded, Level
+from bigreg.expressions.values import Level
 from bigreg.linalg.absorb import Grouping, factor_rows
-from bigreg.linalg.block import joint_codes, split_codes
 from bigreg.linalg.grouped import GroupedFactor
+from bigreg.moments.layout import Layout
+from bigreg.moments.row_order import RowOrder
 from bigreg.storage import record
 
-K = TypeVar("K")
-Cell: TypeAlias = tuple[Level, ...]
 # A monomial on the rows where some factors take the levels of a cell, and zero elsewhere.
 Column: TypeAlias = tuple[Monomial, Term, Cell]
 RESPONSE: Column = ((("<response>", 0),), (), ())
@@ -133,42 +130,3 @@ class Partial:
             columns=(*(((), self.grouped_by, cell) for cell in self.groups), *others),
             factor=self.factor.regroup(np.array(chosen)),
         )
-
-
-def compact(coded: Coded) -> Coded:
-    """A factor without missing values, with its unused levels dropped and its codes as intp."""
-    codes, met = _dense_codes(coded.codes.astype(np.intp, copy=False), len(coded.levels))
-    whole = len(met) == len(coded.levels)
-    return Coded(codes, coded.levels if whole else tuple(coded.levels[code] for code in met.tolist()))
-
-
-def crossed(factors: Sequence[Coded]) -> tuple[np.ndarray, tuple[Cell, ...]]:
-    """Each row's cell, and the occupied cells, of some compact factors."""
-    if len(factors) == 1:
-        return factors[0].codes, tuple(zip(factors[0].levels))
-    sizes = [len(factor.levels) for factor in factors]
-    codes, met = _dense_codes(joint_codes([factor.codes for factor in factors], sizes), int(np.prod(sizes)))
-    margins = zip(factors, split_codes(met, sizes), strict=True)
-    levels = [[factor.levels[code] for code in margin.tolist()] for factor, margin in margins]
-    return codes, tuple(zip(*levels, strict=True))
-
-
-def _dense_codes(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Codes renumbered without gaps, and the old code of each."""
-    # Usually every level shows up early, which spares a look at the other rows.
-    seen = np.bincount(codes[: 32 * size], minlength=size) > 0
-    if not seen.all():
-        seen[codes] = True
-    return codes if seen.all() else (np.cumsum(seen) - 1).take(codes), np.flatnonzero(seen)
-
-
-def aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], np.ndarray]:
-    """The keys of both, the left ones first, and the places of the right ones among them."""
-    if left == right:
-        return left, np.arange(len(left))
-    places = dict(zip(left, count()))
-    try:
-        return left, np.fromiter(map(places.__getitem__, right), np.intp, len(right))
-    except KeyError:
-        found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
-        return tuple(places), found

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import Column, describe_column, read_numbers
-from bigreg.design.basis import Basis, Unlearned
-from bigreg.design.interpreter import Interpreter, parse
-from bigreg.design.levels import Order, level_label, positions
-from bigreg.design.values import Coded, Level, Values
 from bigreg.errors import DataError, ModelError, suggestion
+from bigreg.expressions.arrow import Column, describe_column, read_numbers
+from bigreg.expressions.basis import Basis, Unlearned
+from bigreg.expressions.interpreter import Interpreter, parse
+from bigreg.expressions.levels import Order, level_label, positions
+from bigreg.expressions.values import Coded, Level, Values
 from bigreg.formula import Name, column_names, walk
 from bigreg.storage import record
 

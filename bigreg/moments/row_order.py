@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from bigreg.design.rows import Rows
-from bigreg.design.values import Coded
+from bigreg.expressions.values import Coded
 from bigreg.storage import record
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigreg.design.basis import Basis, Request, recall
-from bigreg.design.calls import Numbers, function
-from bigreg.design.vectors import Misuse, Vector, numbers
+from bigreg.expressions.basis import Basis, Request, recall
+from bigreg.expressions.calls import Numbers, function
+from bigreg.expressions.vectors import Misuse, Vector, numbers
 
 
 def moments(basis: Basis, x: Vector, *wanted: str) -> Numbers:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigreg.design.basis import Basis
-from bigreg.design.calls import Numbers, check_width, function
-from bigreg.design.summaries import moments, quantiles
-from bigreg.design.vectors import Misuse, Vector, count_below, matrix, numbers
+from bigreg.expressions.aggregates import moments, quantiles
+from bigreg.expressions.basis import Basis
+from bigreg.expressions.calls import Numbers, check_width, function
+from bigreg.expressions.vectors import Misuse, Vector, count_below, matrix, numbers
 from bigreg.formula import Call, Constant, Group, Operation
 
 MAX_DEGREE = 25

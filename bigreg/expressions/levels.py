@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bigreg.design.values import Level
+from bigreg.expressions.values import Level
 from bigreg.formula import format_number
 from bigreg.storage import record
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigreg.design.dates import as_same_time
-from bigreg.design.factors import as_factor, as_numeric, cross
-from bigreg.design.functions import seq
-from bigreg.design.levels import level_label, positions
-from bigreg.design.strings import as_text
-from bigreg.design.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths
+from bigreg.expressions.dates import as_same_time
+from bigreg.expressions.factors import as_factor, as_numeric, cross
+from bigreg.expressions.functions import seq
+from bigreg.expressions.levels import level_label, positions
+from bigreg.expressions.strings import as_text
+from bigreg.expressions.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths
 
 
 def _divides_exactly(a: np.ndarray, b: np.ndarray) -> bool:

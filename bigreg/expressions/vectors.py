@@ -6,8 +6,8 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from bigreg.design.levels import Order, level_label
-from bigreg.design.values import Level
+from bigreg.expressions.levels import Order, level_label
+from bigreg.expressions.values import Level
 from bigreg.formula import Expr, deparse
 
 Kind = Literal["number", "date", "time", "logical", "text", "factor"]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bigreg.design.keys import Key
-from bigreg.design.layout import Layout
-from bigreg.design.partial import Counts, Partial
-from bigreg.design.stack import Stack
 from bigreg.lazy import cached_property
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import Counts, Partial
+from bigreg.moments.stack import Stack
 from bigreg.storage import record
 
 

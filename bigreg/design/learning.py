@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from bigreg.design.arrow import Column
-from bigreg.design.basis import Basis, Request
-from bigreg.design.calls import MAX_COLUMNS
-from bigreg.design.factors import as_factor
-from bigreg.design.interpreter import Interpreter, parse
-from bigreg.design.polynomials import Quadrature
-from bigreg.design.values import Level
-from bigreg.design.variables import describe_inputs
-from bigreg.design.vectors import Vector, numbers
+from bigreg.design.quantiles import QuantileSearch
 from bigreg.engine import Execution, Together, reduce
 from bigreg.errors import DataError
+from bigreg.expressions.arrow import Column
+from bigreg.expressions.basis import Basis, Request
+from bigreg.expressions.calls import MAX_COLUMNS
+from bigreg.expressions.factors import as_factor
+from bigreg.expressions.interpreter import Interpreter, parse
+from bigreg.expressions.polynomials import Quadrature
+from bigreg.expressions.values import Level
+from bigreg.expressions.variables import describe_inputs
+from bigreg.expressions.vectors import Vector, numbers
 from bigreg.formula import Name, column_names
-from bigreg.passes.quantiles import QuantileSearch
 from bigreg.sources.base import Batch, Source
 from bigreg.storage import record
 

@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from bigreg.design.basis import Basis
-from bigreg.design.calls import Items, Numbers, check_width, function
-from bigreg.design.factors import checked_labels
-from bigreg.design.levels import Order
-from bigreg.design.summaries import moments
-from bigreg.design.values import Level
-from bigreg.design.vectors import Misuse, Vector, count_below, numbers, recode
+from bigreg.expressions.aggregates import moments
+from bigreg.expressions.basis import Basis
+from bigreg.expressions.calls import Items, Numbers, check_width, function
+from bigreg.expressions.factors import checked_labels
+from bigreg.expressions.levels import Order
+from bigreg.expressions.values import Level
+from bigreg.expressions.vectors import Misuse, Vector, count_below, numbers, recode
 
 
 @function("cut")

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from bigreg.design.rows import Rows
-from bigreg.design.values import Coded
+from bigreg.expressions.values import Coded
 from bigreg.linalg.stacked import sorted_by_code
 
 

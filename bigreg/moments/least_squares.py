@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from bigreg.design.layout import Layout
-from bigreg.design.partial import Partial
 from bigreg.design.rows import Rows, summarise_usable
 from bigreg.design.spec import Spec
 from bigreg.lazy import cached_property
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import Partial
 from bigreg.sources.base import Batch
 from bigreg.storage import record
 

@@ -13,9 +13,9 @@ from functools import cache
 from types import NoneType
 from typing import Any, TypeAlias, TypeVar, get_args
 
-from bigreg.design.basis import Basis
-from bigreg.design.vectors import Misuse, Vector, items, numbers
 from bigreg.errors import suggestion
+from bigreg.expressions.basis import Basis
+from bigreg.expressions.vectors import Misuse, Vector, items, numbers
 from bigreg.formula import Call, Constant, Expr
 
 MAX_COLUMNS = 6_000

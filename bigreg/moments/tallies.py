@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import from_numpy
-from bigreg.design.partial import Counts, aligned
+from bigreg.design.cells import aligned
 from bigreg.design.rows import Rows, all_rows, sift
-from bigreg.design.values import Coded, Level
+from bigreg.expressions.arrow import from_numpy
+from bigreg.expressions.values import Coded, Level
+from bigreg.moments.partial import Counts
 from bigreg.storage import record
 
 _FIXED = (("nobs",), ("n_zero_weight",), ("n_missing",), ("log_weights",))

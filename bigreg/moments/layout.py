@@ -6,7 +6,7 @@ from itertools import product
 from typing import Self
 
 from bigreg.design.coding import Monomial, Term, WidthLimit
-from bigreg.design.variables import Variable
+from bigreg.expressions.variables import Variable
 from bigreg.formula import Formula
 
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bigreg.design.cells import Cell
 from bigreg.design.coding import CodedTerm, Coding, Monomial, Term
-from bigreg.design.partial import RESPONSE, Cell, Column, Partial
 from bigreg.errors import ModelError
 from bigreg.linalg.block import joint_codes
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.triangular import column_norms, triangle
+from bigreg.moments.partial import RESPONSE, Column, Partial
 
 _EPS = float(np.finfo(float).eps)
 _DOUBLE_ROUNDING = 64 * _EPS  # Covers numbers saved with 15 digits, and the pass's own arithmetic.

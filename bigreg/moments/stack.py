@@ -6,17 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.design.calls import MAX_COLUMNS
+from bigreg.design.cells import Cell, aligned, crossed
 from bigreg.design.coding import Monomial, Term
 from bigreg.design.keys import Key
-from bigreg.design.layout import Layout
-from bigreg.design.partial import RESPONSE, Cell, Column, Partial, aligned, crossed
 from bigreg.design.rows import Rows
-from bigreg.design.tallies import Tallies
-from bigreg.design.values import Coded
+from bigreg.expressions.calls import MAX_COLUMNS
+from bigreg.expressions.values import Coded
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.linalg.stacked import Slabs, StackedFactor
 from bigreg.linalg.triangular import triangle
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import RESPONSE, Column, Partial
+from bigreg.moments.tallies import Tallies
 from bigreg.storage import record
 
 # Every group has room for the levels of all, so a stack suits only factors with few levels, or few groups.

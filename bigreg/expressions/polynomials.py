@@ -12,9 +12,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from bigreg.design.basis import Basis, Request, recall
-from bigreg.design.calls import check_width, function
-from bigreg.design.vectors import Misuse, Vector, matrix, numbers
+from bigreg.expressions.basis import Basis, Request, recall
+from bigreg.expressions.calls import check_width, function
+from bigreg.expressions.vectors import Misuse, Vector, matrix, numbers
 from bigreg.storage import record
 
 MAX_DEGREE = 100

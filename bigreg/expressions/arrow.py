@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.levels import Order, level_label, positions
-from bigreg.design.values import Level
-from bigreg.design.vectors import KIND_WORDS, SECONDS_A_DAY, Kind, Vector, logical, numbers, recode
 from bigreg.errors import DataError
+from bigreg.expressions.levels import Order, level_label, positions
+from bigreg.expressions.values import Level
+from bigreg.expressions.vectors import KIND_WORDS, SECONDS_A_DAY, Kind, Vector, logical, numbers, recode
 from bigreg.storage import record
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bigreg.design.calls import function
-from bigreg.design.factors import as_factor, cross
-from bigreg.design.levels import level_label
-from bigreg.design.vectors import Misuse, Vector, logical, recode
+from bigreg.expressions.calls import function
+from bigreg.expressions.factors import as_factor, cross
+from bigreg.expressions.levels import level_label
+from bigreg.expressions.vectors import Misuse, Vector, logical, recode
 
 
 @function("as.character")

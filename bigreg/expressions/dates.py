@@ -11,10 +11,10 @@ from datetime import datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.arrow import encode_numbers, from_numpy, read_numbers
-from bigreg.design.calls import function
-from bigreg.design.levels import Order
-from bigreg.design.vectors import KIND_WORDS, SECONDS_A_DAY, Misuse, Vector, all_fixed, numbers, recode
+from bigreg.expressions.arrow import encode_numbers, from_numpy, read_numbers
+from bigreg.expressions.calls import function
+from bigreg.expressions.levels import Order
+from bigreg.expressions.vectors import KIND_WORDS, SECONDS_A_DAY, Misuse, Vector, all_fixed, numbers, recode
 
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from bigreg.design.cells import Cell
 from bigreg.design.coding import Monomial, Term
-from bigreg.design.layout import Layout
-from bigreg.design.partial import RESPONSE, Cell, Column, Partial
-from bigreg.design.recode import dense_columns
 from bigreg.linalg.grouped import GroupedFactor
+from bigreg.moments.layout import Layout
+from bigreg.moments.partial import RESPONSE, Column, Partial
+from bigreg.moments.recode import dense_columns
 
 
 def restricted(partial: Partial, layout: Layout) -> Partial:

@@ -7,9 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from bigreg.design.calls import check_width, function
-from bigreg.design.strings import as_text
-from bigreg.design.vectors import (
+from bigreg.expressions.calls import check_width, function
+from bigreg.expressions.strings import as_text
+from bigreg.expressions.vectors import (
     Misuse,
     Vector,
     all_fixed,

@@ -7,14 +7,15 @@ from functools import lru_cache, partial
 import numpy as np
 import pyarrow as pa
 
-# Importing a module puts its functions on the list.
-from bigreg.design import dates, factors, functions, intervals, polynomials, splines, strings, summaries  # noqa: F401
-from bigreg.design.arrow import Column, read_column
-from bigreg.design.basis import Basis, Request, Unlearned
-from bigreg.design.calls import apply
-from bigreg.design.operators import binary, unary
-from bigreg.design.vectors import Misuse, Vector, constants
 from bigreg.errors import DataError, suggestion
+
+# Importing a module puts its functions on the list.
+from bigreg.expressions import aggregates, dates, factors, functions, intervals, polynomials, splines, strings  # noqa: F401
+from bigreg.expressions.arrow import Column, read_column
+from bigreg.expressions.basis import Basis, Request, Unlearned
+from bigreg.expressions.calls import apply
+from bigreg.expressions.operators import binary, unary
+from bigreg.expressions.vectors import Misuse, Vector, constants
 from bigreg.formula import Call, Constant, Expr, Group, Name, Operation, Unary, parse_expression, walk
 from bigreg.formula.nodes import NAMED_CONSTANTS, error_at
 

@@ -1,0 +1,52 @@
+"""The cells that factors cross into, and the matching of labels."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from bigreg.expressions.values import Coded, Level
+from bigreg.linalg.block import joint_codes, split_codes
+
+K = TypeVar("K")
+Cell: TypeAlias = tuple[Level, ...]
+
+
+def compact(coded: Coded) -> Coded:
+    """A factor without missing values, with its unused levels dropped and its codes as intp."""
+    codes, met = _dense_codes(coded.codes.astype(np.intp, copy=False), len(coded.levels))
+    whole = len(met) == len(coded.levels)
+    return Coded(codes, coded.levels if whole else tuple(coded.levels[code] for code in met.tolist()))
+
+
+def crossed(factors: Sequence[Coded]) -> tuple[np.ndarray, tuple[Cell, ...]]:
+    """Each row's cell, and the occupied cells, of some compact factors."""
+    if len(factors) == 1:
+        return factors[0].codes, tuple(zip(factors[0].levels))
+    sizes = [len(factor.levels) for factor in factors]
+    codes, met = _dense_codes(joint_codes([factor.codes for factor in factors], sizes), int(np.prod(sizes)))
+    margins = zip(factors, split_codes(met, sizes), strict=True)
+    levels = [[factor.levels[code] for code in margin.tolist()] for factor, margin in margins]
+    return codes, tuple(zip(*levels, strict=True))
+
+
+def _dense_codes(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Codes renumbered without gaps, and the old code of each."""
+    # Usually every level shows up early, which spares a look at the other rows.
+    seen = np.bincount(codes[: 32 * size], minlength=size) > 0
+    if not seen.all():
+        seen[codes] = True
+    return codes if seen.all() else (np.cumsum(seen) - 1).take(codes), np.flatnonzero(seen)
+
+
+def aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], np.ndarray]:
+    """The keys of both, the left ones first, and the places of the right ones among them."""
+    if left == right:
+        return left, np.arange(len(left))
+    places = dict(zip(left, count()))
+    try:
+        return left, np.fromiter(map(places.__getitem__, right), np.intp, len(right))
+    except KeyError:
+        found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
+        return tuple(places), found

@@ -1,0 +1,1 @@
+"""Mergeable second moments of working problems, and the passes that accumulate them."""
