@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from bigreg.engine import Reduction, RowMap
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, Source, TransientError
 from bigreg.storage import record
@@ -88,7 +89,7 @@ class Parts(Source):
 
 @record("test total")
 @dataclass(frozen=True)
-class Total:
+class Total(Reduction):
     """A sum, and a text that spells out the order of absorbing and merging."""
 
     columns: tuple = ("x",)
@@ -105,7 +106,7 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Probe:
+class Probe(Reduction):
     """The set of what `function` gives inside the tasks. Not a record, so never cached."""
 
     function: object
@@ -122,7 +123,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Origins:
+class Origins(RowMap):
     columns: tuple = ("x",)
 
     def __call__(self, batch):

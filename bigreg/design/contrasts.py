@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigreg.errors import ModelError, check_choice
+from bigreg.expressions.values import CONTRASTS
 from bigreg.lazy import cached_property
 
-CONTRASTS = ("treatment", "sum", "helmert", "poly")
 INDICATORS = "indicators"  # A column for every level, where no margin in the model stands for the first.
 _MAX_POLYNOMIAL_LEVELS = 95  # R's limit.
 

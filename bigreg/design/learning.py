@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigreg.design.quantiles import QuantileSearch
-from bigreg.engine import Execution, Together, reduce
+from bigreg.engine import Execution, Reduction, Together, reduce
 from bigreg.errors import DataError
 from bigreg.expressions.arrow import Column
 from bigreg.expressions.basis import Basis, Request
@@ -138,7 +138,7 @@ class _Moments:
 
 
 @dataclass(frozen=True)
-class _Learner:
+class _Learner(Reduction[Any]):
     """A reduction whose `answer` to a request comes from the state of one pass."""
 
     argument: _Argument
@@ -241,4 +241,8 @@ class _LearnLevels(_Learner):
         return tuple(self.argument.vector(None).order.sort(state))
 
 
-_REDUCTIONS = {"moments": _LearnMoments, "polynomials": _LearnPolynomials, "levels": _LearnLevels}
+_REDUCTIONS: dict[str, Any] = {
+    "moments": _LearnMoments,
+    "polynomials": _LearnPolynomials,
+    "levels": _LearnLevels,
+}

@@ -15,10 +15,11 @@ Every pass settles at least ten more bits, so no data takes more than seven.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from bigreg.engine import Reduction
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch
 from bigreg.storage import record
@@ -67,7 +68,7 @@ class Histogram:
 
 @record("count by leading bits")
 @dataclass(frozen=True)
-class CountCells:
+class CountCells(Reduction[Any]):
     """The reduction of one pass: a histogram of the values in each window. NaN is skipped."""
 
     values: Callable[[Batch], np.ndarray]

@@ -12,7 +12,7 @@ from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
 from bigreg.engine.lanes import reduce_apart
 from bigreg.engine.progress import Progress
-from bigreg.engine.protocols import Reduction, Run, stretch_of
+from bigreg.engine.protocols import Reduction, Run
 from bigreg.engine.reading import Control, Stopped, bound, read
 from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold, is_shared
 from bigreg.errors import BigregError
@@ -152,7 +152,7 @@ class Job:
 
     def _batches(self, partition: Partition, place: int) -> Iterator[Batch]:
         batches = read(partition, self.max_rows, self.control, place)
-        return joined(batches, self.max_rows, math.inf) if stretch_of(self.reduction) > 1 else batches
+        return joined(batches, self.max_rows, math.inf) if self.reduction.stretch > 1 else batches
 
     def _absorbed(self, batches: Iterable[Batch]) -> Any:
         return reduce(self.reduction.absorb, batches, self.reduction.start())

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import Any, Self
+from typing import Self
 
 from bigreg.engine.budget import Need, batch_rows
 from bigreg.engine.options import Execution
 from bigreg.engine.progress import Progress
-from bigreg.engine.protocols import Reduction, RowMap, label_of, stretch_of, width_of
+from bigreg.engine.protocols import Work
 from bigreg.engine.reading import Control, faults_in_turn, log
 from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, worth_bundling
 from bigreg.engine.workers import Workers
@@ -29,17 +29,15 @@ class Plan:
     joined: bool  # The rows of a leaf's partitions are absorbed together.
 
     @classmethod
-    def of(
-        cls, work: Reduction[Any] | RowMap[Any], source: Source, execution: Execution, state_bytes: int = 0
-    ) -> Self:
+    def of(cls, work: Work, source: Source, execution: Execution) -> Self:
         workers = execution.workers()
-        width = width_of(work)
-        max_rows = batch_rows(width) * stretch_of(work)
+        width, state_bytes = max(1, work.width), work.state_bytes
+        max_rows = batch_rows(width) * work.stretch
         partitions = source.partitions(work.columns, workers.map)
         leaves: Iterable[Leaf]
         joined = False
         if isinstance(partitions, Sequence):
-            joined = not callable(work) and worth_bundling(partitions, state_bytes)  # A row map is callable.
+            joined = not work.by_file and worth_bundling(partitions, state_bytes)
             leaves = list(bundles(partitions) if joined else leaves_of(partitions, state_bytes))
             # Where the rows are not counted, each takes at least a byte.
             longest = max((part.rows or part.size or max_rows for part in partitions), default=0)
@@ -54,13 +52,11 @@ class Plan:
             total, extent, small = None, "a stream", False
         need.check(execution.memory)
         cores, at_once = (1, 1) if small and not workers.remote else workers.capacity(need, execution.memory)
-        log.info(
-            "pass over %s (%s): %s, %d at a time %s", source.name, label_of(work), extent, cores, workers
-        )
+        log.info("pass over %s (%s): %s, %d at a time %s", source.name, work.label, extent, cores, workers)
         slots = cores
         if total is not None and not workers.remote:
             slots = min(need.readers(cores), need.leaves)
-        progress = Progress(label_of(work), total, execution.progress)
+        progress = Progress(work.label, total, execution.progress)
         return cls(workers, leaves, max_rows, cores, slots, Control(at_once), progress, joined)
 
     def check_unchanged(self) -> None:

@@ -1,7 +1,8 @@
 """What the engine runs, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from bigreg.sources.base import Batch
 from bigreg.storage import record
@@ -10,55 +11,69 @@ S = TypeVar("S")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Reduction(Protocol[S]):
-    """A summary of rows that can be made in pieces: a frozen, picklable dataclass.
+class Work:
+    """What the engine must know to plan a pass. A subclass is a frozen, picklable dataclass."""
 
-    It may also have `width` (the numbers that a row expands to), `state_bytes` (about the size of a
-    state), `stretch` (how many times longer its batches should be, where each has a high fixed cost) and
-    `label` (for the progress bar). If it is a `@record`, its states are cached.
-    """
+    if TYPE_CHECKING:  # A subclass gives it as a field or as a property.
+
+        @property
+        def columns(self) -> tuple[str, ...]:
+            """The columns to read."""
 
     @property
-    def columns(self) -> tuple[str, ...]: ...
+    def width(self) -> int:
+        """About how many numbers a row expands to."""
+        return len(self.columns)
 
+    @property
+    def state_bytes(self) -> int:
+        """About the size of a state."""
+        return 0
+
+    @property
+    def stretch(self) -> int:
+        """How many times longer the batches should be, where each has a high fixed cost."""
+        return 1
+
+    @property
+    def label(self) -> str:
+        """What the progress bar says."""
+        return "Reading"
+
+    @property
+    def by_file(self) -> bool:
+        """Whether each batch must come from one file. Otherwise tiny files share their batches."""
+        return False
+
+
+class Reduction(Work, ABC, Generic[S]):
+    """A summary of rows that can be made in pieces. If it is a `@record`, its states are cached."""
+
+    @abstractmethod
     def start(self) -> S:
         """The state of no rows."""
 
-    def absorb(self, state: S, batch: Batch) -> S:
-        """The state with these rows added. `state` may be changed in place."""
+    @abstractmethod
+    def absorb(self, state: S, batch: Any) -> S:
+        """The state with the rows of a `Batch` added. `state` may be changed in place."""
 
+    @abstractmethod
     def merge(self, left: S, right: S) -> S:
         """The state of the rows of `left` followed by those of `right`. Neither may be changed."""
 
 
-class RowMap(Protocol[T_co]):
-    """A picklable function of each batch. Like a reduction, it may have `width` and `label`."""
+class RowMap(Work, ABC, Generic[T_co]):
+    """A function of each batch."""
 
-    @property
-    def columns(self) -> tuple[str, ...]: ...
+    by_file: ClassVar[bool] = True
 
+    @abstractmethod
     def __call__(self, batch: Batch) -> T_co: ...
-
-
-def width_of(work: Reduction[Any] | RowMap[Any]) -> int:
-    return max(1, getattr(work, "width", len(work.columns)))
-
-
-def state_bytes_of(reduction: Reduction[Any]) -> int:
-    return getattr(reduction, "state_bytes", 0)
-
-
-def stretch_of(work: Reduction[Any] | RowMap[Any]) -> int:
-    return getattr(work, "stretch", 1)
-
-
-def label_of(work: Reduction[Any] | RowMap[Any]) -> str:
-    return getattr(work, "label", "Reading")
 
 
 @record("together")
 @dataclass(frozen=True)
-class Together:
+class Together(Reduction[tuple[Any, ...]]):
     """Reductions that share one pass. Each sees the columns of all; the state is a tuple of theirs."""
 
     reductions: tuple[Reduction[Any], ...]
@@ -70,20 +85,28 @@ class Together:
     @property
     def width(self) -> int:
         # They take turns with a batch, so their expansions are never in memory at once.
-        return max([len(self.columns), *map(width_of, self.reductions)])
+        return max([len(self.columns), *(each.width for each in self.reductions)])
 
     @property
     def state_bytes(self) -> int:
-        return sum(map(state_bytes_of, self.reductions))
+        return sum(each.state_bytes for each in self.reductions)
 
     @property
     def label(self) -> str:
-        return ", ".join(dict.fromkeys(map(label_of, self.reductions)))
+        return ", ".join(dict.fromkeys(each.label for each in self.reductions))
+
+    @property
+    def stretch(self) -> int:
+        return max((each.stretch for each in self.reductions), default=1)
+
+    @property
+    def by_file(self) -> bool:
+        return any(each.by_file for each in self.reductions)
 
     def start(self) -> tuple[Any, ...]:
         return tuple(each.start() for each in self.reductions)
 
-    def absorb(self, state: tuple[Any, ...], batch: Batch) -> tuple[Any, ...]:
+    def absorb(self, state: tuple[Any, ...], batch: Any) -> tuple[Any, ...]:
         return tuple(each.absorb(own, batch) for each, own in zip(self.reductions, state, strict=True))
 
     def merge(self, left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:

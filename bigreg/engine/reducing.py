@@ -11,7 +11,7 @@ from bigreg.engine.cache import Cache
 from bigreg.engine.job import Job, Result, until_failure
 from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
-from bigreg.engine.protocols import Outcome, Reduction, Run, state_bytes_of
+from bigreg.engine.protocols import Outcome, Reduction, Run
 from bigreg.engine.reading import log
 from bigreg.engine.tree import Branch, dependencies, dependency_of, divide, fold
 from bigreg.sources.base import Source
@@ -27,7 +27,7 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     Of several errors in the data, the one in the earliest rows is raised.
     """
     started = time.perf_counter()
-    plan = Plan.of(reduction, source, execution, state_bytes_of(reduction))
+    plan = Plan.of(reduction, source, execution)
     cache = Cache.open(execution.cache, reduction, plan.max_rows) if execution.cache else None
     if cache and isinstance(plan.leaves, list):
         cache.log_misses(plan.leaves)

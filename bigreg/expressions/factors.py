@@ -6,14 +6,13 @@ from typing import cast
 
 import numpy as np
 
-from bigreg.design.contrasts import CONTRASTS
 from bigreg.errors import DataError, suggestion
 from bigreg.expressions.arrow import encode_numbers
 from bigreg.expressions.basis import Basis, Request, recall
 from bigreg.expressions.calls import Items, function
 from bigreg.expressions.dates import format_time
 from bigreg.expressions.levels import Order, level_label, positions
-from bigreg.expressions.values import Level
+from bigreg.expressions.values import CONTRASTS, Level
 from bigreg.expressions.vectors import Misuse, Vector, all_fixed, numbers, recode
 from bigreg.formula import Call, Constant, Expr, Name, deparse
 

@@ -5,6 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+CONTRASTS = ("treatment", "sum", "helmert", "poly")  # The codings that a factor can ask for.
+
 # A level is the value itself, so that partial results can be matched and numbers sort as numbers.
 # The levels of `interaction(a, b)` are tuples.
 Level: TypeAlias = "str | float | bool | tuple[Level, ...]"

@@ -1,9 +1,11 @@
 """The pass that turns any number of rows into a partial."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from bigreg.design.rows import Rows, summarise_usable
 from bigreg.design.spec import Spec
+from bigreg.engine import Reduction
 from bigreg.lazy import cached_property
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import Partial
@@ -12,7 +14,7 @@ from bigreg.storage import record
 
 
 @dataclass(frozen=True, eq=False)
-class Accumulation:
+class Accumulation(Reduction[Any]):
     """What the engine needs to know of a pass that accumulates the columns of a layout."""
 
     spec: Spec

@@ -1,6 +1,7 @@
 """The pass that summarises the rows of each group."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from bigreg.design.cells import compact
 from bigreg.design.keys import Keys, occupied
 from bigreg.design.rows import usable_rows
 from bigreg.design.spec import Spec
+from bigreg.engine import Reduction
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
 from bigreg.expressions.arrow import from_numpy
@@ -30,7 +32,7 @@ _PARTIAL_CALL, _STACKED_CELL, _STACKED_PRODUCT = 500_000, 40, 0.2
 
 @record("least squares by group")
 @dataclass(frozen=True, eq=False)
-class ByGroup:
+class ByGroup(Reduction[Any]):
     """Summarises each key's usable rows, and refuses more groups than `memory` bytes can hold."""
 
     spec: Spec

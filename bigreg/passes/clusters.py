@@ -103,7 +103,7 @@ class _ClusterSums(Measure):
     limit: int
 
     @property
-    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+    def columns(self) -> tuple[str, ...]:
         return self.by
 
     def of(self, scored: Scored) -> _Sums | None:

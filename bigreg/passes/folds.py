@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, summarise_usable, usable_rows
 from bigreg.design.spec import Spec
+from bigreg.engine import Reduction
 from bigreg.errors import DataError
 from bigreg.expressions.values import Coded, Level
 from bigreg.expressions.variables import Variable, evaluate
@@ -67,7 +68,7 @@ class Folds:
 
 @record("fold factors")
 @dataclass(frozen=True, eq=False)
-class FoldFactors:
+class FoldFactors(Reduction[Any]):
     """Summarises each fold for each of `specs`, which have the variables of `folds.spec`, and so its rows."""
 
     folds: Folds
@@ -120,7 +121,7 @@ class FoldFactors:
 
 
 @dataclass(frozen=True, eq=False)
-class AbsoluteErrors:
+class AbsoluteErrors(Reduction[Any]):
     """For each candidate, the weighted sums of absolute and of squared held-out errors, and the count."""
 
     folds: Folds

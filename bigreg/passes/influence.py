@@ -117,12 +117,14 @@ class Top(Measure):
     size: Callable[[Scored], np.ndarray]
     values: Callable[[Scored, np.ndarray], Columns]
 
+    by_file = True
+
     def of(self, scored: Scored) -> Found:
         batch, index, sizes = scored.batch, scored.rows.index, self.size(scored)
         chosen = largest(sizes, self.count)
         places = chosen if index is None else index[chosen]
         columns: dict[str, Any] = {
-            "file": np.full(len(chosen), batch.file, dtype=object),
+            "file": np.full(len(chosen), batch.origin, dtype=object),
             "row": places + 1,
             "row_number": places,
             "given": np.full(len(chosen), -1) if batch.row_numbers is None else batch.row_numbers[places],

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.design.matrix import Multiplier
+from bigreg.engine import RowMap
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
@@ -26,7 +27,7 @@ class RowValues(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class PerRow:
+class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray]]):
     """Gives each batch's kept columns and values, null where a row is not usable, and its tally."""
 
     scorer: Scorer

@@ -15,8 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from bigreg.engine import Execution, Together, reduce, single_threaded_blas
-from bigreg.engine.protocols import state_bytes_of, width_of
+from bigreg.engine import Execution, Reduction, Together, reduce, single_threaded_blas
 from bigreg.passes.scoring import Scored, Scorer, Witness
 from bigreg.sources.base import Batch, Source
 
@@ -24,10 +23,13 @@ T = TypeVar("T")
 Question: TypeAlias = Generator[Any, Any, T]
 
 
-class Measure:
+class Measure(Reduction[Any]):
     """A reduction whose state is None until it has met a batch. Subclasses give `of` and `joined`."""
 
-    columns: tuple[str, ...] = ()  # Those that it reads beside the model's.
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it reads beside the model's."""
+        return ()
 
     def of(self, scored: Scored) -> Any:
         """The state of one batch, which may have no usable rows."""
@@ -58,7 +60,7 @@ class Totals(Measure):
 
 
 @dataclass(frozen=True, eq=False)
-class Rescoring:
+class Rescoring(Reduction[Any]):
     """The pass of a measure. Beside its state goes the tally of the rows, if they must be the fit's."""
 
     scorer: Scorer
@@ -73,11 +75,15 @@ class Rescoring:
 
     @property
     def width(self) -> int:
-        return max(self.scorer.width, len(self.columns), width_of(self.measure))
+        return max(self.scorer.width, len(self.columns), self.measure.width)
 
     @property
     def state_bytes(self) -> int:
-        return state_bytes_of(self.measure)
+        return self.measure.state_bytes
+
+    @property
+    def by_file(self) -> bool:
+        return self.measure.by_file
 
     def start(self) -> tuple[Any, np.ndarray]:
         return self.measure.start(), np.zeros(2)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bigreg.engine import Reduction
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Partial
 from bigreg.sources import Batch, ParallelMap, Partition, Source, numbered
@@ -54,7 +55,7 @@ class Refit(LeastSquares):
 
 
 @dataclass(frozen=True, eq=False)
-class RowsMet:
+class RowsMet(Reduction[Any]):
     """Which of an exclusion's rows are in the data."""
 
     exclusion: Exclusion

@@ -16,6 +16,7 @@ import numpy as np
 from bigreg.design.coding import Coding, code
 from bigreg.design.matrix import Multiplier
 from bigreg.design.rows import Rows, summarise_usable
+from bigreg.engine import Reduction
 from bigreg.errors import ConvergenceError, DataError, OptionError
 from bigreg.expressions.values import Level
 from bigreg.inference.fit import Fit
@@ -64,7 +65,7 @@ class OutOfBounds(DataError):
 
 
 @dataclass(frozen=True, eq=False)
-class Reweighting(ABC):
+class Reweighting(Reduction[Weighed]):
     """The pass at one point. Subclasses give the working response and weights."""
 
     plain: LeastSquares

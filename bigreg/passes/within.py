@@ -12,6 +12,7 @@ from bigreg.design.effect_levels import Levels, effect_rows, keys_of
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
+from bigreg.engine import Reduction
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.linalg.absorb import factor_rows
@@ -215,7 +216,7 @@ class WithinFactor(Measure):
 
 
 @dataclass(frozen=True, eq=False)
-class _WithoutSingletons:
+class _WithoutSingletons(Reduction[Any]):
     measure: Any
 
     @property
@@ -253,7 +254,7 @@ class _Nesting(Measure):
     by: str
 
     @property
-    def columns(self) -> tuple[str, ...]:  # type: ignore[override]
+    def columns(self) -> tuple[str, ...]:
         return (self.by,)
 
     def of(self, scored: Any) -> Any:

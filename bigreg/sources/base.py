@@ -49,13 +49,6 @@ class Batch:
     row_numbers: Any = None  # For a numbered pass: an int64 array of each row's place in the whole data.
     file_rows: Any = None  # Likewise its place in its file, which survives splits of joined sources.
 
-    @property
-    def file(self) -> str:
-        """The origin, for a pass that reports it. Asking makes the engine read joined files one by one."""
-        if self.origin == SEVERAL_FILES:
-            raise DataError("The rows come from several files.")
-        return self.origin
-
 
 class Partition(Protocol):
     """A piece of a source that one task reads. It can be sent to a worker, and read more than once.

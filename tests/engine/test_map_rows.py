@@ -6,7 +6,7 @@ import dask
 import pytest
 from engine_parts import Origins, Part, Parts, decoded
 
-from bigreg.engine import Execution, map_rows
+from bigreg.engine import Execution, RowMap, map_rows
 from bigreg.errors import DataError
 
 
@@ -28,7 +28,7 @@ def test_results_come_in_row_order(scheduler):
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Meeting(RowMap):
     barrier: threading.Barrier
     columns: tuple = ("x",)
 
