@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeAlias
 
 from bigreg import storage
 from bigreg.engine import Run
@@ -12,11 +13,19 @@ from bigreg.models.updating import ProvenanceWithout
 from bigreg.sources import concat, open_source
 from bigreg.sources.base import Source
 from bigreg.sources.chain import Chain, ChainSource
+from bigreg.sources.files import Files, FileSource
 from bigreg.sources.numbering import NumberedSource, Share
 
 # A side of a split: a fingerprint of how rows get their random numbers, and the range that it takes.
 Side: TypeAlias = tuple[str, float, float]
-Claim: TypeAlias = tuple[str, tuple[Side, ...]]  # A file, and the splits that chose among its rows.
+
+
+class Claim(NamedTuple):
+    """A file, and the splits that chose among its rows."""
+
+    path: str
+    sides: tuple[Side, ...] = ()
+    fingerprint: str = ""  # By which it is known after a move. Models of format 1 have none.
 
 
 @storage.record("joint provenance")
@@ -24,7 +33,7 @@ Claim: TypeAlias = tuple[str, tuple[Side, ...]]  # A file, and the splits that c
 class JointProvenance(Provenance):
     """That of a merged model. It knows its files even when some of its rows came from memory."""
 
-    claims: tuple[Claim, ...] = ()
+    claims: tuple[tuple[Any, ...], ...] = ()  # The fields of each Claim.
     parts: tuple[Provenance, ...] = ()  # Each opens itself, since it may leave rows out.
 
     @classmethod
@@ -47,18 +56,27 @@ class JointProvenance(Provenance):
 
 def disjoint_claims(parts: Sequence[Provenance]) -> tuple[Claim, ...]:
     """The claims of all the parts, unless two of them may hold the same row."""
-    earlier: dict[str, list[tuple[Side, ...]]] = {}
+    held: list[Claim] = []
+    earlier: dict[str, list[Claim]] = {}  # By path, and by fingerprint.
     for part in parts:
         claims = list(_claims(part))
-        for path, sides in claims:
-            if not all(_apart(sides, others) for others in earlier.get(path, ())):
-                raise DataError(
-                    f"The rows of {path} would be counted twice; leave it out, or if it has changed since "
-                    "it was fitted, fit all the files again (cache= makes that quick)."
-                )
-        for path, sides in claims:
-            earlier.setdefault(path, []).append(sides)
-    return tuple((path, sides) for path, found in earlier.items() for sides in found)
+        for claim in claims:
+            for other in (*earlier.get(claim.path, ()), *earlier.get(claim.fingerprint, ())):
+                if not _apart(claim.sides, other.sides):
+                    raise _counted_twice(claim.path, other.path)
+        for claim in claims:
+            for name in filter(None, (claim.path, claim.fingerprint)):
+                earlier.setdefault(name, []).append(claim)
+        held += claims
+    return tuple(held)
+
+
+def _counted_twice(path: str, earlier: str) -> DataError:
+    alias = "" if path == earlier else f", since they were fitted as those of {earlier}"
+    return DataError(
+        f"The rows of {path} would be counted twice{alias}; leave it out, or if it has changed since "
+        "it was fitted, fit all the files again (cache= makes that quick)."
+    )
 
 
 def _apart(ours: Sequence[Side], theirs: Sequence[Side]) -> bool:
@@ -73,14 +91,14 @@ def _whole(part: Provenance) -> Provenance:
 def _claims(part: Provenance) -> Iterator[Claim]:
     part = _whole(part)
     if isinstance(part, JointProvenance):
-        yield from part.claims
+        yield from (Claim(*fields) for fields in part.claims)
     elif part.description is not None:
         yield from _described(part.description)
     elif part.source:
         sources: list[Source] = part.source.parts if isinstance(part.source, ChainSource) else [part.source]
         for source in sources:
             described = source.describe()
-            yield from ((path, ()) for path in source.files()) if described is None else _described(described)
+            yield from map(Claim, source.files()) if described is None else _described(described)
 
 
 def _described(description: Any) -> Iterator[Claim]:
@@ -90,7 +108,11 @@ def _described(description: Any) -> Iterator[Claim]:
                 yield from _described(part)
         case Share(source, low, high, seed, depth):
             claims = list(_described(source))
-            draw = storage.digest([[path for path, _ in claims], seed, depth])
-            yield from ((path, (*sides, (draw, low, high))) for path, sides in claims)
+            draw = storage.digest([[claim.path for claim in claims], seed, depth])
+            yield from (claim._replace(sides=(*claim.sides, (draw, low, high))) for claim in claims)
+        case Files():
+            files = FileSource(description)
+            for path, fingerprint in zip_longest(files.files(), files.fingerprints(), fillvalue=""):
+                yield Claim(path, (), fingerprint)
         case _:
-            yield from ((path, ()) for path in open_source(description).files())
+            yield from map(Claim, open_source(description).files())

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -19,11 +20,13 @@ from bigreg.sources.batching import joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
 from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
+from bigreg.sources.identity import fingerprint
 from bigreg.sources.listing import File, canonical_paths, store_of
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.stores import Stamp
 
 _SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
+_REQUESTS = 16  # The number sent to an object store at once.
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
 
 
@@ -38,6 +41,7 @@ class Files:
     options: ReadOptions
     store_options: dict[str, Any]  # Endpoint and region, never credentials.
     opened: Sequence[File] | None = storage.unsaved()  # With their credentials, while this process lasts.
+    fingerprints: tuple[str, ...] = ()  # Of the files as they were read, by which a moved one is known.
 
 
 class FileSource(Source):
@@ -48,6 +52,7 @@ class FileSource(Source):
         self._passes_through, self._verbatim = verbatim is not None, verbatim or frozenset()
         self._fields: dict[str, pa.Field] = {}
         self._stamps: dict[str, Stamp] = {}
+        self._fingerprints: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<bigreg source: {self.name}, {len(self._description.paths):,} file(s)>"
@@ -59,16 +64,24 @@ class FileSource(Source):
         return given.opened or [File(path, store_of(path, given.store_options)) for path in given.paths]
 
     def describe(self) -> Files:
-        return self._description
+        given = self._description
+        return dataclasses.replace(given, fingerprints=self._fingerprints or given.fingerprints)
+
+    def fingerprints(self) -> tuple[str, ...]:
+        """Those of the files when they were read, or else now. A saved model may have none."""
+        if (known := self.describe().fingerprints) or not self._description.opened:
+            return known
+        with ThreadPoolExecutor(_REQUESTS if self.members[0].store.scheme else 1) as pool:
+            return tuple(pool.map(lambda file: _fingerprint(file, _stamp(file)), self.members))
 
     def files(self) -> tuple[str, ...]:
         return canonical_paths(self.members)
 
     def reopened(self) -> "FileSource":
-        return FileSource(self._description, self._verbatim if self._passes_through else None)
+        return FileSource(self.describe(), self._verbatim if self._passes_through else None)
 
     def verbatim(self, columns: Sequence[str]) -> "FileSource":
-        source = FileSource(self._description, self._verbatim | frozenset(columns))
+        source = FileSource(self.describe(), self._verbatim | frozenset(columns))
         source._stamps = self._stamps
         return source
 
@@ -157,16 +170,18 @@ class FileSource(Source):
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list["FilePartition"]:
         schema = self._read_schema(list(dict.fromkeys(columns)))
         stored = set(self._header[1])
-        survey = partial(_survey, [name for name in schema.names if name in stored], self.options)
+        read = [name for name in schema.names if name in stored]
+        survey = partial(_survey, read, self.options, not self._fingerprints)
         files, remote = self.members, bool(self.members[0].store.scheme)
         # Looking at a few local files takes less time than handing out the work.
         mapper = parallel_map if remote or len(files) > _JURY else serial_map
         surveys = map_in_groups(survey, files, mapper, least=4 if remote else 64)
         plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options)
         partitions = []
-        for file, (stamp, pieces) in zip(files, surveys, strict=True):
+        for file, (stamp, _, pieces) in zip(files, surveys, strict=True):
             self._remember(file, stamp)
             partitions += [FilePartition(file, stamp, piece, plan) for piece in pieces]
+        self._fingerprints = self._fingerprints or tuple(found for _, found, _ in surveys)
         return partitions
 
     def _remember(self, file: File, stamp: Stamp) -> None:
@@ -278,15 +293,22 @@ class FilePartition:
         return pa.RecordBatch.from_arrays([*chunk.columns, *added], [*chunk.schema.names, *plan.hive_keys])
 
 
-def _survey(columns: list[str], options: ReadOptions, file: File) -> tuple[Stamp, list[Piece]]:
-    """The identity and the pieces of a file."""
+def _survey(
+    columns: list[str], options: ReadOptions, is_first: bool, file: File
+) -> tuple[Stamp, str, list[Piece]]:
+    """The identity of a file, its fingerprint if this is the first pass, and its pieces."""
     stamp = _stamp(file)
+    found = _fingerprint(file, stamp) if is_first else ""
     if stamp[0] <= _SMALL_FILE:
-        return stamp, [Piece(stamp[0])]
+        return stamp, found, [Piece(stamp[0])]
     with open_reader(file, options) as reader:
         if not reader.is_empty():
             check_names(columns, reader.names, file.path)
-        return stamp, reader.pieces(columns) or [Piece(stamp[0])]
+        return stamp, found, reader.pieces(columns) or [Piece(stamp[0])]
+
+
+def _fingerprint(file: File, stamp: Stamp) -> str:
+    return fingerprint(file.path, file.store, stamp)
 
 
 def _stamp(file: File) -> Stamp:

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from bigreg.errors import DataError
+from bigreg.sources.identity import refuse_repeats
 from bigreg.sources.stores import Store, is_url, public_url
 
 logger = logging.getLogger(__name__)
@@ -91,14 +92,6 @@ def canonical_paths(files: Sequence[File]) -> tuple[str, ...]:
         return file.path if folders[folder] == folder else os.path.join(folders[folder], name)
 
     return tuple(map(resolve, files))
-
-
-def refuse_repeats(paths: Sequence[str]) -> None:
-    seen = set()
-    for path in paths:
-        if path in seen:
-            raise DataError(f"{path} is named twice, so its rows would count twice; name each file once.")
-        seen.add(path)
 
 
 def _expand_path(location: str) -> tuple[str, list[str]]:

@@ -15,7 +15,8 @@ from bigreg.sources.chain import Chain, concat
 from bigreg.sources.dask_frames import DaskSource
 from bigreg.sources.files import Files, FileSource
 from bigreg.sources.frames import FrameSource, is_frame, is_instance
-from bigreg.sources.listing import expand, natural_order, refuse_repeats
+from bigreg.sources.identity import refuse_repeats
+from bigreg.sources.listing import expand, natural_order
 from bigreg.sources.numbering import NumberedSource, Share, numbered, row_uniforms
 from bigreg.sources.stores import public_url
 from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames

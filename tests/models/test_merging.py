@@ -1,5 +1,8 @@
 """`merge` and `extend` against `lm` on all the rows."""
 
+import os
+import shutil
+
 import numpy as np
 import polars as pl
 import pytest
@@ -187,6 +190,35 @@ def test_rows_are_never_counted_twice(files, tmp_path):
         bigreg.merge(in_memory, reloaded(in_memory, tmp_path))
     with pytest.raises(bigreg.DataError, match="pass them as data="):
         fit.predict()
+
+
+@pytest.mark.parametrize("move", [os.rename, shutil.copytree])
+@pytest.mark.parametrize("extended", [False, True])
+def test_a_moved_file_is_known(move, extended, tmp_path):
+    inbox, archive = tmp_path / "inbox", tmp_path / "archive"
+    inbox.mkdir()
+    FIRST.write_parquet(inbox / "a.parquet")
+    fit = bigreg.lm("y ~ x", SECOND).extend(inbox) if extended else bigreg.lm("y ~ x", inbox)
+    saved = reloaded(fit, tmp_path)
+    move(inbox, archive)
+    (archive / "a.parquet").rename(archive / "b.parquet")
+    for model in (fit, saved):
+        with pytest.raises(bigreg.DataError, match=r"b\.parquet would be counted twice.*inbox"):
+            model.extend(archive)
+        with pytest.raises(bigreg.DataError, match="counted twice"):
+            bigreg.merge(bigreg.lm("y ~ x", bigreg.split(archive)[0]), model)
+
+
+def test_a_copy_is_known_unless_it_may_be_equal_by_chance(tmp_path):
+    for rows in (1, 30_000):
+        old, new = tmp_path / f"old{rows}.csv", tmp_path / f"new{rows}.csv"
+        old.write_text("y,x\n" + "1,2\n" * rows)
+        os.utime(old, (0, 0))
+        shutil.copy(old, new)
+    fit = bigreg.lm("y ~ x", FIRST.select("y", "x")).extend(f"{tmp_path}/old*")
+    assert fit.extend(tmp_path / "new1.csv").glance()["nobs"][0] == len(FIRST) + 30_002
+    with pytest.raises(bigreg.DataError, match="counted twice"):
+        fit.extend(new)
 
 
 def test_excluded_rows_stay_out_and_a_refined_fit_merges(files, tmp_path):
