@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict, Unpack
 
@@ -62,6 +63,14 @@ class Execution:
         if self.scheduler is None:
             return _other_processes(scheduler)
         return self._lasting_workers
+
+    def planning(self) -> AbstractContextManager[Any]:
+        """The span of planning a pass, which tells dask frames if the active Client is passed over."""
+        if self.scheduler not in _NAMES or _active_client() is None:
+            return nullcontext()
+        import dask
+
+        return dask.config.set(scheduler="threads")
 
     @cached_property
     def _lasting_workers(self) -> Workers:

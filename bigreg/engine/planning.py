@@ -33,7 +33,8 @@ class Plan:
         workers = execution.workers()
         width, state_bytes = max(1, work.width), work.state_bytes
         max_rows = batch_rows(width) * work.stretch
-        partitions = source.partitions(work.columns, workers.map)
+        with execution.planning():
+            partitions = source.partitions(work.columns, workers.map)
         leaves: Iterable[Leaf]
         joined = False
         if isinstance(partitions, Sequence):

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from bigreg.errors import OptionError
+from bigreg.errors import DataError, OptionError
 from bigreg.expressions.arrow import Column
 from bigreg.expressions.variables import Variable
 from bigreg.sources import Source, open_source
-from bigreg.sources.columns import kind
+from bigreg.sources.columns import kind, zone_words
 from bigreg.sources.files import FileSource
 
 
@@ -17,7 +17,8 @@ def open_like(variables: Iterable[Variable], data: Any) -> Source:
 
     Left to a guess, a file that has only the levels "01" or "F" would hold 1 or FALSE instead.
     """
-    source = open_source(data)
+    source, variables = open_source(data), list(variables)
+    _check_zones(variables, source)
     if not isinstance(source, FileSource):
         return source
     files = source.describe()
@@ -32,6 +33,21 @@ def open_like(variables: Iterable[Variable], data: Any) -> Source:
         if _reads_text(retyped, field.name):
             source, files = retyped, changed
     return source
+
+
+def _check_zones(variables: Iterable[Variable], source: Source) -> None:
+    """Refuse instants where the fit had times on a clock, and the reverse. Instants convert to its zone."""
+    present = set(source.column_names())
+    timed = {
+        c.name: c for v in variables for c in v.inputs if c.kind in ("date", "time") and c.name in present
+    }
+    for field in source.schema(list(timed)):
+        zone, fitted = field.type.tz if kind(field.type) == "timestamp" else None, timed[field.name].zone
+        if kind(field.type) in ("date", "timestamp") and bool(zone) != bool(fitted):
+            raise DataError(
+                f"Column {field.name!r} has {zone_words(zone)} in {source.name}, but had "
+                f"{zone_words(fitted)} in the fit; make it alike, as with polars' dt.replace_time_zone."
+            )
 
 
 def _is_text(column: Column) -> bool:

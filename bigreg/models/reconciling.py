@@ -14,7 +14,7 @@ from bigreg.expressions.interpreter import parse
 from bigreg.expressions.variables import Variable, compile_variable
 from bigreg.expressions.vectors import KIND_WORDS
 from bigreg.formula import Call, Expr, Formula, Name, Operation, quote_name, walk
-from bigreg.sources.columns import merged_levels
+from bigreg.sources.columns import merged_levels, zone_words
 
 _TYPES = {"number": pa.float64(), "logical": pa.bool_(), "date": pa.date32()}
 _TEXTUAL = {"text", "factor"}
@@ -61,7 +61,7 @@ def joint_spec(specs: Sequence[Spec]) -> Spec:
 
 
 def as_read_from(spec: Spec, schema: pa.Schema) -> Spec:
-    """`spec` with the number types and declared levels of other data. Its kinds of column stay."""
+    """`spec` with the number types, zones and declared levels of other data. Its kinds of column stay."""
     variables = {}
     for key, variable in spec.variables.items():
         found = [compile_variable(c.name, quote_name(c.name), schema, {}) for c in variable.inputs]
@@ -69,7 +69,6 @@ def as_read_from(spec: Spec, schema: pa.Schema) -> Spec:
             new if old.kind == new.kind or {old.kind, new.kind} == _TEXTUAL else old
             for old, new in zip(variable.inputs, (each.inputs[0] for each in found), strict=True)
         )
-        inputs = tuple(replace(new, zone=old.zone) for old, new in zip(variable.inputs, inputs, strict=True))
         epsilon = max([variable.epsilon, *(each.epsilon for each in found)])
         variables[key] = replace(variable, inputs=inputs, epsilon=epsilon)
     return replace(spec, variables=variables)
@@ -97,10 +96,11 @@ def _joint_field(columns: Sequence[Column], variable: Variable) -> pa.Field:
         raise ModelError(
             f"Column {first.name!r} holds {words} in another; read it as one type with scan(types=)."
         )
-    if not variable.stored and len({column.zone for column in columns}) > 1:
+    zones = sorted({zone_words(column.zone) for column in columns})
+    if len(zones) > 1 and not (variable.stored and all(column.zone for column in columns)):
         raise ModelError(
-            f"Column {first.name!r} has different time zones in the models, on which {variable.label} may "
-            "depend; convert it to one."
+            f"Column {first.name!r} has different time zones ({zones[0]} in some rows, {zones[1]} in "
+            f"others), on which {variable.label} may depend; convert it to one."
         )
     if len({column.levels for column in columns}) > 1 and Name(first.name) in _ranked(
         parse(variable.expression)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition
-from bigreg.sources.columns import conform, is_verbatim, kind, merged_levels, widest_field
+from bigreg.sources.columns import check_zone, conform, is_verbatim, kind, merged_levels, widest_field
 
 
 @storage.record("chain")
@@ -67,6 +67,8 @@ class ChainSource(Source):
                 f"Column {first.name!r} is of type {' and '.join(sorted(kinds))} in {self.name}; "
                 "give it one type throughout."
             )
+        for field in typed:
+            check_zone(first.name, field.type, first.type, f"a part of {self.name}")
         if kinds == {"number"}:
             first = first.with_type(widest_field(first.name, {field.type for field in typed}, self.name).type)
         orders = [

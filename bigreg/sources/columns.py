@@ -1,8 +1,10 @@
 """The kinds of column, and bringing a batch's columns to the kinds that a schema promises."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +24,8 @@ _KINDS = {
     "duration": (pa.types.is_duration,),
     "empty": (pa.types.is_null,),
 }
+_ENUM_LENGTH = re.compile(rb"(\d{1,10});")
+_UTC = re.compile(r"(?i)(Etc/)?(UTC|GMT)|Z|[-+]00:?00")
 _CHANGED = "write it with one type throughout"
 
 
@@ -34,6 +38,22 @@ def kind(dtype: pa.DataType) -> str:
     """What a type holds, in a word. Types of one kind may alternate between files."""
     dtype = plain(dtype)
     return next((name for name, tests in _KINDS.items() if any(test(dtype) for test in tests)), str(dtype))
+
+
+def zone_words(zone: str | None) -> str:
+    """A timestamp's zone, for messages and for comparing: UTC has one spelling."""
+    return f"the time zone {'UTC' if _UTC.fullmatch(zone) else zone}" if zone else "no time zone"
+
+
+def check_zone(name: str, dtype: pa.DataType, wanted: pa.DataType, origin: str) -> None:
+    """Refuse timestamps in another zone than the rest of their column, whose hours and days would shift."""
+    if kind(dtype) == kind(wanted) == "timestamp":
+        here, elsewhere = zone_words(plain(dtype).tz), zone_words(plain(wanted).tz)
+        if here != elsewhere:
+            raise DataError(
+                f"Column {name!r} has {here} in {origin} but {elsewhere} elsewhere; "
+                "give it one zone throughout."
+            )
 
 
 def check_names(columns: Sequence[str], names: Sequence[str], origin: str) -> None:
@@ -83,17 +103,26 @@ def widest_field(name: str, dtypes: Collection[pa.DataType], origin: str) -> pa.
 
 def declared_levels(field: pa.Field, column: pa.Array | None) -> list[object] | None:
     """The order that a polars Enum or an ordered dictionary declares."""
-    if packed := (field.metadata or {}).get(b"_PL_ENUM_VALUES2"):
-        levels: list[object] = []
-        end = 0
-        while end < len(packed):  # Each level is its length in bytes, a semicolon, and its text.
-            start = packed.index(b";", end) + 1
-            end = start + int(packed[end : start - 1])
-            levels.append(packed[start:end].decode())
-        return levels
+    metadata = field.metadata or {}
+    if packed := metadata.get(b"_PL_ENUM_VALUES2") or metadata.get(b"_PL_ENUM_VALUES"):  # Before polars 1.32.
+        return _enum_levels(field.name, packed)
     if pa.types.is_dictionary(field.type) and field.type.ordered and column is not None:
         return column.dictionary.to_pylist()
     return None
+
+
+def _enum_levels(name: str, packed: bytes) -> list[object]:
+    """Each level is its length in bytes, a semicolon, and its text."""
+    levels: list[object] = []
+    end = 0
+    with suppress(UnicodeError):
+        while (length := _ENUM_LENGTH.match(packed, end)) and length.end() + int(length[1]) <= len(packed):
+            stop = length.end() + int(length[1])
+            levels.append(packed[length.end() : stop].decode())
+            end = stop
+    if end < len(packed) or len(set(levels)) < len(levels):
+        raise pa.ArrowInvalid(f"the levels of the Enum {name!r} are not a list")
+    return levels
 
 
 def merged_levels(orders: Sequence[Sequence[object]]) -> list[object]:
@@ -136,6 +165,7 @@ def _conform(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
                 f"Column {field.name!r} is of type {kind(dtype)} in {origin} but {kind(wanted)} "
                 f"elsewhere; {_CHANGED}."
             )
+        check_zone(field.name, dtype, wanted, origin)
         if is_verbatim(field):
             return column.cast(wanted)
         if pa.types.is_string_view(dtype):

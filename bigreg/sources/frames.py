@@ -132,7 +132,11 @@ def table_schema(table: pa.Table, verbatim: frozenset[str]) -> pa.Schema:
         levels: list[object] | None = None
         if pa.types.is_dictionary(field.type):
             declared = (declared_levels(field, chunk) for chunk in column.chunks)
-            if orders := [order for order in declared if order is not None]:
+            try:
+                orders = [order for order in declared if order is not None]
+            except pa.ArrowInvalid as error:
+                raise DataError(f"The frame is damaged ({error}); make it again.") from error
+            if orders:
                 levels = merged_levels(orders)
             elif kind(field.type) == "number":
                 levels = []

@@ -62,10 +62,11 @@ class ParquetReader(TypedReader):
         return [leaf for column in columns for leaf in self._leaves[column]]
 
     def _rows(self, group: int) -> int:
+        """Only the row groups are believed: some writers leave the footer's total at 0."""
         return self._metadata.row_group(group).num_rows
 
     def is_empty(self) -> bool:
-        return self._metadata.num_rows == 0
+        return not any(map(self._rows, range(self._metadata.num_row_groups)))
 
     def has_values(self, column: str) -> bool:
         groups = range(self._metadata.num_row_groups)
@@ -114,23 +115,42 @@ class ParquetReader(TypedReader):
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         groups = range(piece.start, self._metadata.num_row_groups if piece.stop is None else piece.stop)
-        rows = self._metadata.num_rows if piece.rows is None else piece.rows
+        rows = sum(map(self._rows, groups)) if piece.rows is None else piece.rows
         if not len(schema):
             yield blank_rows(rows), 1.0
             return
-        names = schema.names
-        text = [name for name, dtype in zip(names, schema.types, strict=True) if dtype == pa.string()]
-        reader, leaves = self._reader_of(text, len(names)), self._leaves_of(names)
+        text = [field.name for field in schema if field.type == pa.string()]
+        done = 0
+        try:
+            for batch in self._batches(
+                self._reader_of(text, len(schema)), groups, schema.names, piece, max_rows
+            ):
+                done += len(batch)
+                yield _validated(batch) if text else batch, len(batch) / rows
+        except OSError as error:
+            # Arrow makes no dictionary of text in a DELTA encoding, which may begin on any page. The
+            # column's metadata would tell, but asking for that aborts the process if it is damaged.
+            if not text or "Not yet implemented" not in str(error):
+                raise
+            for batch in self._batches(
+                self._reader_of([], len(schema)), groups, schema.names, piece, max_rows
+            ):
+                if len(rest := batch.slice(min(done, len(batch)))):
+                    yield _validated(rest), len(rest) / rows
+                done -= len(batch) - len(rest)
+
+    def _batches(
+        self, reader: pq.ParquetReader, groups: range, names: list[str], piece: Piece, max_rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        counts, leaves = list(map(self._rows, groups)), self._leaves_of(names)
         # Long row groups go singly: a batch that spans two is copied to join their dictionaries.
-        short = 4 * rows < len(groups) * max_rows
-        for run, count in [(groups, rows)] if short else [([group], self._rows(group)) for group in groups]:
+        short = 4 * sum(counts) < len(groups) * max_rows
+        for run, count in [(groups, sum(counts))] if short else zip(zip(groups), counts, strict=True):
             step = even_step(count, max_rows)
             if piece.held == piece.size:  # The decoded columns take less room than their dictionaries.
-                batches = self._whole(reader, run, names).to_batches(step)
+                yield from self._whole(reader, run, names).to_batches(step)
             else:
-                batches = reader.iter_batches(step, run, leaves, use_threads=False)
-            for batch in batches:
-                yield _validated(batch) if text else batch, len(batch) / rows
+                yield from reader.iter_batches(step, run, leaves, use_threads=False)
 
     def _whole(self, reader: pq.ParquetReader, groups: Sequence[int], names: list[str]) -> pa.Table:
         """Row groups, decoded a few columns at a time. Arrow's threads do it, as ours have no batch yet."""

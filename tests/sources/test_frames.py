@@ -4,6 +4,7 @@ import json
 import pickle
 
 import dask.dataframe as dd
+import distributed
 import duckdb
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pytest
 from sources.support import batches, partitions, read
 
-from bigreg import inspect
+from bigreg import inspect, lm
 from bigreg.errors import DataError, OptionError
 from bigreg.sources import concat, numbered, open_source, row_uniforms, serial_map, split
 
@@ -116,6 +117,7 @@ def test_a_bad_split_is_refused(options):
         (dd.from_pandas(pd.DataFrame({"g": pd.Categorical(["a"], ["z", "a"])}), 1), ["z", "a"]),
         (pl.DataFrame({"g": pl.Series(["z", "a"], dtype=pl.Categorical)}), None),
         (dd.from_pandas(pd.DataFrame({"g": ["z", "a"]}), 2).astype("category"), None),
+        (dd.from_pandas(pd.DataFrame({"g": pd.Categorical([1], [3, 1])}), 1), [3, 1]),
     ],
 )
 def test_declared_orders(data, order):
@@ -183,3 +185,32 @@ def test_a_partition_of_long_text_is_sent_without_the_rest_of_its_frame():
     parts = partitions(frame)
     assert len(parts) == 4
     assert len(pickle.dumps(parts[0])) < 35 * parts[0].rows
+
+
+SMALL = pd.DataFrame({"y": np.sin(np.arange(60)), "g": np.arange(60) // 20 * 5, "id": np.arange(60)})
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_unknown_integer_categories_of_a_dask_frame_are_a_factor(index):
+    frame = dd.from_pandas(SMALL, 3).astype({"g": "category"})
+    frame = (
+        frame.map_partitions(pd.DataFrame.set_index, "g", meta=frame._meta.set_index("g")) if index else frame
+    )
+    assert lm("y ~ g", frame).coef() == pytest.approx(lm("y ~ g", SMALL.astype({"g": "category"})).coef())
+
+
+def test_the_named_index_of_a_dask_frame_is_a_column():
+    frame = dd.from_pandas(SMALL.set_index("id"), 3)
+    assert read(frame, ["id"]) == {"id": list(range(60))}
+    assert lm("y ~ id", frame).coef() == pytest.approx(lm("y ~ id", SMALL).coef())
+    assert list(lm("y ~ .", frame).coef()) == ["(Intercept)", "g"]
+
+
+def test_a_shuffled_dask_frame_is_read_by_threads_under_a_client():
+    frame, expected = dd.from_pandas(SMALL, 3), pytest.approx(lm("y ~ id", SMALL).coef())
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
+        for scheduler in (None, "threads", "sync", None):
+            assert lm("y ~ id", frame.shuffle("g"), scheduler=scheduler).coef() == expected
+        for on_cluster in (frame.persist(), frame.shuffle("g", shuffle_method="p2p")):
+            with pytest.raises(OptionError, match="leave out scheduler="):
+                lm("y ~ id", on_cluster, scheduler="threads")

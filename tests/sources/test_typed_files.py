@@ -7,12 +7,14 @@ import sys
 from datetime import datetime
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 from sources.support import batches, partitions, read, written
 
 from bigreg import inspect
@@ -221,3 +223,77 @@ def test_stored_text_that_is_not_utf8_is_named(tmp_path):
     write(tmp_path / "d.parquet", g=pa.array([b"d\xeda"]))
     with pytest.raises(DataError, match=r"d\.parquet.*UTF8"):
         read(tmp_path)
+
+
+def with_footer(path, change):
+    sound = path.read_bytes()
+    length = int.from_bytes(sound[-8:-4], "little")
+    footer = change(sound[-8 - length : -8])
+    path.write_bytes(sound[: -8 - length] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+
+
+@pytest.mark.parametrize("total", [0, 7, 60])
+def test_row_groups_count_whatever_the_footer_says(total, tmp_path):
+    write(tmp_path / "1.parquet", x=[-1])
+    pq.write_table(pa.table({"x": range(50)}), path := tmp_path / "2.parquet", row_group_size=20)
+    with_footer(path, lambda footer: footer.replace(b"\x16\x64\x19", bytes([0x16, 2 * total, 0x19]), 1))
+    assert pq.read_metadata(path).num_rows == total
+    assert read(tmp_path) == {"x": list(range(-1, 50))}
+    assert inspect(tmp_path).rows == 51
+
+
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+@pytest.mark.parametrize("group", [10, 20_000])
+def test_text_in_a_delta_encoding(encoding, group, tmp_path):
+    columns = {"g": ["aa", "ab", None] * 1000, "h": ["x", "y"] * 1500}
+    options = {"use_dictionary": ["h"], "column_encoding": {"g": encoding}, "row_group_size": group}
+    pq.write_table(pa.table(columns), path := tmp_path / "d.parquet", **options)
+    assert read(path) == read(open_source(path).verbatim(["g"])) == columns
+
+
+@pytest.mark.parametrize("group", [2048, 10_240])
+def test_a_delta_encoding_may_begin_in_a_later_row_group(group, tmp_path):
+    path, text = tmp_path / "d.parquet", "if(range < 20480, 'same', 'id ' || range)"
+    options = f"parquet_version v2, row_group_size {group}"
+    duckdb.connect().sql(f"copy (select {text} g from range(30000)) to '{path}' ({options})")
+    stored = pq.read_metadata(path)
+    first, last = (str(stored.row_group(n).column(0).encodings) for n in (0, stored.num_row_groups - 1))
+    assert "DELTA" in last and "DELTA" not in first
+    assert [g for batch in batches(path, max_rows=16_384) for g in batch.table["g"].to_pylist()] == [
+        "same" if row < 20480 else f"id {row}" for row in range(30000)
+    ]
+
+
+def write_enum(path, key, packed):
+    field = pa.field("g", pa.dictionary(pa.uint32(), pa.string()), metadata={key: packed})
+    table = pa.table({"g": ["lo"]}, pa.schema([field]))
+    (pq.write_table if path.suffix == ".parquet" else feather.write_feather)(table, path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["d.parquet", "d.arrow"])
+def test_an_enum_of_an_older_polars_keeps_its_order(name, tmp_path):
+    path = write_enum(tmp_path / name, "_PL_ENUM_VALUES", "3;mid2;lo4;hé;")  # As polars 1.30 writes it.
+    assert levels(path, "g") == ["mid", "lo", "hé;"]
+
+
+@pytest.mark.parametrize("packed", [b"lo", b"x;lo", b"-3;lo", b"2;lo9;hi", b"2;\xff\xfe", b"2;lo2;lo"])
+def test_damaged_levels_of_an_enum_are_named(packed, tmp_path):
+    with pytest.raises(DataError, match=r"d\.parquet.*'g'.*damaged"):
+        read(write_enum(tmp_path / "d.parquet", "_PL_ENUM_VALUES2", packed))
+
+
+@pytest.mark.parametrize(
+    "written_as, values",
+    [
+        (["0.1", "1e-05", "2.5e+16"], [0.1, 1e-5, 2.5e16]),
+        (["0.30000000000000004", "1.0E-5", "1.0E7"], [0.1 + 0.2, 1e-5, 1e7]),
+        (["-Infinity", "1", "NaN", "inf", "nan"], [-np.inf, 1, None, np.inf, None]),
+        (["1", "NULL", "None"], [1, None, None]),
+        (["1.1", "1.10"], ["1.1", "1.10"]),
+        (["NA", "ZA"], ["NA", "ZA"]),
+    ],
+)
+def test_hive_keys_as_writers_print_numbers(written_as, values, tmp_path):
+    paths = [written(tmp_path, "x\n1\n", f"k={text}/0.csv") for text in written_as]
+    assert read(paths)["k"] == values
