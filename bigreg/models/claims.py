@@ -106,9 +106,9 @@ def _described(description: Any) -> Iterator[Claim]:
         case Chain(parts):
             for part in parts:
                 yield from _described(part)
-        case Share(source, low, high, seed, depth):
+        case Share(source, low, high, seed, depth, by):
             claims = list(_described(source))
-            draw = storage.digest([[claim.path for claim in claims], seed, depth])
+            draw = storage.digest([{"by": by} if by else [claim.path for claim in claims], seed, depth])
             yield from (claim._replace(sides=(*claim.sides, (draw, low, high))) for claim in claims)
         case Files():
             files = FileSource(description)

@@ -2,7 +2,8 @@
 
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, TransientError, serial_map
 from bigreg.sources.chain import concat
-from bigreg.sources.numbering import numbered, row_uniforms
+from bigreg.sources.hashing import row_uniforms
+from bigreg.sources.numbering import numbered
 from bigreg.sources.opening import open_source, scan, split
 
 __all__ = [

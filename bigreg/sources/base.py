@@ -101,8 +101,20 @@ class WrappedPartition:
         return replace(self, inner=self.inner.bind(frame))
 
 
+def compute_bound(function: Callable[[Partition], Any], partitions: Sequence[Any]) -> list[Any]:
+    """A function of each partition of a dask frame, computed where its frame is."""
+    import dask
+
+    tasks = (dask.delayed(_of_bound)(function, part.bind, part.dependency) for part in partitions)
+    return list(dask.compute(*tasks))
+
+
+def _of_bound(function: Callable[[Partition], Any], bind: Callable[[Any], Partition], frame: Any) -> Any:
+    return function(bind(frame))
+
+
 class Source(ABC):
-    """Rows in a fixed order. Making one reads no rows."""
+    """Rows, in partitions. Making one reads no rows."""
 
     name: str  # For messages.
     one_shot: bool = False  # Its rows can be read only once.
@@ -144,6 +156,13 @@ class Source(ABC):
         They lose nothing (leading zeros, long integers, decimals), and have in every batch the very type
         that `schema` gives. Finding that type costs CSV a pass. The other columns are read as
         before, and `schema` gives them a type to which every batch can be cast.
+        """
+        return self
+
+    def in_fixed_order(self) -> "Source":
+        """The same source, refusing a pass whose rows come in another order than before.
+
+        Only rows that are computed anew for each pass can.
         """
         return self
 

@@ -94,6 +94,9 @@ class ChainSource(Source):
     def verbatim(self, columns: Sequence[str]) -> "ChainSource":
         return ChainSource([part.verbatim(columns) for part in self.parts])
 
+    def in_fixed_order(self) -> "ChainSource":
+        return ChainSource([part.in_fixed_order() for part in self.parts])
+
     def reopened(self) -> "ChainSource":
         return ChainSource([part.reopened() for part in self.parts])
 

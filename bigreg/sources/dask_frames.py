@@ -19,6 +19,7 @@ from bigreg.sources.frames import (
     frame_table,
     table_schema,
 )
+from bigreg.sources.ordering import OrderChecked
 
 _NAME = "the dask frame"
 
@@ -78,6 +79,9 @@ class DaskSource(FrameSource):
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list[Partition]:
         schema = self.schema(list(dict.fromkeys(columns)))
         return [DaskPartition(part, schema) for part in _delayed(self._select(schema.names))]
+
+    def in_fixed_order(self) -> OrderChecked:
+        return OrderChecked(self)
 
 
 def _is_unknown(column: pa.ChunkedArray) -> bool:

@@ -1,16 +1,14 @@
-"""Each row's place in the whole data, and random splits that follow from it."""
+"""Each row's place in the whole data, and random splits that follow from it or from a key."""
 
+import copy
 import dataclasses
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from bigreg import storage
-from bigreg.errors import OptionError
 from bigreg.sources.base import (
     Batch,
     ParallelMap,
@@ -18,25 +16,11 @@ from bigreg.sources.base import (
     Source,
     WrappedPartition,
     WrappedSource,
+    compute_bound,
     map_in_groups,
 )
-from bigreg.sources.columns import blank_rows, from_numpy
-
-
-def row_uniforms(row_numbers: np.ndarray, seed: int, salt: str = "folds") -> np.ndarray:
-    """A uniform number in [0, 1) for each row, from its number and the seed alone.
-
-    Different salts give independent numbers. It is SplitMix64, jumped straight to each row's place.
-    """
-    if isinstance(seed, bool) or not isinstance(seed, Integral):
-        raise OptionError(f"seed must be a whole number, not {seed!r}.")
-    state = int.from_bytes(hashlib.sha256(f"{salt} {int(seed)}".encode()).digest()[:8], "little")
-    mixed = np.asarray(row_numbers).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(state)
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(multiplier)
-    mixed ^= mixed >> np.uint64(31)
-    return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
+from bigreg.sources.columns import blank_rows, from_numpy, kind
+from bigreg.sources.hashing import key_hashes, row_uniforms
 
 
 @storage.record("split")
@@ -49,9 +33,11 @@ class Share:
     high: float
     seed: int
     depth: int  # How many splits this one lies inside, so that they are independent.
+    by: tuple[str, ...] = ()  # The columns from which the number follows, in place of the row's place.
 
     def choose(self, batch: Batch) -> Batch:
-        uniforms = row_uniforms(batch.row_numbers, self.seed, f"split {self.depth}")
+        keys = key_hashes(batch.table.select(self.by)) if self.by else batch.row_numbers
+        uniforms = row_uniforms(keys, self.seed, f"split {self.depth}")
         return rows_where(batch, (uniforms >= self.low) & (uniforms < self.high))
 
 
@@ -69,6 +55,7 @@ class NumberedPartition(WrappedPartition):
     file_start: int  # The number of its file's first row.
     inner_rows: int
     shares: tuple[Share, ...]
+    hidden: int = 0  # The last columns are read only as the keys of splits.
 
     @property
     def rows(self) -> int | None:
@@ -77,7 +64,7 @@ class NumberedPartition(WrappedPartition):
     @property
     def key(self) -> str | None:
         key = self.inner.key
-        return key and storage.digest([key, self.first_row, self.shares])
+        return key and storage.digest([key, self.first_row, self.shares, self.hidden])
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         start = self.first_row
@@ -88,6 +75,9 @@ class NumberedPartition(WrappedPartition):
             batch = dataclasses.replace(batch, row_numbers=numbers, file_rows=file_rows)
             for share in self.shares:
                 batch = share.choose(batch)
+            if self.hidden:
+                shown = batch.table.select(range(batch.table.num_columns - self.hidden))
+                batch = dataclasses.replace(batch, table=shown)
             if len(batch.table):
                 yield batch
             start = stop
@@ -114,38 +104,55 @@ class NumberedSource(WrappedSource):
         return described
 
     def verbatim(self, columns: Sequence[str]) -> "NumberedSource":
-        return NumberedSource(self._inner.verbatim(columns), self._shares, self._counts)
+        # Passed through, the times of a CSV file may be text, which would hash differently.
+        times = [field.name for field in self.schema(self._keys) if kind(field.type) == "timestamp"]
+        inner = self._inner.verbatim([column for column in columns if column not in times])
+        return NumberedSource(inner, self._shares, self._counts)
+
+    def in_fixed_order(self) -> "NumberedSource":
+        source = copy.copy(self)
+        source._inner = self._inner.in_fixed_order()
+        return source
 
     def reopened(self) -> "NumberedSource":
         return NumberedSource(self._inner.reopened(), self._shares, self._counts)
 
-    def share(self, low: float, high: float, seed: int) -> "NumberedSource":
+    def share(self, low: float, high: float, seed: int, by: tuple[str, ...] = ()) -> "NumberedSource":
         """The rows whose uniform number is in a range. They keep their numbers in the whole data."""
-        share = Share(None, low, high, seed, len(self._shares))
+        share = Share(None, low, high, seed, len(self._shares), by)
         return NumberedSource(self._inner, (*self._shares, share), self._counts)
 
+    @property
+    def _keys(self) -> list[str]:
+        return list(dict.fromkeys(column for share in self._shares for column in share.by))
+
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
-        partitions = self._inner.partitions(columns, parallel_map)
+        hidden = [key for key in self._keys if key not in columns]
+        partitions = self._inner.partitions([*columns, *hidden], parallel_map)
         if not isinstance(partitions, list):
-            return self._number(partitions, count_rows)
+            return self._number(partitions, count_rows, len(hidden))
         counts = iter(row_counts(partitions, parallel_map, self._counts))
-        return list(self._number(partitions, lambda _: next(counts)))
+        return list(self._number(partitions, lambda _: next(counts), len(hidden)))
 
     def _number(
-        self, partitions: Iterable[Partition], count: Callable[[Partition], int]
+        self, partitions: Iterable[Partition], count: Callable[[Partition], int], hidden: int
     ) -> Iterator[Partition]:
         first_row, file_start, origin = 0, 0, None
         for partition in partitions:
             rows = count(partition)
             if partition.origin != origin:
                 file_start, origin = first_row, partition.origin
-            yield NumberedPartition(partition, first_row, file_start, rows, self._shares)
+            yield NumberedPartition(partition, first_row, file_start, rows, self._shares, hidden)
             first_row += rows
 
 
-def numbered(source: Source) -> NumberedSource:
-    """The source with `row_numbers` in its batches. CSV and dask frames pay for it with a counting pass."""
-    return source if isinstance(source, NumberedSource) else NumberedSource(source)
+def numbered(source: Source, checked: bool = True) -> NumberedSource:
+    """The source with `row_numbers` in its batches. CSV and dask frames pay for it with a counting pass.
+
+    If `checked`, it is refused unless the numbers mean the same rows in every pass.
+    """
+    source = source if isinstance(source, NumberedSource) else NumberedSource(source)
+    return source.in_fixed_order() if checked else source
 
 
 def count_rows(partition: Any) -> int:
@@ -162,10 +169,8 @@ def row_counts(partitions: Sequence[Any], parallel_map: ParallelMap, known: dict
     counts = {i: known.get(p.key) if p.rows is None else p.rows for i, p in enumerate(partitions)}
     unknown = [i for i, count in counts.items() if count is None]
     if delayed := [i for i in unknown if getattr(partitions[i], "dependency", None) is not None]:
-        import dask
-
-        lengths = [dask.delayed(_count_bound)(partitions[i].bind, partitions[i].dependency) for i in delayed]
-        counts.update(zip(delayed, dask.compute(*lengths), strict=True))
+        lengths = compute_bound(count_rows, [partitions[i] for i in delayed])
+        counts.update(zip(delayed, lengths, strict=True))
     if stored := [i for i in unknown if counts[i] is None]:
         counted = map_in_groups(count_rows, [partitions[i] for i in stored], parallel_map)
         for i, count in zip(stored, counted, strict=True):
@@ -173,7 +178,3 @@ def row_counts(partitions: Sequence[Any], parallel_map: ParallelMap, known: dict
             if key := partitions[i].key:
                 known[key] = count
     return [count or 0 for count in counts.values()]
-
-
-def _count_bound(bind: Callable[[Any], Any], frame: Any) -> int:
-    return count_rows(bind(frame))

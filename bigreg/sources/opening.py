@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from bigreg.sources.chain import Chain, concat
 from bigreg.sources.dask_frames import DaskSource
 from bigreg.sources.files import Files, FileSource
 from bigreg.sources.frames import FrameSource, is_frame, is_instance
+from bigreg.sources.hashing import row_uniforms
 from bigreg.sources.identity import refuse_repeats
 from bigreg.sources.listing import expand, natural_order
-from bigreg.sources.numbering import NumberedSource, Share, numbered, row_uniforms
+from bigreg.sources.numbering import NumberedSource, Share, numbered
 from bigreg.sources.stores import public_url
 from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames
 from bigreg.storage import PathLike
@@ -90,7 +91,8 @@ def open_source(data: Any) -> Source:
         case Chain():
             return concat([open_source(part) for part in data.parts])
         case Share():
-            return numbered(open_source(data.source)).share(data.low, data.high, data.seed)
+            source = numbered(open_source(data.source), checked=not data.by)
+            return source.share(data.low, data.high, data.seed, data.by)
         case Mapping():
             return FrameSource(_table_of(data))
     if _is_path(data):
@@ -113,21 +115,31 @@ def open_source(data: Any) -> Source:
     )
 
 
-def split(data: Any, fraction: float = 0.8, *, seed: int = 0) -> tuple[Source, Source]:
+def split(
+    data: Any, fraction: float = 0.8, *, seed: int = 0, by: str | Sequence[str] | None = None
+) -> tuple[Source, Source]:
     """A training source with about `fraction` of the rows, and a test source with the rest. Copies nothing.
 
     A row's side follows from the seed and its number in the whole data, whatever the format or the files.
+    With `by`, it follows from the seed and the values of those columns: groups stay together, `fraction` is
+    their share, and the rows may come in any order.
     """
     if not (isinstance(fraction, numbers.Real) and 0 < float(fraction) < 1):
         raise OptionError(f"fraction must be between 0 and 1, such as 0.8, not {fraction!r}.")
     row_uniforms(np.arange(0), seed)  # Refuses a bad seed now rather than at the first pass.
-    source = numbered(open_source(data))
+    keys = tuple(by) if isinstance(by, list | tuple) else () if by is None else (by,)
+    if by is not None and not (keys and all(isinstance(key, str) for key in keys)):
+        raise OptionError(f"by must be the name of a column, or a list of them, not {by!r}.")
+    source = numbered(open_source(data), checked=not keys)
     if source.one_shot:
         raise DataError(
             f"The rows of {source.name} can be read only once, and a split reads them for each side; save "
             "them to Parquet files first."
         )
-    return source.share(0.0, float(fraction), int(seed)), source.share(float(fraction), 1.0, int(seed))
+    if keys:
+        source.schema(keys)  # Refuses an unknown column.
+    bound = float(fraction)
+    return source.share(0.0, bound, int(seed), keys), source.share(bound, 1.0, int(seed), keys)
 
 
 def _is_path(value: object) -> bool:
@@ -139,8 +151,11 @@ def _open_many(items: Iterable[Any]) -> Source:
         return scan(items) if all(map(_is_path, items)) else _open_mixed(items)
     if hasattr(items, "read") and hasattr(items, "seek"):
         raise DataError("An open file cannot be shared between tasks; pass its path instead.")
-    frames = Frames(lambda: iter(items), "the frames", isinstance(items, Iterator), has_schema=False)
-    if isinstance(items, list | tuple):
+    stored = isinstance(items, list | tuple)
+    frames = Frames(
+        lambda: iter(items), "the frames", isinstance(items, Iterator), has_schema=False, stored=stored
+    )
+    if stored:
         return StreamSource(frames) if items else concat([])
     # Only the first item tells frames from paths, which Path.glob yields in no particular order.
     rest = iter(items)

@@ -20,6 +20,7 @@ from bigreg.sources.frames import (
     table_partitions,
     table_schema,
 )
+from bigreg.sources.ordering import OrderChecked
 
 _GATHERED_CELLS = 1 << 21  # Small frames are joined up to this size, since each partition costs a task.
 _PEEKED_CELLS = 1 << 24  # How far to look for the type of a column that starts without values.
@@ -29,9 +30,15 @@ class Frames:
     """Frames in order, of which the first few can be looked at before any pass."""
 
     def __init__(
-        self, start: Callable[[], Iterator[Any]], name: str, one_shot: bool, has_schema: bool = True
+        self,
+        start: Callable[[], Iterator[Any]],
+        name: str,
+        one_shot: bool,
+        has_schema: bool = True,
+        stored: bool = False,
     ) -> None:
         self.name, self.one_shot, self.has_schema = name, one_shot, has_schema
+        self.stored = stored  # They are held in a list, not computed for each pass.
         self._start = start
         self._peeked: list[Any] = []
         self._rest: Iterator[Any] | None = None
@@ -173,6 +180,9 @@ class StreamSource(Source):
         for _, alike in itertools.groupby(tables, lambda table: table.schema):
             for table in _gathered(alike):
                 yield from table_partitions(table, schema, self.name)
+
+    def in_fixed_order(self) -> Source:
+        return self if self.one_shot or self._frames.stored else OrderChecked(self)
 
     def verbatim(self, columns: Sequence[str]) -> "StreamSource":
         return StreamSource(self._frames, self._verbatim | frozenset(columns))

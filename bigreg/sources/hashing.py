@@ -1,0 +1,148 @@
+"""Hashes of row numbers and of keys. Saved splits rest on them, so their values must never change."""
+
+import hashlib
+import unicodedata
+import uuid
+from decimal import Decimal
+from numbers import Integral
+
+import numpy as np
+import pyarrow as pa
+
+from bigreg.errors import DataError, OptionError
+from bigreg.sources.columns import from_numpy, kind
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def row_uniforms(row_numbers: np.ndarray, seed: int, salt: str = "folds") -> np.ndarray:
+    """A uniform number in [0, 1) for each row, from its number and the seed alone.
+
+    Different salts give independent numbers. It is SplitMix64, jumped straight to each row's place.
+    """
+    if isinstance(seed, bool) or not isinstance(seed, Integral):
+        raise OptionError(f"seed must be a whole number, not {seed!r}.")
+    state = int.from_bytes(hashlib.sha256(f"{salt} {int(seed)}".encode()).digest()[:8], "little")
+    mixed = _mixed(np.asarray(row_numbers).astype(np.uint64) * GOLDEN + np.uint64(state))
+    return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+def _mixed(words: np.ndarray) -> np.ndarray:
+    """SplitMix64's finalizer, in place."""
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= words >> np.uint64(shift)
+        words *= np.uint64(multiplier)
+    words ^= words >> np.uint64(31)
+    return words
+
+
+def key_hashes(keys: pa.RecordBatch) -> np.ndarray:
+    """A hash of each row's values, whatever types hold them. Missing values are alike.
+
+    A value is hashed as text, in one spelling. That is coarser than a factor's levels, since a file's
+    `073` is read as 73 for a model and as text for `keep=`, and must have one hash.
+    """
+    hashes = np.zeros(len(keys), np.uint64)
+    for name, column in zip(keys.schema.names, keys.columns, strict=True):
+        hashes = _mixed(hashes + GOLDEN) + _value_hashes(name, column)
+    return hashes
+
+
+def _value_hashes(name: str, column: pa.Array) -> np.ndarray:
+    if column.null_count == len(column):
+        return np.zeros(len(column), np.uint64)
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if pa.types.is_nested(column.type):
+        raise DataError(
+            f"Column {name!r} has the type {column.type}, which cannot be a key; convert it first."
+        )
+    coded = column.dictionary_encode()
+    hashes = text_hashes(_one_spelling(_as_text(name, coded.dictionary)))
+    return by_code(hashes, coded.indices)
+
+
+def by_code(hashes: np.ndarray, codes: pa.Array) -> np.ndarray:
+    """The hash of each row's entry in a dictionary, or 0."""
+    return np.where(is_present(codes), hashes.take(words_of(codes).view(np.int64), mode="clip"), np.uint64(0))
+
+
+def is_present(column: pa.Array) -> np.ndarray:
+    return np.from_dlpack(column.is_valid().cast(pa.uint8())).view(bool)
+
+
+def words_of(column: pa.Array) -> np.ndarray:
+    """The integers that a column of integers or of times holds. Any may lie under a null."""
+    width = column.type.bit_width // 8
+    dtype = np.dtype(f"{'u' if pa.types.is_unsigned_integer(column.type) else 'i'}{width}")
+    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * width).astype(np.uint64)
+
+
+def _as_text(name: str, values: pa.Array) -> pa.Array:
+    dtype = values.type
+    if kind(dtype) in ("timestamp", "time", "duration"):
+        seconds, rest = np.divmod(words_of(values).view(np.int64), _TICKS_A_SECOND[dtype.unit])
+        values = from_numpy(seconds * 10**9 + rest * (10**9 // _TICKS_A_SECOND[dtype.unit]))
+    elif pa.types.is_boolean(dtype):
+        values = values.cast(pa.int8())
+    elif pa.types.is_floating(dtype):
+        values = _floats_as_text(name, values)
+    elif pa.types.is_decimal(dtype) and dtype.scale:
+        values = pa.array([format(value, "f") for value in values.to_pylist()])
+    elif dtype == pa.binary(16):
+        values = pa.array([str(uuid.UUID(bytes=value)) for value in values.to_pylist()])
+    elif pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype):
+        return values.cast(pa.large_binary()).view(pa.large_string())
+    return values.cast(pa.large_string())
+
+
+def _floats_as_text(name: str, values: pa.Array) -> pa.Array:
+    """As for a factor, a fraction has 15 digits, or in float32 is its shortest decimal."""
+    numbers = np.from_dlpack(values)
+    if (np.abs(numbers[np.isfinite(numbers)]) >= 2**53).any():
+        raise DataError(
+            f"Column {name!r} holds floats so large that they have lost digits, and cannot be a key; "
+            f"store it as text, or read it with scan(types={{{name!r}: 'text'}})."
+        )
+    if np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all():
+        return from_numpy(numbers.astype(np.int64))
+    spelt = (
+        str(int(v)) if v.is_integer() else "" if v != v else format(Decimal(f"{float(str(v)):.15g}"), "f")
+        for v in numbers
+    )
+    return pa.array(list(spelt))
+
+
+def _one_spelling(texts: pa.Array) -> pa.Array:
+    """Without padding or leading zeros, or zeros at the end of a fraction, and with accents composed."""
+    import pyarrow.compute as pc
+
+    stored = _bytes_of(texts)[0]
+    if (stored >= 128).any():
+        values = (value.decode(errors="replace") for value in texts.view(pa.large_binary()).to_pylist())
+        texts = pa.array([unicodedata.normalize("NFC", value) for value in values], pa.large_string())
+    texts = pc.ascii_ltrim(pc.ascii_trim_whitespace(texts), "+0")
+    if (stored == ord("-")).any():
+        texts = pc.replace_substring_regex(texts, "^-0+", "-")
+    if ((stored == ord(".")) | (stored == ord(","))).any():
+        texts = pc.replace_substring_regex(texts, r"^(-?\d*)[.,](\d*?)0*$", r"\1.\2")
+        texts = pc.ascii_rtrim(texts, ".")
+    return texts
+
+
+def _bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of large strings, and the bounds of each among them."""
+    bounds = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
+
+
+def text_hashes(texts: pa.Array) -> np.ndarray:
+    """The multilinear hash of large strings: the sum of their bytes, each times a word for its place."""
+    stored, bounds = _bytes_of(texts)
+    lengths = np.diff(bounds)
+    words = _mixed(np.arange(1, lengths.max(initial=0) + 1, dtype=np.uint64) * GOLDEN)
+    places = np.arange(len(stored)) - np.repeat(bounds[:-1], lengths)
+    sums = np.zeros(len(stored) + 1, np.uint64)
+    np.cumsum(words.take(places) * stored, out=sums[1:])
+    return np.diff(sums.take(bounds))
