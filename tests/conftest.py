@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from bigreg.kernels.route import route
+
 # Some tests run the command with a limit on file size, under which Python would cache truncated bytecode.
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
@@ -18,6 +20,21 @@ def passes(caplog):
         return sum(record.getMessage().startswith("pass") for record in records)
 
     return count
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Every pass, on any scheduler, and every direct call takes the compiled route."""
+    monkeypatch.setattr("bigreg.engine.planning.SMALL_JOB", -1)
+    with route(True):
+        yield
+
+
+@pytest.fixture(params=["dense", "compiled"])
+def either_route(request):
+    """Runs a test on both routes."""
+    if request.param == "compiled":
+        request.getfixturevalue("compiled")
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "formula": set(),
     "sources": set(),
     "output": set(),
-    "engine": {"sources"},
+    "engine": {"sources", "kernels"},
     "expressions": {"formula", "linalg", "kernels"},
     "design": BELOW_MOMENTS,
     "moments": BELOW_MOMENTS,

@@ -41,7 +41,7 @@ class Cache:
     question: str  # A fingerprint of all but the data that affects a state.
 
     @classmethod
-    def open(cls, folder: str, reduction: Reduction[Any], max_rows: int) -> Self | None:
+    def open(cls, folder: str, reduction: Reduction[Any], max_rows: int, compiled: bool) -> Self | None:
         """None if the reduction is not a record, and so has no fingerprint."""
         try:
             os.makedirs(folder, exist_ok=True)
@@ -50,7 +50,7 @@ class Cache:
                 f"Cannot use {folder} as the cache ({error.strerror}); give a folder that can be written to."
             ) from error
         try:
-            return cls(folder, storage.digest((__version__, max_rows, reduction))[:20])
+            return cls(folder, storage.digest((__version__, max_rows, compiled, reduction))[:20])
         except (KeyError, TypeError):
             log.debug("%s cannot be cached", type(reduction).__name__)
             return None
@@ -136,7 +136,7 @@ class Cache:
         if stored:
             return (
                 "it was cached for another formula, other options, other learned transforms "
-                "(basis= freezes them) or another version of bigreg"
+                "(basis= freezes them), far less or more data, or another version of bigreg"
             )
         return "the file is new to this cache"
 

@@ -16,6 +16,7 @@ from bigreg.engine.protocols import Reduction, Run
 from bigreg.engine.reading import Control, Stopped, bound, read
 from bigreg.engine.tree import BLOCK, Branch, Leaf, cost, fold, is_shared
 from bigreg.errors import BigregError
+from bigreg.kernels.route import route
 from bigreg.sources.base import Batch, Partition
 from bigreg.sources.batching import joined
 
@@ -54,10 +55,11 @@ class Job:
     progress: Progress | None  # Only for tasks that run in the calling process.
     joined: bool  # The rows of a leaf's partitions may share batches.
     threads: int  # That a task may use.
+    compiled: bool  # The route.
 
     def reduce_branch(self, branch: Branch, *frames: Any) -> Result:
         """`frames` are the values of the partitions' dependencies."""
-        with self.control.gate, single_threaded_blas():
+        with self.control.gate, single_threaded_blas(), route(self.compiled):
             return self._merged(self._blocks(branch, iter(frames)))
 
     def merge(self, left: Result, right: Result) -> Result:
@@ -65,7 +67,7 @@ class Job:
             return left if left.error else right
         try:
             self.control.check(right.last)
-            with single_threaded_blas():
+            with single_threaded_blas(), route(self.compiled):
                 state = self.reduction.merge(left.state, right.state)
         except (BigregError, Stopped) as error:
             return self._failure(right.last, error)

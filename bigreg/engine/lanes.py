@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -52,7 +53,8 @@ class Lanes:
             return
         # Daemons, so that an iterator that was never closed does not keep Python from exiting.
         threads = [
-            threading.Thread(target=self._work, name="bigreg", daemon=True) for _ in range(self._threads)
+            threading.Thread(target=copy_context().run, args=(self._work,), name="bigreg", daemon=True)
+            for _ in range(self._threads)
         ]
         for thread in threads:
             thread.start()

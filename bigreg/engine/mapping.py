@@ -15,6 +15,7 @@ from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import RowMap
 from bigreg.engine.reading import Control, bound, read
 from bigreg.engine.tree import dependencies
+from bigreg.kernels.route import route
 from bigreg.sources.base import Batch, Partition, Source
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Genera
     with (
         closing(plan.progress),
         single_threaded_blas(),
-        closing(run(partial(_apply, row_map), plan)) as mapped,
+        closing(run(partial(_apply, row_map, plan.compiled), plan)) as mapped,
     ):
         for result, rows, work in mapped:
             plan.progress.advance(rows, work)
@@ -39,8 +40,9 @@ def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Genera
     plan.check_unchanged()
 
 
-def _apply(row_map: RowMap[Any], batch: Batch) -> Mapped:
-    return row_map(batch), batch.table.num_rows, batch.progress
+def _apply(row_map: RowMap[Any], compiled: bool, batch: Batch) -> Mapped:
+    with route(compiled):
+        return row_map(batch), batch.table.num_rows, batch.progress
 
 
 def _batches(partition: Partition, max_rows: int, control: Control, *frames: Any) -> Iterator[Batch]:

@@ -1,7 +1,8 @@
 """What every pass does first: find its partitions, fit it to the memory, and announce it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from operator import methodcaller
 from typing import Self
 
@@ -12,9 +13,12 @@ from bigreg.engine.protocols import Work
 from bigreg.engine.reading import Control, faults_in_turn, log
 from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, worth_bundling
 from bigreg.engine.workers import Workers
-from bigreg.sources.base import Source, map_in_groups
+from bigreg.sources.base import Partition, Source, map_in_groups
 
 _SMALL = 1_000_000  # Bytes of work that are not worth sharing out.
+SMALL_JOB = 10_000_000  # Numbers. Up to here, the kernels would not win back the 0.4 s of loading numba.
+_TEXT_BYTES = 16  # Of a number, where the rows are not counted.
+_SHORT_STREAM = 8_000_000  # Bytes that are read ahead, to see whether a stream is a small job.
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Plan:
     control: Control
     progress: Progress
     joined: bool  # The rows of a leaf's partitions are absorbed together.
+    compiled: bool  # The route: whether rows go through the kernels.
 
     @classmethod
     def of(cls, work: Work, source: Source, execution: Execution) -> Self:
@@ -47,8 +52,10 @@ class Plan:
             need = Need(8 * width * rows, state_bytes, max(1, len(leaves)), held)
             total, extent = cost(partitions), f"{len(partitions):,} partition(s)"
             small = total <= _SMALL and not dependencies(partitions)
+            compiled = is_large(partitions, width)
         else:
-            leaves = leaves_of(faults_in_turn(partitions), state_bytes)
+            stream, compiled = _looked_into(faults_in_turn(partitions), width)
+            leaves = leaves_of(stream, state_bytes)
             need = Need(8 * width * max_rows, state_bytes)
             total, extent, small = None, "a stream", False
         need.check(execution.memory)
@@ -58,7 +65,7 @@ class Plan:
         if total is not None and not workers.remote:
             slots = min(need.readers(cores), need.leaves)
         progress = Progress(work.label, total, execution.progress)
-        return cls(workers, leaves, max_rows, cores, slots, Control(at_once), progress, joined)
+        return cls(workers, leaves, max_rows, cores, slots, Control(at_once), progress, joined, compiled)
 
     def check_unchanged(self) -> None:
         """At the end of a pass, refuse a file that changed after it was read, reused or retained."""
@@ -67,3 +74,19 @@ class Plan:
         # Each look at an object store is a request, which is worth sharing out.
         least = 4 if any("://" in origin for origin in files) else 1000
         map_in_groups(methodcaller("check_unchanged"), list(files.values()), self.workers.map, least)
+
+
+def is_large(partitions: Sequence[Partition], width: int) -> bool:
+    """Whether a job takes the compiled route."""
+    numbers = (part.size // _TEXT_BYTES if part.rows is None else part.rows * width for part in partitions)
+    return sum(numbers) > SMALL_JOB
+
+
+def _looked_into(stream: Iterator[Partition], width: int) -> tuple[Iterator[Partition], bool]:
+    """The same stream, and whether it is a large job, as it is taken to be unless it ends soon."""
+    head: list[Partition] = []
+    for partition in stream:
+        head.append(partition)
+        if cost(head) > _SHORT_STREAM:
+            return chain(iter(head), stream), True
+    return iter(head), is_large(head, width)

@@ -28,11 +28,12 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     """
     started = time.perf_counter()
     plan = Plan.of(reduction, source, execution)
-    cache = Cache.open(execution.cache, reduction, plan.max_rows) if execution.cache else None
+    cache = Cache.open(execution.cache, reduction, plan.max_rows, plan.compiled) if execution.cache else None
     if cache and isinstance(plan.leaves, list):
         cache.log_misses(plan.leaves)
     progress = None if plan.workers.remote else plan.progress
-    job = Job(reduction, plan.max_rows, cache, plan.control, progress, plan.joined, plan.cores // plan.slots)
+    threads = plan.cores // plan.slots
+    job = Job(reduction, plan.max_rows, cache, plan.control, progress, plan.joined, threads, plan.compiled)
     with closing(plan.progress), single_threaded_blas(), plan.workers.running(plan.control, plan.slots):
         result = _run(plan, job)
     if result is None:

@@ -12,9 +12,11 @@ import pyarrow as pa
 from bigreg.engine import Execution, Reduction, Run, reduce, retained, single_threaded_blas
 from bigreg.engine.budget import batch_rows, cores
 from bigreg.engine.lanes import reduce_apart
+from bigreg.engine.planning import is_large
 from bigreg.engine.reading import Control, bound, log, read
 from bigreg.engine.tree import dependencies
 from bigreg.errors import BigregError, DataError
+from bigreg.kernels.route import route
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Counts
 from bigreg.passes.questions import Question, answer
@@ -74,6 +76,7 @@ class Sample:
 
     batches: Sequence[Batch] = ()
     threads: int = 1
+    compiled: bool = False  # The route of the whole job.
 
     @classmethod
     def of(cls, plain: LeastSquares, source: Source, execution: Execution) -> "Sample":
@@ -105,7 +108,8 @@ class Sample:
             for head in heads
             for start in range(0, len(head.table), step)
         ]
-        return cls(batches, 1 if execution.scheduler == "sync" else min(cores(), len(batches)))
+        threads = 1 if execution.scheduler == "sync" else min(cores(), len(batches))
+        return cls(batches, threads, is_large(partitions, width))
 
     def answer(self, question: Question[T]) -> T | None:
         """None where the sample cannot say, as when it holds one level of a factor."""
@@ -115,7 +119,7 @@ class Sample:
             return None
 
     def _reduce(self, reduction: Reduction[Any]) -> Any:
-        with single_threaded_blas():
+        with single_threaded_blas(), route(self.compiled):
             return reduce_apart(reduction, self.batches, self.threads)
 
 

@@ -1,0 +1,118 @@
+"""The decorator that makes a function a kernel, and the types of a kernel's arguments.
+
+A kernel has one signature, which its annotations give. It checks no index, so its caller checks the
+shapes and the codes. numba renews a cached kernel only when its own file changes, so a kernel calls
+no others than those of its file and of `columns`.
+"""
+
+import pickle
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache, partial, update_wrapper
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Array(NamedTuple):
+    """The type of a C-ordered array. One that is only read may be read-only, as Arrow's are."""
+
+    dtype: str
+    ndim: int = 1
+    written: bool = False
+
+
+Vector: TypeAlias = Annotated[np.ndarray, Array("float64")]
+Table: TypeAlias = Annotated[np.ndarray, Array("float64", 2)]
+Integers: TypeAlias = Annotated[np.ndarray, Array("int64")]
+OutVector: TypeAlias = Annotated[np.ndarray, Array("float64", written=True)]
+OutTable: TypeAlias = Annotated[np.ndarray, Array("float64", 2, written=True)]
+OutIntegers: TypeAlias = Annotated[np.ndarray, Array("int64", written=True)]
+Address: TypeAlias = Annotated[int, "voidptr"]
+
+_SCALARS = {int: "int64", float: "float64", bool: "boolean"}
+_lock = threading.RLock()
+
+
+def kernel(function: F) -> F:
+    """Compile `function` when it is first called, from Python or from a kernel. Its arithmetic is strict."""
+    return cast(F, _Kernel(function, False))
+
+
+def summing_kernel(function: F) -> F:
+    """A kernel whose sums may be reordered and fused, so that they are vectorised. NaN still spreads."""
+    return cast(F, _Kernel(function, {"reassoc", "contract"}))
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any], fastmath: set[str] | bool) -> None:
+        update_wrapper(self, function)
+        self._function, self._fastmath = function, fastmath
+        self._compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._compiled or self._load())(*arguments)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What numba takes this for, when another kernel calls it."""
+        return self._load()._numba_type_
+
+    def _load(self) -> Any:
+        with _lock:
+            self._compiled = self._compiled or _compile(self._function, self._fastmath)
+        return self._compiled
+
+
+class FromNumba:
+    """One of numba's own functions, which kernels can name before numba is loaded."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def _numba_type_(self) -> Any:
+        from numba.core.registry import cpu_target
+
+        return cpu_target.typing_context.resolve_value_type(vars(sys.modules["numba"])[self._name])
+
+
+def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
+    import numba
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        def on_start(self, started: Any) -> None:
+            _announce()
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    signature = tuple(_type(hint) for name, hint in function.__annotations__.items() if name != "return")
+    jit = partial(numba.njit, [signature], nogil=True, fastmath=fastmath, error_model="numpy")
+    with event.install_listener("numba:compile", Announcer()):
+        try:
+            # numba's cache does not tell code with bounds checks from code without.
+            return jit(cache=not vars(numba.config)["BOUNDSCHECK"])(function)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            # No folder can hold the cache, or it is full or damaged.
+            return jit()(function)
+
+
+def _type(hint: Any) -> Any:
+    from numba import types
+
+    match _SCALARS.get(hint) or hint.__metadata__[0]:
+        case Array(dtype, ndim, written):
+            return types.Array(vars(types)[dtype], ndim, "C", readonly=not written)
+        case name:
+            return vars(types)[name]
+
+
+@cache
+def _announce() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("\rCompiling for this processor, which takes a few seconds the first time.", file=sys.stderr)
