@@ -5,9 +5,14 @@ import importlib
 from collections.abc import Collection, Hashable, Iterable
 from types import ModuleType
 
+from bigreg.sanitize import safe_message
+
 
 class BigregError(Exception):
     """A fault in the call, the data or the model. The message says where, what, and how to mend it."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(safe_message(str(message)))
 
 
 class FormulaError(BigregError):

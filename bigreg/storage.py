@@ -6,16 +6,19 @@ other type. Zip's checksums reveal damage, and one over all the members reveals 
 """
 
 import dataclasses
+import glob
 import hashlib
 import importlib
 import json
 import math
 import os
+import re
 import secrets
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -23,13 +26,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bigreg.errors import BigregError, ModelError
+from bigreg.errors import BigregError, ModelError, OptionError
+from bigreg.sanitize import public_url
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
 _CONTENTS = "contents.json"
+_ABANDONED_SECONDS = 24 * 3600
 _RECORDS: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
 _DAMAGE = (
@@ -53,13 +58,54 @@ def unsaved(default: Any = None) -> Any:
     return dataclasses.field(default=default, repr=False, compare=False, metadata={"unsaved": True})
 
 
+def local_path(path: PathLike) -> Path:
+    """The file that `path` names, with links resolved."""
+    if not isinstance(path, str | os.PathLike):
+        raise OptionError(f"Give the path of a file, not a {type(path).__name__}.")
+    if re.match(r"[A-Za-z][\w+.:-]+:/", name := os.fspath(path)):
+        raise OptionError(f"{public_url(name)} is a URL, and only data is read from one; give a local path.")
+    return Path(os.path.realpath(os.path.expanduser(name)))
+
+
+def check_input_spared(path: PathLike, inputs: Iterable[str]) -> None:
+    """Refuse to write over one of `inputs`, under whatever name."""
+    target = local_path(path)
+    if os.path.exists(target) and any(os.path.exists(other) and target.samefile(other) for other in inputs):
+        raise OptionError(f"{os.fspath(path)} is part of the data and would be lost; write to another file.")
+
+
+def check_replaceable(path: PathLike, kind: str | None = None) -> None:
+    """A "model" replaces only a model, and a "page" only a page. Other output replaces neither."""
+    target = local_path(path)
+    if os.path.isfile(target) and target.stat().st_size and (found := _kind_of(target)) != kind:
+        what = f"a {found}" if found else f"not a {kind}"
+        raise OptionError(
+            f"{os.fspath(path)} is {what} and would be lost; write to another file, or delete it first."
+        )
+
+
+def _kind_of(file: Path) -> str | None:
+    with suppress(*_DAMAGE), file.open("rb") as stream:
+        start = stream.read(15).lower()
+        if not start.startswith(b"pk\x03\x04"):
+            return "page" if file.suffix.lower() in (".html", ".htm") or start == b"<!doctype html>" else None
+        if file.suffix == ".bigreg":  # The name vouches for one that is damaged.
+            return "model"
+        with zipfile.ZipFile(stream) as archive, archive.open(_CONTENTS) as contents:
+            return "model" if b'"bigreg model"' in contents.read(100) else None
+    return None
+
+
 @contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
+def atomic_path(path: PathLike, kind: str | None = None) -> Iterator[Path]:
     """A temporary path that replaces `path` if the block succeeds, and vanishes if it fails."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    if target.exists() and not target.is_file():
+    check_replaceable(path, kind)
+    target = local_path(path)
+    if os.path.exists(target) and not target.is_file():
         raise BigregError(f"Cannot write {os.fspath(path)}: it exists and is not a regular file.")
-    temporary = target.with_name(f".{target.name[:80]}.{secrets.token_hex(6)}.tmp")
+    prefix = f".{target.name[:50]}."
+    temporary = target.with_name(f"{prefix}{secrets.token_hex(6)}.tmp")
+    _remove_abandoned(target.parent, prefix)
     try:
         # A file that is replaced keeps its permissions, from the first byte written.
         temporary.touch(target.stat().st_mode & 0o777 | 0o600 if target.exists() else 0o666, exist_ok=False)
@@ -70,15 +116,23 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     except OSError as error:
         raise BigregError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from error
     finally:
-        if temporary.exists():
+        if os.path.exists(temporary):
             temporary.unlink()
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """Remove the partial files of writers that were killed outright."""
+    with suppress(OSError):
+        for file in folder.glob(f"{glob.escape(prefix)}{'[0-9a-f]' * 12}.tmp"):
+            if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
+                file.unlink()
 
 
 def write(path: PathLike, kind: str, value: Any) -> None:
     """Store `value` atomically as a container of the given `kind`, such as "model"."""
     arrays: list[np.ndarray] = []
     contents = {"format": f"bigreg {kind}", "version": FORMAT_VERSION, "value": encode(value, arrays)}
-    with atomic_path(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+    with atomic_path(path, kind) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
@@ -88,6 +142,7 @@ def write(path: PathLike, kind: str, value: Any) -> None:
 
 def read(path: PathLike, kind: str, modules: Iterable[str] = ()) -> Any:
     """The value in a container. Of `modules`, as many are imported as it takes to define its records."""
+    local_path(path)
     name = os.fspath(path)
     try:
         file = Path(name).expanduser().open("rb")

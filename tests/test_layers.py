@@ -10,12 +10,13 @@ ROOT = Path(__file__).parents[1]
 MODULES = sorted(path.relative_to(ROOT) for path in (ROOT / "bigreg").rglob("*.py"))
 
 PUBLIC_API = "__init__"
-OPEN_TO_ALL = {"errors", "lazy", "storage", "__version__"}
+OPEN_TO_ALL = {"errors", "lazy", "sanitize", "storage", "__version__"}
 BELOW_MOMENTS = {"kernels", "linalg", "formula", "sources", "engine", "expressions", "design"}
 BELOW_PASSES = BELOW_MOMENTS | {"moments", "inference", "selection"}
 MAY_IMPORT = {
     "errors": set(),
     "lazy": set(),
+    "sanitize": set(),
     "storage": set(),
     "kernels": set(),
     "linalg": {"kernels"},

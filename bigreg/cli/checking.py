@@ -1,6 +1,5 @@
 """The commands that check a saved model against its rows."""
 
-import os
 from typing import Any
 
 import click
@@ -80,8 +79,6 @@ def report(model_file: str, data: Any, out: str, running: dict[str, Any]) -> Non
 
     It reads the fit's files again. Give DATA only if they have moved.
     """
-    if os.path.realpath(out) == os.path.realpath(model_file):
-        raise click.UsageError(f"{out} is the model and would be lost; write to another file.")
     method(bigreg.load(model_file), "report")(out, data=data, **running)
 
 

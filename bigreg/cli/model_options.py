@@ -28,7 +28,17 @@ modelling = bundle(
         "--basis", metavar="MODEL", callback=_loaded, help="Reuse what its poly(), ns(), ... learned."
     ),
 )
-saved_to = click.option("-o", "--out", metavar="FILE", callback=writable, help="Save the model here.")
+
+
+def _model_target(ctx: click.Context, param: click.Parameter, path: str | None) -> str | None:
+    from bigreg.storage import check_replaceable
+
+    if path is not None:
+        check_replaceable(path, "model")
+    return writable(ctx, param, path)
+
+
+saved_to = click.option("-o", "--out", metavar="FILE", callback=_model_target, help="Save the model here.")
 
 
 def number_or_text(_: click.Context, __: click.Parameter, text: str | None) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -49,6 +50,13 @@ def pairs(_: click.Context, param: click.Parameter, values: Sequence[str]) -> di
     return dict(value.rsplit("=", 1) for value in values)
 
 
+def _settings(_: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    """Like `pairs`, where it is the value that may hold an =."""
+    if not all(re.match(r"[\w.-]+=", value) for value in values):
+        raise click.BadParameter(f"write it as {param.metavar}.")
+    return dict(value.split("=", 1) for value in values)
+
+
 def _verbosity(_: click.Context, param: click.Parameter, count: int) -> None:
     if count:
         logging.basicConfig(format="%(asctime)s %(message)s" if param.name == "verbose" else "%(message)s")
@@ -89,7 +97,7 @@ _reading = bundle(
         "storage_options",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=pairs,
+        callback=_settings,
         help="For an object store, such as its endpoint. Keep keys in the environment. Repeatable.",
     ),
 )
@@ -157,7 +165,9 @@ def show(result: Any, form: str, **extra: Any) -> None:
     """Print a result. `extra` adds objects to JSON."""
     from bigreg.output.render import render
 
-    click.echo(render(result, form, extra), nl=False)
+    text = render(result, form, extra)
+    # CSV is UTF-8, as in files. Text is for the terminal, in its encoding.
+    click.echo(text.encode() if form == "csv" else text, nl=False)
 
 
 def method(model: Any, name: str) -> Callable[..., Any]:
@@ -172,8 +182,10 @@ def method(model: Any, name: str) -> Callable[..., Any]:
 
 def writable(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
     """The callback of an output option: a path that cannot be written fails before the work, not after."""
+    from bigreg.storage import local_path
+
     if path is not None:
-        folder = os.path.dirname(os.path.abspath(os.path.expanduser(path)))
-        if os.path.isdir(path) or not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        target = local_path(path)
+        if os.path.isdir(target) or not (os.path.isdir(target.parent) and os.access(target.parent, os.W_OK)):
             raise click.BadParameter(f"{path} is not a file in a folder that exists and can be written.")
     return path

@@ -1,6 +1,5 @@
 """Reading a partition inside a task: retried when that may help, and stopped when it is not needed."""
 
-import logging
 import math
 import threading
 import time
@@ -14,9 +13,10 @@ from typing import Any
 from bigreg.engine.budget import reuse_freed_memory
 from bigreg.engine.tree import cost, dependency_of
 from bigreg.errors import BigregError, DataError
+from bigreg.sanitize import safe_logger
 from bigreg.sources.base import Batch, Partition, TransientError
 
-log = logging.getLogger("bigreg.engine")
+log = safe_logger("bigreg.engine")
 
 RETRY_WAITS = (0.1, 0.5, 2.0, 5.0)
 

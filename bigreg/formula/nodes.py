@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from bigreg.errors import FormulaError
+from bigreg.sanitize import redacted
 
 # Names that mean a constant, unless the data has such a column.
 NAMED_CONSTANTS: dict[str, bool | float] = {
@@ -108,6 +109,8 @@ def column_names(expr: Expr, available: Collection[str] = ()) -> tuple[str, ...]
 
 def error_at(text: str, position: int, message: str) -> FormulaError:
     """An error that shows the text around `position`, with a mark under the place."""
+    if (public := redacted(text)) != text:  # An excerpt of a URL could no longer be told for one.
+        return FormulaError(f"{message}\n    {public}")
     first, last = max(0, position - 60), position + 40
     before = ("..." if first else "") + text[first:position]
     shown = before + text[position:last] + ("..." if last < len(text) else "")

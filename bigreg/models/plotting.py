@@ -7,6 +7,7 @@ from bigreg.engine import Options
 from bigreg.errors import OptionError, check_choice
 from bigreg.inference.distributions import t_quantile
 from bigreg.models.influence import InfluenceMethods
+from bigreg.models.provenance import check_target
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
@@ -49,6 +50,8 @@ class PlotMethods(InfluenceMethods):
             )
         if out is not None:
             self.provenance.protect(out)
+            if data is not None:
+                check_target(out, data := self.provenance.open(data))
             picture_format(out)
         pictures = Pictures(self, self._covariance(), chosen, level, data)
         return finished(self._ask(getattr(pictures, kind)(), data, options), out)

@@ -1,14 +1,13 @@
 """Where a model's rows came from, so that later passes can read them again."""
 
-import os
 from dataclasses import dataclass
 from typing import Any, Self
 
 from bigreg.engine import Run
-from bigreg.errors import DataError, OptionError
+from bigreg.errors import DataError
 from bigreg.sources import open_source
 from bigreg.sources.base import Source
-from bigreg.storage import PathLike, record, unsaved
+from bigreg.storage import PathLike, check_input_spared, record, unsaved
 
 
 @record("provenance")
@@ -50,8 +49,4 @@ class Provenance:
 
 def check_target(path: PathLike, source: Source | None) -> None:
     """Refuse to write over one of the files that were read."""
-    if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"Give the path of a file to write, not a {type(path).__name__}.")
-    target = os.path.realpath(os.path.expanduser(path))
-    if source and os.path.exists(target) and target in map(os.path.realpath, source.files()):
-        raise OptionError(f"{os.fspath(path)} is part of the data and would be lost; write to another file.")
+    check_input_spared(path, source.files() if source else ())

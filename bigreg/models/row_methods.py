@@ -108,7 +108,7 @@ class RowMethods(PlotMethods, AccuracyMethods):
 
         self.provenance.protect(path)
         check_target(path, self.provenance.open(data))
-        with atomic_path(path) as temporary:
+        with atomic_path(path, "page") as temporary:
             temporary.write_text(self._ask(report_page(self, data), data, options), encoding="utf-8")
 
     def _boxcox(self, powers: list[float]) -> Question["BoxCox | None"]:

@@ -1,7 +1,8 @@
 """Results with a row for each input row: collected into a frame, or streamed."""
 
+import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
@@ -10,13 +11,14 @@ import pyarrow as pa
 
 from bigreg.engine import Execution, map_rows
 from bigreg.engine.budget import default_memory
-from bigreg.errors import OptionError
+from bigreg.errors import BigregError, OptionError
 from bigreg.models.provenance import Provenance, check_target
-from bigreg.output.writers import stream_batches, write_batches
+from bigreg.output.writers import stream_batches, to_frame, write_batches
 from bigreg.passes.per_row import PerRow, RowValues
 from bigreg.passes.scoring import Scorer, Witness
+from bigreg.sources import scan
 from bigreg.sources.base import Source
-from bigreg.storage import PathLike
+from bigreg.storage import PathLike, local_path
 
 if TYPE_CHECKING:
     import polars as pl
@@ -62,6 +64,8 @@ def per_row(
     source.schema([*scorer.spec.columns, *keep])  # Refuses an unknown column before any output is begun.
     source = source.verbatim([name for name in keep if name not in scorer.spec.columns])
     row_map = PerRow(scorer, values, source.schema(keep).remove_metadata(), witness is not None)
+    if not isinstance(out, RowStream | None):
+        _check_not_data(out, scorer.spec.for_new_data().columns, row_map.schema.names)
 
     def batches() -> Iterator[pa.RecordBatch]:
         total = np.zeros(2)
@@ -83,15 +87,26 @@ def per_row(
     return None
 
 
-def _collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, limit: float) -> "pl.DataFrame":
-    import polars as pl
+def _check_not_data(out: PathLike, predictors: Collection[str], written: list[str]) -> None:
+    """Refuse to replace other data for this model: the shell makes the first of `-o new/*.csv` the output."""
+    held: list[str] = []
+    with suppress(BigregError):
+        held = scan(out).column_names() if os.path.isfile(local_path(out)) else []
+    is_result = held == written or "fitted" in held or "(Intercept)" in held
+    if predictors and set(predictors) <= set(held) and not is_result:
+        raise OptionError(
+            f"{os.fspath(out)} holds data, not an earlier result, and would be lost; write to another file, "
+            "or delete it first."
+        )
 
+
+def _collect(batches: Iterator[pa.RecordBatch], schema: pa.Schema, limit: float) -> "pl.DataFrame":
     held, size = [], 0
     for batch in batches:
         held.append(batch)
         size += batch.nbytes
         _check_size(size, limit)
-    return pl.DataFrame(pa.Table.from_batches(held, schema))
+    return to_frame(pa.Table.from_batches(held, schema))
 
 
 def _check_size(size: int, limit: float) -> None:

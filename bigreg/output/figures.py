@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from bigreg.errors import OptionError, import_extra
-from bigreg.output.text import visible
+from bigreg.sanitize import visible
 from bigreg.storage import PathLike, atomic_path
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 from bigreg.errors import check_choice
 from bigreg.output.summary import Summary
 from bigreg.output.table import Table, plain
-from bigreg.output.text import visible_lines
+from bigreg.sanitize import visible_lines
 
 if TYPE_CHECKING:
     import polars as pl

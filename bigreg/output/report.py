@@ -5,7 +5,8 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bigreg.output.text import escaped, visible
+from bigreg.output.text import escaped
+from bigreg.sanitize import visible
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """

@@ -6,7 +6,8 @@ from typing import Any
 
 from bigreg.output import numbers
 from bigreg.output.table import COEFFICIENT_DIGITS, Table, plain
-from bigreg.output.text import Grid, paragraphs, visible, visible_lines
+from bigreg.output.text import Grid, paragraphs
+from bigreg.sanitize import visible, visible_lines
 
 _HEADERS = {"estimate": "Estimate", "std_error": "Std. Error", "statistic": "t value", "p_value": "Pr(>|t|)"}
 QUANTILE_NAMES = ("Min", "1Q", "Median", "3Q", "Max")

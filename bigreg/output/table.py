@@ -7,7 +7,8 @@ import numpy as np
 
 from bigreg.errors import OptionError, suggestion
 from bigreg.output import numbers
-from bigreg.output.text import Grid, paragraphs, visible_lines
+from bigreg.output.text import Grid, paragraphs
+from bigreg.sanitize import visible_lines
 
 if TYPE_CHECKING:
     import polars as pl

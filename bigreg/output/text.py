@@ -1,25 +1,14 @@
 """Users' text kept as text, and grids of it laid out for a terminal or a web page."""
 
 import html
-import re
 import shutil
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-# C0 and C1 controls, line separators, the marks that reorder a line, and lone surrogates.
-_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from bigreg.sanitize import visible, visible_lines
+
 _R_WIDTH = 80
-
-
-def visible(text: str) -> str:
-    """`text` with every character that could steer a terminal written as an escape, such as `\\x1b`."""
-    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-
-
-def visible_lines(text: str) -> str:
-    """Like `visible`, but line breaks stay."""
-    return "\n".join(map(visible, text.split("\n")))
 
 
 def escaped(text: str) -> str:

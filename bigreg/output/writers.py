@@ -2,17 +2,15 @@
 
 import gzip
 import os
-import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import pyarrow as pa
 
-from bigreg.errors import OptionError, check_choice
-from bigreg.output.text import visible_lines
+from bigreg.errors import DataError, OptionError, check_choice
+from bigreg.sanitize import visible_lines
 from bigreg.storage import PathLike, atomic_path
 
 if TYPE_CHECKING:
@@ -28,8 +26,6 @@ _GROUP_ROWS, _GROUP_BYTES, _TEXT_BYTES = 1 << 20, 32 << 20, 2 << 20
 def output_suffix(path: PathLike) -> str:
     """The suffix that decides how `path` is written. Call it to refuse a path before any work is done."""
     name, suffixes = os.fspath(path), (*_PARQUET, *_SEPARATORS)
-    if "://" in name:
-        raise OptionError("Rows cannot be written to a URL; give a local path.")
     for suffix in suffixes:
         if name.lower().endswith(suffix):
             return suffix
@@ -39,7 +35,7 @@ def output_suffix(path: PathLike) -> str:
 def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: PathLike) -> None:
     """Write Parquet or CSV, by the suffix. If anything fails, what was at `path` stays as it was."""
     suffix = output_suffix(path)
-    with atomic_path(path) as temporary, temporary.open("wb") as file, _syncing(file):
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
         if suffix in _PARQUET:
             _write_parquet(batches, schema, temporary)
             return
@@ -62,22 +58,37 @@ def stream_batches(
     stream.flush()
 
 
-@contextmanager
-def _syncing(file: BinaryIO) -> Iterator[None]:
-    """Let the disk work while rows are computed, or it would all be waited for at the end."""
-    done = threading.Event()
+def to_frame(table: pa.Table) -> "pl.DataFrame":
+    """A table as a polars frame. Times in a zone that polars lacks, such as +05:30, are given in UTC."""
+    import polars as pl
 
-    def sync() -> None:
-        while not done.wait(0.02):
-            os.fsync(file.fileno())
+    for place, field in enumerate(table.schema):
+        if not _polars_has(field.type):
+            if not _polars_has(in_utc := _in_utc(field.type)):
+                raise DataError(
+                    f"Column {field.name!r} holds {field.type} values; leave it out or write Parquet."
+                )
+            table = table.set_column(place, field.name, table.column(place).cast(in_utc))
+    return pl.DataFrame(table)
 
-    with ThreadPoolExecutor(1, "bigreg-sync") as pool:
-        synced = pool.submit(sync)
-        try:
-            yield
-        finally:
-            done.set()
-        synced.result()
+
+@cache
+def _polars_has(dtype: pa.DataType) -> bool:
+    import polars as pl
+
+    try:
+        pl.DataFrame(pa.Table.from_batches([], pa.schema({"column": dtype})))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return False
+    return True
+
+
+def _in_utc(dtype: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(dtype):
+        return pa.struct([field.with_type(_in_utc(field.type)) for field in dtype])
+    if pa.types.is_list(dtype) or pa.types.is_large_list(dtype):
+        return pa.large_list(_in_utc(dtype.value_type))
+    return pa.timestamp(dtype.unit, "UTC") if pa.types.is_timestamp(dtype) and dtype.tz else dtype
 
 
 def _write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
@@ -116,10 +127,8 @@ def _json_pieces(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterat
 
 
 def _frames(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator["pl.DataFrame"]:
-    import polars as pl
-
     for table in _gathered(batches, schema, _TEXT_BYTES):
-        yield from pl.DataFrame(table).iter_slices(-(-len(table) // max(table.nbytes // _TEXT_BYTES, 1)))
+        yield from to_frame(table).iter_slices(-(-len(table) // max(table.nbytes // _TEXT_BYTES, 1)))
 
 
 def _gathered(batches: Iterable[pa.RecordBatch], schema: pa.Schema, limit: int) -> Iterator[pa.Table]:

@@ -1,7 +1,6 @@
 """From the paths, folders, globs and URLs that a user names to the list of data files."""
 
 import glob
-import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,10 +11,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from bigreg.errors import DataError
+from bigreg.sanitize import QUERY_TAG, safe_logger
 from bigreg.sources.identity import refuse_repeats
-from bigreg.sources.stores import Store, is_url, public_url
+from bigreg.sources.stores import Store, is_url, public_location
 
-logger = logging.getLogger(__name__)
+logger = safe_logger(__name__)
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 _FORMATS = {
@@ -48,7 +48,7 @@ class File:
 
 def named_format(path: str) -> str | None:
     """The format that a file's name announces."""
-    stem, suffix = os.path.splitext(path.lower())
+    stem, suffix = os.path.splitext(QUERY_TAG.sub("", path).lower())
     return _FORMATS.get(os.path.splitext(stem)[1] if suffix in COMPRESSIONS else suffix)
 
 
@@ -62,7 +62,7 @@ def expand(locations: Sequence[str], options: Mapping[str, Any] | None) -> tuple
     roots = set()
     for location in locations:
         location = unquote(location[7:]) if location.startswith("file://") else location
-        store, shown = store_of(location, options), public_url(location)
+        store, shown = store_of(location, options), public_location(location)
         with store.reading(shown):
             root, paths = _expand_url(shown, store) if store.scheme else _expand_path(location)
         if not paths:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.errors import DataError, OptionError
+from bigreg.sanitize import public_url
 from bigreg.sources import options
 from bigreg.sources.base import Source
 from bigreg.sources.chain import Chain, concat
@@ -18,8 +19,7 @@ from bigreg.sources.frames import FrameSource, is_frame, is_instance
 from bigreg.sources.hashing import row_uniforms
 from bigreg.sources.identity import refuse_repeats
 from bigreg.sources.listing import expand, natural_order
-from bigreg.sources.numbering import NumberedSource, Share, numbered
-from bigreg.sources.stores import public_url
+from bigreg.sources.numbering import NumberedSource, Share, numbered, row_uniforms
 from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames
 from bigreg.storage import PathLike
 

@@ -1,26 +1,34 @@
 """Local disks and object stores behind one small class, which keeps credentials to itself."""
 
 import errno
+import hashlib
+import json
 import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
 from bigreg.errors import BigregError, DataError, OptionError, import_extra
+from bigreg.sanitize import QUERY_TAG, public_url, redacted, url_links, url_parts
 from bigreg.sources.base import TransientError
 
 # A file's size, followed by whatever else changes when the file does: None if a web server does not tell.
 Stamp = tuple[Any, ...]
 
-# A password may hold slashes and @; a host followed by a port is no user.
-_URL = re.compile(
-    r"(?P<scheme>[A-Za-z][\w+.:-]+)://(?:(?P<user>[^/]*|[^/@:]*:(?!\d*/)[^@]*)@)?(?P<rest>.*)", re.DOTALL
+_SCHEME = re.compile(r"([A-Za-z][\w+.:-]+)://")
+_WEB = ("http://", "https://")
+# Parameters that grant access and do not choose the file: those of signatures, and passwords.
+_ACCESS_PARAMETER = re.compile(
+    "(x-(amz|goog)-[^=]*|sig|signature|awsaccesskeyid|googleaccessid|key-pair-id|pass(word|wd)?|pwd)=", re.I
 )
+_SIGNED = re.compile("[?&](sig|signature)=", re.I)
+_SIGNED_PARAMETER = re.compile("(expires|policy|s[tepvr]|spr|sip|sk(oid|tid|[tesv]))=", re.I)
+_NUMERIC_OPTION = re.compile("(timeout|size|port|retries|frequency)$")
 _S3 = ("s3", "s3a")
 # The names that s3fs, polars and boto3 give to the arguments of pyarrow's S3FileSystem.
 _S3_NAMES = {
@@ -44,30 +52,34 @@ _connecting = threading.Lock()
 
 
 def is_url(location: str) -> bool:
-    return "://" in location and _URL.match(location) is not None
+    return _SCHEME.match(location) is not None
 
 
-def public_url(url: str) -> str:
-    """A location without the password and the signed query that it may hold."""
-    if "://" not in url or not (match := _URL.match(url)):
-        return url
-    scheme, user, rest = match.groups()
-    if scheme.startswith("abfs") and user and ":" not in user:  # Azure puts the container's name there.
-        rest = f"{user}@{rest}"
-    query = r"\?.*" if scheme.startswith("http") else r"\?\w+=.*"  # Elsewhere a lone ? is a wildcard.
-    return f"{scheme}://{re.sub(query, '', rest)}"
+def public_location(location: str) -> str:
+    """The name by which a file is known and saved. A digest stands for the query of a web address.
+
+    So addresses that ask for different things are different files, and one that is signed anew is not.
+    """
+    address = url_links(location)[-1]
+    query = url_parts(address)[2].partition("?")[2] if address.lower().startswith(_WEB) else ""
+    asked = [pair for pair in query.split("&") if pair and not _ACCESS_PARAMETER.match(pair)]
+    if _SIGNED.search(f"?{query}"):
+        asked = [pair for pair in asked if not _SIGNED_PARAMETER.match(pair)]
+    tag = f"#query-{hashlib.sha256(ascii(asked).encode()).hexdigest()[:12]}" if asked else ""
+    return public_url(location) + tag if is_url(location) else location
 
 
 class Store:
     """The place where some files are, with the means of access. Its methods take public locations."""
 
     def __init__(self, location: str = "", options: Mapping[str, Any] | None = None) -> None:
-        match = _URL.match(location)
-        self.scheme = match["scheme"].lower() if match else ""
+        match = _SCHEME.match(location)
+        self.scheme = match[1].lower() if match else ""
         self._url = location if match else ""
-        self._options = dict(options or {}) if match else {}
-        if match and self.scheme in _S3:
-            self._options = _s3_options(self._options, match["user"], location)
+        given = dict(options or {}) if match else {}
+        if self.scheme in _S3:
+            given = _s3_options(given, location)
+        self._options = {name: _typed(name, value) for name, value in given.items() if value is not None}
 
     def __repr__(self) -> str:
         return f"Store({self.scheme or 'local'})"
@@ -101,7 +113,10 @@ class Store:
         filesystem.invalidate_cache(path)
         found = filesystem.info(path)
         if "http" in self.scheme:  # There fsspec's key assumes that files never change.
-            return found["size"] or 0, found.get("ETag") or found.get("Last-Modified")
+            # A server may answer each user differently, and give all its answers one date.
+            asker = ascii([(url_parts(path)[1] or "").partition(":")[0], self._options.get("headers")])
+            version = found.get("ETag") or found.get("Last-Modified")
+            return found["size"] or 0, version, hashlib.sha256(asker.encode()).hexdigest()
         return found["size"], filesystem.ukey(path)
 
     def is_file(self, location: str) -> bool:
@@ -161,7 +176,7 @@ class Store:
     def _redacted(self, text: str) -> str:
         hidden = [part for part in re.split("[/:@?&]", self._url) if part not in public_url(self._url)]
         hidden += _strings({k: v for k, v in self._options.items() if k not in _PUBLIC_OPTIONS})
-        text = re.sub(r"\w+://[^\s'\"]+", lambda url: public_url(url[0]), text)
+        text = redacted(text)
         for secret in sorted(filter(None, hidden), key=len, reverse=True):
             text = text.replace(secret, "***")
         return text
@@ -169,8 +184,13 @@ class Store:
     def _path(self, location: str) -> str:
         if self.scheme in _S3:
             return location.partition("://")[2].rstrip("/")
-        given = self._url if location == public_url(self._url) else location
-        return self._filesystem().handler.fs._strip_protocol(given)
+        given = self._url if location == public_location(self._url) else location
+        if QUERY_TAG.search(given):
+            raise DataError(
+                f"A model does not keep the query of {location}, which may hold a secret; pass the whole "
+                "URL as data=."
+            )
+        return self._filesystem().handler.fs._strip_protocol(_encoded(given))
 
     def _bucket(self) -> str:
         return public_url(self._url).split("/")[2]
@@ -189,7 +209,13 @@ class Store:
         if self.scheme not in _S3:
             fsspec = import_extra("fsspec", "remote", f"Reading {self.scheme}:// URLs")
             options = {"use_listings_cache": False, **self._options}
-            return fs.PyFileSystem(fs.FSSpecHandler(fsspec.url_to_fs(self._url, **options)[0]))
+            *outer, address = url_links(self._url)
+            if address.startswith(_WEB) and outer:  # In a chain, a link's options go under its scheme.
+                scheme = address.partition(":")[0]
+                options[scheme] = _web_options(options.get(scheme, {}))
+            elif address.startswith(_WEB):
+                options = _web_options(options)
+            return fs.PyFileSystem(fs.FSSpecHandler(fsspec.url_to_fs(_encoded(self._url), **options)[0]))
         options = dict(self._options)
         if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
             options.setdefault("endpoint_override", endpoint)
@@ -204,14 +230,56 @@ class Store:
             ) from None
 
 
-def _s3_options(options: dict[str, Any], user: str | None, url: str) -> dict[str, Any]:
-    if query := re.search(r"\?(\w+=.*)", url):
+def _typed(name: str, value: Any) -> Any:
+    """The value of an option that the command line, a query or the habits of polars made text."""
+    if not isinstance(value, str):
+        return value
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    with suppress(ValueError):
+        if value.startswith("{") or _NUMERIC_OPTION.search(name):
+            return json.loads(value)
+    return value
+
+
+def _nested(options: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    nested = _typed(name, options.get(name)) or {}
+    if not isinstance(nested, Mapping):
+        raise OptionError(f"The storage option {name} must be a dict, or on the command line JSON.")
+    return nested
+
+
+def _s3_options(options: dict[str, Any], url: str) -> dict[str, Any]:
+    _, user, rest = url_parts(url)
+    if query := re.search(r"\?([\w.%-]+=.*)", rest):
         pairs = (pair.partition("=") for pair in query[1].split("&"))
         options = {name: unquote(value) for name, _, value in pairs} | options
     if user:
         options["access_key"], options["secret_key"] = map(unquote, user.partition(":")[::2])
-    nested = options.pop("client_kwargs", {})
-    return {_S3_NAMES.get(name.lower(), name): value for name, value in {**nested, **options}.items()}
+    given = [*_nested(options, "client_kwargs").items(), *{**options, "client_kwargs": None}.items()]
+    return {_S3_NAMES.get(name.lower(), name): value for name, value in given if value is not None}
+
+
+def _web_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Ranges must be those of the file, not of a compressed copy, and a signature covers a URL's spelling."""
+    return {
+        "encoded": True,
+        **options,
+        "headers": {**_nested(options, "headers"), "Accept-Encoding": "identity"},
+        "client_kwargs": {"requote_redirect_url": False, **_nested(options, "client_kwargs")},
+    }
+
+
+def _encoded(url: str) -> str:
+    """A web address with only that encoded which may not be sent as it is, such as a space."""
+    *outer, address = url_links(url)
+    if not address.startswith(_WEB):
+        return url
+    scheme, user, rest = url_parts(address)
+    host, slash, path = rest.partition("/")
+    login = "" if user is None else f"{quote(user, safe='%:')}@"
+    path = quote(re.sub("%(?![0-9A-Fa-f]{2})", "%25", path), safe="%/:?#[]@!$&'()*+,;=")
+    return "::".join([*outer, f"{scheme}{login}{host}{slash}{path}"])
 
 
 def _strings(value: object) -> list[str]:

@@ -22,8 +22,8 @@ import bigreg
 from bigreg import inspect, storage
 from bigreg.engine import reading
 from bigreg.errors import BigregError, DataError
+from bigreg.sanitize import public_url
 from bigreg.sources import TransientError, open_source, scan
-from bigreg.sources.stores import public_url
 
 KEY, SECRET = "dummy-key-id", "dummy/secret+word"
 
