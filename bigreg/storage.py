@@ -34,6 +34,7 @@ PathLike = str | os.PathLike[str]
 
 FORMAT_VERSION = 1
 _CONTENTS = "contents.json"
+_SUFFIX_KINDS = {".bigreg": "model", ".html": "page", ".htm": "page"}
 _ABANDONED_SECONDS = 24 * 3600
 _RECORDS: dict[str, type] = {}
 _NAMES: dict[type, str] = {}
@@ -85,12 +86,12 @@ def check_replaceable(path: PathLike, kind: str | None = None) -> None:
 
 
 def _kind_of(file: Path) -> str | None:
+    """By the name, which vouches also for a file that is damaged, or else by the first bytes."""
+    if kind := _SUFFIX_KINDS.get(file.suffix.lower()):
+        return kind
     with suppress(*_DAMAGE), file.open("rb") as stream:
-        start = stream.read(15).lower()
-        if not start.startswith(b"pk\x03\x04"):
-            return "page" if file.suffix.lower() in (".html", ".htm") or start == b"<!doctype html>" else None
-        if file.suffix == ".bigreg":  # The name vouches for one that is damaged.
-            return "model"
+        if stream.read(15).lower() == b"<!doctype html>":
+            return "page"
         with zipfile.ZipFile(stream) as archive, archive.open(_CONTENTS) as contents:
             return "model" if b'"bigreg model"' in contents.read(100) else None
     return None

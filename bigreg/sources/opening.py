@@ -19,7 +19,7 @@ from bigreg.sources.frames import FrameSource, is_frame, is_instance
 from bigreg.sources.hashing import row_uniforms
 from bigreg.sources.identity import refuse_repeats
 from bigreg.sources.listing import expand, natural_order
-from bigreg.sources.numbering import NumberedSource, Share, numbered, row_uniforms
+from bigreg.sources.numbering import NumberedSource, Share, numbered
 from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames
 from bigreg.storage import PathLike
 
