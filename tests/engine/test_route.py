@@ -37,7 +37,7 @@ def frames(count, rows):
 @pytest.mark.parametrize(("limit", "expected"), [(1_199_999, True), (1_200_000, False)])
 def test_every_task_takes_the_route_of_the_whole_job(monkeypatch, scheduler, limit, expected):
     monkeypatch.setattr("bigreg.engine.planning.SMALL_JOB", limit)
-    source, execution = open_source(list(frames(4, 300_000))), Execution.of(scheduler=scheduler)
+    source, execution = open_source(pa.concat_tables(frames(4, 300_000))), Execution.of(scheduler=scheduler)
     assert reduce(Routes(), source, execution).state == {expected}
     assert set(map_rows(Routes(), source, execution)) == {expected}
     assert not is_compiled()
