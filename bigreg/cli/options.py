@@ -74,8 +74,13 @@ _reading = bundle(
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--thousands", help="The mark between groups of digits, or '' for none."),
     click.option("--quote", help="The quotation mark, or '' for none."),
+    click.option("--escape", help="A backslash, if that marks a quote inside a cell, as Spark writes."),
     click.option("--encoding", help="The text encoding, if it is not UTF-8."),
     click.option("--skip", type=click.IntRange(0), metavar="N", help="The lines above the header."),
+    click.option(
+        "--skip-after-header", type=click.IntRange(0), metavar="N", help="The lines between header and rows."
+    ),
+    click.option("--skip-footer", type=click.IntRange(0), metavar="N", help="The lines below the table."),
     click.option("--header/--no-header", default=None, help="Without a header the columns are V1, V2, ..."),
     click.option(
         "--na", multiple=True, help="A mark of a missing value, in place of the usual ones. Repeatable."

@@ -31,8 +31,11 @@ def scan(
     decimal: str | None = None,
     thousands: str | None = None,
     quote: str = '"',
+    escape: str | None = None,
     encoding: str | None = None,
     skip: int | None = None,
+    skip_after_header: int = 0,
+    skip_footer: int | None = None,
     header: bool | None = None,
     na: str | float | Iterable[str | float] | None = None,
     types: Mapping[str, object] | None = None,
@@ -47,8 +50,11 @@ def scan(
         decimal: The decimal mark, "." or ",".
         thousands: The mark between groups of digits, or "" for none.
         quote: The quotation mark, or "" if there is no quoting.
+        escape: A backslash, if that marks a quote inside a cell, as Spark writes. By default it is doubled.
         encoding: The text encoding, if it is not UTF-8.
         skip: The number of lines above the header.
+        skip_after_header: The number of lines between the header and the rows, such as units.
+        skip_footer: The number of lines below the table, up to the last that is not blank.
         header: False if there is no header; the columns are then V1, V2 and so on, as in R.
         na: The marks of a missing value in any column, in place of the usual ones. Empty cells always are.
         types: For some columns, "number", "integer", "text", "boolean", "date" or "timestamp".
@@ -63,7 +69,10 @@ def scan(
         thousands=thousands,
         quote=quote,
         encoding=options.encoding_name(encoding),
+        escape=escape,
         skip=skip,
+        skip_after_header=skip_after_header or 0,
+        skip_footer=skip_footer,
         header=header,
         na=options.missing_marks(na),
         types=options.column_types(types),

@@ -44,12 +44,16 @@ class ReadOptions:
     na: tuple[str, ...] | None = None
     types: tuple[tuple[str, str], ...] = ()
     date_format: str | None = None
+    escape: str | None = None
+    skip_after_header: int = 0
+    skip_footer: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, (*FORMATS, None))
         check_choice("decimal", self.decimal, (".", ",", None))
         check_choice("thousands", self.thousands, (",", ".", " ", "'", "", None))
         check_choice("quote", self.quote, ('"', "'", ""))
+        check_choice("escape", self.escape, ("\\", self.quote, None))
         check_choice("header", self.header, (True, False, None))
         for _, name in self.types:
             check_choice("A column's type", name, TYPES)
@@ -58,8 +62,13 @@ class ReadOptions:
             raise OptionError(f"sep must be one ASCII character, such as ';' or 'tab', not {sep!r}.")
         if self.decimal is not None and self.decimal == self.thousands:
             raise OptionError(f"decimal and thousands are both {self.decimal!r}; they must differ.")
-        if self.skip is not None and not (isinstance(self.skip, int) and self.skip >= 0):
-            raise OptionError(f"skip must be the number of lines above the header, not {self.skip!r}.")
+        for name, count, where in (
+            ("skip", self.skip, "above the header"),
+            ("skip_after_header", self.skip_after_header, "between the header and the rows"),
+            ("skip_footer", self.skip_footer, "below the table"),
+        ):
+            if count is not None and not (isinstance(count, int) and count >= 0):
+                raise OptionError(f"{name} must be the number of lines {where}, not {count!r}.")
         if self.date_format is not None and "%" not in str(self.date_format):
             raise OptionError(f"date_format must be a pattern such as '%d/%m/%Y', not {self.date_format!r}.")
 

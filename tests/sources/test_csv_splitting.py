@@ -1,5 +1,6 @@
 """Fuzzing: a CSV file cut anywhere gives the rows of the whole, and damage gives only our errors."""
 
+import gzip
 import random
 from itertools import pairwise
 
@@ -121,3 +122,19 @@ def test_a_rectangle_is_told_from_ragged_lines(seed):
     short, long = rng.sample(range(len(widths)), 2)  # The separators still add up.
     widths[short], widths[long] = width - 1, width + 1
     assert not is_rectangle(len(widths))
+
+
+@pytest.mark.parametrize("seed", SEEDS[:15])
+def test_escaped_quotes_read_the_same_however_the_file_is_cut(seed, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    values = ["a" + "".join(rng.choices(['"', "\\", ",", "\nb"], k=rng.randint(0, 5))) for _ in range(20)]
+    cells = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
+    content = ('"g\\"",x\n' + "".join(f'"{cell}",1\n' for cell in cells)).encode()
+    path = written(tmp_path, rng.choice([bytes, bytes, gzip.compress])(content))
+    cut_small(monkeypatch, rng)
+    assert read(scan(path, escape="\\")) == {'g"': values, "x": [1] * 20}
+
+
+def test_the_error_for_an_escaped_quote_names_the_option(tmp_path):
+    with pytest.raises(DataError, match=r"line 3.*escape="):
+        read(written(tmp_path, 'g,x\na,1\n"27\\" screen, black",2\nb,3\n'))

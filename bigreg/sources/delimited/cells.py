@@ -16,6 +16,7 @@ _TRUTH = {**dict.fromkeys(("true", "t"), True), **dict.fromkeys(("false", "f"), 
 _TOLD_TRUTH = {**dict.fromkeys(("yes", "y", "1"), True), **dict.fromkeys(("no", "n", "0"), False)}
 SPACES = " \u00a0\u202f"
 UNITS = "$€£¥₹%"
+ANSWERS = "[12]?[0-9](?:,(?:[1-9]|[12][0-9]))+"  # As to a question that allows several.
 CLOCK = r"[ T][0-9]{1,2}:[0-9]{2}.*"
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M", "%H:%M%#z", "%I:%M:%S%.f %p", "%I:%M %p")
 _DAY, _YEAR, _MONTH = "[0-9]{1,2}", "[0-9]{4}", "[A-Za-z]{3,9}"
@@ -66,7 +67,21 @@ class BadCell(Exception):
         self.row, self.value = row, value
 
 
-def unquote(cells: pl.Series, quote: str) -> pl.Series:
+def cell_texts(raw: pa.Array, quote: str, strict: bool = False) -> pl.Series:
+    """Raw cells as text, unquoted. Bytes that are not UTF-8 are replaced, or if `strict` raise BadCell."""
+    try:
+        texts = pl.Series(raw.cast(pa.large_string()))
+    except pa.ArrowInvalid:
+        found = raw.to_pylist()
+        texts = pl.Series([cell.decode(errors="replace") for cell in found])
+        if strict:
+            raise BadCell(
+                next(i for i, text in enumerate(texts) if text.encode() != found[i]), None
+            ) from None
+    return _unquote(texts, quote)
+
+
+def _unquote(cells: pl.Series, quote: str) -> pl.Series:
     """Cells without the quotes around them. Quotes that do not enclose a whole cell are text."""
     if not quote:
         return cells
@@ -142,7 +157,7 @@ def to_numbers(cells: pl.Series, spelling: Spelling, dtype: type[pl.DataType]) -
         return values
     cells = cells.str.replace("\u2212", "-", literal=True)
     if spelling.told:
-        cells = cells.str.replace(f"^([-+]?)[{UNITS}]", "${1}").str.strip_chars_end(UNITS).str.strip_chars()
+        cells = without_units(cells)
     if spelling.thousands:
         mark = f"[{SPACES if spelling.thousands == ' ' else spelling.thousands}]"
         grouped = (
@@ -156,6 +171,12 @@ def to_numbers(cells: pl.Series, spelling: Spelling, dtype: type[pl.DataType]) -
         cells = cells.set(cells.str.contains(f"^[-+]?[1-9][0-9]{{0,2}}{marks}[0-9]{{3}}$"), None)
         cells = cells.str.replace(",", ".", literal=True) if spelling.either else cells
     return cells.cast(dtype, strict=False)
+
+
+def without_units(cells: pl.Series) -> pl.Series:
+    """Cells without currency and percent signs, and with a minus for an accountant's parentheses."""
+    cells = cells.str.replace(rf"^[{UNITS}]? *\( *([^-+]+?) *\)[ {UNITS}]*$", "-${1}")
+    return cells.str.replace(f"^([-+]?)[{UNITS}] *", "${1}").str.strip_chars_end(UNITS).str.strip_chars()
 
 
 def without_marks(values: pl.Series, spelling: Spelling, na: tuple[str, ...] | None) -> pl.Series:
@@ -178,6 +199,8 @@ def to_dates(cells: pl.Series, spelling: Spelling, timed: bool) -> pl.Series:
     if spelling.ambiguous:
         return values
     formats = [day]
+    if "%f" in day:  # In Python it is a fraction of a second, and in polars a count of nanoseconds.
+        formats = [day.replace(".%f", "%.f").replace("%f", f"%{digits}f") for digits in (6, 3, 9)]
     if day in DATE_FORMATS:
         cells = cells.set(~cells.str.contains(f"^{date_shape(day)}({CLOCK})?$"), None)
         if timed:

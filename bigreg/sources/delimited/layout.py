@@ -172,6 +172,20 @@ class Layout:
         with_gaps = pa.Array.from_buffers(pa.large_binary(), bounds.size - 1, buffers)
         return with_gaps.take(from_numpy(np.arange(0, bounds.size, 2)))
 
+    def tail(self, size: int) -> "Layout":
+        """The lines that begin in about the last `size` bytes."""
+        if len(self.data) <= size:
+            return self
+        word = (len(self.data) - size) // 64
+        if self.quote:
+            ends = (
+                _places((self._feeds[word:] & self._outside[word:]) | self._lone_returns[word:]) + 64 * word
+            )
+            start = int(ends[0]) + 1
+        else:
+            start = self.data.find(LF, 64 * word) + 1 or self.data.find(CR, 64 * word) + 1
+        return self if start == len(self.data) else Layout(self.data[start:], self.sep, self.quote)
+
     def line(self, number: int) -> list[bytes]:
         """The raw cells of one line."""
         seps = self._sep_places[self._seps_before[number] : self._seps_before[number + 1]].tolist()

@@ -1,7 +1,6 @@
 """From blocks of lines to batches: by polars where that is provably right, and else cell by cell."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -10,7 +9,8 @@ import pyarrow as pa
 from bigreg.errors import DataError
 from bigreg.sources.columns import blank_rows, is_verbatim, kind
 from bigreg.sources.delimited import cells
-from bigreg.sources.delimited.cells import BadCell, Spelling
+from bigreg.sources.delimited.cells import BadCell, Spelling, cell_texts
+from bigreg.sources.delimited.dialect import Dialect
 from bigreg.sources.delimited.layout import Layout
 from bigreg.sources.delimited.text import Text
 from bigreg.sources.options import ReadOptions
@@ -18,27 +18,13 @@ from bigreg.sources.options import ReadOptions
 _SHOWN = 60
 
 
-def cell_texts(raw: pa.Array, quote: str, strict: bool = False) -> pl.Series:
-    """Raw cells as text, unquoted. Bytes that are not UTF-8 are replaced, or if `strict` raise BadCell."""
-    try:
-        texts = pl.Series(raw.cast(pa.large_string()))
-    except pa.ArrowInvalid:
-        found = raw.to_pylist()
-        texts = pl.Series([cell.decode(errors="replace") for cell in found])
-        if strict:
-            raise BadCell(
-                next(i for i, text in enumerate(texts) if text.encode() != found[i]), None
-            ) from None
-    return cells.unquote(texts, quote)
-
-
 class Parser:
     """Reads some columns from the blocks of one file."""
 
-    def __init__(self, text: Text, names: Sequence[str], schema: pa.Schema, options: ReadOptions) -> None:
+    def __init__(self, text: Text, dialect: Dialect, schema: pa.Schema, options: ReadOptions) -> None:
         self._text, self._schema, self._na = text, schema, options.na
-        self._width = len(names)
-        places = {name: place for place, name in enumerate(names)}
+        self._dialect, self._width = dialect, len(dialect.names)
+        places = {name: place for place, name in enumerate(dialect.names)}
         self._fields = {places[field.name]: field for field in schema}
         self._spellings = {place: Spelling.of(field) for place, field in self._fields.items()}
         # The numbers that polars may parse, each with the one mark of a missing value that it is told of.
@@ -59,6 +45,7 @@ class Parser:
         if columns is None:
             columns = self._parse_carefully(layout, start)
         self._check_text(columns, layout, start)
+        self._check_header(columns, layout, start)
         return pa.RecordBatch.from_arrays(columns, self._schema.names)
 
     def _parse_quickly(self, layout: Layout) -> list[pa.Array] | None:
@@ -95,25 +82,57 @@ class Parser:
 
     def _finish(self, column: pl.Series, place: int) -> pa.Array:
         if column.dtype == pl.String:
-            return cells.convert(column, self._fields[place], self._na)
+            return self._convert(column, self._fields[place])
         return cells.without_marks(column, self._spellings[place], self._na).to_arrow()
+
+    def _convert(self, texts: pl.Series, field: pa.Field) -> pa.Array:
+        escapes = self._text.escapes
+        return cells.convert(texts.str.replace_many(escapes) if escapes else texts, field, self._na)
 
     def _full_lines(self, layout: Layout, start: int) -> np.ndarray:
         """The lines that are not blank, all of which must have the header's width."""
         lines = np.flatnonzero(layout.widths)
         if len(ragged := lines[layout.widths[lines] != self._width]):
-            found = layout.widths[ragged[0]]
-            remedy = (
-                f"quote any cell that holds {layout.sep!r}"
-                if found > self._width
-                else "complete or delete it"
-            )
-            raise DataError(
-                f"{self._text.where(start + layout.starts[ragged[0]])}: the line has {found} "
-                f"field{'s' * int(found != 1)}, but the header has {self._width}; {remedy}, "
-                "or give sep= or skip=."
-            )
+            line, found = int(ragged[0]), int(layout.widths[ragged[0]])
+            if any(f"\\{layout.quote}".encode() in cell for cell in layout.line(line) if layout.quote):
+                remedy = "give escape='\\\\' if a backslash marks the quotes inside cells"
+            elif found > self._width:
+                remedy = f"quote any cell that holds {layout.sep!r}, or give sep= or skip="
+            else:
+                remedy = "complete or delete it, or give sep= or skip="
+            fault = f": the line has {found} field{'s' * (found != 1)}, but the header has {self._width}"
+            raise self._error(layout, start, line, f"{fault}; {remedy}.")
         return lines
+
+    def _error(self, layout: Layout, start: int, line: int, fault: str) -> DataError:
+        """The error for a faulty line, which may be no row at all."""
+        place = start + int(layout.starts[line])
+        if self._is_header(layout, line):
+            fault = ": here is a second header, as when files were joined; delete it, or read them as a list."
+        elif place < self._dialect.captions_end:
+            fault += f" If the rows begin further down, give skip_after_header={self._dialect.captions}."
+        elif line and not any(layout.widths[line + 1 :] == self._width) and len(layout.ends) - line < _SHOWN:
+            below = np.flatnonzero(layout.widths)[-1] + 1 - line
+            fault += f" If the table ends above this line, give skip_footer={below}."
+        return DataError(self._text.where(place) + fault)
+
+    def _is_header(self, layout: Layout, line: int) -> bool:
+        found = {
+            cell.decode(errors="replace").strip(" \t\r\"'\ufeff").casefold() for cell in layout.line(line)
+        }
+        names = {name.casefold() for name in self._dialect.names}
+        return 2 * len(found & names) > len(names)
+
+    def _check_header(self, columns: list[pa.Array], layout: Layout, start: int) -> None:
+        """Refuse a second header where only text is read, so that its names would pass for levels."""
+        if self._width == 1 or not all(kind(field.type) == "text" for field in self._schema):
+            return
+        column = columns[0].dictionary if pa.types.is_dictionary(columns[0].type) else columns[0]
+        if (pl.Series(column) == self._schema.names[0]).any():
+            rows = (pl.Series(columns[0]) == self._schema.names[0]).arg_true().to_numpy()
+            for line in np.flatnonzero(layout.widths)[rows[:_SHOWN]].tolist():
+                if self._is_header(layout, line):
+                    raise self._error(layout, start, line, "")
 
     def _parse_carefully(self, layout: Layout, start: int) -> list[pa.Array]:
         lines = self._full_lines(layout, start)
@@ -121,7 +140,7 @@ class Parser:
         for place, field in self._fields.items():
             try:
                 texts = cell_texts(layout.cells(lines, place, self._width), layout.quote, strict=True)
-                columns.append(cells.convert(texts, field, self._na))
+                columns.append(self._convert(texts, field))
             except BadCell as fault:
                 faults.append((fault, field))
                 continue
@@ -129,7 +148,10 @@ class Parser:
                 self._learn(place, texts, columns[-1])
         if faults:
             bad, field = min(faults, key=lambda fault: fault[0].row)
-            raise self._explained(start + layout.starts[lines[bad.row]], bad.value, field)
+            line = int(lines[bad.row])
+            if bad.value is None:
+                raise self._text.not_utf8(start + layout.starts[line])
+            raise self._error(layout, start, line, f", column {field.name!r}: {_explained(bad.value, field)}")
         return columns
 
     def _learn(self, place: int, texts: pl.Series, numbers: pa.Array) -> None:
@@ -156,33 +178,36 @@ class Parser:
                         f"the start; name the marks of a missing value with na=, or give {_as_text(field)}."
                     )
 
-    def _explained(self, place: int, value: str | None, field: pa.Field) -> DataError:
-        if value is None:
-            return self._text.not_utf8(place)
-        spelling, what = Spelling.of(field), kind(field.type)
-        shown = value if len(value) <= _SHOWN else f"{value[:_SHOWN]}..."
-        start = f"{self._text.where(place)}, column {field.name!r}: {shown!r}"
-        if what in ("date", "timestamp"):
-            if spelling.ambiguous:
-                return DataError(
-                    f"{start} is ambiguous, as the day or the month may come first; "
-                    f"give date_format={spelling.date_format!r} or the reverse."
-                )
-            what, remedy = f"{what} like the others ({spelling.date_format})", "give date_format="
-        elif what == "number" and re.fullmatch(rf"[-+]?\d*([.,'{cells.SPACES}]\d+)+", value):
-            if cells.is_long(field):
-                return DataError(f"{start} is not a whole number; give types={{{field.name!r}: 'number'}}.")
-            doubt = (
-                "is ambiguous"
-                if re.fullmatch(r"[-+]?\d{1,3}[.,]\d{3}", value)
-                else "is unlike the other numbers"
+
+def _explained(value: str, field: pa.Field) -> str:
+    """What is wrong with a cell, and how to mend it."""
+    spelling, what = Spelling.of(field), kind(field.type)
+    shown = repr(value if len(value) <= _SHOWN else f"{value[:_SHOWN]}...")
+    if what in ("date", "timestamp"):
+        if spelling.ambiguous:
+            return (
+                f"{shown} is ambiguous, as the day or the month may come first; "
+                f"give date_format={spelling.date_format!r} or the reverse."
             )
-            return DataError(f"{start} {doubt}; say how numbers are written with decimal= and thousands=.")
-        elif what == "number" and not spelling.told and set(value) & set(cells.UNITS):
-            remedy = f"give types={{{field.name!r}: 'number'}} to drop the sign"
-        else:
-            remedy = "give it as na= if it marks a missing value"
-        return DataError(f"{start} is not a {what}; correct it, {remedy}, or give {_as_text(field)}.")
+        what, remedy = f"{what} like the others ({spelling.date_format})", "give date_format="
+    elif what == "number" and re.fullmatch(cells.ANSWERS, value):
+        return (
+            f"{shown} may be a number or a list of answers; give decimal=',' for a number, or "
+            f"{_as_text(field)}."
+        )
+    elif what == "number" and re.fullmatch(rf"[-+]?\d*([.,'{cells.SPACES}]\d+)+", value):
+        if cells.is_long(field):
+            return f"{shown} is not a whole number; give types={{{field.name!r}: 'number'}}."
+        is_ambiguous = re.fullmatch(r"[-+]?\d{1,3}[.,]\d{3}", value)
+        doubt = "is ambiguous" if is_ambiguous else "is unlike the other numbers"
+        return f"{shown} {doubt}; say how numbers are written with decimal= and thousands=."
+    elif what == "number" and not spelling.told and set(value) & set(cells.UNITS):
+        remedy = f"give types={{{field.name!r}: 'number'}} to drop the sign"
+    elif what == "number" and not spelling.told and re.fullmatch(r"\([0-9.,]+\)", value):
+        remedy = f"give types={{{field.name!r}: 'number'}} to read it as negative"
+    else:
+        remedy = "give it as na= if it marks a missing value"
+    return f"{shown} is not a {what}; correct it, {remedy}, or give {_as_text(field)}."
 
 
 def _as_text(field: pa.Field) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Self, TypeVar
 
 import numpy as np
@@ -15,11 +15,12 @@ from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.sources.columns import kind, verbatim_field
 from bigreg.sources.delimited import guess
-from bigreg.sources.delimited.cells import Spelling
+from bigreg.sources.delimited.cells import Spelling, cell_texts
 from bigreg.sources.delimited.dialect import find_dialect
+from bigreg.sources.delimited.footer import Footer
 from bigreg.sources.delimited.layout import Layout
-from bigreg.sources.delimited.parsing import Parser, cell_texts
-from bigreg.sources.delimited.text import Text
+from bigreg.sources.delimited.parsing import Parser
+from bigreg.sources.delimited.text import Block, Text
 from bigreg.sources.formats import Piece, Reader, piece_size
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
@@ -37,8 +38,9 @@ class CsvReader(Reader):
 
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
-        self._text = Text(file, stream, options.encoding)
+        self._text = Text(file, stream, options)
         self._dialect = find_dialect(self._text, options)
+        self._footer = Footer(self._text, self._dialect, options)
         self.names, self.index = self._dialect.names, self._dialect.index
         # Each column of a block has a fixed cost, so wide files get longer blocks.
         self._block = min(max(_BLOCK, len(self.names) << 16), 2 * _BLOCK)
@@ -56,12 +58,14 @@ class CsvReader(Reader):
             "compression": self._text.compression,
         }
 
-    def _blocks(self, start: int, stop: int | None, size: int) -> Iterator[tuple[Layout, int, int]]:
+    def _blocks(self, start: int, stop: int | None, size: int) -> Iterator[Block]:
         return self._text.blocks(start, stop, size, self._dialect.sep, self.options.quote)
 
-    def _blocks_of(self, piece: Piece) -> Iterator[tuple[Layout, int, int]]:
+    def _blocks_of(self, piece: Piece) -> Iterator[Block]:
         stop = None if piece.stop is None else self._cut(piece.stop)
         blocks = self._blocks(self._cut(piece.start), stop, self._block)
+        if stop is None or stop >= self._text.size:
+            blocks = self._footer.removed(blocks, self._block // 128)
         return blocks if self._text.seekable or piece.size <= _SAMPLE else _read_ahead(blocks)
 
     def _cut(self, place: int) -> int:
@@ -85,7 +89,12 @@ class CsvReader(Reader):
             ]
         for start in dict.fromkeys(starts):
             with suppress(DataError, StopIteration):  # Reading reports a fault, and the first one first.
-                yield next(self._blocks(start, None, budget))[0].data
+                blocks = self._blocks(start, None, budget)
+                block = next(blocks)
+                with suppress(DataError):
+                    if size - start < 2 * budget:
+                        block = next(self._footer.removed(chain([block], blocks), budget // 4))
+                yield block.layout.data
 
     def _cells(self, layout: Layout, *columns: int, most: int | None = None) -> pl.Series:
         """The cells of some columns, or about `most` of them, on the lines that have the right number."""
@@ -146,7 +155,7 @@ class CsvReader(Reader):
             while any(text not in dtypes for dtypes in found) and (block := next(blocks, None)):
                 for field, dtypes in zip(fields, found, strict=True):
                     if text not in dtypes:
-                        cells = self._cells(block[0], self.names.index(field.name))
+                        cells = self._cells(block.layout, self.names.index(field.name))
                         dtypes.add(guess.exact_type(cells, field, self.options))
 
         # The threads share one stream, which only a local file allows.
@@ -168,7 +177,7 @@ class CsvReader(Reader):
         return [Piece(stop - start, start, stop, indivisible=False) for start, stop in bounds]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        parser = Parser(self._text, self.names, pa.schema(map(self._respelt, schema)), self.options)
+        parser = Parser(self._text, self._dialect, pa.schema(map(self._respelt, schema)), self.options)
         for layout, start, stored in self._blocks_of(piece):
             yield parser.parse(layout, start), stored / piece.size
 

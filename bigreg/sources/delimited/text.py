@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow as pa
 from bigreg.errors import DataError
 from bigreg.sources.delimited.layout import Layout, QuoteRuns
 from bigreg.sources.listing import File
+from bigreg.sources.options import ReadOptions
 
 LONGEST_LINE = 64 << 20
 LONGEST_QUOTE = 1 << 20  # Of a cell that holds line breaks.
@@ -23,15 +25,28 @@ _COMPRESSIONS = {
 }
 
 
-class Text:
-    """Places are offsets in the UTF-8 text, which are the file's own if it is `seekable`."""
+class Block(NamedTuple):
+    """Whole lines, with their place and the number of stored bytes that they stand for."""
 
-    def __init__(self, file: File, stream: pa.NativeFile, encoding: str) -> None:
-        self.file, self.encoding, self.size = file, encoding, stream.size()
+    layout: Layout
+    start: int
+    stored: int
+
+
+class Text:
+    """Places are offsets in the UTF-8 text, which are the file's own if it is `seekable`.
+
+    An escaped character and its backslash are replaced by two control bytes, which `escapes` maps back.
+    """
+
+    def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
+        self.file, self.encoding, self.size = file, options.encoding, stream.size()
+        escaped = "\\" + options.quote if options.escape == "\\" else ""
+        self.escapes = dict(zip(("\x01\x02", "\x01\x03"), escaped, strict=False))
         self._stream = stream
         start = stream.read_at(10, 0) if self.size else b""
         self.compression = next((name for sign, name in _COMPRESSIONS.items() if re.match(sign, start)), None)
-        self.seekable = self.compression is None and encoding == "utf-8"
+        self.seekable = self.compression is None and self.encoding == "utf-8"
 
     def head(self, size: int) -> tuple[bytes, bool]:
         """The first bytes, and whether they are all."""
@@ -42,7 +57,12 @@ class Text:
 
     def _read(self, start: int, stop: int) -> bytes:
         stop = min(stop, self.size)
-        return self._stream.read_at(stop - start, start) if start < stop else b""
+        return self._masked(self._stream.read_at(stop - start, start)) if start < stop else b""
+
+    def _masked(self, data: bytes) -> bytes:
+        for mask, character in self.escapes.items():
+            data = data.replace(f"\\{character}".encode(), mask.encode())
+        return data
 
     def _chunks(self, start: int, stop: int | None, size: int) -> Iterator[tuple[bytes, int]]:
         """Runs of bytes, each with the number of stored bytes that it stands for."""
@@ -72,17 +92,17 @@ class Text:
             done = 0
             try:
                 while chunk := stream.read(size):
+                    while self.escapes and chunk[-1:] in ("\\", b"\\") and (more := stream.read(64)):
+                        chunk += more
                     stored, done = raw.tell() - done, raw.tell()
-                    yield chunk.encode() if isinstance(chunk, str) else chunk, stored
+                    yield self._masked(chunk.encode() if isinstance(chunk, str) else chunk), stored
             except UnicodeError as error:
                 raise DataError(
                     f"{self.file.path} is not in the encoding {self.encoding}; give its own as encoding=."
                 ) from error
 
-    def blocks(
-        self, start: int, stop: int | None, size: int, sep: str, quote: str
-    ) -> Iterator[tuple[Layout, int, int]]:
-        """Whole lines in blocks of about `size` bytes, each with its place and its number of stored bytes.
+    def blocks(self, start: int, stop: int | None, size: int, sep: str, quote: str) -> Iterator[Block]:
+        """Whole lines in blocks of about `size` bytes.
 
         The range must end outside quotes. So if every range of a file passes, all were cut where lines start.
         """
@@ -97,7 +117,7 @@ class Text:
                     raise self.unclosed(start + layout.open_quote())
                 layout = Layout(data[:closed], sep, quote)
             if layout.data:
-                yield layout, start, owed
+                yield Block(layout, start, owed)
                 start, owed = start + len(layout.data), 0
             rest = data[len(layout.data) :]
             if len(data) - whole > LONGEST_LINE:
@@ -106,7 +126,7 @@ class Text:
             layout = self._checked(Layout(rest + b"\n", sep, quote), start)
             if layout.ends_inside_quotes:
                 raise self.unclosed(start + layout.open_quote())
-            yield layout, start, owed
+            yield Block(layout, start, owed)
 
     def _checked(self, layout: Layout, start: int) -> Layout:
         if (place := layout.unclosed_quote()) is not None:
@@ -150,7 +170,8 @@ class Text:
                 if start == first:
                     return Layout(window, sep, quote).ends_inside_quotes
                 # What precedes the window is unknown, so it must begin with a byte that settles nothing.
-                runs = QuoteRuns(np.frombuffer(window.lstrip(f"{quote} \t".encode()), np.uint8), sep, quote)
+                settled = window.lstrip(f"{quote} \t\\{''.join(self.escapes)}".encode())
+                runs = QuoteRuns(np.frombuffer(settled, np.uint8), sep, quote)
                 if (inside := runs.ends_inside()) is not None:
                     return inside
                 if len(runs.starts) and size < LONGEST_LINE:
@@ -178,7 +199,8 @@ class Text:
     def unclosed(self, place: int) -> DataError:
         return DataError(
             f"{self.where(place)}: a quote is opened and not closed (a cell with line breaks may hold up to "
-            f"{LONGEST_QUOTE >> 20} MB); close it, or give quote='' if quotes are plain text in this file."
+            f"{LONGEST_QUOTE >> 20} MB); close it, give quote='' if quotes are plain text in this file, or "
+            "escape='\\\\' if a backslash marks those inside cells."
         )
 
     def too_long(self, place: int) -> DataError:
