@@ -14,6 +14,7 @@ from bigreg.sources.columns import from_numpy, kind
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_ODD_NUMBER = r"^([-+]?(\d+[.,]\d*|[.,]\d+)([eE][-+]?\d{1,3})?|[-+]?\d+[eE][-+]\d{1,3}|-0\d*)$"
 
 
 def row_uniforms(row_numbers: np.ndarray, seed: int, salt: str = "folds") -> np.ndarray:
@@ -88,8 +89,6 @@ def _as_text(name: str, values: pa.Array) -> pa.Array:
         values = values.cast(pa.int8())
     elif pa.types.is_floating(dtype):
         values = _floats_as_text(name, values)
-    elif pa.types.is_decimal(dtype) and dtype.scale:
-        values = pa.array([format(value, "f") for value in values.to_pylist()])
     elif dtype == pa.binary(16):
         values = pa.array([str(uuid.UUID(bytes=value)) for value in values.to_pylist()])
     elif pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype):
@@ -98,37 +97,45 @@ def _as_text(name: str, values: pa.Array) -> pa.Array:
 
 
 def _floats_as_text(name: str, values: pa.Array) -> pa.Array:
-    """As for a factor, a fraction has 15 digits, or in float32 is its shortest decimal."""
+    """Whole numbers exactly, and fractions as their shortest decimals, in which both widths agree."""
+    import pyarrow.compute as pc
+
     numbers = np.from_dlpack(values)
-    if (np.abs(numbers[np.isfinite(numbers)]) >= 2**53).any():
+    finite = np.where(np.isfinite(numbers), numbers, 0)
+    if (np.abs(finite) >= 2**53).any():
         raise DataError(
             f"Column {name!r} holds floats so large that they have lost digits, and cannot be a key; "
             f"store it as text, or read it with scan(types={{{name!r}: 'text'}})."
         )
-    if np.isfinite(numbers).all() and (numbers == np.rint(numbers)).all():
-        return from_numpy(numbers.astype(np.int64))
-    spelt = (
-        str(int(v)) if v.is_integer() else "" if v != v else format(Decimal(f"{float(str(v)):.15g}"), "f")
-        for v in numbers
-    )
-    return pa.array(list(spelt))
+    whole = from_numpy(finite.astype(np.int64)).cast(pa.string())
+    if not (fractions := numbers != np.rint(finite)).any():
+        return whole
+    spelt = pc.replace_substring(values.cast(pa.string()), "nan", "")
+    return pc.if_else(from_numpy(fractions.view(np.uint8)).cast(pa.bool_()), spelt, whole)
 
 
 def _one_spelling(texts: pa.Array) -> pa.Array:
-    """Without padding or leading zeros, or zeros at the end of a fraction, and with accents composed."""
+    """Without padding or leading zeros, with numbers written plainly and accents composed."""
     import pyarrow.compute as pc
 
-    stored = _bytes_of(texts)[0]
-    if (stored >= 128).any():
+    texts = pc.ascii_trim_whitespace(texts)
+    if (_bytes_of(texts)[0] >= 128).any():
         values = (value.decode(errors="replace") for value in texts.view(pa.large_binary()).to_pylist())
         texts = pa.array([unicodedata.normalize("NFC", value) for value in values], pa.large_string())
-    texts = pc.ascii_ltrim(pc.ascii_trim_whitespace(texts), "+0")
-    if (stored == ord("-")).any():
-        texts = pc.replace_substring_regex(texts, "^-0+", "-")
-    if ((stored == ord(".")) | (stored == ord(","))).any():
-        texts = pc.replace_substring_regex(texts, r"^(-?\d*)[.,](\d*?)0*$", r"\1.\2")
-        texts = pc.ascii_rtrim(texts, ".")
-    return texts
+    stored = _bytes_of(texts)[0]
+    if ((stored >= ord("+")) & (stored <= ord("."))).any():  # A sign or a decimal mark.
+        odd = pc.match_substring_regex(texts, _ODD_NUMBER)
+        if plain := [_plain_number(text) for text in texts.filter(odd).to_pylist()]:
+            texts = pc.replace_with_mask(texts, odd, pa.array(plain, pa.large_string()))
+    return pc.ascii_ltrim(texts, "+0")
+
+
+def _plain_number(text: str) -> str:
+    """As in a factor, a fraction has 15 digits."""
+    number = Decimal(text.replace(",", "."))
+    if number != number.to_integral():
+        number = Decimal(f"{float(number):.15g}")
+    return format(number.to_integral() if number == number.to_integral() else number, "f") if number else ""
 
 
 def _bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -45,6 +45,7 @@ _PASSING_WORDS = re.compile(
     "NETWORK_CONNECTION|SLOW_DOWN|INTERNAL_FAILURE|UNAVAILABLE|TIMEOUT|THROTTL|status 5"  # S3
     r"|^(408|429|5\d\d), |Server disconnected|payload is not completed"  # HTTP
 )
+_UNSUPPORTED = re.compile(r"(?i)not (yet )?(implemented|supported)|(en|de)crypt")
 _NO_RANGES = re.compile("support range requests|Cannot seek streaming")
 
 _filesystems: dict[tuple[int, str, str], Any] = {}
@@ -171,6 +172,10 @@ class Store:
             return TransientError(f"{start}; check the disk or the connection, and try again.")
         if self.scheme and ("AWS Error" in reason or not isinstance(error, OSError | pa.ArrowException)):
             return DataError(f"{start}; check the address, the credentials and storage_options.")
+        if isinstance(error, pa.ArrowNotImplementedError) or _UNSUPPORTED.search(reason):
+            return DataError(
+                f"{start}: pyarrow cannot read its kind; write it again with the usual settings."
+            )
         return DataError(f"{start}: it is damaged or cut short; write it again, or leave it out.")
 
     def _redacted(self, text: str) -> str:

@@ -67,3 +67,16 @@ def test_instants_as_such_merge_across_zones_but_not_with_clock_times():
     assert bigreg.merge(local, utc).coef() == pytest.approx(bigreg.lm("y ~ t", UTC).coef())
     with pytest.raises(bigreg.ModelError, match="no time zone"):
         bigreg.merge(local, naive)
+
+
+def test_csv_with_offsets_holds_instants(tmp_path):
+    LOCAL.write_csv(zoned := tmp_path / "1.csv")
+    NAIVE.write_csv(naive := tmp_path / "2.csv")
+    fit = bigreg.lm("y ~ hour(t)", LOCAL)
+    assert fit.predict(zoned, keep="t")["fitted"].equals(fit.predict(LOCAL)["fitted"])
+    assert bigreg.lm("y ~ hour(t)", zoned).predict(LOCAL).equals(bigreg.lm("y ~ hour(t)", UTC).predict(UTC))
+    for old, new in ((zoned, naive), (naive, zoned)):
+        with pytest.raises(bigreg.DataError, match=r"time zone.* in the fit"):
+            bigreg.lm("y ~ hour(t)", old).predict(new)
+    with pytest.raises(bigreg.DataError, match=r"2\.csv.*has no time zone"):
+        bigreg.lm("y ~ hour(t)", tmp_path)

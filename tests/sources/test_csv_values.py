@@ -1,7 +1,7 @@
 """The type of a CSV column, and the values of its cells."""
 
 import gzip
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 import pyarrow as pa
 import pytest
@@ -54,15 +54,11 @@ def column(folder, cells, sep=",", pack=bytes, **options):
         (["01-Feb-2024"], {}, [date(2024, 2, 1)]),
         (["01FEB2024"], {}, [date(2024, 2, 1)]),
         (['"February 1, 2024"', '"Feb 2, 2024"'], {}, [date(2024, 2, 1), date(2024, 2, 2)]),
+        (["2024-02-01 10:30:00", "2024-02-01 10:30"], {}, [datetime(2024, 2, 1, 10, 30)] * 2),
         (
-            [
-                "2024-02-01 10:30:00",
-                "2024-02-01T10:30:00Z",
-                "2024-02-01T12:30:00.0+02:00",
-                "2024-02-01 10:30",
-            ],
+            ["2024-02-01T10:30:00Z", "2024-02-01T12:30:00.0+02:00", "2024-02-01 05:30-05"],
             {},
-            [datetime(2024, 2, 1, 10, 30)] * 4,
+            [datetime(2024, 2, 1, 10, 30, tzinfo=UTC)] * 3,
         ),
         (["2/13/2024 1:05 PM", "2/14/2024"], {}, [datetime(2024, 2, 13, 13, 5), datetime(2024, 2, 14)]),
         (["01/02/2024 10:30"], {"date_format": "%d/%m/%Y %H:%M"}, [datetime(2024, 2, 1, 10, 30)]),

@@ -121,6 +121,8 @@ EQUAL_KEYS = [
     [pa.array([2**60 + 1]), pa.array([2**60 + 1], pa.decimal128(38, 0)), pa.array([str(2**60 + 1)])],
     [pa.array([2**60 + 2])],
     [pa.array([730])],
+    [pa.array([0.1 + 0.2]), pa.array([Decimal("0.30000000000000004")]), pa.array(["3e-1"])],
+    [pa.array([10**20 + 1], pa.decimal128(38, 2)), pa.array([str(10**20 + 1)])],
     [pa.array([unicodedata.normalize(form, "Jaén")]).dictionary_encode() for form in ("NFC", "NFD")],
     [pa.array([ID.bytes], pa.uuid()), pa.array([ID.bytes], pa.binary(16)), pa.array([str(ID)])],
     [pa.array([NOON], pa.timestamp(*t)) for t in (("ms", "UTC"), ("ns", "Asia/Tokyo"))],

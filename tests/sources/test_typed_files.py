@@ -297,3 +297,12 @@ def test_damaged_levels_of_an_enum_are_named(packed, tmp_path):
 def test_hive_keys_as_writers_print_numbers(written_as, values, tmp_path):
     paths = [written(tmp_path, "x\n1\n", f"k={text}/0.csv") for text in written_as]
     assert read(paths)["k"] == values
+
+
+def test_a_sound_file_that_arrow_cannot_read_is_not_called_damaged(tmp_path):
+    path = tmp_path / "d.parquet"
+    pq.write_table(pa.table({"x": [1.5]}), path, compression="gzip")
+    # After the column's name comes its codec, where 3 is LZO.
+    with_footer(path, lambda footer: footer.replace(b"\x01x\x15\x04", b"\x01x\x15\x06", 1))
+    with pytest.raises(DataError, match="pyarrow cannot read its kind"):
+        read(path)

@@ -18,6 +18,7 @@ SPACES = " \u00a0\u202f"
 UNITS = "$€£¥₹%"
 ANSWERS = "[12]?[0-9](?:,(?:[1-9]|[12][0-9]))+"  # As to a question that allows several.
 CLOCK = r"[ T][0-9]{1,2}:[0-9]{2}.*"
+ZONE = r":[0-9]{2}(\.[0-9]+)? ?(Z|UTC|GMT|[-+][0-9]{2}(:?[0-9]{2})?)$"
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M:%S%.f%#z", "%H:%M", "%H:%M%#z", "%I:%M:%S%.f %p", "%I:%M %p")
 _DAY, _YEAR, _MONTH = "[0-9]{1,2}", "[0-9]{4}", "[A-Za-z]{3,9}"
 _PARTS = {"%d": _DAY, "%m": _DAY, "%Y": _YEAR, "%y": "[0-9]{2}", "%B": _MONTH, ".": r"\."}
@@ -121,6 +122,8 @@ def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa
         values = cells.str.to_lowercase().replace_strict(truth, default=None, return_dtype=pl.Boolean)
     else:
         values = to_dates(cells, spelling, timed=what == "timestamp")
+        if what == "timestamp":  # Instants and times on a clock do not mix.
+            values = values.set(cells.str.contains(ZONE).fill_null(False) != bool(field.type.tz), None)
     if values.has_nulls():
         rows = values.is_null().arg_true()
         if len(bad := rows.filter(cells.gather(rows).to_frame().select(~is_missing(na)).to_series())):

@@ -142,6 +142,8 @@ def _date_field(name: str, values: pl.Series, told: str | None, given: str | Non
     swapped = best.replace("%d", "\0").replace("%m", "%d").replace("\0", "%m")
     ambiguous = best != given and counts.get(swapped) == counts[best] > 0
     dtype = TYPES["timestamp" if timed and told != "date" else "date"]
+    if pa.types.is_timestamp(dtype) and _is_most(values.str.contains(cells.ZONE)):
+        dtype = pa.timestamp("us", "UTC")
     return Spelling(date_format=best, ambiguous=ambiguous).field(name, dtype)
 
 

@@ -189,6 +189,11 @@ def _explained(value: str, field: pa.Field) -> str:
                 f"{shown} is ambiguous, as the day or the month may come first; "
                 f"give date_format={spelling.date_format!r} or the reverse."
             )
+        zoned = bool(re.search(cells.ZONE, value))
+        if what == "timestamp" and re.search(cells.CLOCK, value) and zoned != bool(field.type.tz):
+            return (
+                f"{shown} has {'a' if zoned else 'no'} time zone, unlike the others; give all one, or none."
+            )
         what, remedy = f"{what} like the others ({spelling.date_format})", "give date_format="
     elif what == "number" and re.fullmatch(cells.ANSWERS, value):
         return (
