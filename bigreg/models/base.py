@@ -14,7 +14,7 @@ from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, OptionError, check_choice, suggestion
 from bigreg.expressions.variables import Basis
-from bigreg.models.new_rows import open_like
+from bigreg.models.new_rows import new_rows
 from bigreg.models.provenance import Provenance
 from bigreg.models.row_output import Out, per_row
 from bigreg.output.table import Table, plain
@@ -81,13 +81,14 @@ class Model(ABC):
     ) -> "pl.DataFrame | None":
         """Predict each row of `data`, in order and in one pass; null where a predictor is missing.
 
-        `interval` is "confidence" or "prediction", and adds `lower` and `upper` to `fitted`. A new row
-        has unit weight. Without `data`, these are the rows of the fit, with their own weights, and
-        null where the fit left them out. A level that the fit never met is an error, or with
-        `unseen="null"` gives nulls. `keep` names columns to pass through. With `out`, the rows are
-        streamed to that Parquet or CSV file, and nothing is returned.
+        `interval` is "confidence" or "prediction", and adds `lower` and `upper` to `fitted`. A weighted
+        fit's prediction interval uses each row's weight. Without `data`, these are the rows of the fit,
+        null where the fit left them out. A level that the fit never met, or a prediction that it does not
+        determine, is an error, or with `unseen="null"` gives nulls. `keep` names columns to pass through.
+        With `out`, the rows are streamed to that Parquet or CSV file, and nothing is returned.
         """
-        return self._per_row(self._prediction(interval_of(interval), level), data, unseen, keep, out, options)
+        values = self._prediction(interval_of(interval), level)
+        return self._per_row(values, data, unseen, keep, out, options, interval)
 
     def model_matrix(
         self,
@@ -137,7 +138,14 @@ class Model(ABC):
         return Scorer(self.spec, self._coding, Multiplier.of(self._coding, np.nan_to_num(self._coefficients)))
 
     def _per_row(
-        self, values: RowValues, data: Any, unseen: str, keep: str | Sequence[str], out: Out, options: Options
+        self,
+        values: RowValues,
+        data: Any,
+        unseen: str,
+        keep: str | Sequence[str],
+        out: Out,
+        options: Options,
+        interval: str | None = None,
     ) -> "pl.DataFrame | None":
         """`values` on new `data`, or else on the rows of the fit."""
         check_choice("unseen", unseen, ("error", "null"))
@@ -145,8 +153,8 @@ class Model(ABC):
         if data is None:
             source, witness = self.provenance.open(), self._witness
         else:
-            scorer = replace(scorer, spec=self.spec.for_new_data(), drop_unseen=unseen == "null")
-            source, witness = open_like(scorer.spec.variables.values(), data), None
+            (spec, source), witness = new_rows(self.spec, data, interval), None
+            scorer = replace(scorer, spec=spec, drop_unseen=unseen == "null")
         return per_row(self.provenance, scorer, values, source, witness, keep, out, execution)
 
     def _spelled_call(self, function: str, **arguments: object) -> str:

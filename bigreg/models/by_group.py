@@ -23,7 +23,7 @@ from bigreg.inference.distributions import t_quantile
 from bigreg.lazy import cached_property
 from bigreg.models.base import Model, basis_of, interval_of
 from bigreg.models.linear import LinearModel
-from bigreg.models.new_rows import open_like
+from bigreg.models.new_rows import new_rows
 from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance, check_target
 from bigreg.models.row_output import Out, per_row
@@ -182,13 +182,14 @@ class GroupModels(Mapping[Any, LinearModel]):
 
         check_choice("unseen", unseen, ("error", "null"))
         execution, interval = Execution.of(**options), interval_of(interval)
-        spec, drop_unseen = self.spec if data is None else self.spec.for_new_data(), unseen == "null"
+        if data is None:
+            spec, source = self.spec, self.provenance.open()
+        else:
+            spec, source = new_rows(self.spec, data, interval, self.grouping.variables)
+        drop_unseen = unseen == "null"
         with single_threaded_blas():
             scorer: Any = GroupScorer.of(spec, self._groups, self.grouping, interval, level, drop_unseen)
-        if data is None:
-            source, witness = self.provenance.open(), scorer.witness
-        else:
-            source, witness = open_like(scorer.spec.variables.values(), data), None
+        witness = scorer.witness if data is None else None
         values: Any = GroupValues(scorer.names)
         return per_row(self.provenance, scorer, values, source, witness, keep, out, execution)
 

@@ -66,7 +66,7 @@ class Generalised(PlotMethods, AccuracyMethods):
         check_choice("scale", scale, ("response", "link"))
         linear = self._prediction(interval_of(interval), level)
         values: RowValues = linear if scale == "link" else MeanPrediction(linear, self.family)
-        return self._per_row(values, data, unseen, keep, out, options)
+        return self._per_row(values, data, unseen, keep, out, options, interval)
 
     def plot(self, kind: str = "diagnostics", *terms: Any, **arguments: Any) -> "Plot":
         """As a linear model's `plot`, with deviance residuals, and with terms on the scale of the link."""

@@ -1,15 +1,31 @@
 """Opening new data so that its columns mean what they did in a fit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from bigreg.design.spec import WEIGHTS, Spec
 from bigreg.errors import DataError, OptionError
 from bigreg.expressions.arrow import Column
 from bigreg.expressions.variables import Variable
 from bigreg.sources import Source, open_source
 from bigreg.sources.columns import kind, zone_words
 from bigreg.sources.files import FileSource
+
+
+def new_rows(
+    spec: Spec, data: Any, interval: str | None, also: Sequence[Variable] = ()
+) -> tuple[Spec, Source]:
+    """What to evaluate on the new rows of `data`, and their source. A prediction interval needs weights."""
+    needed = spec.for_new_data([WEIGHTS] if interval == "prediction" else [])
+    source = open_like([*needed.variables.values(), *also], data)
+    if needed.weighted and (lacking := set(spec.variables[WEIGHTS].columns) - set(source.column_names())):
+        raise DataError(
+            "A prediction interval of a weighted fit needs each new row's weight, "
+            f"{spec.variables[WEIGHTS].label}, and {source.name} has no column {min(lacking)!r}; add it, or "
+            'ask for interval="confidence".'
+        )
+    return needed, source
 
 
 def open_like(variables: Iterable[Variable], data: Any) -> Source:
