@@ -13,13 +13,12 @@ from bigreg.errors import BigregError
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
 from bigreg.inference.fit import Columns, Fit, overall_columns, residual_rounding
 from bigreg.lazy import cached_property
-from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.stacked import triangles
 from bigreg.linalg.stacked_solve import Solutions, solve_each, stacked_norms
 from bigreg.moments.groups import Summaries
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import Partial
-from bigreg.moments.recode import dense_columns, recoded, relative_tolerance
+from bigreg.moments.recode import column_tolerance, dense_columns, recoded
 from bigreg.moments.stack import Stack, first_grouping, within_levels
 
 _SOLVED_AT_ONCE = 2_000_000  # Numbers in the matrices of the groups that are solved together.
@@ -150,13 +149,13 @@ def _stacked_fits(stack: Stack, layout: Layout, places: np.ndarray, coding: Codi
     accumulated = dense_columns(first_grouping(layout), stack.cells, stack.columns)
     columns = within_levels(accumulated, coding.levels)
     linear_map = recoded(np.eye(len(columns)), [accumulated[place] for place in columns], coding).T
-    shares, tallies = relative_tolerance(coding), stack.tallies
+    tallies = stack.tallies
     step = max(1, _SOLVED_AT_ONCE // (len(accumulated) * max(len(accumulated), coding.width + 1)))
     for first in range(0, len(places), step):
         some = places[first : first + step]
         matrices = stack.factor.take(some).dense()[..., columns] @ linear_map
         norms, centred = stacked_norms(matrices), stacked_norms(matrices[:, 1:, :-1])
-        tolerance = Tolerance(shares.rounding * norms[:, :-1], shares.floor * centred)
+        tolerance = column_tolerance(coding, norms[:, :-1], centred)
         for problems, solutions in solve_each(triangles(matrices), tolerance, tallies.nobs[some]):
             chosen = some[problems]
             yield Fits(

@@ -8,7 +8,7 @@ from bigreg.design.coding import Coding
 from bigreg.errors import ModelError
 from bigreg.linalg.solve import Tolerance, solve
 from bigreg.linalg.triangular import column_norms, triangle
-from bigreg.moments.recode import relative_tolerance
+from bigreg.moments.recode import column_tolerance
 
 MAX_ITERATIONS = 5000
 _SETTLED = 1e-13
@@ -32,9 +32,9 @@ def prais_winsten(
     `first` is the first row of [X y]. `later` and `earlier` stand for rows 2 to n and 1 to n - 1, and like
     `coded_columns` are centred below their first row.
     """
-    plain, shares = np.vstack([later, first]), relative_tolerance(coding)
+    plain = np.vstack([later, first])
     norms, centred = column_norms(plain), np.vstack([later[1:], first - later[0] / np.sqrt(nobs - 1)])
-    tolerance = Tolerance(shares.rounding * norms[:-1], shares.floor * column_norms(centred)[:-1])
+    tolerance = column_tolerance(coding, norms[:-1], column_norms(centred)[:-1])
     factor = triangle(plain)
     solution = solve(factor, tolerance, nobs)
     # The transform can be undone, so it aliases the columns that least squares does, and no others.

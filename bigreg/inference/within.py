@@ -13,7 +13,7 @@ from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Fit, overall_statistics
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.triangular import column_norms, invert_upper
-from bigreg.moments.recode import relative_tolerance
+from bigreg.moments.recode import column_tolerance
 
 _MOST_AMPLIFIED = 1e4  # Of the rounding, by subtracting cross-products: about 1e-12 is then lost.
 _SOLVED_FLOOR = 1e-9  # Of a column's spread: the most that the effects may leave of one that they explain.
@@ -51,10 +51,10 @@ def downdated(shifted: np.ndarray, explained: np.ndarray, sizes: np.ndarray) -> 
 
 def within_tolerance(coding: Coding, columns: np.ndarray, sizes: np.ndarray) -> Tolerance:
     """As if the effects were indicators before the regressors, whose `coded_columns` are `columns`."""
-    shares = relative_tolerance(coding)
+    centred = column_norms(columns[1:])
+    plain = column_tolerance(coding, column_norms(columns), centred)
     return Tolerance(
-        shares.rounding * column_norms(columns) + _SUBTRACTED_ROUNDING * sizes,
-        np.maximum(shares.floor, _SOLVED_FLOOR) * column_norms(columns[1:]),
+        plain.rounding + _SUBTRACTED_ROUNDING * sizes, np.maximum(plain.floor, _SOLVED_FLOOR * centred)
     )
 
 

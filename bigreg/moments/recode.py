@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from bigreg.moments.partial import RESPONSE, Column, Partial
 _EPS = float(np.finfo(float).eps)
 _DOUBLE_ROUNDING = 64 * _EPS  # Covers numbers saved with 15 digits, and the pass's own arithmetic.
 _SINGLE_ROUNDINGS = 2  # For float32, in its own epsilons: the pass adds nothing at that scale.
+_SINGLE_FLOOR = 0.8  # In the same epsilons, of the norm: just below R's threshold.
+_COMPUTED_FLOOR = 16  # And of a computed column's centred norm, if that is less.
 _COUNTED_ROUNDING = 1e-13  # Columns with a factor in them come from sums over cells.
 _STORED_FLOOR = 1e-7  # R's threshold.
 
@@ -60,21 +63,36 @@ def recoded(dense: np.ndarray, keys: Sequence[Column], coding: Coding) -> np.nda
 def model_factor(partial: Partial, coding: Coding) -> tuple[np.ndarray, Tolerance]:
     """The square triangle of [X y], and the tolerance of X's columns."""
     matrix = coded_columns(partial, coding)
-    shares, x = relative_tolerance(coding), matrix[:, :-1]
-    return triangle(matrix), Tolerance(shares.rounding * column_norms(x), shares.floor * column_norms(x[1:]))
+    x = matrix[:, :-1]
+    return triangle(matrix), column_tolerance(coding, column_norms(x), column_norms(x[1:]))
 
 
-def relative_tolerance(coding: Coding) -> Tolerance:
-    """The rounding as a share of each column's norm, and the floor as a share of its centred norm."""
-    rounding, floor = np.zeros((2, coding.width))
-    for term in coding.terms:
-        variables = [coding.variables[label] for label in term.variables]
-        numbers = [variable for variable in variables if variable.kind == "number"]
-        own = _SINGLE_ROUNDINGS * sum(variable.epsilon for variable in numbers)
-        rounding[term.columns] = max(own, _COUNTED_ROUNDING if term.contrasts else _DOUBLE_ROUNDING)
-        if not numbers or (len(variables) == 1 and variables[0].stored):
-            floor[term.columns] = _STORED_FLOOR
-    return Tolerance(rounding, floor)
+def column_tolerance(coding: Coding, norms: np.ndarray, centred: np.ndarray) -> Tolerance:
+    """The tolerance of the model's columns, from their norms and centred norms along the last axis.
+
+    Products and expressions are computed in float64 from the stored values, so they share those values'
+    rounding and add none to it. Where a float32 column feeds one, its rounding is therefore a floor of each
+    column alone, which later columns do not inherit.
+    """
+    numbers = [
+        [variable for label in term.variables if (variable := coding.variables[label]).kind == "number"]
+        for term in coding.terms
+    ]
+    computed = [len(own) > 1 or not all(variable.stored for variable in own) for own in numbers]
+    feeding = {name for own in compress(numbers, computed) for variable in own for name in variable.columns}
+    rounding, floor, of_norm, of_centred = np.zeros((4, coding.width))
+    for term, own, derived in zip(coding.terms, numbers, computed, strict=True):
+        columns, epsilon = term.columns, max((variable.epsilon for variable in own), default=0.0)
+        rounding[columns] = _COUNTED_ROUNDING if term.contrasts else _DOUBLE_ROUNDING
+        if derived or (own and own[0].columns[0] in feeding):
+            of_norm[columns] = _SINGLE_FLOOR * epsilon
+            of_centred[columns] = _COMPUTED_FLOOR * epsilon if derived else 1.0
+        else:
+            rounding[columns] = np.maximum(rounding[columns], _SINGLE_ROUNDINGS * epsilon)
+        if not own or (len(term.variables) == 1 and not derived):
+            floor[columns] = _STORED_FLOOR
+    single = np.minimum(of_norm * norms, of_centred * centred)
+    return Tolerance(rounding * norms, np.maximum(floor * centred, single))
 
 
 def _spanning(blocks: dict[Term, dict[Cell, int]], term: CodedTerm) -> tuple[Term, dict[Cell, int]]:
