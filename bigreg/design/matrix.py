@@ -10,6 +10,7 @@ import numpy as np
 from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.rows import Rows
 from bigreg.errors import DataError, suggestion
+from bigreg.expressions.values import Coded
 from bigreg.expressions.variables import level_label
 from bigreg.lazy import cached_property
 from bigreg.linalg.block import Strip, joint_codes
@@ -17,6 +18,7 @@ from bigreg.linalg.block import Strip, joint_codes
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.
 _VECTOR_CHUNK = 1 << 16
 _PANEL = 128  # Columns of a wide product that are computed together.
+_SHOWN = 8  # Values of a row in a message.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,26 @@ class Matrix:
     def take(self, chosen: np.ndarray) -> Self:
         """The rows at the places `chosen`."""
         return replace(self, rows=self.rows.take(chosen))
+
+    def estimable(self, departures: np.ndarray, drop_unseen: bool) -> np.ndarray:
+        """The places of the rows whose predictions the fit determines. Others are an error, or are left out.
+
+        `departures` is X times the fit's `null_directions`.
+        """
+        determined = np.einsum("ij,ij->i", departures, departures) <= 1
+        if drop_unseen or determined.all():
+            return np.flatnonzero(determined)
+        row, rows, shown = determined.argmin(), self.rows, []
+        for label in dict.fromkeys(label for term in rows.spec.formula.terms for label in term):
+            if isinstance(values := rows.values[label], Coded):
+                shown.append(f"{label} {level_label(values.levels[values.codes[row]])!r}")
+            elif values.ndim == 1:
+                shown.append(f"{label} {values[row]:g}")
+        listed = f" with {', '.join(shown[:_SHOWN])}{', ...' * (len(shown) > _SHOWN)}" if shown else ""
+        raise DataError(
+            f"The fit does not determine the prediction for a row of {rows.origin}{listed}: it depends on an "
+            'aliased coefficient, as in a cell that the fit never met (unseen="null" gives such rows nulls).'
+        )
 
     def columns(self) -> list[np.ndarray]:
         """The model matrix itself."""

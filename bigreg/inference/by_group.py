@@ -11,8 +11,10 @@ from bigreg.design.keys import Key
 from bigreg.design.spec import Spec
 from bigreg.errors import BigregError
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
-from bigreg.inference.fit import Columns, Fit, overall_columns, residual_rounding
+from bigreg.inference.fit import Columns, Fit, overall_columns, residual_rounding, total_weight
 from bigreg.lazy import cached_property
+from bigreg.linalg.estimable import null_directions
+from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.stacked import triangles
 from bigreg.linalg.stacked_solve import Solutions, solve_each, stacked_norms
 from bigreg.moments.groups import Summaries
@@ -35,11 +37,15 @@ class Fits:
     n_missing: np.ndarray
     log_weights: np.ndarray
     residual_rounding: np.ndarray
+    deficient: tuple[np.ndarray, Tolerance] | None  # Their triangles and tolerances, if a column is aliased.
 
     @classmethod
     def of_one(cls, key: Key, fit: Fit) -> Self:
         numbers = fit.counts.nobs, fit.counts.n_missing, fit.counts.log_weights, fit.residual_rounding
-        return cls([key], fit.coding, Solutions.of_one(fit.solution), *(np.array([n]) for n in numbers))
+        nobs, n_missing, log_weights, rounding = (np.array([n]) for n in numbers)
+        deficient = (fit.factor[None], fit.tolerance[None]) if fit.solution.rank < fit.coding.width else None
+        solutions = Solutions.of_one(fit.solution)
+        return cls([key], fit.coding, solutions, nobs, n_missing, log_weights, rounding, deficient)
 
     @property
     def df_residual(self) -> np.ndarray:
@@ -48,6 +54,12 @@ class Fits:
     @property
     def variance(self) -> np.ndarray:
         return ratio(self.solutions.rss, self.df_residual)
+
+    def null_directions(self) -> np.ndarray:
+        """For each group, the matrix that tells estimable rows from others. Some column must be aliased."""
+        assert self.deficient
+        (factors, tolerance), weights = self.deficient, total_weight(self.nobs, self.log_weights)
+        return null_directions(factors, self.solutions.kept, tolerance, self.coding.intercept, weights)
 
     def quantiles(self, level: float) -> np.ndarray:
         """How many standard errors each group's intervals reach."""
@@ -156,7 +168,8 @@ def _stacked_fits(stack: Stack, layout: Layout, places: np.ndarray, coding: Codi
         matrices = stack.factor.take(some).dense()[..., columns] @ linear_map
         norms, centred = stacked_norms(matrices), stacked_norms(matrices[:, 1:, :-1])
         tolerance = column_tolerance(coding, norms[:, :-1], centred)
-        for problems, solutions in solve_each(triangles(matrices), tolerance, tallies.nobs[some]):
+        factors = triangles(matrices)
+        for problems, solutions in solve_each(factors, tolerance, tallies.nobs[some]):
             chosen = some[problems]
             yield Fits(
                 [stack.keys[place] for place in chosen.tolist()],
@@ -166,4 +179,5 @@ def _stacked_fits(stack: Stack, layout: Layout, places: np.ndarray, coding: Codi
                 tallies.n_missing[chosen],
                 tallies.log_weights[chosen],
                 residual_rounding(norms[problems], solutions.kept, solutions.estimates),
+                (factors[problems], tolerance[problems]) if len(solutions.kept) < coding.width else None,
             )

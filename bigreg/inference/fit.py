@@ -9,6 +9,7 @@ import numpy as np
 from bigreg.design.coding import Coding, code
 from bigreg.design.spec import Spec
 from bigreg.inference.distributions import f_test, ratio
+from bigreg.linalg.estimable import null_directions
 from bigreg.linalg.solve import Solution, Tolerance, solve
 from bigreg.linalg.triangular import column_norms
 from bigreg.moments.partial import Counts, Partial
@@ -55,11 +56,24 @@ class Fit:
             residual_rounding(column_norms(self.factor), self.solution.kept, self.solution.estimates)
         )
 
+    def null_directions(self) -> np.ndarray | None:
+        """The matrix that tells estimable rows from others; None if no column is aliased."""
+        if self.solution.rank == self.factor.shape[1] - 1:
+            return None
+        weight = np.array([total_weight(self.counts.nobs, self.counts.log_weights)])
+        factors, tolerance = self.factor[None], self.tolerance[None]
+        return null_directions(factors, self.solution.kept, tolerance, self.coding.intercept, weight)[0]
+
     def spread(self, values: np.ndarray, aliased: float = np.nan) -> np.ndarray:
         """A row for every column of the model, from one for each that is not aliased."""
         result = np.full((self.coding.width, *values.shape[1:]), aliased)
         result[self.solution.kept] = values
         return result
+
+
+def total_weight(nobs: Any, log_weights: Any) -> Any:
+    """The sum of the weights, if all were their geometric mean."""
+    return nobs * np.exp(log_weights / nobs)
 
 
 def residual_rounding(norms: np.ndarray, kept: np.ndarray, estimates: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ class Tolerance:
     rounding: np.ndarray
     floor: np.ndarray
 
-    def __getitem__(self, columns: np.ndarray) -> "Tolerance":
+    def __getitem__(self, columns: np.ndarray | None) -> "Tolerance":
         return Tolerance(self.rounding[columns], self.floor[columns])
 
 

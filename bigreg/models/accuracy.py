@@ -25,7 +25,8 @@ class AccuracyMethods(Model):
         scorer, spec = self._scorer(), self.spec.for_new_data([self.spec.response.label])
         source = self.provenance.open() if data is None else open_like(spec.variables.values(), data)
         if data is not None:
-            scorer = replace(scorer, spec=spec, drop_unseen=unseen == "null")
+            null = self._null_directions(scorer)
+            scorer = replace(scorer, spec=spec, drop_unseen=unseen == "null", null=null)
         witness = self._witness if data is None else None
         row = ask(accuracy(), lambda: (scorer, source, witness), Execution.of(**options))
         if row is None:

@@ -102,7 +102,9 @@ class Model(ABC):
         """R's `model.matrix`, with a row for each input row. The arguments are those of `predict`."""
         if len(set(self._coding.names)) < self._coding.width:
             raise ModelError("Two columns of the model matrix have one name; rename a column of the data.")
-        return self._per_row(ModelColumns(self._coding.names), data, unseen, keep, out, options)
+        return self._per_row(
+            ModelColumns(self._coding.names), data, unseen, keep, out, options, predicts=False
+        )
 
     if not TYPE_CHECKING:
 
@@ -137,6 +139,10 @@ class Model(ABC):
         """Scores the rows of the fit."""
         return Scorer(self.spec, self._coding, Multiplier.of(self._coding, np.nan_to_num(self._coefficients)))
 
+    def _null_directions(self, scorer: Scorer) -> Multiplier | None:
+        """What tells `scorer` the rows whose predictions depend on aliased coefficients, if there are any."""
+        return None
+
     def _per_row(
         self,
         values: RowValues,
@@ -146,6 +152,7 @@ class Model(ABC):
         out: Out,
         options: Options,
         interval: str | None = None,
+        predicts: bool = True,
     ) -> "pl.DataFrame | None":
         """`values` on new `data`, or else on the rows of the fit."""
         check_choice("unseen", unseen, ("error", "null"))
@@ -154,7 +161,8 @@ class Model(ABC):
             source, witness = self.provenance.open(), self._witness
         else:
             (spec, source), witness = new_rows(self.spec, data, interval), None
-            scorer = replace(scorer, spec=spec, drop_unseen=unseen == "null")
+            null = self._null_directions(scorer) if predicts else None
+            scorer = replace(scorer, spec=spec, drop_unseen=unseen == "null", null=null)
         return per_row(self.provenance, scorer, values, source, witness, keep, out, execution)
 
     def _spelled_call(self, function: str, **arguments: object) -> str:

@@ -188,7 +188,9 @@ class GroupModels(Mapping[Any, LinearModel]):
             spec, source = new_rows(self.spec, data, interval, self.grouping.variables)
         drop_unseen = unseen == "null"
         with single_threaded_blas():
-            scorer: Any = GroupScorer.of(spec, self._groups, self.grouping, interval, level, drop_unseen)
+            scorer: Any = GroupScorer.of(
+                spec, self._groups, self.grouping, interval, level, drop_unseen, data is not None
+            )
         witness = scorer.witness if data is None else None
         values: Any = GroupValues(scorer.names)
         return per_row(self.provenance, scorer, values, source, witness, keep, out, execution)

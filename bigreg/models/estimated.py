@@ -193,6 +193,11 @@ class EstimatedModel(Model):
                 scorer, inverse=Multiplier.of(scorer.coding, fit.spread(fit.solution.inverse, 0.0))
             )
 
+    def _null_directions(self, scorer: Scorer) -> Multiplier | None:
+        with single_threaded_blas():
+            null = self._fit.null_directions()
+            return None if null is None else Multiplier.of(scorer.coding, null)
+
     def _prediction(self, interval: str | None, level: float) -> Prediction:
         if interval is None:
             return Prediction()

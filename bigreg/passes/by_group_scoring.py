@@ -60,16 +60,30 @@ class Predictor:
     coefficients: Picker
     roots: Picker | None  # Of the covariances, for an interval; they and `noise` are scaled by its quantile.
     noise: np.ndarray
+    null: Picker | None  # The groups' `null_directions`, to check new rows.
 
     @classmethod
-    def of(cls, fits: Sequence[Fits], interval: str | None, level: float) -> Self:
+    def of(cls, fits: Sequence[Fits], interval: str | None, level: float, new: bool) -> Self:
         coding, estimates = fits[0].coding, [each.spread(each.solutions.estimates, 0.0) for each in fits]
         coefficients = Picker.of(coding, np.vstack(estimates)[..., None])
+        null = None
+        if new and fits[0].deficient:
+            null = Picker.of(coding, np.vstack([each.null_directions() for each in fits]))
         if interval is None:
-            return cls(coding, coefficients, None, np.zeros(0))
+            return cls(coding, coefficients, None, np.zeros(0), null)
         reach = np.concatenate([each.quantiles(level) * np.sqrt(each.variance) for each in fits])
         roots = np.vstack([each.spread(each.solutions.inverse, 0.0) for each in fits]) * reach[:, None, None]
-        return cls(coding, coefficients, Picker.of(coding, roots), reach**2 * (interval == "prediction"))
+        noise = reach**2 * (interval == "prediction")
+        return cls(coding, coefficients, Picker.of(coding, roots), noise, null)
+
+    def matrix(self, rows: Rows, groups: np.ndarray, drop_unseen: bool) -> Matrix:
+        """The rows that can be predicted. `groups` has an entry for each row of the batch."""
+        matrix = Matrix.of(self.coding, rows, drop_unseen)
+        if self.null is None or not len(matrix.rows):
+            return matrix
+        own = groups if matrix.rows.index is None else groups[matrix.rows.index]
+        departures = np.vstack([part for _, part in self.null.chunks(matrix, own.astype(np.intp))])
+        return matrix.take(matrix.estimable(departures, drop_unseen))
 
     def __call__(self, matrix: Matrix, groups: np.ndarray) -> list[np.ndarray]:
         fitted, offset = np.empty(len(groups)), matrix.rows.offset
@@ -112,7 +126,14 @@ class GroupScorer:
 
     @classmethod
     def of(
-        cls, spec: Spec, groups: Groups, keys: Keys, interval: str | None, level: float, drop_unseen: bool
+        cls,
+        spec: Spec,
+        groups: Groups,
+        keys: Keys,
+        interval: str | None,
+        level: float,
+        drop_unseen: bool,
+        new: bool,
     ) -> Self:
         predictors: list[Predictor] = []
         places, sums = dict.fromkeys(groups.failed, _NO_MODEL), np.zeros(3)
@@ -120,7 +141,7 @@ class GroupScorer:
             fits = list(alike)
             members = (key for each in fits for key in each.keys)
             places.update((key, (len(predictors), place)) for place, key in enumerate(members))
-            predictors.append(Predictor.of(fits, interval, level))
+            predictors.append(Predictor.of(fits, interval, level, new))
             for each in fits:
                 sums += each.nobs.sum(), each.solutions.rss.sum(), np.square(each.residual_rounding).sum()
         witness = Witness(int(sums[0]), sums[1], np.sqrt(sums[2]))
@@ -141,7 +162,7 @@ class GroupScorer:
             numbers, places = self._located(keys, batch.origin)
             groups = rows.spread(places.take(found))
             for number, own in _split(rows, numbers, found):
-                matrix = Matrix.of(self.predictors[number].coding, own, self.drop_unseen)
+                matrix = self.predictors[number].matrix(own, groups, self.drop_unseen)
                 index = slice(None) if matrix.rows.index is None else matrix.rows.index
                 result[:, index] = self.predictors[number](matrix, groups[index].astype(np.intp, copy=False))
         return GroupsScored(rows, result if rows.index is None else result[:, rows.index])

@@ -113,6 +113,7 @@ class Scorer:
     drop_unseen: bool = False
     drop_weightless: bool = field(default=False, kw_only=True)
     inverse: Multiplier | None = field(default=None, kw_only=True)  # Of the fit's R, if it is needed.
+    null: Multiplier | None = field(default=None, kw_only=True)  # `null_directions`, to check new rows.
 
     def __call__(self, batch: Batch) -> Scored:
         return Scored(self, batch, self.matrix(batch))
@@ -121,7 +122,14 @@ class Scorer:
         rows = usable_rows(self.spec, batch.table, batch.origin)
         if self.drop_weightless and (weights := rows.weights) is not None and not weights.all():
             rows = rows.take(np.flatnonzero(weights))
-        return Matrix.of(self.coding, rows, self.drop_unseen)
+        return self.estimable(Matrix.of(self.coding, rows, self.drop_unseen))
+
+    def estimable(self, matrix: Matrix) -> Matrix:
+        """The rows whose predictions the fit determines. Others are treated like an unseen level."""
+        if self.null is None:
+            return matrix
+        chosen = matrix.estimable(self.null.times(matrix), self.drop_unseen)
+        return matrix if len(chosen) == len(matrix.rows) else matrix.take(chosen)
 
     @property
     def width(self) -> int:

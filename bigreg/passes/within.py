@@ -143,7 +143,7 @@ class WithinScorer(Scorer):
         )
         given = {each.name: getattr(matrix.rows, each.name) for each in fields(Rows)}
         rows = _WithinRows(**given, scorer=self, lookups=matrix.lookups)
-        return WithinScored(self, batch, Matrix(self.coding, rows, {}))
+        return WithinScored(self, batch, self.estimable(Matrix(self.coding, rows, {})))
 
     @property
     def width(self) -> int:

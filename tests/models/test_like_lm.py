@@ -49,8 +49,8 @@ def test_anova(fit, case):
 
 @pytest.mark.parametrize("interval", ["confidence", "prediction"])
 def test_intervals(fit, case, interval):
-    new = pl.read_csv(DATA, null_values="NA")[case["new_rows"]].drop("y", "w", "w0")
-    close(fit.predict(new, interval, 0.8).to_numpy(), case[interval])
+    new = pl.read_csv(DATA, null_values="NA")[case["new_rows"]].drop("y")
+    close(fit.predict(new, interval, 0.8, unseen="null").to_numpy(), case[interval])
 
 
 def test_model_matrix(fit, case):
