@@ -117,6 +117,23 @@ def check_effects(spec: Spec) -> None:
             raise FormulaError(f"{label} is the response and cannot be absorbed too; leave it out after |.")
 
 
+def check_whole(spec: Spec, effects: Sequence[Sequence[pa.Array]], origin: str) -> None:
+    """Refuse to absorb fractions that are not marked as levels: `y ~ x | z` may be meant as an instrument."""
+    for term, columns in zip(spec.formula.absorbed, effects, strict=True):
+        for label, column in zip(term, columns, strict=True):
+            variable = spec.variables[label]
+            if variable.kind != "number" or not pa.types.is_floating(column.type):
+                continue
+            values = np.from_dlpack(column)
+            timed = variable.stored and variable.inputs[0].kind in ("date", "time")
+            if not timed and (fractions := values != np.rint(values)).any():
+                raise FormulaError(
+                    f"{label} has fractions in {origin}, such as {values[fractions.argmax()]:g}, and what "
+                    "follows the | is absorbed, with a level for each value; it is not an instrument, as in "
+                    f"ivreg. If its values are levels, write factor({label})."
+                )
+
+
 def effect_rows(
     spec: Spec, table: pa.RecordBatch, origin: str, drop_weightless: bool
 ) -> tuple[Rows, list[list[pa.Array]]]:

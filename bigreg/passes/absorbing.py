@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.design.cells import aligned, compact, crossed
-from bigreg.design.effect_levels import Levels, effect_rows, keys_of
+from bigreg.design.effect_levels import Levels, check_whole, effect_rows, keys_of
 from bigreg.design.identifiers import KeyIndex, sorted_keys
 from bigreg.design.rows import Rows
 from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES
@@ -93,6 +93,7 @@ class Absorbing(Accumulation):
 
     def absorb(self, state: EffectSums, batch: Batch) -> EffectSums:
         rows, effects = effect_rows(self.spec, batch.table, batch.origin, False)
+        check_whole(self.spec, effects, batch.origin)
         partial = Partial.of(self.layout, rows, rows.target, rows.weights)
         state.partial = state.partial.merge(partial, self.layout)
         if partial.counts.n_zero_weight:

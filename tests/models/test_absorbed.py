@@ -135,13 +135,13 @@ def test_predictions_that_the_fit_does_not_determine():
     [
         (pl.col("id") + 2**60, "k", str(2**60 + 1000)),
         (pl.col("id").cast(pl.UInt64) + pl.lit(2**63, pl.UInt64), "k", str(2**63 + 1000)),
-        (pl.col("id") / 16_000, "k", "0.0625"),
+        (pl.col("id") / 16_000, "factor(k)", "0.0625"),
         (pl.col("id").cast(pl.Float32), "factor(k)", "1000"),
         (pl.col("id").cast(pl.Date), "k", "1972-09-27"),
         (pl.col("firm").cast(pl.Categorical), "k", "f01"),
         (pl.col("firm").cast(pl.Enum(ROWS["firm"].unique().sort(descending=True))), "k", "f37"),
         (pl.col("firm"), "toupper(k)", "F01"),
-        (pl.col("id"), "I(k / 1000)", "1"),
+        (pl.col("id"), "factor(k / 1000)", "1"),
     ],
 )
 def test_any_type_names_levels(column, effect, first):
@@ -162,9 +162,15 @@ def test_a_fraction_in_float32_is_its_shortest_decimal():
     rows = ROWS.with_columns(k=pl.col("year").cast(pl.String).str.replace("20", "0.").cast(pl.Float64))
     both = rows, rows.cast({"k": pl.Float32})
     for fitted, new in (both, both[::-1]):
-        fit = bigreg.lm("y ~ x | k", fitted)
+        fit = bigreg.lm("y ~ x | factor(k)", fitted)
         assert fit.predict(new).equals(fit.predict())
         assert "0.01" in fit.effects()["level"]
+
+
+@pytest.mark.parametrize("effect", ["z", "year + log(z)", "year:z"])
+def test_a_fraction_after_the_bar_is_not_taken_for_a_level(effect):
+    with pytest.raises(bigreg.FormulaError, match=r"not an instrument.*factor\("):
+        bigreg.lm(f"y ~ x | {effect}", ROWS.with_columns(z=pl.col("x").abs() + 0.5))
 
 
 def test_saving_and_the_command(tmp_path, files):
