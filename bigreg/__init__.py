@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bigreg.models.merging import merge as merge
     from bigreg.models.rlm import RobustModel as RobustModel
     from bigreg.models.rlm import rlm as rlm
+    from bigreg.models.row_output import CheckedOutput as CheckedOutput
     from bigreg.models.row_output import RowStream as RowStream
     from bigreg.output.table import Table as Table
     from bigreg.sources import scan as scan
@@ -45,6 +46,7 @@ _MODULES = {
     "AutoregressiveModel": "models.autoregressive",
     "LinearModel": "models.linear",
     "Model": "models.base",
+    "CheckedOutput": "models.row_output",
     "RowStream": "models.row_output",
     "Table": "output.table",
     "inspect": "models.inspecting",

@@ -14,6 +14,7 @@ from bigreg.cli.options import (
     models_argument,
     running,
 )
+from bigreg.cli.unusable import report_left_out
 
 
 @click.command()
@@ -46,4 +47,7 @@ def extend(model_file: str, data: Any, out: str | None, form: str, running: dict
     \b
       bigreg extend fare.bigreg trips/2026-04.parquet -o fare.bigreg
     """
-    deliver(method(bigreg.load(model_file), "extend")(data, **running), out, form)
+    model: Any = bigreg.load(model_file)
+    extended = method(model, "extend")(data, **running)
+    report_left_out(model.partial.counts, extended.partial.counts)
+    deliver(extended, out, form)

@@ -18,6 +18,7 @@ from bigreg.cli.options import (
     show,
     writable,
 )
+from bigreg.cli.unusable import check_predicted
 
 unseen_levels = click.option(
     "--unseen",
@@ -101,6 +102,7 @@ def predict(
     """Predict each row of DATA, or of the fit's own data.
 
     The result has one row for each input row, in order, empty where a predictor is missing.
+    Standard error says how many are empty. If all are, the command fails.
 
     \b
       bigreg predict fare.bigreg new.csv --interval prediction --keep id -o scored.parquet
@@ -110,7 +112,11 @@ def predict(
         if not isinstance(model, bigreg.GeneralisedModel):
             raise click.UsageError("--scale is for a model fitted with --family.")
         asked["scale"] = scale
-    write_rows(model.predict, out, form, data=data, **asked, **running)
+
+    def checked(out: Any, **arguments: Any) -> Any:
+        return model.predict(out=bigreg.CheckedOutput(out, check_predicted), **arguments)
+
+    write_rows(checked, out, form, data=data, **asked, **running)
 
 
 @click.command()

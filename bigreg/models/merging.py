@@ -11,6 +11,7 @@ from bigreg.errors import ModelError, OptionError
 from bigreg.models.base import Model
 from bigreg.models.estimated import EstimatedModel
 from bigreg.models.new_rows import open_like
+from bigreg.models.preparing import check_usable
 from bigreg.models.provenance import Provenance
 from bigreg.moments.layout import Layout
 from bigreg.moments.least_squares import LeastSquares
@@ -27,7 +28,8 @@ class MergeMethods(EstimatedModel):
         """The fit of this model's rows and those of `data`, in one pass over `data` alone.
 
         Transforms keep what they learned from the first rows, as with `basis=`. New levels get new
-        coefficients. A file that is already in the model is refused. `run` tells what this call read.
+        coefficients. A file that is already in the model is refused, as is `data` without a usable row.
+        `run` tells what this call read.
         """
         from bigreg.models.claims import JointProvenance, disjoint_claims
         from bigreg.models.reconciling import as_read_from, joint_spec
@@ -38,6 +40,7 @@ class MergeMethods(EstimatedModel):
         disjoint_claims([self.provenance, added])
         spec = joint_spec([self.spec, as_read_from(self.spec, source.schema(self.spec.columns))])
         outcome = reduce(LeastSquares(spec), source, execution)
+        check_usable(outcome.state.counts, spec, source)
         provenance = JointProvenance.join([self.provenance, added], outcome.run)
         return _pooled(spec, self.contrasts, provenance, [self.partial, outcome.state])
 

@@ -1,7 +1,7 @@
 """Results with a row for each input row: collected into a frame, or streamed."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias
@@ -13,6 +13,7 @@ from bigreg.engine import Execution, map_rows
 from bigreg.engine.budget import default_memory
 from bigreg.errors import BigregError, OptionError
 from bigreg.models.provenance import Provenance, check_target
+from bigreg.moments.partial import Counts
 from bigreg.output.writers import stream_batches, to_frame, write_batches
 from bigreg.passes.per_row import PerRow, RowValues
 from bigreg.passes.scoring import Scorer, Witness
@@ -34,7 +35,19 @@ class RowStream:
     format: str = "csv"
 
 
-Out: TypeAlias = PathLike | RowStream | None
+@dataclass(frozen=True)
+class CheckedOutput:
+    """A target for rows, and a function that may refuse them before a file takes its name.
+
+    `check` gets the number of rows, the counts of those with a result and those that lack a value, and the
+    source's name.
+    """
+
+    target: PathLike | RowStream | None
+    check: Callable[[int, Counts, str], None]
+
+
+Out: TypeAlias = PathLike | RowStream | CheckedOutput | None
 
 
 def per_row(
@@ -51,6 +64,7 @@ def per_row(
 
     `out` may be none of the files that are read, nor of those in the model's `provenance`.
     """
+    out, check = (out.target, out.check) if isinstance(out, CheckedOutput) else (out, None)
     if not isinstance(out, RowStream | None):
         provenance.protect(out)
         check_target(out, source)
@@ -68,12 +82,14 @@ def per_row(
         _check_not_data(out, scorer.spec.for_new_data().columns, row_map.schema.names)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        total = np.zeros(2)
-        for table, tally in results:
-            total += tally
+        total, rows, counts = np.zeros(2), 0, Counts()
+        for table, tally, own in results:
+            total, rows, counts = total + tally, rows + len(table), counts + own
             yield table
         if witness:
             witness.check(total, source.name)
+        if check:
+            check(rows, counts, source.name)
 
     with closing(map_rows(row_map, source, execution)) as results:
         if out is None:

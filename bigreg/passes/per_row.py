@@ -13,6 +13,7 @@ from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
+from bigreg.moments.partial import Counts
 from bigreg.passes.scoring import Scored, Scorer
 from bigreg.sources.base import Batch
 
@@ -27,8 +28,8 @@ class RowValues(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray]]):
-    """Gives each batch's kept columns and values, null where a row is not usable, and its tally."""
+class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray, Counts]]):
+    """Gives each batch's kept columns and values, null where a row is not usable, its tally and counts."""
 
     scorer: Scorer
     values: RowValues
@@ -49,12 +50,14 @@ class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray]]):
     def schema(self) -> pa.Schema:
         return pa.schema([*self.kept, *((name, pa.float64()) for name in self.values.names)])
 
-    def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, np.ndarray]:
+    def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, np.ndarray, Counts]:
         scored = self.scorer(batch)
         arrays = [_typed(batch.table.column(field.name), field.type) for field in self.kept]
         arrays += [_with_nulls(scored.rows.spread(column)) for column in self.values(scored)]
         table = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
-        return table, scored.tally() if self.tallied else np.zeros(2)
+        answered = len(table) - (arrays[len(self.kept)].null_count if self.values.names else 0)
+        counts = Counts(answered, n_missing=scored.rows.n_missing, missing=scored.rows.missing)
+        return table, scored.tally() if self.tallied else np.zeros(2), counts
 
 
 @dataclass(frozen=True, eq=False)

@@ -130,9 +130,10 @@ def test_the_basis_stays_frozen():
 
 def test_extending_by_few_rows_or_none():
     fit = bigreg.lm("y ~ x + a", FIRST)
-    same_fit(fit.extend(SECOND.head(0)), fit)
     same_fit(fit.extend(SECOND.head(1)), bigreg.lm("y ~ x + a", BOTH.head(len(FIRST) + 1)))
-    assert fit.extend(SECOND.with_columns(a=None)).run["rows_dropped"] == len(SECOND)
+    for unusable in (SECOND.head(0), SECOND.with_columns(a=None)):
+        with pytest.raises(bigreg.DataError, match="no usable rows"):
+            fit.extend(unusable)
 
 
 def test_a_stored_covariance_is_not_carried_over():
