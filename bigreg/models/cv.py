@@ -9,7 +9,7 @@ import numpy as np
 
 from bigreg.design.learning import learn
 from bigreg.design.spec import Spec
-from bigreg.engine import Execution, Options, reduce, single_threaded_blas
+from bigreg.engine import Execution, Options, Run, reduce, single_threaded_blas
 from bigreg.errors import DataError, OptionError
 from bigreg.expressions.variables import Variable, compile_variable
 from bigreg.formula import parse_formula, quote_name
@@ -20,7 +20,7 @@ from bigreg.models.preparing import check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.validation import CrossValidation
 from bigreg.moments.partial import Partial
-from bigreg.passes.folds import MAX_FOLDS, FoldFactors, Folds
+from bigreg.passes.folds import MAX_FOLDS, FoldFactors, Folds, FoldState, RowHashes
 from bigreg.selection.validation import merged
 from bigreg.sources import Source, numbered, row_uniforms
 
@@ -62,8 +62,8 @@ def cv(
     chosen = replace(specs[0], formula=replace(specs[0].formula, terms=terms)).contrasts(contrasts)
 
     reduction = FoldFactors(Folds(specs[0], count, int(seed), column), tuple(specs))
-    outcome = reduce(reduction, source if column else numbered(source), execution)
-    (dealt, incomplete), provenance, models = outcome.state, Provenance.of(source, outcome.run), []
+    reduction, (dealt, incomplete), run = _deal(reduction, source, execution)
+    provenance, models = Provenance.of(source, run), []
     for number, fit in enumerate(reduction.fits):
         with single_threaded_blas():
             whole = merged([Partial(incomplete), *(own[number] for own in dealt.values())], fit.layout)
@@ -76,6 +76,31 @@ def cv(
             f"All usable rows of {source.name} are in one fold; cross-validation needs two or more."
         )
     return CrossValidation(tuple(models), reduction.folds, held_out)
+
+
+def _deal(reduction: FoldFactors, source: Source, execution: Execution) -> tuple[FoldFactors, FoldState, Run]:
+    """The pass over the folds. Rows so few that the hash leaves a fold empty are dealt again, evenly."""
+    folds = reduction.folds
+    rows = source if folds.column else numbered(source)
+    first = reduce(reduction, rows, execution)
+    sizes = [partials[0].counts.nobs for partials in first.state[0].values()]
+    if folds.column or np.count_nonzero(sizes) in (0, folds.count):
+        return reduction, first.state, first.run
+    if sum(sizes) < folds.count:
+        raise DataError(
+            f"{source.name} has {sum(sizes):,} usable row(s), too few for {folds.count:,} folds; give at "
+            "most one fold for each row, which is leave-one-out."
+        )
+    if source.one_shot:
+        raise DataError(
+            f"Dealing {sum(sizes):,} rows into {folds.count:,} folds takes further passes, and {source.name} "
+            "can be read only once; give files or a frame, or fewer folds."
+        )
+    hashing = RowHashes(folds)
+    hashes = reduce(hashing, rows, execution)
+    reduction = replace(reduction, folds=hashing.balanced(hashes.state))
+    last = reduce(reduction, rows, execution)
+    return reduction, last.state, last.run + replace(first.run + hashes.run, rows_read=0)
 
 
 def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable | None, int]:

@@ -37,6 +37,7 @@ class Folds:
     count: int
     seed: int
     column: Variable | None
+    cuts: tuple[float, ...] = ()  # The hashes at which folds begin, where even steps would leave one empty.
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -49,7 +50,8 @@ class Folds:
             assert isinstance(coded, Coded)
             codes, levels = coded.codes, coded.levels
         else:
-            codes = (row_uniforms(batch.row_numbers, self.seed) * self.count).astype(np.intp)
+            hashes = row_uniforms(batch.row_numbers, self.seed)
+            codes = np.digitize(hashes, self.cuts) if self.cuts else (hashes * self.count).astype(np.intp)
             levels = range(self.count)
         codes = codes if rows.index is None else codes.take(rows.index)
         if self.column and codes.min(initial=0) < 0:
@@ -64,6 +66,39 @@ class Folds:
     def check_count(self, count: int) -> None:
         if count > MAX_FOLDS:
             raise DataError(f"The folds column has over {MAX_FOLDS:,} values; group them into fewer folds.")
+
+
+@dataclass(frozen=True, eq=False)
+class RowHashes(Reduction[np.ndarray]):
+    """The sorted hashes of the rows that count. It is for rows so few that some fold got none."""
+
+    folds: Folds
+
+    label = "Dealing folds"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.folds.columns
+
+    @property
+    def width(self) -> int:
+        return self.folds.spec.width
+
+    def start(self) -> np.ndarray:
+        return np.zeros(0)
+
+    def absorb(self, state: np.ndarray, batch: Batch) -> np.ndarray:
+        rows = usable_rows(self.folds.spec, batch.table, batch.origin)
+        counts = rows.spread(np.ones(len(rows)) if rows.weights is None else rows.weights) > 0
+        return self.merge(state, row_uniforms(batch.row_numbers[counts], self.folds.seed))
+
+    def merge(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.sort(np.concatenate([left, right]))
+
+    def balanced(self, hashes: np.ndarray) -> Folds:
+        """Folds whose sizes differ by one row at most."""
+        starts = np.arange(1, self.folds.count) * len(hashes) // self.folds.count
+        return replace(self.folds, cuts=tuple(hashes[starts].tolist()))
 
 
 @record("fold factors")

@@ -1,0 +1,29 @@
+"""Cross-validation has the folds that were asked for, and no limit on size decides its choice unasked."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import bigreg
+
+
+def sample(n, p, useful):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, p))
+    return pl.DataFrame(x).with_columns(y=x[:, :useful].sum(axis=1) + rng.normal(size=n))
+
+
+def test_as_many_folds_as_usable_rows_is_leave_one_out():
+    rows = sample(33, 2, 2).with_columns(pl.col("y").shift(2), w=pl.Series([1.0] * 32 + [0]))
+    own = bigreg.lm("y ~ .", rows.drop("w")[2:32]).augment()
+    errors = (own["resid"] / (1 - own["hat"])).to_numpy()
+    table = bigreg.cv("y ~ .", rows, folds=30, weights="w").tidy(mae=True)
+    assert table["rmse"][0] == pytest.approx(np.sqrt(np.mean(errors**2)))
+    assert table["mae"][0] == pytest.approx(np.mean(abs(errors)))
+    with pytest.raises(bigreg.DataError, match="too few for 31 folds"):
+        bigreg.cv("y ~ .", rows, folds=31, weights="w")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_fold_is_empty(seed):
+    assert len(bigreg.cv("y ~ .", sample(14, 1, 1), folds=10, seed=seed).held_out) == 10
