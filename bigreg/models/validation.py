@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
-from bigreg.errors import OptionError
+from bigreg.errors import ModelError, OptionError
 from bigreg.expressions.values import Level
 from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
     from bigreg.output.canvas import Plot
 
+_FIRST_NVMAX = 8
+_MOST_SEARCHED = 30  # Terms among which an exhaustive search of any size is quick.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
@@ -52,13 +55,37 @@ class CrossValidation:
 
     def subsets(
         self,
-        nvmax: int | None = 8,
+        nvmax: int | Literal["auto"] | None = "auto",
         method: str = "exhaustive",
         force: TermNames = None,
         *,
         progress: bool | None = None,
     ) -> "Validated":
-        """Choose the size of the best subset. `terms` are those chosen on all rows."""
+        """Choose the size of the best subset. `terms` are those chosen on all rows.
+
+        By default sizes go to 8, and on while the largest has the least error.
+        """
+        size = _FIRST_NVMAX if nvmax == "auto" else nvmax
+        n_terms = len(self._only("subsets").spec.formula.terms)
+        affordable = method != "exhaustive" or n_terms <= _MOST_SEARCHED
+        while True:
+            found = self._subsets(size, method, force, progress)
+            largest = found["size"][-1]
+            if largest != size or largest == n_terms or np.argmin(found["rmse"]) < len(found) - 1:
+                return found
+            if nvmax == "auto" and affordable:
+                size = 2 * largest
+                continue
+            note = (
+                f"The error still falls at {largest} of {n_terms} terms, where the search stopped; raise "
+                'nvmax=, with method="forward" if that is slow.'
+            )
+            found.notes, found.undecided = (note,), note if nvmax == "auto" else None
+            return found
+
+    def _subsets(
+        self, nvmax: int | None, method: str, force: TermNames, progress: bool | None
+    ) -> "Validated":
         whole = self._only("subsets").subsets(nvmax, 1, method, force, progress=progress)
 
         def train(fits: Sequence[LinearModel]) -> list[Trained]:
@@ -166,6 +193,7 @@ class Validated(Table):
         refit: Callable[[int], Any],
     ) -> None:
         self._validation, self._refit = validation, refit
+        self.undecided: str | None = None  # Why there is no `best`, if there is none.
         self._trained = dict(zip(validation.held_out, map(train, validation._training), strict=True))
         self._squared = np.array(
             [
@@ -184,6 +212,8 @@ class Validated(Table):
     @property
     def best(self) -> Any:
         """The candidate with the least error, fitted on all rows."""
+        if self.undecided:
+            raise ModelError(self.undecided)
         return self._refit(int(np.argmin(self["rmse"])))
 
     def plot(self, out: PathLike | None = None) -> "Plot":

@@ -27,3 +27,16 @@ def test_as_many_folds_as_usable_rows_is_leave_one_out():
 @pytest.mark.parametrize("seed", range(5))
 def test_no_fold_is_empty(seed):
     assert len(bigreg.cv("y ~ .", sample(14, 1, 1), folds=10, seed=seed).held_out) == 10
+
+
+def test_subsets_grow_while_the_error_falls():
+    folds = bigreg.cv("y ~ .", sample(400, 13, 11), folds=3)
+    assert folds.subsets().best.formula == folds.subsets(nvmax=None).best.formula
+    capped = folds.subsets(nvmax=4)
+    assert len(capped.best.coef()) == 5 and "still falls at 4 of 13" in str(capped)
+
+
+def test_a_search_too_large_to_go_on_has_no_best():
+    found = bigreg.cv("y ~ .", sample(400, 31, 10), folds=2).subsets()
+    with pytest.raises(bigreg.ModelError, match="still falls at 8 of 31"):
+        _ = found.best
