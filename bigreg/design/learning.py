@@ -71,7 +71,7 @@ def learn(
             search = searches[request] = searches[request].advance(state)
             if search.done:
                 _check_present(request.expression, search.count)
-                basis[request.key] = search.result
+                basis[request.key] = request.adjust(search.result)
 
 
 @record("learned argument")

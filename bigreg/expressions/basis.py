@@ -1,6 +1,7 @@
 """What transforms learn from all of the data, and how they ask for it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 # Each request's key, and its answer as a tuple of plain values.
@@ -12,7 +13,7 @@ class Request:
     """A statistic of an expression, over the rows where that expression is present.
 
     - "moments": the parameters name some of count, sum, mean, sd, min and max, and so does the answer.
-    - "quantiles": the parameters are probabilities.
+    - "quantiles": the parameters are probabilities. `adjust` changes the answer before it is frozen.
     - "polynomials": the parameter is the degree, and the answer is a `polynomials.Recurrence`.
     - "levels": the answer is the levels that occur, in order.
     """
@@ -20,6 +21,7 @@ class Request:
     statistic: Literal["moments", "quantiles", "polynomials", "levels"]
     expression: str
     parameters: tuple[Any, ...] = ()
+    adjust: Callable[[Any], Any] = field(default=tuple, compare=False)
 
     @property
     def key(self) -> str:

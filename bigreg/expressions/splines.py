@@ -1,11 +1,13 @@
 """`bs` and `ns`: the B-spline and natural cubic spline bases of R's splines package."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from bigreg.expressions.aggregates import moments, quantiles
-from bigreg.expressions.basis import Basis
+from bigreg.errors import DataError
+from bigreg.expressions.aggregates import moments
+from bigreg.expressions.basis import Basis, Request, recall
 from bigreg.expressions.calls import Numbers, check_width, function
 from bigreg.expressions.vectors import Misuse, Vector, count_below, matrix, numbers
 from bigreg.formula import Call, Constant, Group, Operation
@@ -27,7 +29,7 @@ def bs(
     """Past the boundary knots, the outermost polynomial pieces continue."""
     if not 1 <= degree <= MAX_DEGREE:
         raise Misuse(f"The degree of bs() must be from 1 to {MAX_DEGREE}.")
-    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - degree - intercept)
+    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - degree - intercept, False)
     values = numbers(x)
     columns = _b_splines(values, np.sort([*inner, *ends * (degree + 1)]), ends, degree)
     return _finish(columns if intercept else columns[1:], values)
@@ -43,7 +45,7 @@ def ns(
     boundary_knots: Numbers | None = None,
 ) -> Vector:
     """Cubic B-splines, combined so that they have no curvature at the boundary and are straight past it."""
-    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - 1 - intercept)
+    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - 1 - intercept, True)
     all_knots, values, first = np.sort([*inner, *ends * 4]), numbers(x), 0 if intercept else 1
     slopes, curvatures = (_derivatives(all_knots, ends, 3, order)[first:] for order in (1, 2))
     # R's basis is the last columns of Householder's Q. A zero pivot must count as positive, so not be -0.
@@ -60,7 +62,7 @@ def ns(
 
 
 def _knots(
-    basis: Basis, x: Vector, inner: Numbers | None, ends: Numbers | None, count: int
+    basis: Basis, x: Vector, inner: Numbers | None, ends: Numbers | None, count: int, natural: bool
 ) -> tuple[Numbers, Numbers]:
     """The interior and boundary knots: those given, or else `count` quantiles and the range."""
     check_width(count)
@@ -70,8 +72,9 @@ def _knots(
         ends = _checked_ends(x, tuple(sorted(ends)))
     if inner is None and count > 0:
         probabilities = tuple(np.linspace(0, 1, count + 2).tolist())
+        inward = partial(_moved_inside, x.text, natural, ends)
         if ends is None:
-            low, *found, high = quantiles(basis, x, probabilities)
+            low, *found, high = recall(basis, Request("quantiles", x.text, probabilities, inward))[0]
             inner, ends = tuple(found), (low, high)
         else:
             tests = [
@@ -79,10 +82,32 @@ def _knots(
                 for op, end in zip((">=", "<="), ends, strict=True)
             ]
             within = Call("ifelse", (Operation(("&",), tuple(tests)), x.expr, Constant(None)), (None,) * 3)
-            inner = quantiles(basis, replace(x, expr=within), probabilities[1:-1])
+            inner = recall(
+                basis, Request("quantiles", replace(x, expr=within).text, probabilities[1:-1], inward)
+            )[0]
     if not np.isfinite(inner or ()).all():
         raise Misuse(f"The knots of a spline must be finite; look for infinite values in {x.text}.")
     return inner or (), _checked_ends(x, ends or moments(basis, x, "min", "max"))
+
+
+def _moved_inside(text: str, natural: bool, ends: Numbers | None, quantiles: Numbers) -> Numbers:
+    """Quantiles as knots: one that is on the boundary moves an eighth of the way to the next, as in R 4.5.
+
+    Without `ends`, the first and the last are the boundary. This is done when they are learned, so a saved
+    model keeps the knots that it was fitted with.
+    """
+    knots = np.array(quantiles)
+    inner = knots if ends else knots[1:-1]
+    low, high = ends or (knots[0], knots[-1])
+    for end in (low, high) if low < high else ():
+        if len(others := inner[inner != end]):
+            inner[inner == end] += (others[abs(others - end).argmin()] - end) / 8
+        elif natural:
+            raise DataError(
+                f"So many values of {text} are {end:g} that all the knots of ns() fall on that boundary; "
+                "give knots=, or a larger df."
+            )
+    return tuple(knots.tolist())
 
 
 def _checked_ends(x: Vector, ends: Numbers) -> Numbers:
