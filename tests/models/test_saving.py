@@ -109,3 +109,26 @@ def test_a_file_of_every_format_and_kind_still_gives_its_answers(path):
 
 def test_the_current_format_has_such_files():
     assert (FIXTURES / f"format-{storage.FORMAT_VERSION}" / "linear.bigreg").exists()
+    assert (FIXTURES / f"format-{storage.FORMAT_VERSION}" / "files" / "csv.bigreg").exists()
+
+
+FROM_FILES = [
+    (path.parent, json.loads(line))
+    for path in sorted(FIXTURES.glob("format-*/files/answers.jsonl"))
+    for line in path.read_text().splitlines()
+]
+
+
+@pytest.mark.parametrize(
+    ("folder", "case"), FROM_FILES, ids=[f"{case['model']}-{case['method']}" for _, case in FROM_FILES]
+)
+def test_a_released_model_reads_its_files_again_and_gives_its_answers(folder, case, monkeypatch):
+    monkeypatch.chdir(folder)  # The models name their files by relative paths.
+    result = getattr(bigreg.load(f"{case['model']}.bigreg"), case["method"])(**case["arguments"])
+    if case["method"] == "summary":
+        result = result.coefficients.to_polars()
+    elif isinstance(result, bigreg.Model):
+        result = result.tidy()
+    expected = pl.DataFrame(case["answer"])
+    found = result.select(expected.columns).head(8)
+    assert_frame_equal(found, expected, check_dtypes=False, rel_tol=1e-7, abs_tol=1e-12)
