@@ -17,6 +17,7 @@ BATCH_BYTES = 24_000_000
 _WIDE_BATCH_BYTES = 54_000_000
 PROCESS_BYTES = 170_000_000  # Python with numpy, scipy, pyarrow, polars and dask loaded.
 BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
+_TOTAL_BYTES = 300_000_000  # Without a budget.
 _STATE_COPIES = 3  # Two states and their merger.
 
 
@@ -25,6 +26,13 @@ def batch_rows(width: int) -> int:
     # Each column of a batch costs some Python calls, so wide batches may be larger.
     rows = max(BATCH_BYTES // (8 * width), min(_WIDE_BATCH_BYTES // (8 * width), 32_768))
     return min(max(rows // 1024 * 1024, 8192), 262_144)
+
+
+def total_bytes(memory: int | None) -> int:
+    """What the total of a reduction that merges in order may hold. The rest of a budget is for the tasks."""
+    return (
+        _TOTAL_BYTES if memory is None else max(0, memory - PROCESS_BYTES - BATCH_COPIES * BATCH_BYTES) // 2
+    )
 
 
 @dataclass(frozen=True)

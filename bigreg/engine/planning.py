@@ -6,7 +6,7 @@ from itertools import chain
 from operator import methodcaller
 from typing import Self
 
-from bigreg.engine.budget import Need, batch_rows
+from bigreg.engine.budget import Need, batch_rows, total_bytes
 from bigreg.engine.options import Execution
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Work
@@ -58,8 +58,10 @@ class Plan:
             leaves = leaves_of(stream, state_bytes)
             need = Need(8 * width * max_rows, state_bytes)
             total, extent, small = None, "a stream", False
-        need.check(execution.memory)
-        cores, at_once = (1, 1) if small and not workers.remote else workers.capacity(need, execution.memory)
+        need.check(memory := execution.memory)
+        if memory and work.in_order:
+            memory -= total_bytes(memory)
+        cores, at_once = (1, 1) if small and not workers.remote else workers.capacity(need, memory)
         log.info("pass over %s (%s): %s, %d at a time %s", source.name, work.label, extent, cores, workers)
         slots = cores
         if total is not None and not workers.remote:

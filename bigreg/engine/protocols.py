@@ -45,6 +45,15 @@ class Work:
         """Whether each batch must come from one file. Otherwise tiny files share their batches."""
         return False
 
+    @property
+    def in_order(self) -> bool:
+        """Whether there must be only one state of many rows, because it may be as large as `total_bytes`.
+
+        Then each batch makes a state, and the calling thread merges them in order into a total, which
+        starts from `start` and which `merge` may change. Nothing is cached.
+        """
+        return False
+
 
 class Reduction(Work, ABC, Generic[S]):
     """A summary of rows that can be made in pieces. If it is a `@record`, its states are cached."""
@@ -102,6 +111,10 @@ class Together(Reduction[tuple[Any, ...]]):
     @property
     def by_file(self) -> bool:
         return any(each.by_file for each in self.reductions)
+
+    @property
+    def in_order(self) -> bool:
+        return any(each.in_order for each in self.reductions)
 
     def start(self) -> tuple[Any, ...]:
         return tuple(each.start() for each in self.reductions)

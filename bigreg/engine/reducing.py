@@ -3,18 +3,20 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
 from bigreg.engine.job import Job, Result, until_failure
+from bigreg.engine.mapping import map_rows
 from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
-from bigreg.engine.protocols import Outcome, Reduction, Run
+from bigreg.engine.protocols import Outcome, Reduction, RowMap, Run
 from bigreg.engine.reading import log
 from bigreg.engine.tree import Branch, dependencies, dependency_of, divide, fold
-from bigreg.sources.base import Source
+from bigreg.sources.base import Batch, Source
 
 S = TypeVar("S")
 
@@ -26,6 +28,8 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
 
     Of several errors in the data, the one in the earliest rows is raised.
     """
+    if reduction.in_order:
+        return _reduce_in_order(reduction, source, execution)
     started = time.perf_counter()
     plan = Plan.of(reduction, source, execution)
     cache = Cache.open(execution.cache, reduction, plan.max_rows, plan.compiled) if execution.cache else None
@@ -51,6 +55,38 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
         time.perf_counter() - started,
     )
     return Outcome(result.state, result.run)
+
+
+@dataclass(frozen=True)
+class _EachBatch(RowMap[tuple[Any, int]]):
+    """The state of each batch, and its number of rows."""
+
+    reduction: Reduction[Any]
+
+    in_order = True
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.reduction.columns
+
+    @property
+    def width(self) -> int:
+        return 2 * self.reduction.width  # Several states wait for their turn, each as large as a batch.
+
+    @property
+    def label(self) -> str:
+        return self.reduction.label
+
+    def __call__(self, batch: Batch) -> tuple[Any, int]:
+        return self.reduction.absorb(self.reduction.start(), batch), batch.table.num_rows
+
+
+def _reduce_in_order(reduction: Reduction[S], source: Source, execution: Execution) -> Outcome[S]:
+    total, rows = reduction.start(), 0
+    with closing(map_rows(_EachBatch(reduction), source, execution)) as states:
+        for state, count in states:
+            total, rows = reduction.merge(total, state), rows + count
+    return Outcome(total, Run(rows))
 
 
 def _run(plan: Plan, job: Job) -> Result | None:

@@ -85,6 +85,10 @@ class Rescoring(Reduction[Any]):
     def by_file(self) -> bool:
         return self.measure.by_file
 
+    @property
+    def in_order(self) -> bool:
+        return self.measure.in_order
+
     def start(self) -> tuple[Any, np.ndarray]:
         return self.measure.start(), np.zeros(2)
 

@@ -223,6 +223,10 @@ class _WithoutSingletons(Reduction[Any]):
     def columns(self) -> tuple[str, ...]:
         return self.measure.columns
 
+    @property
+    def in_order(self) -> bool:
+        return self.measure.in_order
+
     def start(self) -> Any:
         return self.measure.start()
 

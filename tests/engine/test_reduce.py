@@ -52,6 +52,18 @@ def test_the_number_of_threads_may_come_from_the_environment(monkeypatch):
             cores()
 
 
+@dataclass(frozen=True)
+class OneTotal(Total):
+    in_order = True
+
+
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+def test_a_large_total_takes_the_batches_one_after_another(scheduler):
+    outcome = reduce(Together((OneTotal(),)), Parts.of(4, count=1), Execution.of(scheduler=scheduler))
+    assert outcome.state[0][1] == "(((( 0.0;) 1.0;) 2.0;) 3.0;)"
+    assert outcome.run.rows_read == 40
+
+
 def test_rows_are_merged_in_order_as_a_binary_tree():
     outcome = reduce(Total(), Parts.of(7, count=1), Execution())
     assert outcome.state[1] == "(((0.0; 1.0;) (2.0; 3.0;)) ((4.0; 5.0;) 6.0;))"
