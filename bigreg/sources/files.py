@@ -3,12 +3,12 @@
 import dataclasses
 import hashlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -18,6 +18,7 @@ from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
 from bigreg.sources.batching import joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
+from bigreg.sources.delta import DeltaPart, DeltaTable
 from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
 from bigreg.sources.identity import fingerprint
@@ -27,6 +28,7 @@ from bigreg.sources.stores import Stamp
 
 _SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
 _REQUESTS = 16  # The number sent to an object store at once.
+_OUTPUT_COLUMNS = {"fitted", "(Intercept)"}  # One of them is in each file of rows that a model writes.
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
 
 
@@ -42,6 +44,31 @@ class Files:
     store_options: dict[str, Any]  # Endpoint and region, never credentials.
     opened: Sequence[File] | None = storage.unsaved()  # With their credentials, while this process lasts.
     fingerprints: tuple[str, ...] = ()  # Of the files as they were read, by which a moved one is known.
+    tables: tuple[DeltaTable, ...] = ()
+    # For each file of those tables, the number of its table and its partition.
+    in_tables: dict[str, tuple[int, tuple[str | None, ...]]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        files: Sequence[File],
+        hive_keys: tuple[str, ...],
+        options: ReadOptions,
+        store_options: dict[str, Any],
+    ) -> Self:
+        parts = {file.path: file.delta for file in files if file.delta}
+        tables = tuple(dict.fromkeys(part.table for part in parts.values()))
+        in_tables = {path: (tables.index(part.table), part.partition) for path, part in parts.items()}
+        paths = tuple(file.path for file in files)
+        return cls(name, paths, hive_keys, options, store_options, files, (), tables, in_tables)
+
+    def members(self) -> Sequence[File]:
+        """The files in order. Those of a saved model take their credentials from the environment."""
+        if self.opened:
+            return self.opened
+        parts = {path: DeltaPart(self.tables[n], values) for path, (n, values) in self.in_tables.items()}
+        return [File(path, store_of(path, self.store_options), parts.get(path)) for path in self.paths]
 
 
 class FileSource(Source):
@@ -60,8 +87,7 @@ class FileSource(Source):
     @cached_property
     def members(self) -> Sequence[File]:
         """The files in order."""
-        given = self._description
-        return given.opened or [File(path, store_of(path, given.store_options)) for path in given.paths]
+        return self._description.members()
 
     def describe(self) -> Files:
         given = self._description
@@ -176,7 +202,8 @@ class FileSource(Source):
         # Looking at a few local files takes less time than handing out the work.
         mapper = parallel_map if remote or len(files) > _JURY else serial_map
         surveys = map_in_groups(survey, files, mapper, least=4 if remote else 64)
-        plan = _Plan(schema, tuple(name for name in schema.names if name not in stored), self.options)
+        keys = tuple(name for name in schema.names if name not in stored)
+        plan = _Plan(schema, keys, self.options, self._header[0].path, _is_output(stored))
         partitions = []
         for file, (stamp, _, pieces) in zip(files, surveys, strict=True):
             self._remember(file, stamp)
@@ -196,6 +223,8 @@ class _Plan:
     schema: pa.Schema
     hive_keys: tuple[str, ...]
     options: ReadOptions
+    first: str  # The file that defines the columns.
+    first_is_output: bool
     token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property
@@ -215,7 +244,9 @@ class _Plan:
             )
             for field in self.schema
         ]
-        return storage.digest([described, self.hive_keys, dataclasses.astuple(self.options)])
+        return storage.digest(
+            [described, self.hive_keys, dataclasses.astuple(self.options), self.first_is_output]
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,14 +281,14 @@ class FilePartition:
         # A file whose version is unknown may have changed since any earlier pass.
         version = self.plan.token if None in self.stamp else self.stamp
         identity = (self.file.path, version, self.piece.start, self.piece.stop, self.plan.digest)
-        return hashlib.sha256(ascii(identity).encode()).hexdigest()
+        return hashlib.sha256(ascii((identity, self.file.delta)).encode()).hexdigest()
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         return joined(self._chunks(self.plan, max_rows), max_rows)
 
     def count(self) -> int:
         """The number of rows, without decoding a column."""
-        no_columns = _Plan(pa.schema([]), (), self.plan.options)
+        no_columns = dataclasses.replace(self.plan, schema=pa.schema([]), hive_keys=())
         return sum(len(batch.table) for batch in self._chunks(no_columns, 1 << 20))
 
     def check_unchanged(self) -> None:
@@ -269,6 +300,8 @@ class FilePartition:
         try:
             with open_reader(self.file, plan.options) as reader:
                 if not reader.is_empty():
+                    if _is_output(reader.names) != plan.first_is_output:
+                        raise _output_among_data(plan.first if plan.first_is_output else self.origin)
                     check_names(plan.stored.names, reader.names, self.origin)
                     for chunk, share in reader.read(self.piece, plan.stored, max_rows):
                         table = conform(self._with_hive(chunk, plan), plan.schema, self.origin)
@@ -308,12 +341,26 @@ def _survey(
 
 
 def _fingerprint(file: File, stamp: Stamp) -> str:
+    if file.delta:  # A table moves rows between the files of a partition.
+        return storage.digest([file.delta.table.id, file.delta.partition])[:24]
     return fingerprint(file.path, file.store, stamp)
 
 
 def _stamp(file: File) -> Stamp:
     with file.store.reading(file.path):
         return file.store.stamp(file.path)
+
+
+def _is_output(columns: Iterable[str]) -> bool:
+    return not _OUTPUT_COLUMNS.isdisjoint(columns)
+
+
+def _output_among_data(path: str) -> DataError:
+    return DataError(
+        f"{path} looks like a model's output for the other files, since only it has a column 'fitted' or "
+        "'(Intercept)', and those rows would count twice; move it, or if its rows are new, pass it apart, "
+        "as in [scan(others), scan(it)]."
+    )
 
 
 def _changed(file: File) -> DataError:

@@ -1,5 +1,6 @@
 """What a file format offers, and which format a file has."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,19 +13,44 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.columns import widest_field
-from bigreg.sources.listing import File, named_format
+from bigreg.sources.compression import compression_of, unpacked
+from bigreg.sources.listing import File
+from bigreg.sources.names import named_format
 from bigreg.sources.options import ReadOptions
 
 _TINY_FILE = 1 << 19
-_READERS = {"parquet": "parquet:ParquetReader", "arrow": "ipc:IpcReader", "csv": "delimited.reader:CsvReader"}
+_HEAD = 512
+_READERS = {
+    "parquet": "parquet:ParquetReader",
+    "arrow": "ipc:IpcReader",
+    "csv": "delimited.reader:CsvReader",
+    "delta": "delta_reader:DeltaReader",
+}
 _SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
+_CONVERT = "save its table as CSV or Parquet"
+# Formats that are not read, by a pattern for their first bytes.
 _FOREIGN = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"SQLite format": "a database",
-    b"ORC\x11": "an ORC file",
-    b"Obj\x01": "an Avro file",
-    b"\xfd7zXZ": "compressed with xz",
+    rb"\xd0\xcf\x11\xe0": f"a spreadsheet; {_CONVERT}",
+    rb"SQLite format|\0\x01\0\0Standard (Jet|ACE) DB": f"a database; {_CONVERT}",
+    rb".{8}DUCK.{0,7}\0": "a DuckDB database; pass a relation, as in duckdb.connect(path).table(name)",
+    rb"<stata_dta>|[f-s][\x01\x02]\x01\0": "a Stata file; pass a frame, such as pandas.read_stata(path)",
+    rb"\$FL[23]@\(#\)": "an SPSS file; pass a frame, such as pandas.read_spss(path)",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "a SAS file; pass a frame, such as pandas.read_sas(path)",
+    rb"(RD[AX][23]\n)?X\n\0\0\0[\x02\x03]": f"an R data file; {_CONVERT}",
+    rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"[^"\n]+"\s*:': (
+        "JSON; pass a frame, such as polars.scan_ndjson(path) for JSON lines, or polars.read_json(path)"
+    ),
+    rb"(\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype html|html)[ >]": f"XML or a web page; {_CONVERT}",
+    rb"ORC.{0,32}[\0-\x08]": f"an ORC file; {_CONVERT}",
+    rb"Obj\x01": f"an Avro file; {_CONVERT}",
+    rb"\x89HDF\r\n|CDF[\x01\x02\x05]|MATLAB \d\.\d MAT": f"an HDF5, NetCDF or MATLAB file; {_CONVERT}",
+    rb"\x93NUMPY": f"a NumPy array; {_CONVERT}",
+    rb"\x80[\x02-\x05]": f"a Python pickle; {_CONVERT}",
+    rb"FEA1": f"a Feather file of version 1; {_CONVERT}",
+    rb"%PDF-": f"a PDF document; {_CONVERT}",
+    rb"PK\x05\x06": "an empty zip archive; write it again, or leave it out",
+    rb"\xfd7zXZ": "compressed with xz; unpack it",
+    rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": "a 7z, RAR or tar archive; unpack it",
 }
 
 
@@ -83,16 +109,36 @@ class Reader(ABC):
 
 def _format_of(file: File, stream: pa.NativeFile, options: ReadOptions) -> str:
     """The format that was given, or else the one that the first bytes show, or else the name."""
+    if file.delta:
+        return "delta"
     if options.format:
         return options.format
-    head = stream.read_at(16, 0)
+    head = stream.read_at(min(_HEAD, stream.size()), 0) if stream.size() else b""
     if not head:
         raise DataError(f"{file.path} is empty, without even a header; write it again, or leave it out.")
-    for signature, what in _FOREIGN.items():
-        if head.startswith(signature):
-            raise DataError(f"{file.path} is {what}; save its table as CSV or Parquet.")
-    shown = (name for signature, name in _SIGNATURES.items() if head.startswith(signature))
-    return next(shown, None) or named_format(file.path) or "csv"
+    return _signed_format(head) or _unsigned_format(file, head, options)
+
+
+def _signed_format(head: bytes) -> str | None:
+    return next((name for signature, name in _SIGNATURES.items() if head.startswith(signature)), None)
+
+
+def _unsigned_format(file: File, head: bytes, options: ReadOptions) -> str:
+    """The format that the name announces, unless the bytes, once unpacked, show one that is not read."""
+    if compression := compression_of(head):
+        head = _unpacked_head(file, compression)
+        if inner := _signed_format(head):
+            raise DataError(f"{file.path} is {inner.title()} compressed with {compression}; unpack it.")
+    for signature, what in _FOREIGN.items() if options.skip is None else ():
+        if re.match(signature, head, re.DOTALL):
+            raise DataError(f"{file.path} is {what}.")
+    return named_format(file.path) or "csv"
+
+
+def _unpacked_head(file: File, compression: str) -> bytes:
+    # Unpacking closes what it reads, so it gets a stream of its own.
+    with file.store.open(file.path) as raw, unpacked(raw, compression, file.path) as text:
+        return text.read(_HEAD)
 
 
 @contextmanager

@@ -6,29 +6,25 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
 from bigreg.errors import DataError
-from bigreg.sanitize import QUERY_TAG, safe_logger
+from bigreg.sources.delta import DeltaPart, Snapshot
 from bigreg.sources.identity import refuse_repeats
+from bigreg.sources.logged import DELTA, LoggedTable, TableFinder
+from bigreg.sources.names import (
+    data_names,
+    hidden_folders,
+    named_format,
+    natural_order,
+    path_parts,
+    warn_left_out,
+)
 from bigreg.sources.stores import Store, is_url, public_location
 
-logger = safe_logger(__name__)
-
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
-_FORMATS = {
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
-}
-# What lies beside data. Any other file is read, so that it cannot be skipped silently.
-_COMPANION = re.compile(
-    r"^[._]|^(readme|licen[cs]e|changelog|manifest|(md5|sha\d+)sums?|thumbs\.db|desktop\.ini)\b|_\$folder\$$"
-    r"|\.(crc|md5|sha\d+|md|rst|html|pdf|png|svg|jpe?g|ya?ml|toml|log|py|r|sh|sql|ipynb|bigreg|json|done)$",
-    re.IGNORECASE,
-)
 _WILDCARD = re.compile(r"[*?[]")
 _LOCAL = Store()
 
@@ -39,42 +35,105 @@ class File:
 
     path: str
     store: Store
+    delta: DeltaPart | None = None
 
     def hive_values(self) -> dict[str, str | None]:
         """The `key=value` folders above the file."""
-        pairs = (map(unquote, part.split("=", 1)) for part in _parts(self.path)[:-1] if "=" in part[1:])
+        pairs = (map(unquote, part.split("=", 1)) for part in path_parts(self.path)[:-1] if "=" in part[1:])
         return {key: None if value in ("__HIVE_DEFAULT_PARTITION__", "") else value for key, value in pairs}
-
-
-def named_format(path: str) -> str | None:
-    """The format that a file's name announces."""
-    stem, suffix = os.path.splitext(QUERY_TAG.sub("", path).lower())
-    return _FORMATS.get(os.path.splitext(stem)[1] if suffix in COMPRESSIONS else suffix)
 
 
 def store_of(location: str, options: Mapping[str, Any] | None) -> Store:
     return Store(location, options) if is_url(location) else _LOCAL
 
 
+@dataclass(frozen=True)
+class _Found:
+    """What one location stands for, before anything is left out."""
+
+    root: str
+    names: list[str]  # Relative to the root.
+    pattern: str | None = ""  # The glob that they match: empty for a folder, and None for a single file.
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}" if is_url(self.root) else os.path.normpath(os.path.join(self.root, name))
+
+
 def expand(locations: Sequence[str], options: Mapping[str, Any] | None) -> tuple[list[File], tuple[str, ...]]:
     """The data files in order, and the keys of the Hive partitions below the folder that they share."""
     files: list[File] = []
-    roots = set()
+    roots, finder = set(), TableFinder()
     for location in locations:
         location = unquote(location[7:]) if location.startswith("file://") else location
         store, shown = store_of(location, options), public_location(location)
         with store.reading(shown):
-            root, paths = _expand_url(shown, store) if store.scheme else _expand_path(location)
-        if not paths:
+            found = _expand_url(shown, store, finder) if store.scheme else _expand_path(location)
+            data = _data_files(found, store, finder, shown)
+        if not data:
             raise DataError(f"No data files were found at {shown}; check the path.")
-        roots.add(root)
-        files += [File(path, store) for path in paths]
+        roots.add(found.root)
+        files += data
     refuse_repeats(canonical_paths(files))
-    levels = zip(*map(_parts, roots), strict=False)
+    levels = zip(*map(path_parts, roots), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-    folders = dict.fromkeys(os.path.dirname(file.path) for file in files)
-    keys = (part.split("=")[0] for folder in folders for part in _parts(folder)[shared:] if "=" in part[1:])
+    folders = dict.fromkeys(
+        file.delta.table.root if file.delta else os.path.dirname(file.path) for file in files
+    )
+    keys = (
+        part.split("=")[0] for folder in folders for part in path_parts(folder)[shared:] if "=" in part[1:]
+    )
     return files, tuple(map(unquote, dict.fromkeys(keys)))
+
+
+def _data_files(found: _Found, store: Store, finder: TableFinder, location: str) -> list[File]:
+    """The data among the files that were found. Those of a table are the ones that its log names."""
+    loose: list[str] = []
+    members: dict[LoggedTable, dict[str, str]] = {}  # The paths of a table's files, by their names in it.
+    resolved = cache(lambda folder: folder if store.scheme else os.path.realpath(folder))
+    for name in found.names:
+        folder, base = os.path.split(found.path(name))
+        if table := finder.around(resolved(folder), store):
+            inside = "/".join(path_parts(f"{resolved(folder)}/{base}")[len(path_parts(table.root)) :])
+            members.setdefault(table, {})[inside] = name
+        else:
+            loose.append(name)
+    of_tables: list[File] = []
+    for table in sorted(members, key=lambda table: natural_order(table.root)):
+        names = members[table]
+        others = [name for name in names.values() if not table.may_own(name)]
+        if len(others) == len(names):
+            loose += others
+        elif table.format is not DELTA:
+            raise table.refusal(location)
+        elif found.pattern is not None and _is_hidden(found, names):
+            loose += names.values()
+        else:
+            warn_left_out(found.root, others, "are not part of the Delta table there")
+            of_tables += _live_files(finder.snapshot(table, store), names, found, store)
+    kept = loose if found.pattern is None else data_names(found.root, loose, found.pattern)
+    return [File(found.path(name), store) for name in kept] + of_tables
+
+
+def _is_hidden(found: _Found, names: Mapping[str, str]) -> bool:
+    """Whether a table lies in a hidden folder under the root."""
+    inside, name = next(iter(names.items()))
+    return bool(hidden_folders(path_parts(name)[: -len(path_parts(inside))], found.pattern or ""))
+
+
+def _live_files(snapshot: Snapshot, names: Mapping[str, str], found: _Found, store: Store) -> list[File]:
+    """The live files among `names`. A folder stands for all, so that one that is missing is noticed."""
+    is_whole = found.pattern == "" and any(name.startswith(f"{DELTA.log}/") for name in names)
+    live = {name: part for name, part in snapshot.files.items() if is_whole or name in names}
+    if not snapshot.files:
+        raise DataError(f"The Delta table {snapshot.root} has no rows.")
+    if not live:
+        raise DataError(
+            f"{found.path(min(names.values()))} holds no live rows of the Delta table {snapshot.root}; name "
+            "the table's folder instead."
+        )
+    snapshot.refuse_deletion_vectors(set(live))
+    table = _Found(snapshot.root, [])
+    return [File(table.path(name), store, part) for name, part in live.items()]
 
 
 def canonical_paths(files: Sequence[File]) -> tuple[str, ...]:
@@ -94,16 +153,16 @@ def canonical_paths(files: Sequence[File]) -> tuple[str, ...]:
     return tuple(map(resolve, files))
 
 
-def _expand_path(location: str) -> tuple[str, list[str]]:
+def _expand_path(location: str) -> _Found:
     if not location or "\0" in location:
         raise DataError(f"{location!r} is not a path; name a file, a folder or a glob.")
     location = os.path.expanduser(location)
     if os.path.isfile(location):
-        path = _absolute(location)
-        return os.path.dirname(path), [path]
+        folder, name = os.path.split(_absolute(location))
+        return _Found(folder, [name], None)
     if os.path.isdir(location):
         root = _absolute(location)
-        return root, _data_files(root, list(_walk(root, "", frozenset())))
+        return _Found(root, list(_walk(root, "", frozenset())))
     if os.path.exists(location):
         raise DataError(f"{location} is a pipe or a device, which cannot be read twice; save it to a file.")
     if not _WILDCARD.search(location):
@@ -115,30 +174,28 @@ def _expand_path(location: str) -> tuple[str, list[str]]:
         is_folder = os.path.isdir(os.path.join(root, match))
         if not (is_folder and "**" in pattern and not pattern.endswith("/") and not named_format(match)):
             found |= dict.fromkeys(_walk(root, match, frozenset()) if is_folder else [match])
-    return root, _data_files(root, list(found), pattern)
+    return _Found(root, list(found), pattern)
 
 
-def _expand_url(url: str, store: Store) -> tuple[str, list[str]]:
+def _expand_url(url: str, store: Store, finder: TableFinder) -> _Found:
     if url.count("/") > 2 and store.is_file(url):
-        return url.rpartition("/")[0], [url]
+        folder, _, name = url.rpartition("/")
+        return _Found(folder, [name], None)
     root, pattern = _split_pattern(url) if _WILDCARD.search(url) else (url, "")
     root = root.rstrip("/")
-    found = [name for name in store.walk(root) if _matches(name.split("/"), pattern.split("/"))]
-    return root, _data_files(root, found, pattern)
+    names = store.walk(root)
+    finder.note_listing(root, names)
+    return _Found(root, [name for name in names if _matches(name.split("/"), pattern.split("/"))], pattern)
 
 
 def _absolute(path: str) -> str:
     # Dropping ".." by text alone goes wrong after a symbolic link.
-    return os.path.realpath(path) if ".." in _parts(path) else os.path.abspath(path)
-
-
-def _parts(path: str) -> list[str]:
-    return path.replace(os.sep, "/").split("/")
+    return os.path.realpath(path) if ".." in path_parts(path) else os.path.abspath(path)
 
 
 def _split_pattern(location: str, is_folder: Callable[[str], bool] = lambda path: False) -> tuple[str, str]:
     """The fixed folder of a glob, and the rest. A folder that exists may have brackets in its name."""
-    parts = _parts(location)
+    parts = path_parts(location)
     fixed = 0
     while fixed < len(parts) - 1 and (
         not _WILDCARD.search(parts[fixed]) or is_folder("/".join(parts[: fixed + 1]))
@@ -168,35 +225,3 @@ def _walk(root: str, folder: str, above: frozenset[str]) -> Iterator[str]:
             yield from _walk(root, name, above | {real})
         else:
             yield name
-
-
-def _data_files(root: str, names: list[str], pattern: str = "") -> list[str]:
-    """The full paths of the data among `names`, in order."""
-    kept, doubtful = [], []
-    for name in names:
-        *folders, base = _parts(name)
-        if "_delta_log" in folders or ".hoodie" in folders:
-            raise DataError(
-                f"{root} holds a Delta or Hudi table, whose files may include deleted rows; "
-                "pass the table as a frame, such as polars.scan_delta(path)."
-            )
-        private = any(part[0] in "._" and "=" not in part and part not in _parts(pattern) for part in folders)
-        suffix = os.path.splitext(base)[1]
-        asked_for = bool(suffix) and pattern.endswith(suffix)
-        looks_like_data = asked_for or named_format(base) is not None
-        if not private and ((looks_like_data and base[0] != ".") or not _COMPANION.search(base)):
-            kept.append(name)
-        elif (looks_like_data and not base.startswith("._")) or (
-            base.endswith(".json") and base[0] not in "._"
-        ):
-            doubtful.append(name)
-    if doubtful:
-        logger.warning(
-            "Left out %d hidden or JSON file(s) under %s, such as %s.", len(doubtful), root, min(doubtful)
-        )
-    return [f"{root.rstrip('/')}/{name}" for name in sorted(kept, key=natural_order)]
-
-
-def natural_order(name: str) -> tuple[str, str]:
-    """The key that sorts part-2 before part-10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name

@@ -18,9 +18,11 @@ from bigreg.sources.files import Files, FileSource
 from bigreg.sources.frames import FrameSource, is_frame, is_instance
 from bigreg.sources.hashing import row_uniforms
 from bigreg.sources.identity import refuse_repeats
-from bigreg.sources.listing import expand, natural_order
+from bigreg.sources.listing import expand
+from bigreg.sources.names import natural_order
 from bigreg.sources.numbering import NumberedSource, Share, numbered
 from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames
+from bigreg.sources.twins import refuse_twins
 from bigreg.storage import PathLike
 
 
@@ -43,7 +45,7 @@ def scan(
     format: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
-    """Files, folders, globs or URLs as data, with any guess about them overridden. Reads no rows.
+    """Files, folders, globs, URLs or Delta tables as data, with any guess about them overridden.
 
     Args:
         sep: The character between the cells of CSV.
@@ -87,7 +89,8 @@ def scan(
     files, hive_keys = expand(locations, storage_options)
     name = public_url(locations[0]) + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
     where = next((file.store.public_options() for file in files if file.store.scheme), {})
-    return FileSource(Files(name, tuple(file.path for file in files), hive_keys, chosen, where, files))
+    refuse_twins(files, lambda file: FileSource(Files.of(file.path, [file], (), chosen, where)))
+    return FileSource(Files.of(name, files, hive_keys, chosen, where))
 
 
 def open_source(data: Any) -> Source:

@@ -148,7 +148,7 @@ def test_text_that_is_not_utf8_asks_for_the_encoding(content, tmp_path):
     [
         (b"", "is empty"),
         (b"\n\n", "no header"),
-        (b"PK\x03\x04....", "spreadsheet"),
+        (b"PK\x03\x04....", "cut short"),
         (gzip.compress(CLEAN.encode() * 50)[:-12], "cut short"),
     ],
 )

@@ -1,6 +1,7 @@
 """Which files are read, what identifies them, and how a source is described."""
 
 import errno
+import gzip
 import os
 import pickle
 from datetime import date
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 from sources.support import partitions, read, written
 
+import bigreg
 from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.sources import TransientError, concat, open_source, scan, serial_map, split
@@ -30,10 +32,66 @@ def test_folders_globs_and_lists(tmp_path):
     assert read(paths[::-1])["x"] == [3, 2, 1, 0]
 
 
-def test_hidden_data_is_left_out_aloud(tmp_path, caplog):
-    numbered_files(tmp_path, "a.csv", "_old/b.csv")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("_old/b.csv", "_2025/000000_0", ".old/b.txt", "_b.txt", ".b", "license-fees-2025.txt", "b.json"),
+        *("a.csv~", "a.csv.bak", "a.bak", "a.csv.tmp", "a.csv.part", "a.csv.orig", "a.csv.~1~", "#a.csv#"),
+        *("b.csv.crdownload", "b.csv._COPYING_", "a.csv.bak.20250101", "_\x1b[2J/b.csv"),
+    ],
+)
+def test_what_may_be_data_is_left_out_aloud(name, tmp_path, caplog):
+    numbered_files(tmp_path, "a.csv", name)
     assert read(tmp_path)["x"] == [0]
-    assert "_old/b.csv" in caplog.text
+    assert name.replace("\x1b", r"\x1b") in caplog.text
+
+
+def test_markers_and_documents_are_left_out_quietly(tmp_path, caplog):
+    data = ("0.part", "1.part", "license-fees.csv", "manifest.csv", "x.1.csv", "x.2.csv")
+    others = ("_SUCCESS", "_committed_1", ".DS_Store", "LICENSE", "README.txt", ".git/HEAD", "~$x.1.csv")
+    numbered_files(tmp_path, *data, *others)
+    assert read(tmp_path)["x"] == list(range(len(data)))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a.csv.gz", "a.parquet", "a.txt", "a (1).csv", "a - Copy.csv", "a_old.csv", "a.bak.csv", "a.csv.1"],
+)
+def test_a_twin_is_refused_and_other_rows_of_that_name_are_read(name, tmp_path):
+    def write(name, values):
+        frame = pl.DataFrame({"x": values, "g": "k"})
+        text = frame.write_csv().encode()
+        written(tmp_path, gzip.compress(text) if name.endswith("gz") else text, name)
+        if name.endswith("parquet"):
+            frame.cast({"x": pl.Float32}).write_parquet(tmp_path / name)
+
+    write("a.csv", [0.1, 0.2, 0.3])
+    write(name, [0.1, 0.2, 0.3, 0.4])
+    for data in (tmp_path, f"{tmp_path}/a*", list(tmp_path.iterdir())):
+        with pytest.raises(DataError, match="count twice"):
+            open_source(data)
+    if not name.endswith("gz"):
+        write(name, [5.5, 6.5])
+        assert sorted(read(tmp_path)["x"]) == [0.1, 0.2, 0.3, 5.5, 6.5]
+
+
+def test_a_backup_that_the_shell_named_is_refused(tmp_path):
+    with pytest.raises(DataError, match="count twice"):
+        open_source([written(tmp_path, "x\n1\n", name) for name in ("a.csv", "a.csv~")])
+
+
+@pytest.mark.parametrize("name", ["0.csv", "rows.parquet"])
+def test_a_models_output_is_not_fitted_with_its_input(name, tmp_path):
+    data, cache = written(tmp_path, "x,y\n1,2\n2,1\n3,5\n4,4\n", "a.csv"), tmp_path / "cache"
+    for _ in range(2):
+        fit = bigreg.lm("y ~ x", tmp_path, cache=cache)
+        assert fit.glance()["nobs"][0] == 4
+    fit.augment(keep=["y", "x"], out=tmp_path / name)
+    assert bigreg.lm("y ~ x", tmp_path / name, cache=cache).glance()["nobs"][0] == 4
+    with pytest.raises(DataError, match=f"{name} looks like a model's output"):
+        bigreg.lm("y ~ x", tmp_path, cache=cache)
+    assert len(read([scan(data), scan(tmp_path / name)], ["x"])["x"]) == 8
 
 
 @pytest.mark.parametrize(
@@ -42,7 +100,6 @@ def test_hidden_data_is_left_out_aloud(tmp_path, caplog):
         ([], "none.csv", "none.csv: there is no such file"),
         ([], "*.csv", "No data files"),
         (["README.md"], "", "No data files"),
-        (["a.csv", "_delta_log/0.json"], "", "Delta"),
     ],
 )
 def test_nothing_to_read(names, data, words, tmp_path):

@@ -10,11 +10,14 @@ import traceback
 import zipfile
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import boto3
 import fsspec
 import polars as pl
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from moto.server import ThreadedMotoServer
 from sources.support import partitions, read
 
@@ -74,6 +77,30 @@ def options(bucket):
 )
 def test_folders_globs_and_files(url, expected, options):
     assert read(scan(url, storage_options=options)) == expected
+
+
+def test_tables_with_a_log(bucket, options, tmp_path):
+    for values in ([1, 2], [3, 4]):
+        write_deltalake(
+            tmp_path, pa.table({"x": values, "k": ["a", "b"]}), mode="overwrite", partition_by="k"
+        )
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        bucket.upload_file(path, f"lake/delta/{path.relative_to(tmp_path).as_posix()}")
+    for name, values in [("delta", [3, 4]), ("delta/k=b/", [4]), ("delta/*/*.parquet", [3, 4])]:
+        assert read(scan(f"s3://trips/lake/{name}", storage_options=options))["x"] == values
+    for name in ("metadata/v1.metadata.json", "data/0.parquet"):
+        bucket.put_object(Key=f"lake/iceberg/{name}", Body=b"{}")
+    for name in ("", "data", "data/0.parquet"):
+        with pytest.raises(DataError, match="Iceberg"):
+            scan(f"s3://trips/lake/iceberg/{name}", storage_options=options)
+
+
+def test_a_moved_object_is_not_fitted_again(bucket, options):
+    for folder in ("inbox", "archive"):
+        bucket.put_object(Key=f"{folder}/a.txt", Body=b"x,y\n1,2\n2,1\n3,5\n")
+    fit = bigreg.lm("y ~ x", scan("s3://trips/inbox", storage_options=options))
+    with pytest.raises(DataError, match="counted twice"):
+        fit.extend(scan("s3://trips/archive", storage_options=options))
 
 
 def test_a_replaced_object_is_noticed(bucket, options):

@@ -3,12 +3,14 @@
 import io
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from bigreg.errors import DataError
+from bigreg.sources.compression import compression_of, unpacked
 from bigreg.sources.delimited.layout import Layout, QuoteRuns
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
@@ -17,12 +19,6 @@ LONGEST_LINE = 64 << 20
 LONGEST_QUOTE = 1 << 20  # Of a cell that holds line breaks.
 _PEEK = 1 << 12
 _LINE_END = re.compile(rb"\r\n?|\n")
-_COMPRESSIONS = {
-    rb"\x1f\x8b": "gzip",
-    rb"BZh\d(1AY&SY|\x17rE8P)": "bz2",
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd",
-    rb"\x04\x22\x4d\x18": "lz4",
-}
 
 
 class Block(NamedTuple):
@@ -45,7 +41,7 @@ class Text:
         self.escapes = dict(zip(("\x01\x02", "\x01\x03"), escaped, strict=False))
         self._stream = stream
         start = stream.read_at(10, 0) if self.size else b""
-        self.compression = next((name for sign, name in _COMPRESSIONS.items() if re.match(sign, start)), None)
+        self.compression = compression_of(start)
         self.seekable = self.compression is None and self.encoding == "utf-8"
 
     def head(self, size: int) -> tuple[bytes, bool]:
@@ -82,11 +78,11 @@ class Text:
             start = end
 
     def _decoded(self, size: int) -> Iterator[tuple[bytes, int]]:
-        with self.file.store.open(self.file.path) as raw:
-            stream = (
-                pa.BufferedInputStream(raw, 8 << 20) if self.file.store.scheme and size > 1 << 20 else raw
-            )
-            stream = pa.CompressedInputStream(stream, self.compression) if self.compression else stream
+        with self.file.store.open(self.file.path) as raw, ExitStack() as stack:
+            buffered = self.file.store.scheme and size > 1 << 20 and self.compression != "zip"
+            stream = pa.BufferedInputStream(raw, 8 << 20) if buffered else raw
+            if self.compression:
+                stream = stack.enter_context(unpacked(stream, self.compression, self.file.path))
             if self.encoding != "utf-8":
                 stream = io.TextIOWrapper(stream, self.encoding, newline="")
             done = 0

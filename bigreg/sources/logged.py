@@ -1,0 +1,125 @@
+"""Finding the tables whose log, and not their folder, says which files hold their rows."""
+
+import os
+import re
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from bigreg.errors import DataError
+from bigreg.sources.base import TransientError
+from bigreg.sources.delta import Snapshot
+from bigreg.sources.names import named_format
+from bigreg.sources.stores import Store
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    name: str
+    log: str  # The folder that marks a table.
+    entry: str  # A pattern for a file in that folder.
+    remedy: str
+
+
+DELTA = TableFormat("a Delta table", "_delta_log", r".*\d{20}\.", "")
+SPARK = TableFormat(
+    "the output of a Spark stream",
+    "_spark_metadata",
+    r"\d",
+    "read it with Spark, as in spark.read.parquet(path), and write it to a Delta table or a new folder",
+)
+_FORMATS = (
+    DELTA,  # It comes first, since it may also keep the metadata of the others.
+    SPARK,
+    TableFormat(
+        "an Iceberg table",
+        "metadata",
+        r"(v\d+|\d+-[0-9a-f-]+)(\.gz)?\.metadata\.json|version-hint\.text|snap-.*\.avro",
+        "pass it as a frame, such as polars.scan_iceberg(table)",
+    ),
+    TableFormat(
+        "a Hudi table", ".hoodie", "", "read it with Hudi's own library, and pass the frames that it gives"
+    ),
+    TableFormat(
+        "a Paimon table",
+        "snapshot",
+        r"(LATEST|EARLIEST)$",
+        "read it with Paimon's own library, and pass the frames that it gives",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class LoggedTable:
+    root: str
+    format: TableFormat
+
+    def may_own(self, name: str) -> bool:
+        """Whether a file in its folder may be the table's. Only Spark streams write CSV or Arrow."""
+        return self.format is SPARK or named_format(name) in ("parquet", None)
+
+    def refusal(self, location: str) -> DataError:
+        return DataError(
+            f"{location} has files of {self.format.name} ({self.root}), where only the log tells which rows "
+            f"are deleted or unfinished; {self.format.remedy}."
+        )
+
+
+class TableFinder:
+    """Looks for the table around a folder, and reads each folder and each log only once."""
+
+    def __init__(self) -> None:
+        self._around: dict[str, LoggedTable | None] = {}
+        self._listed: dict[str, Collection[str]] = {}
+        self._snapshots: dict[str, Snapshot] = {}
+
+    def note_listing(self, root: str, names: Collection[str]) -> None:
+        """All the files under a URL, which spare the requests for the folders there."""
+        logs = {format.log for format in _FORMATS}
+        self._listed[f"{root}/"] = [f"{root}/{name}" for name in names if logs.intersection(name.split("/"))]
+
+    def around(self, folder: str, store: Store) -> LoggedTable | None:
+        """The nearest table that is `folder` or holds it. Links in a local path must be resolved."""
+        if folder not in self._around:
+            found = self._format(folder, store)
+            parent = folder.rpartition("/")[0] if store.scheme else os.path.dirname(folder)
+            if found or parent == folder or (store.scheme and parent.endswith(":/")):
+                self._around[folder] = LoggedTable(folder, found) if found else None
+            else:
+                self._around[folder] = self.around(parent, store)
+        return self._around[folder]
+
+    def snapshot(self, table: LoggedTable, store: Store) -> Snapshot:
+        if table.root not in self._snapshots:
+            self._snapshots[table.root] = Snapshot(table.root, store)
+        return self._snapshots[table.root]
+
+    def _format(self, folder: str, store: Store) -> TableFormat | None:
+        logs = [f"{folder}/{format.log}/" for format in _FORMATS]
+        for format, entries in zip(_FORMATS, self._entries(folder, logs, store), strict=True):
+            if any(re.match(format.entry, entry) for entry in entries):
+                return format
+        return None
+
+    def _entries(self, folder: str, logs: list[str], store: Store) -> list[list[str]]:
+        """The files in each of the logs that a folder may have."""
+        if not store.scheme:
+            return [os.listdir(log) if os.access(log, os.R_OK) and os.path.isdir(log) else [] for log in logs]
+        for root, paths in self._listed.items():
+            if f"{folder}/".startswith(root):
+                return [[path.removeprefix(log) for path in paths if path.startswith(log)] for log in logs]
+        # A web server lists no folders, and a list may name thousands of partitions.
+        if "http" in store.scheme or "=" in folder.rpartition("/")[2]:
+            return [[] for _ in logs]
+        with ThreadPoolExecutor(len(logs)) as pool:
+            return list(pool.map(lambda log: _remote_entries(log, store), logs))
+
+
+def _remote_entries(log: str, store: Store) -> list[str]:
+    try:
+        with store.reading(log):
+            return store.walk(log)
+    except TransientError:
+        raise
+    except DataError:
+        return []  # It lies above what the user may list.
