@@ -1,5 +1,6 @@
 """Arrow columns become vectors. Buffers are viewed directly, as `to_numpy` would load pandas."""
 
+import dataclasses
 import json
 from dataclasses import dataclass, replace
 
@@ -31,6 +32,7 @@ class Column:
     whole: bool = False
     zone: str | None = None
     levels: tuple[Level, ...] = ()  # A declared order.
+    spelling: str = dataclasses.field(default="", compare=False)  # As the CSV reader noted it.
 
 
 def describe_column(field: pa.Field) -> Column:
@@ -38,7 +40,8 @@ def describe_column(field: pa.Field) -> Column:
         levels = tuple(json.loads(declared))
         return Column(field.name, "factor", all(type(level) is int for level in levels), levels=levels)
     kind = _kind(field.name, field.type)
-    return Column(field.name, kind, pa.types.is_integer(field.type), getattr(field.type, "tz", None))
+    zone, spelling = getattr(field.type, "tz", None), (field.metadata or {}).get(b"spelling", b"").decode()
+    return Column(field.name, kind, pa.types.is_integer(field.type), zone, spelling=spelling)
 
 
 def read_numbers(array: pa.Array) -> np.ndarray | None:

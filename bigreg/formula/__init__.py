@@ -1,5 +1,6 @@
 """R's formula language: text becomes terms, labels and expression trees. Nothing here reads data."""
 
+from bigreg.formula.codes import coded_columns
 from bigreg.formula.nodes import Call, Constant, Expr, Group, Name, Operation, Unary, column_names, walk
 from bigreg.formula.parser import parse_expression
 from bigreg.formula.printing import deparse, format_number, quote_name
@@ -14,6 +15,7 @@ __all__ = [
     "Name",
     "Operation",
     "Unary",
+    "coded_columns",
     "column_names",
     "deparse",
     "format_number",

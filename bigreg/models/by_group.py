@@ -64,6 +64,7 @@ def lm_by(
     if not columns or not all(isinstance(name, str) for name in columns) or len(set(columns)) < len(columns):
         raise OptionError('by must name a column, or several different ones, such as ["region", "year"].')
     execution, source = Execution.of(**options), open_data(formula, data)
+    source.expect_codes(columns)
     keys = Keys.of(source.schema(columns))
     spec = prepare(formula, source, execution, weights, subset, basis_of(basis), columns)
     spec.check_response()

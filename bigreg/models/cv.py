@@ -107,6 +107,7 @@ def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable |
     """The variable that gives the folds, if there is one, and their number, or a guess of it."""
     row_uniforms(np.arange(0), seed)  # Refuses a bad seed before the pass.
     if isinstance(folds, str):
+        source.expect_codes([folds])
         text = f"factor({quote_name(folds)})"
         return compile_variable(text, text, source.schema([folds]), {}), 10
     if not isinstance(folds, Integral) or not 2 <= int(folds) <= MAX_FOLDS:

@@ -8,6 +8,7 @@ from bigreg.design.spec import WEIGHTS, Spec
 from bigreg.errors import DataError, OptionError
 from bigreg.expressions.arrow import Column
 from bigreg.expressions.variables import Variable
+from bigreg.formula import coded_columns
 from bigreg.sources import Source, open_source
 from bigreg.sources.columns import kind, zone_words
 from bigreg.sources.files import FileSource
@@ -31,12 +32,28 @@ def new_rows(
 def open_like(variables: Iterable[Variable], data: Any) -> Source:
     """`data`, in which a CSV column is text if it was in the fit, unless `scan` gave it a type.
 
-    Left to a guess, a file that has only the levels "01" or "F" would hold 1 or FALSE instead.
+    Left to a guess, a file that has only the levels "01" or "F" would hold 1 or FALSE instead. Numbers,
+    dates and missing values are spelt as in the fit's files, unless the new ones show otherwise.
     """
     source, variables = open_source(data), list(variables)
+    if isinstance(source, FileSource):
+        source = _with_text(variables, _with_spellings(variables, source))
+    source.expect_codes(coded_columns(variable.expression for variable in variables))
     _check_zones(variables, source)
-    if not isinstance(source, FileSource):
+    return source
+
+
+def _with_spellings(variables: Iterable[Variable], source: FileSource) -> FileSource:
+    spellings = {c.name: c.spelling for variable in variables for c in variable.inputs if c.spelling}
+    if not spellings:
         return source
+    from bigreg.sources.delimited.guess import like_fit
+
+    files = source.describe()
+    return FileSource(replace(files, options=like_fit(files.options, spellings)))
+
+
+def _with_text(variables: Iterable[Variable], source: FileSource) -> FileSource:
     files = source.describe()
     untyped = set(source.column_names()) - dict(files.options.types).keys()
     columns = (column for variable in variables for column in variable.inputs)
@@ -45,7 +62,7 @@ def open_like(variables: Iterable[Variable], data: Any) -> Source:
         if kind(field.type) in ("text", "empty"):
             continue
         options = replace(files.options, types=(*files.options.types, (field.name, "text")))
-        retyped = open_source(changed := replace(files, options=options))
+        retyped = FileSource(changed := replace(files, options=options))
         if _reads_text(retyped, field.name):
             source, files = retyped, changed
     return source

@@ -8,7 +8,15 @@ from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution
 from bigreg.errors import DataError, FormulaError, OptionError
 from bigreg.expressions.variables import Basis
-from bigreg.formula import Formula, Name, column_names, parse_expression, parse_formula, quote_name
+from bigreg.formula import (
+    Formula,
+    Name,
+    coded_columns,
+    column_names,
+    parse_expression,
+    parse_formula,
+    quote_name,
+)
 from bigreg.moments.partial import Counts
 from bigreg.sources import Source, open_source
 
@@ -54,6 +62,8 @@ def compile_spec(
     expressions = formula.expressions | extras
     present = set(source.column_names())
     used = (name for text in expressions.values() for name in column_names(parse_expression(text), present))
+    effects = (f"factor({formula.expressions[label]})" for term in formula.absorbed for label in term)
+    source.expect_codes(coded_columns([*expressions.values(), *effects]))
     schema = source.schema(list(dict.fromkeys(used)))
     return Spec.compile(formula, expressions, schema, learn(expressions.values(), source, execution, known))
 

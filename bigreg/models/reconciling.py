@@ -85,6 +85,8 @@ def _joint_variable(variables: Sequence[Variable], spec: Spec) -> Variable:
         columns = zip(*(variable.inputs for variable in variables), strict=True)
         schema = pa.schema([_joint_field(alike, joint) for alike in columns])
         joint = compile_variable(joint.label, joint.expression, schema, spec.basis)
+        pairs = zip(joint.inputs, variables[0].inputs, strict=True)
+        joint = replace(joint, inputs=tuple(replace(new, spelling=old.spelling) for new, old in pairs))
     return replace(joint, epsilon=max(variable.epsilon for variable in variables))
 
 

@@ -152,6 +152,7 @@ def ask(
     def measured(measure: Any) -> Any:
         scorer, source, witness = opened()
         reduction = Rescoring(replace(scorer, drop_weightless=True), measure, witness is not None)
+        source.expect_codes(measure.columns)
         source.schema(reduction.columns)  # Refuses an unknown column.
         state, tally = reduce(reduction, source, execution).state
         if witness:

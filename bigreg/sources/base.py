@@ -150,6 +150,9 @@ class Source(ABC):
         """The canonical path or URL of every file. Empty for rows in memory."""
         return ()
 
+    def expect_codes(self, columns: Sequence[str]) -> None:  # noqa: B027
+        """From now on, refuse text in `columns` that differs where its numbers would not, as 073 and 0073."""
+
     def verbatim(self, columns: Sequence[str]) -> "Source":
         """The same rows, with `columns` made fit to be passed through rather than modelled.
 
@@ -194,6 +197,9 @@ class WrappedSource(Source):
 
     def files(self) -> tuple[str, ...]:
         return self._inner.files()
+
+    def expect_codes(self, columns: Sequence[str]) -> None:
+        self._inner.expect_codes(columns)
 
     def verbatim(self, columns: Sequence[str]) -> Source:
         return self._inner.verbatim(columns)

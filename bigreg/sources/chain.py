@@ -91,6 +91,10 @@ class ChainSource(Source):
     def files(self) -> tuple[str, ...]:
         return tuple(path for part in self.parts for path in part.files())
 
+    def expect_codes(self, columns: Sequence[str]) -> None:
+        for part in self.parts:
+            part.expect_codes(columns)
+
     def verbatim(self, columns: Sequence[str]) -> "ChainSource":
         return ChainSource([part.verbatim(columns) for part in self.parts])
 

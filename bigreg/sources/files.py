@@ -78,6 +78,7 @@ class FileSource(Source):
         self._description = description
         self._passes_through, self._verbatim = verbatim is not None, verbatim or frozenset()
         self._fields: dict[str, pa.Field] = {}
+        self.expect_codes(list(self._verbatim))
         self._stamps: dict[str, Stamp] = {}
         self._fingerprints: tuple[str, ...] = ()
 
@@ -105,6 +106,11 @@ class FileSource(Source):
 
     def reopened(self) -> "FileSource":
         return FileSource(self.describe(), self._verbatim if self._passes_through else None)
+
+    def expect_codes(self, columns: Sequence[str]) -> None:
+        new = frozenset(columns) - self.options.codes
+        self.options = dataclasses.replace(self.options, codes=self.options.codes | new)
+        self._fields = {name: field for name, field in self._fields.items() if name not in new}
 
     def verbatim(self, columns: Sequence[str]) -> "FileSource":
         source = FileSource(self.describe(), self._verbatim | frozenset(columns))
@@ -244,9 +250,7 @@ class _Plan:
             )
             for field in self.schema
         ]
-        return storage.digest(
-            [described, self.hive_keys, dataclasses.astuple(self.options), self.first_is_output]
-        )
+        return storage.digest([described, self.hive_keys, self.options, self.first_is_output])
 
 
 @dataclass(frozen=True, slots=True)

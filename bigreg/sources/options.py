@@ -47,6 +47,8 @@ class ReadOptions:
     escape: str | None = None
     skip_after_header: int = 0
     skip_footer: int | None = None
+    fitted: tuple[tuple[str, str], ...] = ()  # For new rows: each column's spelling in the fit's files.
+    codes: frozenset[str] = storage.unsaved(frozenset())  # The columns whose distinct values must stay so.
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, (*FORMATS, None))

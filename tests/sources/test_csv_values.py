@@ -32,6 +32,17 @@ def column(folder, cells, sep=",", pack=bytes, **options):
         (['"1,234"', "5"], {"decimal": ","}, [1.234, 5]),
         (["1.234", "5"], {"sep": ";", "decimal": "."}, [1.234, 5]),
         (["$5", "-$6.5", "7%"], {"types": {"x": float}}, [5, -6.5, 7]),
+        (["($0.61)", "$ (2)", "(3%)", '"($1,234.50)"'], {"types": {"x": float}}, [-0.61, -2, -3, -1234.5]),
+        (['"1,2"', '"2,2"'], {}, [1.2, 2.2]),
+        (["1", "1,5", "2", "2,5", "3", "4", "5"] * 2, {"sep": ";"}, [1, 1.5, 2, 2.5, 3, 4, 5] * 2),
+        *(
+            (
+                [f"2024-02-01 10:30:00{mark}{digits}" for digits in ("500000", "500")],
+                {"date_format": f"%Y-%m-%d %H:%M:%S{mark}%f", "sep": ";"},
+                [datetime(2024, 2, 1, 10, 30, 0, 500_000)] * 2,
+            )
+            for mark in ".,:"
+        ),
         (["9007199254740993", "1"], {}, [9007199254740993, 1]),
         (["007", "8"], {"types": {"x": "factor"}}, ["007", "8"]),
         (["a", "", "NA", " b ", "None", "null", "N/A"], {}, ["a", None, None, "b", "None", "null", "N/A"]),
@@ -77,6 +88,12 @@ def test_cells_are_read_as_meant(cells, options, expected, tmp_path):
         (['"1,234.5"', '"12,34"', "1.5"], {}, "'12,34' is unlike"),
         (["", "01/02/2024"], {}, "'01/02/2024' is ambiguous.*date_format"),
         (["2024-01-31", "2024-02-31", "2024-03-31"], {}, "'2024-02-31' is not a date"),
+        (["1", '"1,2"', '"3,1"'], {}, "'1,2' may be a number or a list"),
+        *(
+            (["1", "1,2", "2", "3", "1,3"] * 2, {"sep": sep}, "'1,2' may be a number or a list")
+            for sep in ";\t"
+        ),
+        (["5", "(6)"], {}, r"'\(6\)' is not a number.*negative"),
         (["5", "$6"], {}, r"'\$6' is not a number.*drop the sign"),
         (["TRUE", "maybe", "FALSE"], {}, "'maybe' is not a boolean"),
         (["1", "1.5"], {"types": {"x": int}}, "'1.5' is not a whole number"),
@@ -132,6 +149,8 @@ def test_files_are_matched_by_name_and_judged_together(tmp_path):
         ("1", "99999999999999999999", pa.large_string(), ["1", "99999999999999999999"]),
         ("1.5", "9007199254740993", pa.large_string(), ["1.5", "9007199254740993"]),
         ("1", "2.5", pa.float64(), [1, 2.5]),
+        ("1.1", "1.10", pa.large_string(), ["1.1", "1.10"]),
+        ("1.1", "2.50", pa.float64(), [1.1, 2.5]),
         ("1", "NA", pa.int64(), [1, None]),
         ("1", "12O", pa.large_string(), ["1", "12O"]),
         ("2024-01-02", "", pa.date32(), [date(2024, 1, 2), None]),

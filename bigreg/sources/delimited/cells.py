@@ -10,10 +10,13 @@ import polars as pl
 import pyarrow as pa
 
 from bigreg.sources.columns import is_verbatim, kind
+from bigreg.sources.delimited.codes import is_inexact
 
 _NOT_A_VALUE = r"(?i-u)^(?:|na|n/a|nan|nat|null|none|#n/a|#na|<na>|\\n|n\.a\.|\.|\?)$"
 _TRUTH = {**dict.fromkeys(("true", "t"), True), **dict.fromkeys(("false", "f"), False)}
 _TOLD_TRUTH = {**dict.fromkeys(("yes", "y", "1"), True), **dict.fromkeys(("no", "n", "0"), False)}
+# Whole numbers that float64 holds exactly. They are read as floats, for a fraction may come on any line.
+SHORT_INTEGER = pa.int32()
 SPACES = " \u00a0\u202f"
 UNITS = "$€£¥₹%"
 ANSWERS = "[12]?[0-9](?:,(?:[1-9]|[12][0-9]))+"  # As to a question that allows several.
@@ -46,9 +49,10 @@ class Spelling:
     thousands: str = ""
     date_format: str = DATE_FORMATS[0]
     ambiguous: bool = False  # The file does not show whether day or month comes first, or what 1.234 means.
-    told: bool = False  # The user gave the type.
+    told: str = ""  # The type, if the user gave it.
     either: bool = False  # No fraction was seen, so one that is plain may have either decimal mark.
     sep: str = ""  # Of the files that the marks were judged from; other files have their own.
+    na: list[str] | None = None  # The user's marks of a missing value, for new rows to inherit.
 
     @classmethod
     def of(cls, field: pa.Field) -> Self:
@@ -59,6 +63,10 @@ class Spelling:
             key: value for key, value in dataclasses.asdict(self).items() if value != getattr(Spelling, key)
         }
         return pa.field(name, dtype, metadata={"spelling": json.dumps(given)})
+
+    def applied(self, field: pa.Field) -> pa.Field:
+        """`field` with this spelling in place of its own."""
+        return field.with_metadata({**(field.metadata or {}), **self.field(field.name, field.type).metadata})
 
 
 class BadCell(Exception):
@@ -117,6 +125,9 @@ def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa
     cells = cells.str.strip_chars()
     if what == "number":
         values = to_numbers(cells, spelling, pl.Int64 if is_long(field) else pl.Float64)
+        if outgrows(field, values):
+            exact = to_numbers(cells, spelling, pl.Int64)
+            values = exact if exact.null_count() == values.null_count() else values
     elif what == "boolean":
         truth = _TRUTH | _TOLD_TRUTH if spelling.told else _TRUTH
         values = cells.str.to_lowercase().replace_strict(truth, default=None, return_dtype=pl.Boolean)
@@ -139,6 +150,11 @@ def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa
 def is_long(field: pa.Field) -> bool:
     """Whether a column is read as integers. Others that seem whole may yet hold a fraction."""
     return field.type == pa.int64()
+
+
+def outgrows(field: pa.Field, values: pl.Series) -> bool:
+    """Whether a column that began with short whole numbers has reached some that floats would round."""
+    return field.type == SHORT_INTEGER and is_inexact(values)
 
 
 def _levels(cells: pl.Series, na: tuple[str, ...] | None) -> pa.DictionaryArray:

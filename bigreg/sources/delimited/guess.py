@@ -1,15 +1,25 @@
 """Judging the types of columns, and how their values are written, from a sample of cells."""
 
 import dataclasses
+import json
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import polars as pl
 import pyarrow as pa
 
 from bigreg.errors import OptionError
-from bigreg.sources.delimited import cells
-from bigreg.sources.delimited.cells import CLOCK, DATE_FORMATS, SPACES, UNITS, BadCell, Spelling
+from bigreg.sources.delimited import cells, codes
+from bigreg.sources.delimited.cells import (
+    ANSWERS,
+    CLOCK,
+    DATE_FORMATS,
+    SHORT_INTEGER,
+    SPACES,
+    UNITS,
+    BadCell,
+    Spelling,
+)
 from bigreg.sources.options import TYPES, ReadOptions
 
 # Whatever is meant as a number, readable or not. Reading then refuses it, where a factor would be silent.
@@ -21,12 +31,27 @@ _DATED = r"^[0-9A-Za-z]{1,9}[-/. ]?[0-9A-Za-z]{1,9},?[-/. ]?[0-9]{1,4}(?:" + CLO
 _MANY_NUMBERS = 10
 _LEAD = "[1-9][0-9]{0,2}"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
-# Whole numbers that float64 holds exactly. They are read as floats, for a fraction may come on any line.
-SHORT_INTEGER = pa.int32()
+
+
+def like_fit(options: ReadOptions, spellings: Mapping[str, str]) -> ReadOptions:
+    """The options for new rows, given how the fit's columns were spelt."""
+    usual = (Spelling(), Spelling(sep=","))
+    found = {name: Spelling(**json.loads(text)) for name, text in spellings.items()}
+    fitted = tuple(sorted((name, spellings[name]) for name in found if found[name] not in usual))
+    marks = next((tuple(spelling.na) for spelling in found.values() if spelling.na is not None), None)
+    return dataclasses.replace(options, fitted=fitted, na=marks if options.na is None else options.na)
+
+
+def fitted_numbers(options: ReadOptions) -> dict[str, Spelling]:
+    """The fit's columns of numbers, if its files showed their marks."""
+    found = {name: Spelling(**json.loads(text)) for name, text in options.fitted}
+    return {name: one for name, one in found.items() if one.sep and not (one.either or one.ambiguous)}
 
 
 def number_spelling(sample: pl.Series, sep: str, options: ReadOptions) -> Spelling:
     """The decimal and thousands marks, from the cells of all columns that can be read in only one way."""
+    if options.types or options.fitted:
+        sample = cells.without_units(sample)
     marks = f".,'{SPACES}"
     marked = sample.filter(sample.str.contains(f"^[-+]?[0-9]*[{marks}][0-9{marks}]+{_EXPONENT}$")).unique()
     seen = set("".join(marked.to_list()))
@@ -34,6 +59,8 @@ def number_spelling(sample: pl.Series, sep: str, options: ReadOptions) -> Spelli
     def count(pattern: str) -> int:
         return int(marked.str.contains(f"^[-+]?(?:{pattern})$").sum())
 
+    if listed := "," in seen and _may_be_answers(sample, marked, sep):
+        marked = marked.filter(~marked.str.contains(f"^{ANSWERS}$"))
     decimals: Counter[str] = Counter()
     groups: Counter[str] = Counter()
     for mark, other in (pair for pair in (".,", ",.") if pair[0] in seen):
@@ -50,16 +77,39 @@ def number_spelling(sample: pl.Series, sep: str, options: ReadOptions) -> Spelli
         # Between commas, a decimal comma is so rare that "1,2" is more likely a list.
         outvoted = "," in seen and not decimals["."] if sep == "," else decimals[","] > decimals["."]
         decimal = "," if outvoted else "."
+    fitted = next(iter(fitted_numbers(options).values()), Spelling())
+    if decimal is None and fitted.sep == sep:
+        decimal = fitted.decimal
     # Only 1,234 and 1.234 may be left. Semicolons go with decimal commas, so they put the second in doubt.
-    if decimal is None and sep == ";" and "," in seen:
+    in_doubt = listed or fitted.thousands in seen & set(".,")
+    if decimal is None and sep == ";" and "," in seen and not in_doubt:
         decimal = ","
     del groups[decimal or "."]
-    likeliest = max(+groups, key=groups.__getitem__, default="")
+    inherited = fitted.thousands if fitted.decimal == decimal else ""
+    likeliest = max(+groups, key=groups.__getitem__, default=inherited)
     thousands = likeliest if options.thousands is None else options.thousands
     if decimal:
         return Spelling(decimal, thousands, sep=sep)
-    ambiguous = (sep == ";" or "," in seen) and options.thousands is None
-    return Spelling(".", thousands, ambiguous=ambiguous, either=sep != ",", sep=sep)
+    ambiguous = (sep == ";" or "," in seen or in_doubt) and options.thousands is None
+    return Spelling(".", thousands, ambiguous=ambiguous, either=sep != "," and not listed, sep=sep)
+
+
+def _may_be_answers(sample: pl.Series, marked: pl.Series, sep: str) -> bool:
+    """Whether the cells such as 1,2 may list the choices in a survey, and so show nothing about numbers.
+
+    No list names a choice twice. Where commas do not separate cells, decimal commas are usual, so the lists
+    must also recur, rise, end in various ways, and hold choices that are given alone too.
+    """
+    found = marked.filter(marked.str.contains(f"^{ANSWERS}$"))
+    lists = [[int(choice) for choice in cell.split(",")] for cell in found]
+    if not lists or any(len(set(choices)) < len(choices) for choices in lists):
+        return False
+    return sep == "," or (
+        all(0 < choices[0] < choices[1] for choices in lists)
+        and len({choices[-1] for choices in lists}) > 1
+        and sample.is_in(found.implode()).sum() >= 2 * len(lists)
+        and bool(found.str.split(",").explode().is_in(sample.implode()).all())
+    )
 
 
 def present(sample: pl.Series, options: ReadOptions) -> pl.Series:
@@ -74,21 +124,26 @@ def guess_field(
 
     The majority decides, so that a slip in a column of numbers is an error wherever it is.
     """
-    told = dict(options.types).get(name)
+    fitted = Spelling(**json.loads(dict(options.fitted).get(name, "{}")))
+    told = dict(options.types).get(name, fitted.told if fitted.told in ("number", "boolean") else None)
     if told in ("number", "integer"):
-        return dataclasses.replace(numbers, told=True).field(name, TYPES[told]), True
+        return dataclasses.replace(numbers, told=told).field(name, TYPES[told]), True
     if told in ("text", "boolean"):
-        return Spelling(told=True).field(name, TYPES[told]), True
+        return Spelling(told=told).field(name, TYPES[told]), True
     if told is None and values.is_empty():
         return Spelling().field(name, pa.null()), False
     # With a date_format, even 20240102 may be a date.
     plain_numbers = not (told or options.date_format) and _is_most(
         values.cast(pl.Float64, strict=False).is_not_null()
     )
-    if not plain_numbers and (dated := _date_field(name, values, told, options.date_format)):
+    dated = None if plain_numbers else _date_field(name, values, told, options.date_format)
+    if fitted.date_format != Spelling.date_format and (dated is None or Spelling.of(dated).ambiguous):
+        dated = _date_field(name, values, told, fitted.date_format) or dated
+    if dated:
         return dated, not Spelling.of(dated).ambiguous
     if plain_numbers or _is_numeric(values):
-        return numbers.field(name, _number_type(values)), True
+        field = numbers.field(name, _number_type(values))
+        return codes.with_witnesses(field, values) if name in options.codes else field, True
     words = values.str.to_lowercase()
     if _is_most(words.is_in(["true", "false"])):
         return Spelling().field(name, pa.bool_()), True
@@ -162,6 +217,9 @@ def exact_type(column: pl.Series, field: pa.Field, options: ReadOptions) -> pa.D
         if values.cast(pl.Int64, strict=False).cast(pl.String).equals(values):
             return _number_type(values)
         if values.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16})|[1-9][0-9]{19}").any():
+            return pa.large_string()
+        known = codes.witnesses(field)
+        if known is not None and codes.equal_fractions(pl.concat([known, values])):
             return pa.large_string()
         field = field.with_type(pa.float64())
     try:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.columns import blank_rows, is_verbatim, kind
-from bigreg.sources.delimited import cells
+from bigreg.sources.delimited import cells, codes
 from bigreg.sources.delimited.cells import BadCell, Spelling, cell_texts
 from bigreg.sources.delimited.dialect import Dialect
 from bigreg.sources.delimited.layout import Layout
@@ -27,8 +27,14 @@ class Parser:
         places = {name: place for place, name in enumerate(dialect.names)}
         self._fields = {places[field.name]: field for field in schema}
         self._spellings = {place: Spelling.of(field) for place, field in self._fields.items()}
+        known = {field.name: codes.witnesses(field) for field in schema if not is_verbatim(field)}
+        self._codes = {name: found for name, found in known.items() if found is not None}
         # The numbers that polars may parse, each with the one mark of a missing value that it is told of.
-        self._marks = {place: "NA" for place, field in self._fields.items() if kind(field.type) == "number"}
+        self._marks = {
+            place: "NA"
+            for place, field in self._fields.items()
+            if kind(field.type) == "number" and field.name not in self._codes
+        }
         numbers = [self._spellings[place] for place in self._marks]
         self._comma = any(spelling.decimal == "," for spelling in numbers)
         self._doubts_points = self._comma or any(spelling.ambiguous for spelling in numbers)
@@ -83,11 +89,24 @@ class Parser:
     def _finish(self, column: pl.Series, place: int) -> pa.Array:
         if column.dtype == pl.String:
             return self._convert(column, self._fields[place])
+        if cells.outgrows(self._fields[place], column):
+            self._leave_as_text(place)
+            raise BadCell(0, None)
         return cells.without_marks(column, self._spellings[place], self._na).to_arrow()
 
     def _convert(self, texts: pl.Series, field: pa.Field) -> pa.Array:
         escapes = self._text.escapes
-        return cells.convert(texts.str.replace_many(escapes) if escapes else texts, field, self._na)
+        values = cells.convert(texts.str.replace_many(escapes) if escapes else texts, field, self._na)
+        if field.name in self._codes and (why := codes.confusion(texts, values, self._codes[field.name])):
+            raise DataError(
+                f"Column {field.name!r}, read from {self._text.file.path}, has {why}; give "
+                f"types={{{field.name!r}: 'text'}} to keep them apart, or 'number' if that does no harm."
+            )
+        return values
+
+    def _leave_as_text(self, place: int) -> None:
+        del self._marks[place]
+        self._types[str(place)] = pl.String()
 
     def _full_lines(self, layout: Layout, start: int) -> np.ndarray:
         """The lines that are not blank, all of which must have the header's width."""
@@ -160,8 +179,7 @@ class Parser:
         marks = texts.filter(missing & (texts != "")).unique()
         written = texts.filter(~missing).str.replace(self._spellings[place].decimal, ".", literal=True)
         if len(marks) > 1 or written.str.strip_chars_start().cast(pl.Float64, strict=False).has_nulls():
-            del self._marks[place]
-            self._types[str(place)] = pl.String()
+            self._leave_as_text(place)
         elif len(marks):
             self._marks[place] = marks[0]
 

@@ -107,16 +107,23 @@ class CsvReader(Reader):
     def _number_spelling(readers: Sequence["CsvReader"]) -> Spelling:
         readers = [reader for reader in readers if reader._dialect.sep == readers[0]._dialect.sep]
         most = _EVIDENCE // len(readers)
-        found = pl.concat([r._cells(r._sample, *range(len(r.names)), most=most) for r in readers])
+        found = pl.concat([r._cells(r._sample, *r._telling_columns(), most=most) for r in readers])
         return guess.number_spelling(found.str.strip_chars(), readers[0]._dialect.sep, readers[0].options)
+
+    def _telling_columns(self) -> Sequence[int]:
+        """Those that show the marks in numbers. In a file like the fit's, only the model's columns do."""
+        fitted = guess.fitted_numbers(self.options)
+        alike = [
+            n for n, name in enumerate(self.names) if name in fitted and fitted[name].sep == self._dialect.sep
+        ]
+        return alike or range(len(self.names))
 
     def _respelt(self, field: pa.Field) -> pa.Field:
         """A field with this file's own marks in numbers, if they were judged from files of another kind."""
         spelling = Spelling.of(field)
         if kind(field.type) != "number" or spelling.sep == self._dialect.sep:
             return field
-        own = dataclasses.replace(self._own_numbers, told=spelling.told).field(field.name, field.type)
-        return own.with_metadata({**(field.metadata or {}), **own.metadata})
+        return dataclasses.replace(self._own_numbers, told=spelling.told).applied(field)
 
     @cached_property
     def _own_numbers(self) -> Spelling:
@@ -143,7 +150,7 @@ class CsvReader(Reader):
                             unsure.remove(name)
                     if not unsure:
                         break
-        return list(fields.values())
+        return [field if options.na is None else _with_marks(field, options.na) for field in fields.values()]
 
     def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
         fields, text = list(map(self._respelt, fields)), pa.large_string()
@@ -180,6 +187,10 @@ class CsvReader(Reader):
         parser = Parser(self._text, self._dialect, pa.schema(map(self._respelt, schema)), self.options)
         for layout, start, stored in self._blocks_of(piece):
             yield parser.parse(layout, start), stored / piece.size
+
+
+def _with_marks(field: pa.Field, na: Sequence[str]) -> pa.Field:
+    return dataclasses.replace(Spelling.of(field), na=list(na)).applied(field)
 
 
 def _read_ahead(items: Iterator[T]) -> Iterator[T]:
