@@ -35,6 +35,8 @@ class Variable:
     contrast: str | None  # "treatment", "sum", "helmert" or "poly", if the expression chose one.
     order: Order
     reference: "Level | None"  # A level that the expression names as the first.
+    # Whether `epsilon` counts as noise in products and expressions too. Models saved by 0.1.0 were fitted so.
+    noisy: bool = True
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -82,6 +84,7 @@ def compile_variable(label: str, expression_text: str, schema: pa.Schema, basis:
         contrast=value.contrast,
         order=value.order,
         reference=value.reference,
+        noisy=False,
     )
 
 

@@ -84,11 +84,14 @@ def column_tolerance(coding: Coding, norms: np.ndarray, centred: np.ndarray) -> 
     for term, own, derived in zip(coding.terms, numbers, computed, strict=True):
         columns, epsilon = term.columns, max((variable.epsilon for variable in own), default=0.0)
         rounding[columns] = _COUNTED_ROUNDING if term.contrasts else _DOUBLE_ROUNDING
-        if derived or (own and own[0].columns[0] in feeding):
+        noisy = any(variable.noisy for variable in own)
+        if not noisy and (derived or (own and own[0].columns[0] in feeding)):
             of_norm[columns] = _SINGLE_FLOOR * epsilon
             of_centred[columns] = _COMPUTED_FLOOR * epsilon if derived else 1.0
         else:
-            rounding[columns] = np.maximum(rounding[columns], _SINGLE_ROUNDINGS * epsilon)
+            rounding[columns] = np.maximum(
+                rounding[columns], _SINGLE_ROUNDINGS * sum(each.epsilon for each in own)
+            )
         if not own or (len(term.variables) == 1 and not derived):
             floor[columns] = _STORED_FLOOR
     single = np.minimum(of_norm * norms, of_centred * centred)
