@@ -1,24 +1,30 @@
-"""The keys that divide rows into groups: the values of some columns."""
+"""The keys that divide rows into groups: the values of some columns or expressions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self, TypeAlias
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 
 from bigreg.design.cells import compact
+from bigreg.design.key_columns import compile_key, key_name, key_parts
 from bigreg.design.spec import SUBSET, Spec
 from bigreg.expressions.arrow import encode_numbers
+from bigreg.expressions.canonical import LONG, composed
+from bigreg.expressions.interpreter import Interpreter, parse
 from bigreg.expressions.levels import Order, level_label
 from bigreg.expressions.values import Coded, Level
 from bigreg.expressions.variables import Variable, compile_variable, evaluate
 from bigreg.expressions.vectors import Vector
-from bigreg.formula import Constant, deparse, quote_name
+from bigreg.formula import Constant, Operation, Unary, deparse
+from bigreg.lazy import cached_property
 from bigreg.storage import record
 
-# Dates are grouped as days and times as microseconds, which is far quicker than spelling them out.
-_EXPRESSIONS = {"date": "as.numeric({})", "time": "round(as.numeric({}) * 1000000)"}
+# Dates are grouped as days and times as nanoseconds, which is far quicker than spelling them out.
+_EXPRESSIONS = {"date": "as.numeric({})", "time": "epoch_ns({})"}
 _EPOCH = datetime(1970, 1, 1)
 
 # A level, or with several columns a tuple of levels. Bare levels are much quicker to match.
@@ -28,22 +34,32 @@ Key: TypeAlias = Any
 @record("group keys")
 @dataclass(frozen=True)
 class Keys:
-    """A factor for each column."""
+    """A factor for each part of the key, labelled by its column or expression."""
 
     variables: tuple[Variable, ...]
 
     @classmethod
-    def of(cls, schema: pa.Schema) -> Self:
+    def of(cls, texts: Sequence[str], schema: pa.Schema) -> Self:
         variables = []
-        for name in map(quote_name, schema.names):
-            kind = compile_variable(name, name, schema, {}).inputs[0].kind
-            text = f"factor({_EXPRESSIONS.get(kind, '{}').format(name)})"
-            variables.append(compile_variable(name, text, schema, {}))
+        for part in dict.fromkeys(part for text in texts for part in key_parts(text)):
+            kind = _sample(compile_key(part, schema)).kind
+            text = f"factor({_EXPRESSIONS.get(kind, '{}').format(part)})"
+            variables.append(compile_variable(part, text, schema, {}))
         return cls(tuple(variables))
 
     @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(key_name(variable.label) for variable in self.variables)
+
+    @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(variable.columns[0] for variable in self.variables)
+        """The columns to read."""
+        return tuple(dict.fromkeys(name for variable in self.variables for name in variable.columns))
+
+    @cached_property
+    def zones(self) -> list[str | None]:
+        """The time zone of each part."""
+        return [_sample(variable).zone for variable in self.variables]
 
     def encode(self, table: pa.RecordBatch) -> tuple[np.ndarray, tuple[Key, ...]]:
         """Each row's place among the keys, or -1 if a part of its key is missing. Some may be unused."""
@@ -69,9 +85,7 @@ class Keys:
     def values(self, keys: list[Key]) -> list[list[Any]]:
         """The keys as users know them, a list for each column."""
         columns = [keys] if len(self.variables) == 1 else list(zip(*keys, strict=True))
-        return [
-            [_value(v, level) for level in levels] for v, levels in zip(self.variables, columns, strict=True)
-        ]
+        return [_values(variable, levels) for variable, levels in zip(self.variables, columns, strict=True)]
 
     def restrict(self, spec: Spec, key: Key) -> Spec:
         """`spec` with a subset that admits only the rows of one key."""
@@ -87,31 +101,52 @@ class Keys:
         return replace(spec, variables=spec.variables | {SUBSET: condition}, group=group)
 
 
+def canonical_key(key: Any) -> Any:
+    """A key that a user gives, in the form that the groups have."""
+    if isinstance(key, tuple):
+        return tuple(map(canonical_key, key))
+    return str(key) if isinstance(key, UUID) else composed(key)
+
+
 def occupied(codes: np.ndarray, keys: tuple[Key, ...]) -> tuple[np.ndarray, Any]:
     """Codes that are never missing, renumbered over the keys that occur."""
     coded = compact(Coded(codes, keys))
     return coded.codes, coded.levels
 
 
-def _value(variable: Variable, level: Any) -> Any:
-    column = variable.inputs[0]
-    if column.kind == "date":
-        return date(1970, 1, 1) + timedelta(days=level)
-    if column.kind == "time":
-        moment = _EPOCH + timedelta(microseconds=level)
-        return moment.replace(tzinfo=UTC) if column.zone else moment
-    return level
+def _sample(variable: Variable) -> Vector:
+    """A part of a key on no rows, which shows its kind."""
+    return Interpreter(variable.inputs, {}).run(variable.label)
+
+
+def _values(variable: Variable, levels: Sequence[Any]) -> list[Any]:
+    sample = _sample(variable)
+    if sample.kind == "date":
+        return [date(1970, 1, 1) + timedelta(days=level) for level in levels]
+    if sample.kind == "time":
+        epoch = _EPOCH.replace(tzinfo=UTC) if sample.zone else _EPOCH
+        ticks = (
+            1000 if variable.expression.startswith("factor(epoch_ns(") else 1
+        )  # Version 0.1.0 had microseconds.
+        return [
+            np.datetime64(level, "ns") if level % ticks else epoch + timedelta(microseconds=level // ticks)
+            for level in levels
+        ]
+    return [level_label(level) if isinstance(level, tuple) else level for level in levels]
 
 
 def _test(variable: Variable, level: Level) -> str:
     """%in% rather than ==, since a row without a key is outside the group, not incomplete."""
-    kind = variable.inputs[0].kind
+    kind = _sample(variable).kind
+    subject = (
+        f"({variable.label})" if isinstance(parse(variable.label), Operation | Unary) else variable.label
+    )
     if kind == "date":
-        return f'{variable.label} %in% as.Date("{_value(variable, level)}")'
-    if isinstance(level, str) or (isinstance(level, int) and abs(level) >= 2**53):
+        return f'{subject} %in% as.Date("{_values(variable, [level])[0]}")'
+    if isinstance(level, str) or (isinstance(level, int) and abs(level) >= LONG):
         constant = deparse(Constant(level_label(level)))
     else:
         constant = level_label(level) if isinstance(level, bool) else repr(level).replace("inf", "Inf")
-    return (
-        f"{variable.label if kind in ('text', 'factor', 'logical') else variable.expression} %in% {constant}"
-    )
+    if isinstance(level, tuple):
+        subject, constant = f"as.character({subject})", deparse(Constant(level_label(level)))
+    return f"{subject if kind in ('text', 'factor', 'logical') else variable.expression} %in% {constant}"

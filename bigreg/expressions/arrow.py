@@ -8,6 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.errors import DataError
+from bigreg.expressions.canonical import (
+    LONG,
+    as_doubles,
+    as_python,
+    composed,
+    composed_array,
+    is_long,
+    narrowed,
+)
 from bigreg.expressions.levels import Order, level_label, positions
 from bigreg.expressions.values import Level
 from bigreg.expressions.vectors import KIND_WORDS, SECONDS_A_DAY, Kind, Vector, logical, numbers, recode
@@ -33,15 +42,19 @@ class Column:
     zone: str | None = None
     levels: tuple[Level, ...] = ()  # A declared order.
     spelling: str = dataclasses.field(default="", compare=False)  # As the CSV reader noted it.
+    # False in models of version 0.1.0, whose levels are text as it was spelt, and rounded times and decimals.
+    canonical: bool = False
 
 
 def describe_column(field: pa.Field) -> Column:
     if declared := (field.metadata or {}).get(b"levels"):
-        levels = tuple(json.loads(declared))
-        return Column(field.name, "factor", all(type(level) is int for level in levels), levels=levels)
+        levels = tuple(dict.fromkeys(map(composed, json.loads(declared))))
+        whole = all(type(level) is int for level in levels)
+        return Column(field.name, "factor", whole, levels=levels, canonical=True)
     kind = _kind(field.name, field.type)
+    whole = pa.types.is_integer(field.type) or pa.types.is_decimal(field.type)
     zone, spelling = getattr(field.type, "tz", None), (field.metadata or {}).get(b"spelling", b"").decode()
-    return Column(field.name, kind, pa.types.is_integer(field.type), zone, spelling=spelling)
+    return Column(field.name, kind, whole, zone, spelling=spelling, canonical=True)
 
 
 def read_numbers(array: pa.Array) -> np.ndarray | None:
@@ -52,6 +65,13 @@ def read_numbers(array: pa.Array) -> np.ndarray | None:
     return _nulls_as_nan(_view(array, dtype), array) if array.null_count else np.from_dlpack(array)
 
 
+def read_integers(array: pa.Array) -> np.ndarray:
+    """Integers of any type, or decimals without a fraction, as plain or wide numbers. Nulls are arbitrary."""
+    if array.type.id in _NUMBER_TYPES:
+        return _view(array, None)
+    return narrowed(_view(array, np.dtype((np.int64, 2))))
+
+
 def read_column(array: pa.Array, column: Column) -> Vector:
     """The values of `array` as the kind that `column` says."""
     if array.null_count == len(array):
@@ -60,7 +80,7 @@ def read_column(array: pa.Array, column: Column) -> Vector:
             levels = (False, True) if column.kind == "logical" else ()
             found = Vector(np.full(len(array), -1), column.kind, levels=levels)
     else:
-        found = _read(array, _kind(column.name, array.type))
+        found = _read(array, _kind(column.name, array.type), column.canonical)
     if found.kind != column.kind or column.levels:
         found = _convert(found, column)
     order = Order(column.levels, complete=bool(column.levels))
@@ -79,11 +99,8 @@ def is_null(array: pa.Array) -> np.ndarray:
 
 def encode_numbers(x: Vector) -> Vector:
     """The distinct values of numbers, dates or times, as the levels of a factor."""
-    if x.integers is not None:
-        missing = x.missing()
-        filled = np.where(missing, x.integers[missing.argmin()], x.integers)
-        coded = encode_numbers(Vector(filled, whole=x.whole))
-        return replace(coded, data=np.where(missing, -1, coded.data))
+    if x.exact is not None:
+        return _encode_long(x, x.exact)
     values = x.data if x.data.ndim == 1 else numbers(x)
     if (encoded := _encode_close_integers(values)) is None:
         hashed = from_numpy(values).dictionary_encode()
@@ -91,14 +108,25 @@ def encode_numbers(x: Vector) -> Vector:
     codes, distinct = encoded
     if distinct.dtype.kind != "f":
         # Past 2**53, floats would merge distinct identifiers.
-        as_floats = not x.whole and (np.abs(distinct) < 2**53).all()
+        as_floats = not x.whole and (np.abs(distinct) < LONG).all()
         levels = (distinct.astype(np.float64) if as_floats else distinct).tolist()
         return Vector(codes, "factor", x.fixed, levels=tuple(levels))
-    # As in R, numbers that print alike are one level. A fraction in float32 stands for its shortest decimal.
-    exact = distinct.tolist()
-    if distinct.itemsize < 8:
-        exact = [value if value.is_integer() else float(str(np.float32(value))) for value in exact]
-    return recode(Vector(codes, "factor", x.fixed), [_number_level(value, x.whole) for value in exact])
+    # As in R, numbers that print alike are one level.
+    found = [_number_level(value, x.whole) for value in as_doubles(distinct).tolist()]
+    return recode(Vector(codes, "factor", x.fixed), found)
+
+
+def _encode_long(x: Vector, exact: np.ndarray) -> Vector:
+    present = np.flatnonzero(~x.missing())
+    codes, values = np.full(len(exact), -1), exact.take(present)
+    if values.dtype != object:
+        coded = encode_numbers(Vector(values, whole=x.whole))
+        codes[present] = coded.data
+        return replace(coded, data=codes)
+    places: dict[float, int] = {}
+    codes[present] = [places.setdefault(value, len(places)) for value in values.tolist()]
+    found = [v if isinstance(v, int) and abs(v) >= LONG else _number_level(float(v), x.whole) for v in places]
+    return recode(Vector(codes, "factor", x.fixed), found)
 
 
 def _number_level(value: float, whole: bool) -> "Level | None":
@@ -112,7 +140,7 @@ def _encode_close_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] 
     if not len(values):
         return np.zeros(0, np.intp), values
     low, high = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
-    if not (low > -(2**53) and high < 2**53 and high - low < max(4 * len(values), 256)):
+    if not (low > -LONG and high < LONG and high - low < max(4 * len(values), 256)):
         return None
     codes = values.astype(np.intp)
     missing = codes != values if values.dtype.kind == "f" else np.False_
@@ -133,7 +161,7 @@ def _encode_close_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] 
 
 def _kind(name: str, arrow_type: pa.DataType) -> Kind:
     types = pa.types
-    if arrow_type.id in _NUMBER_TYPES or types.is_null(arrow_type):
+    if arrow_type.id in _NUMBER_TYPES or types.is_null(arrow_type) or types.is_decimal(arrow_type):
         return "number"
     if types.is_string(arrow_type) or types.is_large_string(arrow_type) or types.is_dictionary(arrow_type):
         return "text"
@@ -144,7 +172,7 @@ def _kind(name: str, arrow_type: pa.DataType) -> Kind:
     raise DataError(f"Column {name!r} has the type {arrow_type}, which a model cannot use; convert it first.")
 
 
-def _read(array: pa.Array, kind: Kind) -> Vector:
+def _read(array: pa.Array, kind: Kind, canonical: bool) -> Vector:
     if kind == "text":
         if not pa.types.is_dictionary(array.type):
             array = array.dictionary_encode()
@@ -156,21 +184,30 @@ def _read(array: pa.Array, kind: Kind) -> Vector:
             used, codes = np.unique(codes, return_inverse=True)
             dictionary = dictionary.take(from_numpy(used[used >= 0]))
             codes -= used[0] < 0
-        return recode(Vector(codes, kind), dictionary.to_pylist())
+        return recode(
+            Vector(codes, kind), (composed_array(dictionary) if canonical else dictionary).to_pylist()
+        )
     if kind == "logical":
         return logical(_bits(array, 1), ~_bits(array, 0) if array.null_count else None)
     if (values := read_numbers(array)) is not None:
         whole = pa.types.is_integer(array.type)
-        return Vector(
-            values, whole=whole, integers=_view(array, None) if whole and array.null_count else None
-        )
+        long = whole and array.type.bit_width == 64 and is_long(values)
+        return Vector(values, whole=whole, exact=read_integers(array) if long else None)
+    if pa.types.is_decimal(array.type):
+        integers = read_integers(array)
+        integers = integers if integers.ndim == 1 else as_python(integers)
+        values = _nulls_as_nan(integers.astype(np.float64), array)
+        return Vector(values, whole=True, exact=integers if canonical and is_long(values) else None)
     ticks = _view(array, np.dtype(f"i{array.type.bit_width // 8}"))
     if kind == "date":
-        values = ticks / (SECONDS_A_DAY * 1000 if ticks.itemsize == 8 else 1)
-    else:  # Nanoseconds since 1970 do not fit a float64, so whole seconds are taken out first.
-        seconds, rest = np.divmod(ticks, _TICKS_A_SECOND[array.type.unit])
-        values = seconds + rest / _TICKS_A_SECOND[array.type.unit]
-    return Vector(_nulls_as_nan(values, array), kind)
+        return Vector(
+            _nulls_as_nan(ticks / (SECONDS_A_DAY * 1000 if ticks.itemsize == 8 else 1), array), kind
+        )
+    # Nanoseconds since 1970 do not fit a float64, so whole seconds are taken out first.
+    a_second = _TICKS_A_SECOND[array.type.unit]
+    seconds, rest = np.divmod(ticks, a_second)
+    clock = (seconds, rest * (10**9 // a_second)) if canonical and kind == "time" else None
+    return Vector(_nulls_as_nan(seconds + rest / a_second, array), kind, clock=clock)
 
 
 def _convert(found: Vector, column: Column) -> Vector:
@@ -183,7 +220,10 @@ def _convert(found: Vector, column: Column) -> Vector:
         case "date", "time":
             return Vector(np.floor(found.data / SECONDS_A_DAY))
         case "time", "date":
-            return Vector(found.data * SECONDS_A_DAY)
+            seconds = np.nan_to_num(found.data).astype(np.int64) * SECONDS_A_DAY
+            return Vector(
+                found.data * SECONDS_A_DAY, clock=(seconds, 0 * seconds) if column.canonical else None
+            )
         case (("text" | "factor"), ("number" | "logical" | "text" | "factor")):
             coded = found if found.coded else encode_numbers(replace(found, whole=True))
             places = positions(coded.levels, column.levels)

@@ -7,12 +7,14 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 
 from bigreg.expressions.arrow import encode_numbers, from_numpy, read_numbers
 from bigreg.expressions.calls import function
+from bigreg.expressions.canonical import as_python, nanoseconds
 from bigreg.expressions.levels import Order
 from bigreg.expressions.vectors import KIND_WORDS, SECONDS_A_DAY, Misuse, Vector, all_fixed, numbers, recode
 
@@ -156,13 +158,47 @@ def format_time(x: Vector, format: str | None = None) -> Vector:
     return recode(Vector(ticks.data, "text", x.fixed), [moment.strftime(pattern) for moment in moments])
 
 
+def time_labels(x: Vector) -> Vector:
+    """Dates or times as text, with the fraction of a second where there is one."""
+    if x.clock is None or not x.clock[1].any():
+        return format_time(x)
+    text = format_time(replace(x, data=np.where(x.missing(), np.nan, x.clock[0])))
+    pairs = encode_numbers(Vector(text.data.astype(np.int64) * 10**9 + x.clock[1], whole=True))
+    labels = [
+        None if code < 0 else f"{text.levels[code]}.{past:09d}".rstrip("0").removesuffix(".")
+        for code, past in (divmod(pair, 10**9) for pair in cast(tuple[int, ...], pairs.levels))
+    ]
+    return recode(Vector(pairs.data, "text", x.fixed), labels)
+
+
+@function("epoch_ns")
+def epoch_ns(x: Vector) -> Vector:
+    """The nanoseconds since 1970, unrounded. A computed time is taken to the microsecond."""
+    x = as_timestamp(x)
+    seconds, past = x.clock or _split_seconds(x.data)
+    exact = nanoseconds(seconds, past)
+    exact = exact if exact.ndim == 1 else as_python(exact)
+    return Vector(np.where(x.missing(), np.nan, exact.astype(float)), fixed=x.fixed, whole=True, exact=exact)
+
+
+def _split_seconds(seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    whole, past = np.divmod(np.rint(np.nan_to_num(seconds) * 1e6).astype(np.int64), 10**6)
+    return whole, past * 1000
+
+
 @function("as.POSIXct", "as_datetime", "ymd_hms")
 def as_timestamp(x: Vector, tz: str | None = None, format: str | None = None) -> Vector:
     if x.textual:
         seconds = x.lookup([_parse(str(level), format, tz, x.fixed) for level in x.levels], np.nan)
     else:
         seconds = numbers(x) * (SECONDS_A_DAY if x.kind == "date" else 1)
-    return Vector(seconds, "time", x.fixed, zone=tz or x.zone)
+    clock = x.clock
+    if x.textual and x.fixed:  # Python's parser stops at microseconds.
+        digits = [re.search(r":\d\d\.\d{6}(\d{1,3})", str(level)) for level in x.levels]
+        whole, past = _split_seconds(seconds)
+        clock = whole, past + x.lookup([int(found[1].ljust(3, "0")) if found else 0 for found in digits], 0)
+        seconds = np.where(np.isnan(seconds), np.nan, clock[0] + clock[1] / 10**9)
+    return Vector(seconds, "time", x.fixed, zone=tz or x.zone, clock=clock)
 
 
 def _parse(text: str, pattern: str | None, zone: str | None, strict: bool) -> float:
@@ -209,7 +245,7 @@ def as_same_time(left: Vector, right: Vector) -> tuple[Vector, Vector]:
             return replace(as_timestamp(x, other.zone), expr=x.expr)
         if other.kind == "time" and x.kind == "date":
             midnight = _shift_zone(_clock_seconds(x), other.zone, to_local=False)
-            return replace(x, data=midnight, kind="time", zone=other.zone)
+            return replace(x, data=midnight, kind="time", zone=other.zone, clock=_split_seconds(midnight))
         return x
 
     return convert(left, right), convert(right, left)

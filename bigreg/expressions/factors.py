@@ -10,7 +10,8 @@ from bigreg.errors import DataError, suggestion
 from bigreg.expressions.arrow import encode_numbers
 from bigreg.expressions.basis import Basis, Request, recall
 from bigreg.expressions.calls import Items, function
-from bigreg.expressions.dates import format_time
+from bigreg.expressions.canonical import composed
+from bigreg.expressions.dates import time_labels
 from bigreg.expressions.levels import Order, level_label, positions
 from bigreg.expressions.values import CONTRASTS, Level
 from bigreg.expressions.vectors import Misuse, Vector, all_fixed, numbers, recode
@@ -20,7 +21,7 @@ from bigreg.formula import Call, Constant, Expr, Name, deparse
 @function("as.factor")
 def as_factor(x: Vector) -> Vector:
     if x.kind in ("date", "time"):
-        return replace(format_time(x), kind="factor", expr=x.expr)
+        return replace(time_labels(x), kind="factor", expr=x.expr)
     return replace(x if x.coded else encode_numbers(x), kind="factor", expr=x.expr)
 
 
@@ -128,8 +129,8 @@ def with_contrast(
     match contr:
         case None:
             return coded
-        case Call("Treatment", (Constant(str() | float() as reference),), (None | "reference",)):
-            return replace(_put_first(coded, reference), contrast="treatment")
+        case Call("Treatment", (Constant(str() | float() | int() as reference),), (None | "reference",)):
+            return replace(_put_first(coded, composed(reference)), contrast="treatment")
         case Name(name) | Constant(str(name)) | Call(name, ()):
             if (contrast := name.removeprefix("contr.").lower()) in CONTRASTS:
                 return replace(coded, contrast=contrast)
@@ -173,7 +174,7 @@ def as_numeric(basis: Basis, x: Vector) -> Vector:
     if x.kind == "text":
         return Vector(x.lookup([_spelt_number(str(level)) for level in x.levels], np.nan), fixed=x.fixed)
     if x.kind != "factor":
-        return Vector(numbers(x), fixed=x.fixed)
+        return Vector(numbers(x), fixed=x.fixed, exact=x.exact)
     values = x.lookup(np.array(positions(x.levels, all_levels(basis, x))) + 1, np.nan)
     if (unseen := values == 0).any():
         level = level_label(x.levels[x.data[unseen.argmax()]])
@@ -190,5 +191,7 @@ def _spelt_number(text: str) -> float:
 
 @function("as.integer", "int")
 def as_integer(basis: Basis, x: Vector) -> Vector:
+    if x.exact is not None and x.exact.dtype != object:
+        return replace(x, whole=True)
     values = as_numeric(basis, x).data
     return Vector(np.where(np.isfinite(values), np.trunc(values), np.nan), fixed=x.fixed, whole=True)

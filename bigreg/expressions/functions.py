@@ -20,6 +20,7 @@ from bigreg.expressions.vectors import (
     numbers,
     recode,
     truths,
+    unrounded,
 )
 from bigreg.formula import Name
 
@@ -191,7 +192,13 @@ def ifelse(test: Vector, yes: Vector, no: Vector) -> Vector:
     values = np.where(codes < 0, np.nan, np.where(codes == 1, numbers(yes), numbers(no)))
     if yes.kind == no.kind == "logical":
         return logical(values == 1, np.isnan(values), fixed)
-    return Vector(values, fixed=fixed)
+    if yes.exact is no.exact is None:
+        return Vector(values, fixed=fixed)
+    exact = values.astype(object)
+    for code, branch in enumerate((no, yes)):
+        rows = np.flatnonzero((codes == code) & ~np.isnan(values))
+        exact[rows] = unrounded(replace(branch, clock=None), rows)
+    return Vector(values, fixed=fixed, exact=exact)
 
 
 @function("cbind")

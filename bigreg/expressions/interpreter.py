@@ -14,6 +14,7 @@ from bigreg.expressions import aggregates, dates, factors, functions, intervals,
 from bigreg.expressions.arrow import Column, read_column
 from bigreg.expressions.basis import Basis, Request, Unlearned
 from bigreg.expressions.calls import apply
+from bigreg.expressions.canonical import composed
 from bigreg.expressions.operators import binary, unary
 from bigreg.expressions.vectors import Misuse, Vector, constants
 from bigreg.formula import Call, Constant, Expr, Group, Name, Operation, Unary, parse_expression, walk
@@ -43,7 +44,9 @@ class Interpreter:
             raise error_at(
                 text, 0, f"This is {len(result.data)} constants, where a value for each row is needed."
             )
-        return replace(result, data=result.data.repeat(len(self.table or ())), fixed=False)
+        return replace(
+            result, data=result.data.repeat(len(self.table or ())), fixed=False, exact=None, clock=None
+        )
 
     def requests(self, text: str) -> list[Request]:
         """What can be learned next for this expression. Its other faults are raised now."""
@@ -72,6 +75,8 @@ class Interpreter:
         match node:
             case Name(name):
                 return self._column(name)
+            case Constant(str(value)) if all(column.canonical for column in self.columns.values()):
+                return constants([composed(value)])
             case Constant(value):
                 return constants(value if isinstance(value, tuple) else [value])
             case Group(inner):

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigreg.expressions.dates import as_same_time
+from bigreg.expressions.canonical import as_doubles
+from bigreg.expressions.dates import as_same_time, epoch_ns
 from bigreg.expressions.factors import as_factor, as_numeric, cross
 from bigreg.expressions.functions import seq
 from bigreg.expressions.levels import level_label, positions
 from bigreg.expressions.strings import as_text
-from bigreg.expressions.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths
+from bigreg.expressions.vectors import Misuse, Vector, all_fixed, items, logical, numbers, truths, unrounded
 
 
 def _divides_exactly(a: np.ndarray, b: np.ndarray) -> bool:
@@ -27,6 +28,7 @@ _ARITHMETIC: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "%%": lambda a, b: a - np.floor(a / b) * b if _divides_exactly(a, b) else a % b,
     "%/%": lambda a, b: np.floor(a / b) if _divides_exactly(a, b) else a // b,
 }
+_ON_INTEGERS = {"+": np.add, "-": np.subtract, "%%": np.remainder, "%/%": np.floor_divide}
 _COMPARISONS = {
     "==": np.equal,
     "!=": np.not_equal,
@@ -44,7 +46,8 @@ def unary(operator: str, x: Vector) -> Vector:
     if operator == "~":
         raise Misuse("~ cannot stand inside an expression; the negation of a condition is written !.")
     values = numbers(x, matrix=True)
-    return Vector(-values if operator == "-" else values, fixed=x.fixed, suffixes=x.suffixes)
+    exact = -x.exact.astype(object) if operator == "-" and x.exact is not None else x.exact
+    return Vector(-values if operator == "-" else values, fixed=x.fixed, suffixes=x.suffixes, exact=exact)
 
 
 def binary(operator: str, left: Vector, right: Vector) -> Vector:
@@ -85,13 +88,46 @@ def _arithmetic(operator: str, left: Vector, right: Vector) -> Vector:
     moments = [x for x in (left, right) if x.kind in ("date", "time")]
     if len(moments) == 1 and (operator == "+" or (operator == "-" and moments[0] is left)):
         return replace(result, kind=moments[0].kind, zone=moments[0].zone)
+    if operator in _ON_INTEGERS and values.ndim == 1 and not (left.exact is right.exact is None or moments):
+        # The last digits of long identifiers count, as in id %% 10.
+        rows, exact = np.flatnonzero(np.isfinite(values)), values.astype(object)
+        exact[rows] = _ON_INTEGERS[operator](unrounded(left, rows), unrounded(right, rows))
+        return replace(result, data=exact.astype(np.float64), exact=exact)
+    return result
+
+
+def _comparable(left: Vector, right: Vector) -> tuple[Vector, Vector]:
+    """Two timestamps as their nanoseconds. Beside anything else, a timestamp is its seconds."""
+    if left.kind == right.kind == "time" and any(
+        x.clock and (x.clock[1] % 1000).any() for x in (left, right)
+    ):
+        return epoch_ns(left), epoch_ns(right)
+    return replace(left, clock=None), replace(right, clock=None)
+
+
+def _as_key(x: Vector, other: Vector) -> np.ndarray:
+    """The numbers for a test of equality, in which 0.1 in float32 equals 0.1 in float64."""
+    if x.data.dtype == np.float32 and x.data.ndim == 1 and (np.abs(numbers(other)) % 1 > 0).any():
+        return as_doubles(x.data)
+    return numbers(x)
+
+
+def _compare_numbers(operator: str, left: Vector, right: Vector) -> np.ndarray:
+    compare, (left, right) = _COMPARISONS[operator], _comparable(left, right)
+    a, b = numbers(left), numbers(right)
+    result = compare(a, b)
+    if left.exact is not None or right.exact is not None:
+        ties = np.flatnonzero(a == b)  # Rounding keeps the order of the others.
+        result[ties] = compare(unrounded(left, ties), unrounded(right, ties))
+    elif operator in ("==", "!=") and np.float32 in (left.data.dtype, right.data.dtype):
+        result = compare((a == b) | (_as_key(left, right) == _as_key(right, left)), True)
     return result
 
 
 def _compare(operator: str, left: Vector, right: Vector) -> Vector:
     fixed, compare = all_fixed(left, right), _COMPARISONS[operator]
     if not (left.textual or right.textual):
-        return logical(compare(numbers(left), numbers(right)), left.missing() | right.missing(), fixed)
+        return logical(_compare_numbers(operator, left, right), left.missing() | right.missing(), fixed)
     missing = left.missing() | right.missing()
     if operator in ("==", "!="):
         left, right = as_factor(left), as_factor(right)
@@ -132,5 +168,12 @@ def _among(x: Vector, table: Vector) -> Vector:
         x, wanted = as_factor(x), items(table if table.kind == "number" else as_text(table))
         found = np.array(positions(x.levels, [item for item in wanted if item is not None])) >= 0
         return logical(x.lookup(found, None in wanted), fixed=x.fixed)
+    x, table = _comparable(x, table)
     values, listed = numbers(x), numbers(table)
-    return logical(np.isin(values, listed) | (np.isnan(values) & np.isnan(listed).any()), fixed=x.fixed)
+    found = np.isin(values, listed)
+    if x.exact is not None or table.exact is not None:
+        rows, exact = np.flatnonzero(found), set(unrounded(table, np.flatnonzero(~table.missing())))
+        found[rows] = [value in exact for value in unrounded(x, rows)]
+    elif x.data.dtype == np.float32:
+        found |= np.isin(_as_key(x, table), listed)
+    return logical(found | (np.isnan(values) & np.isnan(listed).any()), fixed=x.fixed)

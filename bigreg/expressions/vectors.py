@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
+from bigreg.expressions.canonical import LONG, as_python, nanoseconds
 from bigreg.expressions.levels import Order, level_label
 from bigreg.expressions.values import Level
 from bigreg.formula import Expr, deparse
@@ -39,7 +40,9 @@ class Vector:
     fixed: bool = False
     suffixes: tuple[str, ...] = ("",)  # More than one make `data` a matrix.
     whole: bool = False  # R would hold these numbers as integers, which it labels 100000, not 1e+05.
-    integers: np.ndarray | None = None  # A column's exact integers, where nulls made `data` float.
+    # The numbers unrounded, if some are too long for doubles: integers, or Python's own numbers.
+    exact: np.ndarray | None = None
+    clock: tuple[np.ndarray, np.ndarray] | None = None  # Times unrounded: seconds, and nanoseconds past them.
     zone: str | None = None
     levels: tuple[Level, ...] = ()
     order: Order = Order()  # noqa: RUF009
@@ -77,14 +80,36 @@ def constants(values: Sequence[Any]) -> Vector:
     if all(value is None or isinstance(value, bool) for value in values):
         codes = np.array([-1 if value is None else value for value in values], np.int8)
         return Vector(codes, "logical", fixed=True, levels=(False, True))
-    return Vector(np.array(values, np.float64), fixed=True)
+    data = np.array(values, np.float64)
+    if not (np.isfinite(data) & (np.abs(data) >= LONG)).any():
+        return Vector(data, fixed=True)
+    given = [
+        value if isinstance(value, int) else own for value, own in zip(values, as_python(data), strict=True)
+    ]
+    return Vector(data, fixed=True, exact=np.array(given, object))
 
 
 def items(x: Vector) -> list[Any]:
     """The values of a fixed vector, with None for NA."""
     if x.coded:
         return [None if code < 0 else x.levels[code] for code in x.data]
-    return [None if np.isnan(value) else int(value) if x.whole else value for value in x.data.tolist()]
+    values = [None if np.isnan(value) else int(value) if x.whole else value for value in x.data.tolist()]
+    if x.exact is None:
+        return values
+    return [
+        own if value is not None and own != value else value
+        for value, own in zip(values, x.exact, strict=True)
+    ]
+
+
+def unrounded(x: Vector, rows: np.ndarray) -> np.ndarray:
+    """Python's numbers for some rows, none of them missing. Those of times are nanoseconds."""
+    rows = rows if len(x.data) > 1 else np.zeros_like(rows)
+    if x.clock is not None:
+        return as_python(nanoseconds(*(part[rows] for part in x.clock)))
+    if x.exact is not None:
+        return as_python(x.exact[rows])
+    return as_python(numbers(x)[rows])
 
 
 def logical(truth: np.ndarray, missing: np.ndarray | None = None, fixed: bool = False) -> Vector:

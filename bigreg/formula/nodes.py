@@ -28,7 +28,10 @@ class Name:
 
 @dataclass(frozen=True)
 class Constant:
-    """A number, a string, TRUE or FALSE. NA is None, and NULL is the empty tuple."""
+    """A number, a string, TRUE or FALSE. NA is None, and NULL is the empty tuple.
+
+    A number is an `int` only if a double would round it.
+    """
 
     value: float | str | bool | tuple[()] | None
     start: int = field(default=0, compare=False)

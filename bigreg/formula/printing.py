@@ -22,7 +22,9 @@ def deparse(expr: Expr, exact: bool = False) -> str:
             return "TRUE" if value else "FALSE"
         case Constant(str(value)):
             return _quote(value, '"')
-        case Constant(float(value) | int(value)):
+        case Constant(int(value)):
+            return str(value)
+        case Constant(float(value)):
             text = format_number(value)
             return repr(value) if exact and float(text) != value else text
         case Constant(value):

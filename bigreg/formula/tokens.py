@@ -53,8 +53,7 @@ def tokenize(text: str) -> Iterator[Token]:
         word = match.group()
         match match.lastgroup:
             case "number":
-                digits = word.removesuffix("L")
-                yield Token("constant", float(int(digits, 16) if "x" in word.lower() else digits), position)
+                yield Token("constant", _number(word.removesuffix("L")), position)
             case "name" if word in KEYWORDS:
                 yield Token("constant", KEYWORDS[word], position)
             case "name":
@@ -65,6 +64,17 @@ def tokenize(text: str) -> Iterator[Token]:
                 yield Token("^" if word == "**" else word, None, position)
         position = match.end()
     yield Token("end", None, position)
+
+
+def _number(digits: str) -> float:
+    """A double, or an `int` for an integer that a double would round."""
+    if "x" in digits.lower():
+        whole = int(digits, 16)
+    elif integer := re.fullmatch(r"([0-9]{1,200})(?:\.0*)?", digits):
+        whole = int(integer[1])
+    else:
+        return float(digits)
+    return float(whole) if float(whole) == whole else whole
 
 
 def _unquote(text: str, quoted: re.Match[str]) -> str:

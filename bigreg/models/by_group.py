@@ -6,7 +6,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg import storage
-from bigreg.design.keys import Key, Keys
+from bigreg.design.key_columns import bare_names, columns_read
+from bigreg.design.keys import Key, Keys, canonical_key
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options, reduce, single_threaded_blas
 from bigreg.engine.budget import default_memory
@@ -24,7 +25,7 @@ from bigreg.lazy import cached_property
 from bigreg.models.base import Model, basis_of, interval_of
 from bigreg.models.linear import LinearModel
 from bigreg.models.new_rows import new_rows
-from bigreg.models.preparing import check_usable, open_data, prepare
+from bigreg.models.preparing import as_expression, check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance, check_target
 from bigreg.models.row_output import Out, per_row
 from bigreg.moments.groups import Summaries
@@ -56,17 +57,18 @@ def lm_by(
 ) -> "GroupModels":
     """Fit a linear model to each group of rows, as R's `split` and `lm` do, in one pass.
 
-    `by` names one or several columns, which `.` leaves out. Each group has its own levels. Unlike
-    in R, transforms such as `poly` learn from the rows of all groups, so that coefficients compare.
-    The other arguments are those of `lm`. Memory grows with the groups, and not with the rows.
+    `by` gives one or several columns or expressions, whose columns `.` leaves out. Each group has its own
+    levels. Unlike in R, transforms such as `poly` learn from the rows of all groups, so that coefficients
+    compare. The other arguments are those of `lm`. Memory grows with the groups, and not with the rows.
     """
     columns = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
     if not columns or not all(isinstance(name, str) for name in columns) or len(set(columns)) < len(columns):
         raise OptionError('by must name a column, or several different ones, such as ["region", "year"].')
     execution, source = Execution.of(**options), open_data(formula, data)
-    source.expect_codes(columns)
-    keys = Keys.of(source.schema(columns))
-    spec = prepare(formula, source, execution, weights, subset, basis_of(basis), columns)
+    texts = [as_expression("by", text, source.column_names()) for text in columns]
+    source.expect_codes(bare_names(texts))
+    keys = Keys.of(texts, source.schema(columns_read(texts)))
+    spec = prepare(formula, source, execution, weights, subset, basis_of(basis), keys.columns)
     spec.check_response()
     if spec.formula.absorbed:
         raise FormulaError(
@@ -106,7 +108,7 @@ class GroupModels(Mapping[Any, LinearModel]):
 
     @property
     def by(self) -> tuple[str, ...]:
-        return self.grouping.columns
+        return self.grouping.names
 
     @property
     def n_missing_key(self) -> int:
@@ -132,9 +134,11 @@ class GroupModels(Mapping[Any, LinearModel]):
         return filter(self.__contains__, self._levels)
 
     def __contains__(self, key: object) -> bool:
+        key = key if key in self._levels else canonical_key(key)
         return key in self._levels and self._levels[key] not in self._groups.failed
 
     def __getitem__(self, key: Any) -> LinearModel:
+        key = key if key in self._levels else canonical_key(key)
         if key not in self._levels:
             raise NoModelError(f"There is no group {key!r}{suggestion(str(key), map(str, self._levels))}")
         level = self._levels[key]

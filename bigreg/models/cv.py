@@ -7,16 +7,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from bigreg.design.key_columns import bare_names, columns_read, compile_key, key_parts
 from bigreg.design.learning import learn
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Options, Run, reduce, single_threaded_blas
 from bigreg.errors import DataError, OptionError
 from bigreg.expressions.variables import Variable, compile_variable
-from bigreg.formula import parse_formula, quote_name
+from bigreg.formula import parse_formula
 from bigreg.models.base import Model, basis_of
 from bigreg.models.iterated import refuse_absorbed
 from bigreg.models.linear import LinearModel
-from bigreg.models.preparing import check_usable, open_data, prepare
+from bigreg.models.preparing import as_expression, check_usable, open_data, prepare
 from bigreg.models.provenance import Provenance
 from bigreg.models.validation import CrossValidation
 from bigreg.moments.partial import Partial
@@ -107,9 +108,11 @@ def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable |
     """The variable that gives the folds, if there is one, and their number, or a guess of it."""
     row_uniforms(np.arange(0), seed)  # Refuses a bad seed before the pass.
     if isinstance(folds, str):
-        source.expect_codes([folds])
-        text = f"factor({quote_name(folds)})"
-        return compile_variable(text, text, source.schema([folds]), {}), 10
+        key = as_expression("folds", folds, source.column_names())
+        source.expect_codes(bare_names([key]))
+        schema = source.schema(columns_read([key]))
+        text = ":".join(f"factor({compile_key(part, schema).expression})" for part in key_parts(key))
+        return compile_variable(key, text, schema, {}), 10
     if not isinstance(folds, Integral) or not 2 <= int(folds) <= MAX_FOLDS:
         raise OptionError(
             f"folds must be a column's name or a number from 2 to {MAX_FOLDS:,}, not {folds!r}."

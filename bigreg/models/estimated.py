@@ -82,7 +82,7 @@ class EstimatedModel(Model):
 
         `residuals=True` adds their exact quartiles, for about two passes. The options are those of `vcov`.
         """
-        request = Request.of(options)
+        request = Request.of(options, self.provenance.open)
         quartiles: Question[Any] = known(None)
         if residuals:
             from bigreg.passes.checks import residual_quantiles
@@ -144,7 +144,7 @@ class EstimatedModel(Model):
 
     def _covariance(self, **options: Unpack[CovarianceOptions]) -> Covariance:
         """The covariance that the options ask for, or else the model's own."""
-        request = Request.of(options)
+        request = Request.of(options, self.provenance.open)
         return self._ask(self._covariance_question(request), request.data, request.options)
 
     def _covariance_question(self, request: Request) -> Question[Covariance]:

@@ -1,6 +1,7 @@
 """The tables of models by group: each group's rows, in order, after its key."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 
 from bigreg.design.coding import INTERCEPT
 from bigreg.design.keys import Key, Keys
+from bigreg.expressions.canonical import LONG
 from bigreg.inference.by_group import Groups
 
 _TIDY = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
@@ -48,12 +50,21 @@ def overview(rows: Sequence[Mapping[str, Any]], keys: Keys, order: Sequence[Key]
     """A few columns of `glance`, from the measures of each group of `order`."""
     columns = {name: [row.get(name, np.nan) for row in rows] for name in _GLANCE}
     frame = _numbers(_GLANCE, columns, (len(rows),)).with_columns(pl.col("nobs").cast(pl.Int64))
-    return _keyed(frame, [(order, 1)], keys, order).select(pl.nth(range(len(keys.columns))), *_OVERVIEW)
+    return _keyed(frame, [(order, 1)], keys, order).select(pl.nth(range(len(keys.names))), *_OVERVIEW)
 
 
 def _numbers(names: Iterable[str], columns: Mapping[str, Any], shape: tuple[int, ...]) -> pl.DataFrame:
     values = {name: np.broadcast_to(columns.get(name, np.nan), shape).astype(float).ravel() for name in names}
     return pl.DataFrame(values, nan_to_null=True)
+
+
+def _series(values: list[Any]) -> pl.Series:
+    if any(isinstance(value, np.datetime64) for value in values):  # Some times have nanoseconds.
+        naive = [value.replace(tzinfo=None) if isinstance(value, datetime) else value for value in values]
+        return pl.Series(np.array(naive, "M8[ns]"))
+    if any(isinstance(value, float) for value in values) and any(abs(value) >= LONG for value in values):
+        return pl.Series(values if all(float(v) == v for v in values) else map(str, values), strict=False)
+    return pl.Series(values, strict=False)
 
 
 def _keyed(
@@ -64,12 +75,11 @@ def _keyed(
     ranks = np.concatenate(
         [np.array([rank[key] for key in some], np.intp).repeat(rows) for some, rows in runs]
     )
-    named, taken = {}, {*frame.columns, *keys.columns}
-    for variable, values in zip(keys.variables, keys.values(list(order)), strict=True):
-        column, series = variable.inputs[0], pl.Series(values, strict=False)
-        name = column.name
-        while name in (frame.columns if name == column.name else taken):
+    named, taken = {}, {*frame.columns, *keys.names}
+    for given, zone, values in zip(keys.names, keys.zones, keys.values(list(order)), strict=True):
+        name, series = given, _series(values)
+        while name in (frame.columns if name == given else taken):
             name += "_key"
-        named[name] = series.dt.convert_time_zone(column.zone) if column.zone else series
+        named[name] = series.dt.convert_time_zone(zone) if zone else series
     rows = np.argsort(ranks, kind="stable")
     return pl.DataFrame(named)[ranks[rows]].hstack(frame[rows])

@@ -69,6 +69,8 @@ def as_read_from(spec: Spec, schema: pa.Schema) -> Spec:
             new if old.kind == new.kind or {old.kind, new.kind} == _TEXTUAL else old
             for old, new in zip(variable.inputs, (each.inputs[0] for each in found), strict=True)
         )
+        pairs = zip(variable.inputs, inputs, strict=True)
+        inputs = tuple(replace(new, canonical=old.canonical) for old, new in pairs)
         epsilon = max([variable.epsilon, *(each.epsilon for each in found)])
         variables[key] = replace(variable, inputs=inputs, epsilon=epsilon)
     return replace(spec, variables=variables)
@@ -86,7 +88,9 @@ def _joint_variable(variables: Sequence[Variable], spec: Spec) -> Variable:
         schema = pa.schema([_joint_field(alike, joint) for alike in columns])
         joint = compile_variable(joint.label, joint.expression, schema, spec.basis)
         pairs = zip(joint.inputs, variables[0].inputs, strict=True)
-        joint = replace(joint, inputs=tuple(replace(new, spelling=old.spelling) for new, old in pairs))
+        canonical = all(column.canonical for variable in variables for column in variable.inputs)
+        inputs = tuple(replace(new, spelling=old.spelling, canonical=canonical) for new, old in pairs)
+        joint = replace(joint, inputs=inputs)
     return replace(joint, epsilon=max(variable.epsilon for variable in variables))
 
 

@@ -8,13 +8,17 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from bigreg.design.key_columns import key_name
 from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, OptionError, check_choice, suggestion
+from bigreg.formula import quote_name
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Fit
+from bigreg.models.preparing import as_expression
 from bigreg.output.summary import Summary
 from bigreg.passes.questions import Question
 from bigreg.passes.scoring import Scorer
+from bigreg.sources import Source, open_source
 from bigreg.storage import record
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
@@ -51,13 +55,13 @@ class Request:
     """Checked `CovarianceOptions`."""
 
     kind: str | None  # None for the model's own.
-    cluster_by: tuple[str, ...]
+    cluster_by: tuple[str, ...]  # Expressions.
     lags: int | None
     data: Any
     options: Options
 
     @classmethod
-    def of(cls, options: CovarianceOptions) -> Self:
+    def of(cls, options: CovarianceOptions, own_rows: Callable[[], Source]) -> Self:
         for name in options:
             if name not in (names := CovarianceOptions.__annotations__):
                 raise OptionError(f"There is no option {name!r}{suggestion(name, names)}")
@@ -74,7 +78,12 @@ class Request:
             if isinstance(lags, bool) or not isinstance(lags, Integral) or not 0 <= lags <= _MAX_LAGS:
                 raise OptionError(f"lags must be a whole number from 0 to {_MAX_LAGS:,}, not {lags!r}.")
         engine = {name: value for name, value in options.items() if name in Options.__annotations__}
-        return cls(kind, by, lags, options.get("data"), cast(Options, engine))
+        data = options.get("data")
+        if any(quote_name(text) != text for text in by):  # Such as "a-b", which may be a column's name.
+            data = None if data is None else open_source(data)
+            columns = (own_rows() if data is None else data).column_names()
+            by = tuple(as_expression("cluster_by", text, columns) for text in by)
+        return cls(kind, by, lags, data, cast(Options, engine))
 
     def sandwich(
         self, fit: Fit, scorer: Scorer, df: float, factors: Callable[[Self, Sequence[int]], Sequence[float]]
@@ -92,7 +101,9 @@ class Request:
                 scorer, self.cluster_by, Execution.of(**self.options).memory
             )
             middle = np.tensordot(factors(self, counts), meats, 1)
-            ways = (f"{name} ({count:,})" for name, count in zip(self.cluster_by, counts, strict=False))
+            ways = (
+                f"{key_name(name)} ({count:,})" for name, count in zip(self.cluster_by, counts, strict=False)
+            )
             kind = f"clustered by {' and '.join(ways)}{', HC0' if self.kind == 'HC0' else ''}"
             df = df if math.isinf(df) else min(counts) - 1  # A z test stays one.
         elif self.kind == "HAC":

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.design.cells import aligned, compact, crossed
-from bigreg.design.effect_levels import Levels, check_whole, effect_rows, keys_of
-from bigreg.design.identifiers import KeyIndex, sorted_keys
+from bigreg.design.effect_levels import Levels, check_whole, effect_rows
+from bigreg.design.identifiers import KeyIndex, keys_of, sorted_keys
 from bigreg.design.rows import Rows
 from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES
 from bigreg.engine.units import format_bytes

@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from bigreg.design.identifiers import combined_keys, number_keys, sorted_keys, text_keys
+from bigreg.design.identifiers import keys_of, sorted_keys
+from bigreg.design.key_columns import columns_read, compile_key, key_column, key_name, key_parts
 from bigreg.design.matrix import Multiplier
 from bigreg.errors import DataError, ModelError
-from bigreg.expressions.arrow import describe_column, from_numpy, read_column, read_numbers
-from bigreg.formula import quote_name
+from bigreg.expressions.arrow import from_numpy
+from bigreg.expressions.canonical import is_long
 from bigreg.linalg.block import Strip
 from bigreg.passes.questions import Measure, Question, together
 from bigreg.passes.scoring import Scored, Scorer
@@ -104,12 +105,12 @@ class _ClusterSums(Measure):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.by
+        return columns_read(self.by)
 
     def of(self, scored: Scored) -> _Sums | None:
         if not len(scored.rows):
             return None
-        codes, keys = sorted_keys(combined_keys([cluster_keys(scored, name) for name in self.by]))
+        codes, keys = sorted_keys(cluster_keys(scored, *self.by))
         whitener, size = scored.scorer.whitener, len(codes)
         summing = Strip(codes, len(keys), scored.scores).transposed()
         columns = [np.ones(size), *whitener.numbers(scored.matrix)]
@@ -143,7 +144,7 @@ def cluster_meats(
     for name, (_, count) in zip(by, found, strict=False):
         if count < 2:
             raise ModelError(
-                f"Column {name!r} has one value in the rows of the fit; clusters need two or more."
+                f"Column {key_name(name)!r} has one value in the rows of the fit; clusters need two or more."
             )
     meats = [meat if len(way) == 1 else -meat for way, (meat, _) in zip(ways, found, strict=True)]
     return meats, [count for _, count in found]
@@ -198,27 +199,27 @@ def _pieces(rows: int) -> Iterator[slice]:
     return (slice(first, first + _PIECE) for first in range(0, rows, _PIECE))
 
 
-def cluster_keys(scored: Scored, name: str) -> np.ndarray:
+def cluster_keys(scored: Scored, *texts: str) -> np.ndarray:
     """A number for each row, which is the same in every batch for one value, whatever type it has there."""
-    column, rows = scored.batch.table.column(name), scored.rows
+    return keys_of([_cluster_column(scored, part) for text in texts for part in key_parts(text)])
+
+
+def _cluster_column(scored: Scored, text: str) -> pa.Array:
+    table, rows, name = scored.batch.table.select(columns_read([text])), scored.rows, key_name(text)
     if rows.index is not None:
-        column = column.take(from_numpy(rows.index))
-    kind = describe_column(pa.field(name, column.type))
-    if pa.types.is_dictionary(column.type) and column.dictionary.null_count:
-        column = column.dictionary_decode()
-    if not column.null_count:
-        if kind.kind == "text":
-            return text_keys(column)
-        values = read_numbers(column)
-        values = read_column(column, kind).data if values is None else values
-        if values.dtype.kind == "f" and abs(values).max(initial=0) >= 2**53:
-            raise DataError(
-                f"The cluster column {name!r} has numbers too long to tell apart in {rows.origin}; "
-                f'make it text, as with scan(types={{"{name}": "text"}}).'
-            )
-        if values.dtype.kind != "f" or not np.isnan(values).any():
-            return number_keys(values)
-    raise DataError(
-        f"The cluster column {name!r} is missing in rows of {rows.origin} that the fit used; mend it, "
-        f"or fit without them, with a subset such as !is.na({quote_name(name)})."
-    )
+        table = table.take(from_numpy(rows.index))
+    variable = compile_key(text, table.schema)
+    # Labels, as of paste(), must not depend on whether this file holds a number as an integer.
+    variable = replace(variable, inputs=tuple(replace(c, whole=c.kind == "number") for c in variable.inputs))
+    column, gaps = key_column(variable, {}, table)
+    if gaps is not None:
+        raise DataError(
+            f"The cluster column {name!r} is missing in rows of {rows.origin} that the fit used; mend it, "
+            f"or fit without them, with a subset such as !is.na({text})."
+        )
+    if variable.stored and pa.types.is_floating(column.type) and is_long(np.from_dlpack(column)):
+        raise DataError(
+            f"The cluster column {name!r} has numbers too long to tell apart in {rows.origin}; "
+            f'make it text, as with scan(types={{"{name}": "text"}}).'
+        )
+    return column

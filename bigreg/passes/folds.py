@@ -56,7 +56,7 @@ class Folds:
         codes = codes if rows.index is None else codes.take(rows.index)
         if self.column and codes.min(initial=0) < 0:
             raise DataError(
-                f"Column {self.column.columns[0]!r} gives no fold "
+                f"{self.column.label} gives no fold "
                 f"for some rows of {batch.origin}; fill it in, or leave them out with subset=."
             )
         met = compact(Coded(codes, tuple(levels)))

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.design.coding import CodedTerm, Coding, Monomial
-from bigreg.design.effect_levels import Levels, effect_rows, keys_of
+from bigreg.design.effect_levels import Levels, effect_rows
+from bigreg.design.identifiers import keys_of
+from bigreg.design.key_columns import columns_read
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
@@ -180,7 +182,10 @@ class WithinScorer(Scorer):
         ):
             return known
         terms = [":".join(term) for term in self.spec.formula.absorbed]
-        names = [":".join(str(column[wrong[0]].as_py()) for column in own) for own in columns]
+        names = [
+            Levels.of(own, wrong[:1]).first_name([self.spec.variables[label] for label in term])
+            for own, term in zip(columns, self.spec.formula.absorbed, strict=True)
+        ]
         remedy = 'unseen="null" gives such rows nulls.'
         for term, name, own in zip(terms, names, places, strict=True):
             if own[wrong[0]] < 0:
@@ -259,7 +264,7 @@ class _Nesting(Measure):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.by,)
+        return columns_read([self.by])
 
     def of(self, scored: Any) -> Any:
         from bigreg.passes.clusters import cluster_keys

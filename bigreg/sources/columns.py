@@ -11,11 +11,14 @@ import pyarrow as pa
 
 from bigreg.errors import DataError, suggestion
 
+_UUIDS = (pa.uuid(), pa.binary(16))
+_LONG_INTEGERS = pa.decimal128(38, 0)
 _KINDS = {
     "number": (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal),
     "text": (
         *(pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view),
         *(pa.types.is_binary, pa.types.is_large_binary, pa.types.is_binary_view),
+        lambda dtype: dtype in _UUIDS,
     ),
     "boolean": (pa.types.is_boolean,),
     "date": (pa.types.is_date,),
@@ -72,7 +75,7 @@ def model_field(name: str, dtype: pa.DataType, levels: Sequence[object] | None =
     if kind(dtype) == "text":
         dtype = pa.string()
     elif pa.types.is_decimal(dtype):
-        dtype = pa.float64()
+        dtype = _LONG_INTEGERS if dtype.scale == 0 and dtype.precision > 15 else pa.float64()
     elif pa.types.is_float16(dtype):
         dtype = pa.float32()
     declared = levels is not None and kind(dtype) in ("text", "number", "boolean")
@@ -171,7 +174,9 @@ def _conform(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
         if pa.types.is_string_view(dtype):
             return _conform_dictionary(column.dictionary_encode(), field, origin)
         if pa.types.is_decimal(dtype):
-            return _decimal_to_float(column)
+            return _from_decimals(column)
+        if dtype in _UUIDS:
+            return _spelt_uuids(column)
         if pa.types.is_float16(dtype):
             return column.cast(pa.float32())
         if kind(dtype) == "text" and not pa.types.is_large_string(dtype):
@@ -197,6 +202,27 @@ def _conform_dictionary(column: pa.DictionaryArray, field: pa.Field, origin: str
     )
     coded = pa.DictionaryArray.from_arrays(column.indices, values, safe=False)
     return coded if _is_coded_text(coded, field) else values.take(column.indices)
+
+
+def _spelt_uuids(column: pa.Array) -> pa.Array:
+    """UUIDs as their usual text, so that they equal those stored as text."""
+    validity, data = column.buffers()
+    count = column.offset + len(column)
+    digits = np.frombuffer(data[: 16 * count].hex().lower(), np.uint8).reshape(count, 32)
+    text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    buffers = [validity, pa.py_buffer(36 * np.arange(count + 1, dtype=np.int64)), pa.py_buffer(text.ravel())]
+    return pa.Array.from_buffers(pa.large_string(), len(column), buffers, offset=column.offset)
+
+
+def _from_decimals(column: pa.Array) -> pa.Array:
+    """Doubles, unless the numbers are whole and doubles would round them."""
+    import pyarrow.compute as pc
+
+    doubles = _decimal_to_float(column)
+    if column.type.precision - column.type.scale > 15 and pc.max(pc.abs(doubles)).as_py() >= 2**53:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(_LONG_INTEGERS)
+    return doubles
 
 
 def _decimal_to_float(column: pa.Array) -> pa.Array:

@@ -17,7 +17,7 @@ from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
 from bigreg.sources.batching import joined, sliced
-from bigreg.sources.columns import check_names, conform, is_verbatim, kind, widest_field
+from bigreg.sources.columns import check_names, conform, is_verbatim, kind, model_field, widest_field
 from bigreg.sources.delta import DeltaPart, DeltaTable
 from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
@@ -145,8 +145,8 @@ class FileSource(Source):
             f for f in schema if kind(f.type) == "number" and f.type != pa.float64() and not is_verbatim(f)
         ]
         for name, exact in self._exact([field for field in narrow if field.name in self._header[1]]).items():
-            fits = pa.types.is_integer(exact.type) or exact.type == pa.float32()
-            widened = schema.field(name).with_type(exact.type if fits else pa.float64())
+            dtype = model_field(name, exact.type).type if kind(exact.type) == "number" else pa.float64()
+            widened = schema.field(name).with_type(dtype)
             schema = schema.set(schema.names.index(name), widened)
         return pa.schema([schema.field(column) for column in columns])
 

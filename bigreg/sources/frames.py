@@ -85,7 +85,8 @@ def _from_polars(series: Any, origin: str) -> pa.ChunkedArray:
     if series.dtype == pl.Object:
         raise _mixed(series.name, origin)
     if series.dtype in (pl.Int128, pl.UInt128):
-        series = series.cast(pl.Float64)
+        largest = series.cast(pl.Float64).abs().max() or 0
+        series = series.cast(pl.Decimal(38, 0) if largest < 1e38 else pl.String)
     # Text stays in polars' own form, which costs no copy.
     level = pl.CompatLevel.newest() if series.dtype == pl.String else pl.CompatLevel.oldest()
     column = series.to_frame().to_arrow(compat_level=level).column(0)
