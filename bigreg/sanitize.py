@@ -5,6 +5,9 @@ Every error and every log record passes through `safe_message`.
 
 import logging
 import re
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # A password may hold / ? and @. A host followed by a port is no user, but a bucket has no port.
 _URL = re.compile(
@@ -25,6 +28,11 @@ _ASSIGNED_SECRET = re.compile(
 QUERY_TAG = re.compile(r"#query-[0-9a-f]{12}$")
 # C0 and C1 controls, line separators, the marks that reorder a line, and lone surrogates.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A spreadsheet runs a cell that starts like this, unless it is a number or a range such as "-5 to 0".
+_FORMULA = r"""(?=[\s"]*[=+\-@]\s*\S)"""
+_SIGNED_LABEL = re.compile(
+    r"\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?(([%°]?[A-Za-z]{0,3} +[A-Za-z]|[,;])[\w .,;%°+-]*)?\s*"
+)
 
 
 def url_parts(url: str) -> tuple[str, str | None, str]:
@@ -67,6 +75,21 @@ def visible(text: str) -> str:
 def visible_lines(text: str) -> str:
     """Like `visible`, but line breaks stay."""
     return "\n".join(map(visible, text.split("\n")))
+
+
+def spreadsheet_safe(text: str, separator: str) -> str:
+    """A cell of CSV with an apostrophe before each part that a spreadsheet would run.
+
+    One that splits at another character than `separator` takes no notice of the cell's quotes.
+    """
+    others = ";" if separator == "," else ",;"
+    start = rf"(?:^|(?<=[{others}\t\r\n])){_FORMULA}"
+    return re.sub(start, lambda found: "" if _SIGNED_LABEL.fullmatch(text, found.start()) else "'", text)
+
+
+def before_csv(value: T) -> T | str:
+    """A value without the apostrophes that `spreadsheet_safe` may have added."""
+    return re.sub(rf"(?:^|(?<=[,;\t\r\n]))'{_FORMULA}", "", value) if isinstance(value, str) else value
 
 
 def safe_message(text: str) -> str:

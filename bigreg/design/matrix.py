@@ -14,6 +14,7 @@ from bigreg.expressions.values import Coded
 from bigreg.expressions.variables import level_label
 from bigreg.lazy import cached_property
 from bigreg.linalg.block import Strip, joint_codes
+from bigreg.sanitize import before_csv
 
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.
 _VECTOR_CHUNK = 1 << 16
@@ -35,7 +36,8 @@ class Matrix:
         lookups = {}
         for label, known in coding.levels.items():
             coded, places = rows.factor(label), {level: code for code, level in enumerate(known)}
-            lookup = lookups[label] = np.array([places.get(level, -1) for level in coded.levels], np.intp)
+            levels = (level if level in places else before_csv(level) for level in coded.levels)
+            lookup = lookups[label] = np.array([places.get(level, -1) for level in levels], np.intp)
             if lookup.min(initial=0) < 0 and not (seen := (lookup >= 0).take(coded.codes)).all():
                 if drop_unseen:
                     return cls.of(coding, rows.take(np.flatnonzero(seen)), drop_unseen)

@@ -3,10 +3,9 @@
 import math
 import os
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -19,6 +18,7 @@ PROCESS_BYTES = 170_000_000  # Python with numpy, scipy, pyarrow, polars and das
 BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
 _TOTAL_BYTES = 300_000_000  # Without a budget.
 _STATE_COPIES = 3  # Two states and their merger.
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def batch_rows(width: int) -> int:
@@ -78,13 +78,14 @@ def reuse_freed_memory() -> None:
     """Keep glibc from returning a batch's arrays to the system, only to fault them in again for the next.
 
     It raises its thresholds to the size of the largest block that was freed (see mallopt(3)). This
-    one is never touched, so it costs nothing, there or elsewhere.
+    one is never touched, so it costs nothing, there or elsewhere. Without it, glm and robust errors on
+    one thread take 1.5 to 1.9 times as long.
     """
     np.empty(30 << 20, np.uint8)
 
 
 def cores() -> int:
-    """dask's `num_workers`, or else the cores that this process's affinity and cgroup allow.
+    """dask's `num_workers`, or else the cores that this process's affinity and cgroups allow.
 
     dask would count them, but takes longer to import than a pass over a million rows.
     """
@@ -97,23 +98,43 @@ def cores() -> int:
     if int(chosen):
         return int(chosen)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    match _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us"):
-        case [quota, period] if quota > 0:
-            return min(count, math.ceil(quota / period))
+    for folder in _cgroups("cpu"):
+        match _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                count = min(count, math.ceil(quota / period))
     return count
 
 
 def default_memory() -> float:
-    """Half of what the machine or the container has."""
-    limits = _cgroup("memory.max") + _cgroup("memory/memory.limit_in_bytes")
-    with suppress(AttributeError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    return min(limits, default=16e9) / 2
+    """Half of what the machine has, or of what a container, systemd or Slurm allows."""
+    import psutil
+
+    names = ("memory.max", "memory.high", "memory.limit_in_bytes")
+    limits = [limit for folder in _cgroups("memory") for limit in _numbers(folder, *names)]
+    return min([psutil.virtual_memory().total, *limits]) / 2
 
 
-def _cgroup(name: str) -> list[int]:
-    """The numbers of a container's limit; none if it is not set."""
+def _cgroups(controller: str) -> list[Path]:
+    """The folders of this process's cgroup and of those above it, whose limits all apply (see cgroups(7)).
+
+    dask looks above it for no limit, and for memory only at the root.
+    """
+    folders = []
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = PurePosixPath(path.lstrip("/"))
+            folders += [_CGROUPS / (controllers and controller) / part for part in (own, *own.parents)]
+    return folders
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """The numbers in a cgroup's files. A limit that is not set is "max" or -1, and is left out."""
+    return [int(word) for name in names for word in _read(folder / name).split() if word.isdecimal()]
+
+
+def _read(file: Path) -> str:
     try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []
+        return os.fsdecode(file.read_bytes())
+    except OSError:
+        return ""

@@ -168,6 +168,7 @@ def prune_cache(
     """
     age = float("inf") if older_than is None else parse_seconds("older_than", older_than)
     room = float("inf") if max_size is None else parse_bytes("max_size", max_size)
+    directory = storage.local_path(directory)
     removed: list[int] = []
     kept: list[int] = []
     now = time.time()

@@ -5,10 +5,9 @@ import io
 import polars as pl
 
 from bigreg.errors import DataError
+from bigreg.sanitize import spreadsheet_safe
 
-# A spreadsheet runs a cell that starts like this, unless it is a lone sign or a plain number.
-_FORMULA = r"^\s*[=+\-@]\s*\S"
-_NUMBER = r"^\s*[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*$"
+_SUSPECT = r"""(^|[,;\t\r\n])[\s"]*[=+\-@]"""  # A quick sieve for `spreadsheet_safe`.
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -18,9 +17,9 @@ def csv_header(names: list[str], separator: str = ",") -> bytes:
 
 
 def csv_rows(frame: pl.DataFrame, separator: str = ",") -> bytes:
-    """The rows as CSV. Text that a spreadsheet would run gains a leading apostrophe."""
+    """The rows as CSV. Text that a spreadsheet would run gains an apostrophe."""
     buffer = io.BytesIO()
-    columns = {column.name: _csv_column(column) for column in frame}
+    columns = {column.name: _csv_column(column, separator) for column in frame}
     pl.DataFrame(columns).write_csv(buffer, include_header=False, separator=separator)
     return buffer.getvalue()
 
@@ -33,7 +32,7 @@ def json_rows(frame: pl.DataFrame) -> bytes:
     return frame.write_ndjson().encode().rstrip(b"\n").replace(b"\n", b",\n")
 
 
-def _csv_column(column: pl.Series) -> pl.Series:
+def _csv_column(column: pl.Series, separator: str) -> pl.Series:
     if column.dtype == pl.List(pl.String):
         column = column.list.join(", ")
     if column.dtype == pl.Duration:
@@ -43,10 +42,9 @@ def _csv_column(column: pl.Series) -> pl.Series:
     if column.dtype not in _TEXT_TYPES:
         return column
     text = column.cast(pl.String)
-    runs = text.str.contains(_FORMULA)
-    if not runs.any():
-        return text
-    return ("'" + text).zip_with(runs & ~text.str.contains(_NUMBER), text)
+    suspects = text.filter(text.str.contains(_SUSPECT)).unique().to_list()
+    changed = {cell: safe for cell in suspects if (safe := spreadsheet_safe(cell, separator)) != cell}
+    return text.replace(changed) if changed else text
 
 
 def _holds_bytes(dtype: object) -> bool:

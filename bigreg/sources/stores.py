@@ -77,6 +77,7 @@ class Store:
         match = _SCHEME.match(location)
         self.scheme = match[1].lower() if match else ""
         self._url = location if match else ""
+        self._lacks_query = QUERY_TAG.search(self._url) is not None  # It comes from a saved model.
         given = dict(options or {}) if match else {}
         if self.scheme in _S3:
             given = _s3_options(given, location)
@@ -94,7 +95,7 @@ class Store:
 
     def open(self, location: str) -> pa.NativeFile:
         if not self.scheme:
-            return pa.OSFile(location)
+            return pa.OSFile(os.fsencode(location))  # A name need not be UTF-8.
         if self.scheme in _S3:
             return self._filesystem().open_input_file(self._path(location))
         # The readers choose the sizes of their requests, which fsspec would round up to megabytes.
@@ -115,7 +116,8 @@ class Store:
         found = filesystem.info(path)
         if "http" in self.scheme:  # There fsspec's key assumes that files never change.
             # A server may answer each user differently, and give all its answers one date.
-            asker = ascii([(url_parts(path)[1] or "").partition(":")[0], self._options.get("headers")])
+            user = (url_parts(path)[1] or "").partition(":")[0]
+            asker = ascii([user, self._options.get("headers"), self._lacks_query])
             version = found.get("ETag") or found.get("Last-Modified")
             return found["size"] or 0, version, hashlib.sha256(asker.encode()).hexdigest()
         return found["size"], filesystem.ukey(path)
@@ -162,6 +164,8 @@ class Store:
         number = getattr(error, "errno", None)
         reason = os.strerror(number) if isinstance(number, int) and number > 0 else self._redacted(str(error))
         start = f"Cannot read {location} ({' '.join(reason.split()).rstrip('.')})"
+        if self._lacks_query:
+            return DataError(f"{start}; a model does not keep a URL's query, so pass the whole URL as data=.")
         if isinstance(error, FileNotFoundError):
             return DataError(f"Cannot read {location}: there is no such file.")
         if _NO_RANGES.search(reason):
@@ -190,12 +194,7 @@ class Store:
         if self.scheme in _S3:
             return location.partition("://")[2].rstrip("/")
         given = self._url if location == public_location(self._url) else location
-        if QUERY_TAG.search(given):
-            raise DataError(
-                f"A model does not keep the query of {location}, which may hold a secret; pass the whole "
-                "URL as data=."
-            )
-        return self._filesystem().handler.fs._strip_protocol(_encoded(given))
+        return self._filesystem().handler.fs._strip_protocol(_encoded(QUERY_TAG.sub("", given)))
 
     def _bucket(self) -> str:
         return public_url(self._url).split("/")[2]

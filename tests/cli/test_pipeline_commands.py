@@ -179,8 +179,10 @@ def test_a_file_that_changes_during_a_fit_fails_it(slow_files, old_model, tmp_pa
     check_intact(old_model)
 
 
-@pytest.mark.parametrize("name", ["scored.csv", "scored.parquet"])
-def test_sigterm_or_a_full_disk_while_writing_keeps_the_old_output(slow_files, old_model, tmp_path, name):
+@pytest.mark.parametrize("name, end", [("scored.csv", signal.SIGTERM), ("scored.parquet", signal.SIGHUP)])
+def test_a_signal_or_a_full_disk_while_writing_keeps_the_old_output(
+    slow_files, old_model, tmp_path, name, end
+):
     model, out = tmp_path / "fit.bigreg", old_model.rename(old_model.with_name(name))
     bigreg.lm("y ~ x", slow_files / "00.parquet").save(model)
     arguments = ("predict", model, slow_files, "-o", out)
@@ -188,7 +190,11 @@ def test_sigterm_or_a_full_disk_while_writing_keeps_the_old_output(slow_files, o
     def half_written():
         return any(path.stat().st_size > 100_000 for path in out.parent.iterdir())
 
-    assert interrupted(arguments, half_written, subprocess.Popen.terminate) == (143, "", "")
+    assert interrupted(arguments, half_written, lambda process: process.send_signal(end)) == (
+        128 + end,
+        "",
+        "",
+    )
     check_intact(out)
     _, messages = run(*arguments, status=1, preexec_fn=lambda: limit_files(100_000))
     assert messages.startswith(f"Error: Cannot write {out}")

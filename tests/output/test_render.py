@@ -49,15 +49,24 @@ def test_a_frame_in_every_format():
     assert render(frame, "text") == "         day       fit gap\n1 2026-01-02 0.3333333    \n"
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+a", "-2+3", "@SUM(A1)", " =1", "- km", '=A("x","y")'])
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+a", "-2+3", "@SUM(A1)", " =1", "- km", "-5,cmd|a!A0", "-5 to A(1)", '=A("x","y")']
+)
 def test_formulas_are_neutralised(text):
     rows = list(csv.reader(io.StringIO(render(Table({text: [text], "n": [-1.5]}), "csv"))))
     assert rows == [[f"'{text}", "n"], [f"'{text}", "-1.5"]]
 
 
-@pytest.mark.parametrize("text", ["-5", "+1.5e-3", "-", "a=b", "(Intercept)"])
+@pytest.mark.parametrize(
+    "text",
+    ["-5", "+1.5e-3", "-", "a=b", "(Intercept)", "-5 to 0", "-1;-2", "+10% or more", "a; b", "'t Zandt"],
+)
 def test_harmless_text_is_untouched(text):
     assert render(Table({text: [text]}), "csv") == f"{text}\n{text}\n"
+
+
+def test_intervals_keep_their_names():
+    assert render(Table({"term": ["cut(x)(-5,-1]"]}), "csv") == 'term\n"cut(x)(-5,-1]"\n'
 
 
 @pytest.mark.parametrize("format", ["text", "json", "csv"])

@@ -1,6 +1,8 @@
+import csv
 import gzip
 import io
 import json
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -8,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import bigreg
 from bigreg.errors import DataError, OptionError
 from bigreg.output import writers
 from bigreg.output.writers import stream_batches, write_batches
@@ -112,6 +115,33 @@ def test_streamed_json_is_strict():
 def test_csv_text_stays_text():
     columns = {"=a": ["=1+1", None], "'=a": pa.array(["@x", "-5"]).dictionary_encode(), "n": [-1, -2]}
     assert streamed(columns, "csv") == "'=a,'=a,n\n'=1+1,'@x,-1\n,-5,-2\n"
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+@pytest.mark.parametrize("split_at", ",;\t")
+def test_no_cell_is_a_formula_wherever_a_spreadsheet_splits(name, split_at, tmp_path):
+    texts = [f"a{mark}{start}A(1){mark}" for mark in (",", ";", "\t", "\n", "; ", ';"') for start in "=+-@"]
+    batch = pa.record_batch({"n": range(len(texts)), "x;=A(1)": texts})
+    write_batches([batch], batch.schema, tmp_path / name)
+    rows = csv.reader(io.StringIO((tmp_path / name).read_text()), delimiter=split_at)
+    assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))] == []
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_a_model_reads_the_levels_that_it_wrote(name, tmp_path):
+    levels = ["-5 to 0", "+ve", "=1+1", "@home", "a;=1+1;", "b,-c", "'kept"]
+    fit = bigreg.lm("y ~ g", {"g": levels * 2, "y": np.arange(14.0)})
+    fit.predict(keep="g", out=tmp_path / name)
+    assert fit.predict(tmp_path / name).equals(fit.predict())
+
+
+@pytest.mark.parametrize("zone", ["+05:30", "-03:30"])
+def test_times_in_a_zone_that_polars_lacks_keep_their_instant(zone):
+    times = pa.array([0], pa.timestamp("us", zone))
+    lists = pa.ListArray.from_arrays([0, 1], times)
+    start = datetime(1970, 1, 1, tzinfo=UTC)
+    assert writers.to_frame(pa.table({"t": times, "ts": lists})).rows() == [(start, [start])]
+    assert datetime.fromisoformat(streamed({"t": times}, "csv").split()[1]) == start
 
 
 def test_control_characters_are_shown_on_a_terminal_and_kept_in_a_pipe():

@@ -103,6 +103,12 @@ def test_a_moved_object_is_not_fitted_again(bucket, options):
         fit.extend(scan("s3://trips/archive", storage_options=options))
 
 
+@pytest.mark.parametrize("more", [{"anon": "false"}, {"client_kwargs": None}, {"request_timeout": "30"}])
+def test_options_may_be_text_or_none(more, options):
+    given = options | options["client_kwargs"] | more
+    assert read(scan("s3://trips/data/k=b/0.csv", storage_options=given)) == {"x": [3]}
+
+
 def test_a_replaced_object_is_noticed(bucket, options):
     bucket.put_object(Key="changing.csv", Body=b"x\n1\n")
     (before,) = partitions(scan("s3://trips/changing.csv", storage_options=options))
@@ -153,6 +159,14 @@ def test_a_server_that_is_down_invites_a_retry():
         ("s3://id:se/cret@bucket/a?.csv", "s3://bucket/a?.csv"),
         ("s3://bucket/a.csv?secret_key=ab/c", "s3://bucket/a.csv"),
         ("simplecache::s3://id:secret@bucket/a.csv", "simplecache::s3://bucket/a.csv"),
+        ("s3://id:/secret@bucket/a.csv", "s3://bucket/a.csv"),
+        ("s3://id:12/se?c@ret@bucket/a.csv", "s3://bucket/a.csv"),
+        ("https://me:/secret@example.test/a.csv", "https://example.test/a.csv"),
+        ("https://example.test?for=me@home&sig=abc", "https://example.test"),
+        ("HTTPS://example.test/a.csv?abc", "HTTPS://example.test/a.csv"),
+        ("https://example.test/a.csv#access_token=abc", "https://example.test/a.csv"),
+        ("simplecache::https://example.test/a?X-Amz-Signature=abc", "simplecache::https://example.test/a"),
+        ("zip://a.csv::https://me:pw@example.test/a.zip?abc", "zip://a.csv::https://example.test/a.zip"),
         ("abfs://container@account.test/a.csv?sig=abc", "abfs://container@account.test/a.csv"),
     ],
 )
@@ -161,17 +175,31 @@ def test_a_url_is_shown_without_its_secrets(url, shown):
 
 
 class Site(BaseHTTPRequestHandler):
-    """Serves `content` under any name, after answering with each status in `failures`."""
+    """Serves `content` under any name, or `contents` by name, after answering with each status in `failures`.
+
+    Like many servers, it compresses unless it is asked not to.
+    """
 
     def do_GET(self):
         site = self.server
         if site.failures:
             self.send_error(site.failures.pop())
             return
+        site.paths.append(self.path)
+        if self.path.startswith("/moved"):
+            self.send_response(302)
+            self.send_header("Location", self.path.replace("/moved", "/data"))
+            self.end_headers()
+            return
+        content = site.contents.get(self.path, site.content)
+        if compressed := "gzip" in self.headers.get("Accept-Encoding", ""):
+            content = gzip.compress(content)
         asked = site.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        body = site.content[int(asked[1]) : int(asked[2]) + 1] if asked else site.content
+        body = content[int(asked[1]) : int(asked[2]) + 1] if asked else content
         self.send_response(206 if asked else 200)
         self.send_header("Content-Length", len(body))
+        if compressed:
+            self.send_header("Content-Encoding", "gzip")
         if site.version:
             self.send_header(site.version, hash(site.content))
         self.end_headers()
@@ -189,7 +217,8 @@ class Site(BaseHTTPRequestHandler):
 def site():
     with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
         server.content, server.failures, server.ranges, server.version = b"x\n1\n", [], True, "ETag"
-        server.url = f"http://127.0.0.1:{server.server_port}/data?sig=secret"
+        server.contents, server.paths, server.root = {}, [], f"http://127.0.0.1:{server.server_port}"
+        server.url = f"{server.root}/data?sig=secret"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -228,6 +257,49 @@ def test_a_busy_web_server_is_asked_again(site, monkeypatch):
     (partition,) = partitions(site.url)
     site.failures = [503] * 4
     assert [len(batch.table) for batch in reading.read(partition, 10, reading.Control(1), 0)] == [1]
+
+
+@pytest.mark.parametrize("chain", ["", "simplecache::"])
+@pytest.mark.parametrize("name", ["data", "moved"])
+def test_a_signed_url_is_sent_as_it_is_spelt_and_is_not_saved(chain, name, site, tmp_path):
+    site.content, query = b"y\n1\n3\n", "?X-Amz-Credential=a%2Fb%3A&X-Amz-Signature=secret%7E%3D&token=secret"
+    fit = bigreg.lm("y ~ 1", f"{chain}{site.root}/{name}{query}")
+    assert set(site.paths) == {f"/data{query}", f"/{name}{query}"}
+    fit.save(tmp_path / "m")
+    with zipfile.ZipFile(tmp_path / "m") as saved:
+        assert b"secret" not in b"".join(map(saved.read, saved.namelist())) + repr(fit).encode()
+
+
+def test_a_url_as_typed_is_encoded(site):
+    assert read(f"{site.root}/año 100%.csv") == {"x": [1]}
+    assert set(site.paths) == {"/a%C3%B1o%20100%25.csv"}
+
+
+def test_urls_that_differ_in_their_query_are_different_files(site, tmp_path):
+    site.contents = {"/data?id=1&sig=a": b"y\n1\n3\n", "/data?id=2&sig=a": b"y\n5\n7\n"}
+    one, two = (site.root + path for path in site.contents)
+    fits = [bigreg.lm("y ~ 1", data, cache=tmp_path) for data in (one, two, [one, two])]
+    fits[0].save(tmp_path / "m")
+    loaded = bigreg.load(tmp_path / "m")
+    means = [fit.coef()["(Intercept)"] for fit in (*fits, loaded.extend(two))]
+    assert means == pytest.approx([2, 6, 4, 4])
+    site.content = b"y\n5\n7\n"  # What the address gives without a query.
+    for reread in (loaded.augment, lambda: loaded.update(subset="y > 0", cache=tmp_path)):
+        with pytest.raises(DataError, match="rows"):
+            reread()
+    site.failures = [400] * 2
+    with pytest.raises(DataError, match="does not keep a URL's query"):
+        loaded.augment()
+    assert len(loaded.augment(data=one)) == 2
+
+
+def test_a_url_that_is_signed_anew_is_the_same_file(site, tmp_path):
+    site.content = b"y\n1\n3\n"
+    first, second = (f"{site.root}/data?id=1&Expires={n}&Signature={n}" for n in (1, 2))
+    fit = bigreg.lm("y ~ 1", first, cache=tmp_path)
+    assert bigreg.lm("y ~ 1", second, cache=tmp_path).run["partitions_reused"] == 1
+    with pytest.raises(DataError, match="twice"):
+        fit.extend(second)
 
 
 def test_other_stores_go_through_fsspec():
