@@ -95,7 +95,7 @@ class Store:
 
     def open(self, location: str) -> pa.NativeFile:
         if not self.scheme:
-            return pa.OSFile(os.fsencode(location))  # A name need not be UTF-8.
+            return pa.OSFile(location)
         if self.scheme in _S3:
             return self._filesystem().open_input_file(self._path(location))
         # The readers choose the sizes of their requests, which fsspec would round up to megabytes.
@@ -164,6 +164,8 @@ class Store:
         number = getattr(error, "errno", None)
         reason = os.strerror(number) if isinstance(number, int) and number > 0 else self._redacted(str(error))
         start = f"Cannot read {location} ({' '.join(reason.split()).rstrip('.')})"
+        if isinstance(error, UnicodeEncodeError) and error.object == location:
+            return DataError(f"Cannot read {location}: its name is not UTF-8; rename it.")
         if self._lacks_query:
             return DataError(f"{start}; a model does not keep a URL's query, so pass the whole URL as data=.")
         if isinstance(error, FileNotFoundError):

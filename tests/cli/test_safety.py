@@ -1,6 +1,7 @@
 """No output replaces an input, no message holds a secret, and a failing stream is no traceback."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -143,6 +144,20 @@ def test_file_names_cannot_steer_a_terminal(caplog):
     assert r"\x1b[2J\nforged" in caplog.text
     with pytest.raises(bigreg.DataError, match=r"\\x1b\[2J"):
         bigreg.lm("y ~ x", f"{name}.csv")
+
+
+def test_every_logger_is_a_safe_one():
+    modules = Path(bigreg.__file__).parent.rglob("*.py")
+    plain = [
+        path.name for path in modules if re.search(r'getLogger\((?!"bigreg"\))', path.read_text("utf-8"))
+    ]
+    assert plain == ["sanitize.py"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8_is_not_called_damage():
+    os.rename("0.parquet", b"caf\xe9.parquet")
+    assert "its name is not UTF-8" in run("fit", "y ~ x", "caf*").stderr
 
 
 def shell(line, **environment):
