@@ -38,6 +38,10 @@ class DeltaTable:
     partition_columns: tuple[str, ...]
     column_mapping: str  # "none", "name" or "id".
 
+    @cached_property
+    def digest(self) -> str:
+        return storage.digest(self)
+
     @property
     def schema(self) -> pa.Schema:
         return _decoded(self.encoded_schema)

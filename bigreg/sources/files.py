@@ -285,7 +285,8 @@ class FilePartition:
         # A file whose version is unknown may have changed since any earlier pass.
         version = self.plan.token if None in self.stamp else self.stamp
         identity = (self.file.path, version, self.piece.start, self.piece.stop, self.plan.digest)
-        return hashlib.sha256(ascii((identity, self.file.delta)).encode()).hexdigest()
+        logged = (part.table.digest, part.partition) if (part := self.file.delta) else None
+        return hashlib.sha256(ascii((identity, logged)).encode()).hexdigest()
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         return joined(self._chunks(self.plan, max_rows), max_rows)

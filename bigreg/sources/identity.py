@@ -49,9 +49,9 @@ def fingerprint(path: str, store: Store, stamp: Stamp) -> str:
         is_etag = store.scheme.startswith("s3")  # Other stores' versions need not follow from the contents.
         return hashlib.sha256(ascii((size, version, name) if is_etag else path).encode()).hexdigest()[:24]
     hashed = hashlib.sha256(ascii((size, version) if size <= _SMALL else size).encode())
-    count = min(size // _SMALL + 2, _SAMPLES)
+    count = min(size // _SMALL + 1 + (size > _SAMPLE), _SAMPLES)
     with store.reading(path), open(path, "rb", buffering=0) as file:
         for number in range(count):
-            file.seek(max(size - _SAMPLE, 0) * number // (count - 1))
+            file.seek(max(size - _SAMPLE, 0) * number // max(count - 1, 1))
             hashed.update(file.read(_SAMPLE))
     return hashed.hexdigest()[:24]

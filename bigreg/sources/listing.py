@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -89,24 +88,21 @@ def _data_files(found: _Found, store: Store, finder: TableFinder, location: str)
     """The data among the files that were found. Those of a table are the ones that its log names."""
     loose: list[str] = []
     members: dict[LoggedTable, dict[str, str]] = {}  # The paths of a table's files, by their names in it.
-    resolved = cache(lambda folder: folder if store.scheme else os.path.realpath(folder))
-    for name in found.names:
-        folder, base = os.path.split(found.path(name))
-        if table := finder.around(resolved(folder), store):
-            inside = "/".join(path_parts(f"{resolved(folder)}/{base}")[len(path_parts(table.root)) :])
-            members.setdefault(table, {})[inside] = name
+    for relative, group in groupby(found.names, os.path.dirname):
+        folder = found.path(relative).rstrip("/") if store.scheme else os.path.realpath(found.path(relative))
+        if table := finder.around(folder, store):
+            inside = path_parts(folder)[len(path_parts(table.root)) :]
+            members.setdefault(table, {}).update({"/".join([*inside, os.path.basename(n)]): n for n in group})
         else:
-            loose.append(name)
+            loose += group
     of_tables: list[File] = []
     for table in sorted(members, key=lambda table: natural_order(table.root)):
         names = members[table]
         others = [name for name in names.values() if not table.may_own(name)]
-        if len(others) == len(names):
-            loose += others
+        if len(others) == len(names) or _is_hidden(found, names):
+            loose += names.values()
         elif table.format is not DELTA:
             raise table.refusal(location)
-        elif found.pattern is not None and _is_hidden(found, names):
-            loose += names.values()
         else:
             warn_left_out(found.root, others, "are not part of the Delta table there")
             of_tables += _live_files(finder.snapshot(table, store), names, found, store)

@@ -42,8 +42,8 @@ _FORMATS = (
     ),
     TableFormat(
         "a Paimon table",
-        "snapshot",
-        r"(LATEST|EARLIEST)$",
+        "schema",
+        r"schema-\d+$",
         "read it with Paimon's own library, and pass the frames that it gives",
     ),
 )

@@ -62,6 +62,13 @@ def test_files_beside_a_tables_own(table, caplog):
     assert "notes/a.csv" in caplog.text
 
 
+def test_a_table_in_a_hidden_folder_is_left_out_aloud(table, caplog):
+    table.rename(table.with_name("_old"))
+    written(table.parent, "x\n1\n")
+    assert read(table.parent) == {"x": [1]}
+    assert "_old/" in caplog.text
+
+
 def test_a_missing_file_is_an_error(table):
     next(table.glob("k=01")).rename(table.parent.parent / "gone")
     with pytest.raises(DataError, match="no such file"):
@@ -166,7 +173,7 @@ def test_a_table_that_cannot_be_read_says_why(table, monkeypatch):
         ("metadata/v3.metadata.json", "0.parquet", "Iceberg"),
         (".hoodie/hoodie.properties", "0.parquet", "Hudi"),
         ("_spark_metadata/0", "0.csv", "Spark"),
-        ("snapshot/LATEST", "0.parquet", "Paimon"),
+        ("schema/schema-0", "0.parquet", "Paimon"),
     ],
 )
 def test_other_tables_are_refused(log, name, words, tmp_path):
