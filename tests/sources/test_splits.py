@@ -11,6 +11,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sources.support import read, written
 
@@ -203,3 +204,21 @@ def test_a_bad_key_is_refused_at_once(by, error):
 def test_values_that_are_no_keys_are_refused(values, words):
     with pytest.raises(DataError, match=words):
         read(split({"k": values}, by="k")[0])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        pa.array([uuid.UUID(int=k << 70).bytes for k in range(200)], pa.uuid()),
+        pa.array([10**30 + k for k in range(200)], pa.decimal128(38, 0)),
+        pa.array([Decimal(k) / 100 for k in range(200)], pa.decimal128(9, 2)),
+        pa.array([k / 10 for k in range(200)], pa.float32()),
+    ],
+)
+def test_a_stored_key_has_the_side_of_its_text(keys, tmp_path):
+    table = pa.table({"n": range(200), "k": keys})
+    pq.write_table(table, path := tmp_path / "d.parquet")
+    texts = keys.to_pylist() if keys.type == pa.uuid() else keys.cast(pa.string()).to_pylist()
+    expected = read(split({"n": range(200), "k": list(map(str, texts))}, 0.5, by="k")[0], ["n"])
+    for train in (split(data, 0.5, by="k")[0] for data in (table, path)):
+        assert read(train, ["n"]) == read(train.verbatim(["k"]), ["n"]) == expected
