@@ -5,9 +5,7 @@ Every error and every log record passes through `safe_message`.
 
 import logging
 import re
-from typing import TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # A password may hold / ? and @. A host followed by a port is no user, but a bucket has no port.
 _URL = re.compile(
@@ -30,6 +28,7 @@ QUERY_TAG = re.compile(r"#query-[0-9a-f]{12}$")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # A spreadsheet runs a cell that starts like this, unless it is a number or a range such as "-5 to 0".
 _FORMULA = r"""(?=[\s"]*[=+\-@]\s*\S)"""
+ADDED_APOSTROPHE = r"""(^|[,;\t\r\n])'([\s"]*[=+\-@])"""
 _SIGNED_LABEL = re.compile(
     r"\s*[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?(([%°]?[A-Za-z]{0,3} +[A-Za-z]|[,;])[\w .,;%°+-]*)?\s*"
 )
@@ -87,9 +86,11 @@ def spreadsheet_safe(text: str, separator: str) -> str:
     return re.sub(start, lambda found: "" if _SIGNED_LABEL.fullmatch(text, found.start()) else "'", text)
 
 
-def before_csv(value: T) -> T | str:
-    """A value without the apostrophes that `spreadsheet_safe` may have added."""
-    return re.sub(rf"(?:^|(?<=[,;\t\r\n]))'{_FORMULA}", "", value) if isinstance(value, str) else value
+def before_csv(level: Any) -> Any:
+    """A level, or a tuple of them, without the apostrophes that `spreadsheet_safe` may have added."""
+    if isinstance(level, tuple):
+        return tuple(map(before_csv, level))
+    return re.sub(ADDED_APOSTROPHE, r"\1\2", level) if isinstance(level, str) and "'" in level else level
 
 
 def safe_message(text: str) -> str:

@@ -1,6 +1,7 @@
 """The options that commands share. Each group reaches its command as one argument."""
 
 import functools
+import glob
 import logging
 import os
 import re
@@ -55,6 +56,13 @@ def _settings(_: click.Context, param: click.Parameter, values: Sequence[str]) -
     if not all(re.match(r"[\w.-]+=", value) for value in values):
         raise click.BadParameter(f"write it as {param.metavar}.")
     return dict(value.split("=", 1) for value in values)
+
+
+def _globbed(_: click.Context, __: click.Parameter, names: Sequence[str]) -> list[str]:
+    """Expand globs, which the shells of Windows leave to the program."""
+    return [
+        path for name in names for path in (not os.path.exists(name) and sorted(glob.glob(name))) or [name]
+    ]
 
 
 def _verbosity(_: click.Context, param: click.Parameter, count: int) -> None:
@@ -139,7 +147,9 @@ running = bundle(
 FORMS = click.Choice(["text", "json", "csv"])
 formatted = click.option("--format", "form", type=FORMS, default="text", help="How to print results.")
 model_argument = click.argument("model_file", metavar="MODEL")
-models_argument = click.argument("model_files", metavar="MODEL...", nargs=-1, required=True)
+models_argument = click.argument(
+    "model_files", metavar="MODEL...", nargs=-1, required=True, callback=_globbed
+)
 
 
 def _opening(paths: Decorator) -> Decorator:

@@ -19,6 +19,7 @@ from bigreg.expressions.values import Coded
 from bigreg.expressions.variables import Variable
 from bigreg.expressions.vectors import Vector
 from bigreg.lazy import cached_property
+from bigreg.sanitize import ADDED_APOSTROPHE
 from bigreg.storage import record
 
 
@@ -109,12 +110,29 @@ class Levels:
     def index(self) -> KeyIndex:
         return KeyIndex(keys_of(self.columns))
 
+    def find(self, columns: Sequence[pa.Array]) -> np.ndarray:
+        """Each row's place among the levels, or -1. Text may be as CSV output spells it."""
+        places = self.index.find(keys_of(columns))
+        if len(missed := np.flatnonzero(places < 0)):
+            places[missed] = self.index.find(
+                keys_of([_before_csv(own.take(from_numpy(missed))) for own in columns])
+            )
+        return places
+
     def first_name(self, variables: Sequence[Variable]) -> str:
         return ":".join(own.text(v)[0].as_py() for own, v in zip(self.labels, variables, strict=True))
 
     def order(self, variables: Sequence[Variable]) -> np.ndarray:
         ranks = [labels.ranks(variable) for labels, variable in zip(self.labels, variables, strict=True)]
         return np.lexsort(ranks[::-1])
+
+
+def _before_csv(column: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    if numbers_in(column) is not None:
+        return column
+    return pc.replace_substring_regex(column.cast(pa.large_string()), ADDED_APOSTROPHE, r"\1\2")
 
 
 def check_effects(spec: Spec) -> None:

@@ -17,6 +17,7 @@ from bigreg.inference.by_group import Fits, Groups
 from bigreg.linalg.stacked import chunks
 from bigreg.moments.dealing import deal
 from bigreg.passes.scoring import Witness
+from bigreg.sanitize import before_csv
 from bigreg.sources.base import Batch
 
 _NO_MODEL, _UNSEEN = (-1, 0), (-2, 0)
@@ -168,6 +169,7 @@ class GroupScorer:
         return GroupsScored(rows, result if rows.index is None else result[:, rows.index])
 
     def _located(self, keys: Sequence[Key], origin: str) -> tuple[np.ndarray, np.ndarray]:
+        keys = [key if key in self.places else before_csv(key) for key in keys]
         numbers, places = np.array([self.places.get(key, _UNSEEN) for key in keys], np.intp).T
         if not self.drop_unseen and numbers.min() == _UNSEEN[0]:
             name = ", ".join(str(column[0]) for column in self.keys.values([keys[numbers.argmin()]]))

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.effect_levels import Levels, effect_rows
-from bigreg.design.identifiers import keys_of
 from bigreg.design.key_columns import columns_read
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows
@@ -137,7 +136,7 @@ class WithinScorer(Scorer):
 
     def __call__(self, batch: Batch) -> WithinScored:
         rows, columns = effect_rows(self.spec, batch.table, batch.origin, self.drop_weightless)
-        places = [e.levels.index.find(keys_of(own)) for e, own in zip(self.effects, columns, strict=True)]
+        places = [e.levels.find(own) for e, own in zip(self.effects, columns, strict=True)]
         known = self._known(rows, columns, places)
         rows = replace(rows, values={**rows.values, _PLACES: np.array(places).T})
         matrix = Matrix.of(

@@ -160,6 +160,12 @@ def test_a_name_that_is_not_utf8_is_not_called_damage():
     assert "its name is not UTF-8" in run("fit", "y ~ x", "caf*").stderr
 
 
+def test_a_shell_need_not_expand_globs():
+    for name in "01":
+        bigreg.lm("y ~ x", ROWS.with_columns(pl.col("y") + int(name))).save(f"part-{name}.bigreg")
+    assert "on 10 degrees of freedom" in run("merge", "part-*.bigreg").output
+
+
 def shell(line, **environment):
     arguments = ["sh", "-c", f'"$0" -m bigreg {line}', sys.executable]
     return subprocess.run(arguments, capture_output=True, env=os.environ | environment)

@@ -128,10 +128,12 @@ def test_no_cell_is_a_formula_wherever_a_spreadsheet_splits(name, split_at, tmp_
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
-def test_a_model_reads_the_levels_that_it_wrote(name, tmp_path):
+@pytest.mark.parametrize("use", ["y ~ x + g", "y ~ x | g", "y ~ x | g:k", "g", ["g", "k"]])
+def test_a_model_reads_the_levels_that_it_wrote(use, name, tmp_path):
     levels = ["-5 to 0", "+ve", "=1+1", "@home", "a;=1+1;", "b,-c", "'kept"]
-    fit = bigreg.lm("y ~ g", {"g": levels * 2, "y": np.arange(14.0)})
-    fit.predict(keep="g", out=tmp_path / name)
+    data = {"g": levels * 3, "k": [1] * 21, "x": np.arange(21.0), "y": np.arange(21.0) ** 2}
+    fit = bigreg.lm(use, data) if "~" in use else bigreg.lm_by("y ~ x", data, use)
+    fit.predict(keep=["g", "k", "x"], out=tmp_path / name)
     assert fit.predict(tmp_path / name).equals(fit.predict())
 
 
