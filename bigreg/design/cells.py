@@ -50,3 +50,12 @@ def aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], n
     except KeyError:
         found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
         return tuple(places), found
+
+
+def united(labels: Sequence[tuple[K, ...]]) -> tuple[tuple[K, ...], list[np.ndarray]]:
+    """What `aligned` gives, for any number of tuples: all their keys, and the places of each one's."""
+    keys, places = labels[0], [np.arange(len(labels[0]))]
+    for other in labels[1:]:
+        keys, own = aligned(keys, other) if keys else (other, np.arange(len(other)))
+        places.append(own)
+    return keys, places

@@ -84,9 +84,10 @@ def _deal(reduction: FoldFactors, source: Source, execution: Execution) -> tuple
     folds = reduction.folds
     rows = source if folds.column else numbered(source)
     first = reduce(reduction, rows, execution)
-    sizes = [partials[0].counts.nobs for partials in first.state[0].values()]
+    found = reduction.partials(first.state)
+    sizes = [partials[0].counts.nobs for partials in found[0].values()]
     if folds.column or np.count_nonzero(sizes) in (0, folds.count):
-        return reduction, first.state, first.run
+        return reduction, found, first.run
     if sum(sizes) < folds.count:
         raise DataError(
             f"{source.name} has {sum(sizes):,} usable row(s), too few for {folds.count:,} folds; give at "
@@ -101,7 +102,7 @@ def _deal(reduction: FoldFactors, source: Source, execution: Execution) -> tuple
     hashes = reduce(hashing, rows, execution)
     reduction = replace(reduction, folds=hashing.balanced(hashes.state))
     last = reduce(reduction, rows, execution)
-    return reduction, last.state, last.run + replace(first.run + hashes.run, rows_read=0)
+    return reduction, reduction.partials(last.state), last.run + replace(first.run + hashes.run, rows_read=0)
 
 
 def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable | None, int]:

@@ -71,9 +71,16 @@ class Partial:
     factor: GroupedFactor = field(default_factory=GroupedFactor.empty)
 
     @classmethod
-    def of(cls, layout: Layout, rows: Rows, response: np.ndarray, weights: np.ndarray | None) -> Self:
+    def of(
+        cls,
+        layout: Layout,
+        rows: Rows,
+        response: np.ndarray,
+        weights: np.ndarray | None,
+        counts: Counts | None = None,
+    ) -> Self:
         """Summarise `rows`, with a response and weights that need not be the spec's own."""
-        counts = Counts.of(rows, weights)
+        counts = counts or Counts.of(rows, weights)
         factors = {label: compact(rows.factor(label)) for label in layout.factors}
         layout.limit.check({label: len(coded.levels) for label, coded in factors.items()})
         # As in R, a level counts even if all its rows have zero weight.

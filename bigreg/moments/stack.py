@@ -1,20 +1,22 @@
 """The partials of many groups in shared arrays, so that no step costs a Python call for each group."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from bigreg.design.cells import Cell, aligned, crossed
+from bigreg.design.cells import Cell, compact, crossed, united
 from bigreg.design.coding import Monomial, Term
 from bigreg.design.keys import Key
 from bigreg.design.rows import Rows
 from bigreg.expressions.calls import MAX_COLUMNS
 from bigreg.expressions.values import Coded
+from bigreg.lazy import cached_property
+from bigreg.linalg.block import Strip
 from bigreg.linalg.grouped import GroupedFactor
-from bigreg.linalg.stacked import Slabs, StackedFactor
-from bigreg.linalg.triangular import triangle
+from bigreg.linalg.stacked import StackedFactor
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import RESPONSE, Column, Partial
 from bigreg.moments.tallies import Tallies
@@ -47,22 +49,31 @@ class Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class Spelling:
-    """The columns of a stack on the rows of one batch."""
+class KeyedRows:
+    """Usable rows, each with one of some keys, and a response and weights that need not be the spec's own."""
 
     layout: Layout
     rows: Rows
-    cells: dict[Term, tuple[np.ndarray, tuple[Cell, ...]]]  # Each row's cell in each set of factors.
+    response: np.ndarray
+    weights: np.ndarray | None
+    keys: tuple[Key, ...]
+    codes: np.ndarray  # Each row's place among the keys.
+    tallies: Tallies  # Without the levels.
 
-    @classmethod
-    def of(cls, layout: Layout, rows: Rows, factors: Mapping[str, Coded]) -> Self:
-        cells = {term: crossed([factors[label] for label in term]) for term in layout.groupings if len(rows)}
-        return cls(layout, rows, cells)
+    @cached_property
+    def factors(self) -> dict[str, Coded]:
+        return {label: compact(self.rows.factor(label)) for label in self.layout.factors}
+
+    @cached_property
+    def cells(self) -> dict[Term, tuple[np.ndarray, tuple[Cell, ...]]]:
+        """Each row's cell in each set of factors, and those cells."""
+        terms = self.layout.groupings if len(self.rows) else ()
+        return {term: crossed([self.factors[label] for label in term]) for term in terms}
 
     @property
-    def first(self) -> tuple[Cell, ...]:
-        """The cells of the first set of factors."""
-        return next((cells for _, cells in self.cells.values()), () if self.layout.groupings else ((),))
+    def first(self) -> tuple[np.ndarray | None, tuple[Cell, ...]]:
+        """The same of the first set of factors. Without factors there is one cell, and there are no codes."""
+        return next(iter(self.cells.values()), (None, () if self.layout.groupings else ((),)))
 
     @property
     def blocks(self) -> list[tuple[Monomial, Term]]:
@@ -70,38 +81,42 @@ class Spelling:
         indicators: list[tuple[Monomial, Term]] = [((), term) for term in list(self.cells)[1:]]
         return indicators + [(m, term) for term in self.cells for m in self.layout.groupings[term]]
 
-    @property
+    @cached_property
     def columns(self) -> tuple[Column, ...]:
         spelled = ((m, term, cell) for m, term in self.blocks for cell in self.cells[term][1])
         return (*spelled, *((monomial, (), ()) for monomial in self.layout.numbers), RESPONSE)
 
-    def add_to(
-        self, factor: StackedFactor, columns: np.ndarray, cells: np.ndarray, groups: np.ndarray
-    ) -> None:
-        """Add the rows in place, given where the columns and cells belong, and each row's group."""
-        rows, (width, _, size) = self.rows, factor.means.shape
-        if not len(rows):
-            return
-        slabs = Slabs.of(groups, size, width)
-        codes = {term: slabs.arrange(codes, np.intp) for term, (codes, _) in self.cells.items()}
-        blocks = [(term, slabs.arrange(rows.product(m)) if m else None) for m, term in self.blocks]
-        numbers = [slabs.arrange(column) for column in (*map(rows.product, self.layout.numbers), rows.target)]
-        weights = slabs.arrange(1.0 if rows.weights is None else rows.weights)
-        first = cells.take(next(iter(codes.values()))) if codes else np.zeros(len(weights), np.intp)
-        absent = np.setdiff1d(np.arange(width), columns)
-        for problems, run in slabs.slabs:
-            x, start = np.empty((width, run.stop - run.start)), 0
-            x[absent] = 0
-            for term, values in blocks:
-                block = codes[term][run] == np.arange(len(self.cells[term][1]))[:, None]
-                x[columns[start : start + len(block)]] = block if values is None else block * values[run]
-                start += len(block)
-            for column, place in zip(numbers, columns[start:], strict=True):
-                x[place] = column[run]
-            shape = (-1, len(problems))
-            factor.absorb(
-                problems, first[run].reshape(shape), x.reshape(width, *shape), weights[run].reshape(shape)
-            )
+    @property
+    def numbers(self) -> list[np.ndarray]:
+        """The last columns, which are not spelled out."""
+        return [*map(self.rows.product, self.layout.numbers), self.response]
+
+    @cached_property
+    def shape(self) -> Shape | None:
+        """That of their stack, or None if they have too many levels for one."""
+        sizes = {label: len(factor.levels) for label, factor in self.factors.items()}
+        if not Shape(0, 0, 0).suits(self.layout, sizes):  # Then their cells cannot even be counted.
+            return None
+        shape = Shape(len(self.keys), len(self.first[1]), len(self.columns))
+        return shape if shape.suits(self.layout, sizes) else None
+
+    @property
+    def labels(self) -> "Stack":
+        """Their stack, but for its factor."""
+        return Stack(
+            self.keys, self.first[1], self.columns, self.tallies.with_levels(self.factors, self.codes)
+        )
+
+    def add_to(self, factor: StackedFactor, columns: np.ndarray, cells: np.ndarray, keys: np.ndarray) -> None:
+        """Add the rows in place, given where their columns, cells and keys belong."""
+        strips, start, first = [], 0, self.first[0]
+        for monomial, term in self.blocks:
+            codes, met = self.cells[term]
+            values = self.rows.product(monomial) if monomial else None
+            strips.append(Strip(columns[start:].take(codes), len(factor.means), values))
+            start += len(met)
+        own_cells = None if first is None else cells.take(first)
+        factor.add_rows(keys.take(self.codes), own_cells, self.numbers, columns[start:], strips, self.weights)
 
 
 @record("stack")
@@ -115,45 +130,52 @@ class Stack:
     tallies: Tallies = field(default_factory=Tallies.empty)
     factor: StackedFactor = field(default_factory=lambda: StackedFactor.zeros(0, 0, 0))
 
+    @classmethod
+    def of_one(cls, key: Key, partial: Partial, layout: Layout) -> Self:
+        one = partial.regrouped(first_grouping(layout)) if partial.groups else partial
+        return cls((key,), one.groups, one.columns, Tallies.of_one(one), StackedFactor.of_one(one.factor))
+
+    @classmethod
+    def merged(cls, stacks: Sequence[Self], layout: Layout, in_place: bool = False) -> Self | None:
+        """The stack of all their rows, or None if they have too many levels. It may use the first one up."""
+        stacks = [stack for stack in stacks if stack.keys]
+        if len(stacks) < 2:
+            return stacks[0] if stacks else cls()
+        if not (room := cls._with_room(stacks, layout, in_place)):
+            return None
+        for stack, places in zip(stacks[1:], room[1], strict=True):
+            room[0].factor.add(stack.factor, *places)
+        return room[0]
+
     @property
     def shape(self) -> Shape:
         return Shape(len(self.keys), len(self.cells), len(self.columns))
 
-    def merge(self, other: Self, layout: Layout) -> Self | None:
-        """The summary of both sets of rows, or None if they have too many levels between them."""
-        if not (self.keys and other.keys):
-            return self if self.keys else other
-        if not (room := self._with_room(other, layout, copy=True)):
+    def absorb(self, rows: KeyedRows) -> "Stack | None":
+        """Like `merged` in place, for rows."""
+        if not (room := Stack._with_room([self, rows.labels], rows.layout, in_place=True)):
             return None
-        room[0].factor.add(other.factor, *room[1:])
+        if len(rows.codes):
+            rows.add_to(room[0].factor, *room[1][0])
         return room[0]
 
-    def absorb(
-        self, spelling: Spelling, keys: tuple[Key, ...], codes: np.ndarray, tallies: Tallies
-    ) -> Self | None:
-        """Like `merge`, for rows with their places among `keys`. It may use this stack up."""
-        labels = type(self)(keys, spelling.first, spelling.columns, tallies)
-        if not (room := self._with_room(labels, spelling.layout, copy=False)):
-            return None
-        stack, columns, cells, groups = room
-        spelling.add_to(stack.factor, columns, cells, groups.take(codes))
-        return stack
-
+    @classmethod
     def _with_room(
-        self, other: Self, layout: Layout, copy: bool
-    ) -> tuple[Self, np.ndarray, np.ndarray, np.ndarray] | None:
-        """This stack with the other's labels and tallies, and the places of its columns, cells and groups."""
-        keys, groups = aligned(self.keys, other.keys)
-        cells, cell_places = aligned(self.cells, other.cells)
-        columns, column_places = aligned(self.columns, other.columns)
-        ours, theirs = self.tallies.levels(), other.tallies.levels()
-        sizes = {label: len({*ours.get(label, ()), *theirs.get(label, ())}) for label in layout.factors}
+        cls, stacks: Sequence[Self], layout: Layout, in_place: bool
+    ) -> tuple[Self, list[tuple[np.ndarray, ...]]] | None:
+        """The first stack with the labels and tallies of all, and where the others' own labels belong."""
+        keys, key_places = united([stack.keys for stack in stacks])
+        cells, cell_places = united([stack.cells for stack in stacks])
+        columns, column_places = united([stack.columns for stack in stacks])
+        names = {name for stack in stacks for name in stack.tallies.names}
+        sizes = Counter(name[1] for name in names if name[0] == "level")
         if not Shape(len(keys), len(cells), len(columns)).suits(layout, sizes):
             return None
-        shape = len(columns), len(cells), len(keys)
-        factor = self.factor.grown(*shape) if copy or shape != self.factor.means.shape else self.factor
-        stack = type(self)(keys, cells, columns, self.tallies.add(other.tallies, groups, len(keys)), factor)
-        return stack, column_places, cell_places, groups
+        factor, shape = stacks[0].factor, (len(columns), len(cells), len(keys))
+        factor = factor if in_place and shape == factor.means.shape else factor.grown(*shape)
+        tallies = Tallies.summed([stack.tallies for stack in stacks], key_places, len(keys))
+        places = list(zip(column_places, cell_places, key_places, strict=True))
+        return cls(keys, cells, columns, tallies, factor), [*places[1:]]
 
     def partial(self, group: int, layout: Layout) -> Partial:
         """The partial of one group, with only the cells that it has."""
@@ -172,7 +194,7 @@ class Stack:
         present |= {(term, cell) for (monomial, term, cell), found in indicators if found and not monomial}
         kept = [place for place, column in enumerate(self.columns) if column[1:] in present]
         factor = GroupedFactor(
-            one.weights[filled, 0], (origin * ~spelled)[kept], means[kept].T, triangle(one.within[:, kept, 0])
+            one.weights[filled, 0], (origin * ~spelled)[kept], means[kept].T, one.root(0)[:, kept]
         )
         return Partial(counts, levels, grouped_by, groups, tuple(self.columns[k] for k in kept), factor)
 

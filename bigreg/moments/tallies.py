@@ -1,17 +1,17 @@
-"""What became of each group's rows, and which levels they had."""
+"""What became of each key's rows, and which levels they had."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.cells import aligned
+from bigreg.design.cells import united
 from bigreg.design.rows import Rows, all_rows, sift
 from bigreg.expressions.arrow import from_numpy
 from bigreg.expressions.values import Coded, Level
-from bigreg.moments.partial import Counts
+from bigreg.moments.partial import Counts, Partial
 from bigreg.storage import record
 
 _FIXED = (("nobs",), ("n_zero_weight",), ("n_missing",), ("log_weights",))
@@ -20,7 +20,7 @@ _FIXED = (("nobs",), ("n_zero_weight",), ("n_missing",), ("log_weights",))
 @record("tallies")
 @dataclass(frozen=True, eq=False)
 class Tallies:
-    """Sums by group. After the fixed ones come ("missing", column) and ("level", factor, level)."""
+    """Sums by key. After the fixed ones come ("missing", column) and ("level", factor, level)."""
 
     names: tuple[tuple[Any, ...], ...]
     sums: np.ndarray  # (names, groups)
@@ -30,34 +30,57 @@ class Tallies:
         return cls(_FIXED, np.zeros((len(_FIXED), 0)))
 
     @classmethod
-    def of(
-        cls, rows: Rows, table: pa.RecordBatch, codes: np.ndarray, size: int, factors: Mapping[str, Coded]
-    ) -> Self:
-        """`codes` has the group of each row of `table`, of which `rows` are the usable ones."""
-        used, weights = codes if rows.index is None else codes.take(rows.index), rows.weights
-        sums: dict[tuple[Any, ...], np.ndarray] = dict.fromkeys(_FIXED, np.zeros(size))
-        sums["nobs",] = np.bincount(used, minlength=size)
+    def of(cls, rows: Rows, weights: np.ndarray | None, codes: np.ndarray, size: int) -> Self:
+        """`codes` has each row's key. `weights` decide which rows count, as for `Counts.of`."""
+        sums = np.zeros((len(_FIXED), size))
+        sums[0] = np.bincount(codes, minlength=size)
         if weights is not None:
-            sums["n_zero_weight",] = np.bincount(used[weights == 0], minlength=size)
-            sums["nobs",] -= sums["n_zero_weight",]
-            sums["log_weights",] = np.bincount(used, np.log(np.where(weights > 0, weights, 1)), size)
-        if rows.n_missing:
-            places, reasons = _incomplete(rows, table)
-            sums |= {name: np.bincount(codes[places[mask]], minlength=size) for name, mask in reasons.items()}
-        for label, factor in factors.items():
-            counts = np.bincount(factor.codes * size + used, minlength=len(factor.levels) * size)
-            names = (("level", label, level) for level in factor.levels)
-            sums.update(zip(names, counts.reshape(-1, size), strict=True))
-        return cls(tuple(sums), np.array(list(sums.values()), dtype=float))
+            sums[1] = np.bincount(codes[weights == 0], minlength=size)
+            sums[0] -= sums[1]
+        if (own := rows.weights) is not None:
+            sums[3] = np.bincount(codes, np.log(np.where(own > 0, own, 1)), size)
+        return cls(_FIXED, sums)
 
-    def add(self, other: Self, groups: np.ndarray, size: int) -> Self:
-        """The sums of both over `size` groups, among which the other's are `groups`."""
-        names, places = aligned(self.names, other.names)
+    @classmethod
+    def of_one(cls, partial: Partial) -> Self:
+        counts = partial.counts
+        fixed = counts.nobs, counts.n_zero_weight, counts.n_missing, counts.log_weights
+        sums: dict[tuple[Any, ...], float] = dict(zip(_FIXED, fixed, strict=True))
+        sums |= {("missing", name): count for name, count in counts.missing.items()}
+        sums |= {("level", label, level): 1 for label, met in partial.levels.items() for level in met}
+        return cls(tuple(sums), np.array([*sums.values()], float)[:, None])
+
+    @classmethod
+    def summed(cls, parts: Sequence[Self], places: Sequence[np.ndarray], size: int) -> Self:
+        """The sums over `size` keys, among which those of each part have their `places`."""
+        names, rows = united([_FIXED, *(part.names for part in parts)])
         sums = np.zeros((len(names), size))
-        sums[: len(self.names), : self.sums.shape[1]] = self.sums
-        for place, row in zip(places.tolist(), other.sums, strict=True):
-            sums[place][groups] += row
-        return type(self)(names, sums)
+        for part, own, keys in zip(parts, rows[1:], places, strict=True):
+            for place, row in zip(own.tolist(), part.sums, strict=True):
+                sums[place][keys] += row
+        return cls(names, sums)
+
+    def with_levels(self, factors: Mapping[str, Coded], codes: np.ndarray) -> Self:
+        """With the levels of rows whose keys are `codes`."""
+        size = self.sums.shape[1]
+        names = [("level", label, level) for label, factor in factors.items() for level in factor.levels]
+        met = [np.bincount(f.codes * size + codes, minlength=len(f.levels) * size) for f in factors.values()]
+        return type(self)((*self.names, *names), np.concatenate([self.sums.ravel(), *met]).reshape(-1, size))
+
+    def with_incomplete(self, rows: Rows, table: pa.RecordBatch, codes: np.ndarray) -> Self:
+        """With the rows of `table` that were left out for a missing value. `codes` has all rows' keys."""
+        if not rows.n_missing:
+            return self
+        left_out = np.ones(rows.n_read, bool)
+        left_out[rows.index] = False
+        table, codes = table.take(from_numpy(np.flatnonzero(left_out))), codes[left_out]
+        _, incomplete, blamed = sift(all_rows(rows.spec, table, rows.origin), table, rows.spec.variables)
+        counts = [
+            np.bincount(codes[mask], minlength=len(self.nobs)) for mask in (incomplete, *blamed.values())
+        ]
+        sums = np.vstack([self.sums, *counts[1:]])
+        sums[2] = counts[0]
+        return type(self)((*self.names, *(("missing", name) for name in blamed)), sums)
 
     @property
     def nobs(self) -> np.ndarray:
@@ -91,13 +114,3 @@ class Tallies:
             if name[0] == "level" and (group is None or self.sums[place, group]):
                 found.setdefault(name[1], []).append(name[2])
         return {label: tuple(levels) for label, levels in found.items()}
-
-
-def _incomplete(rows: Rows, table: pa.RecordBatch) -> tuple[np.ndarray, dict[tuple[str, ...], np.ndarray]]:
-    """The places of the rows left out, and which of them count under each name."""
-    left_out = np.ones(rows.n_read, bool)
-    left_out[rows.index] = False
-    places = np.flatnonzero(left_out)
-    table = table.take(from_numpy(places))
-    _, incomplete, blamed = sift(all_rows(rows.spec, table, rows.origin), table, rows.spec.variables)
-    return places, {("n_missing",): incomplete} | {("missing", name): mask for name, mask in blamed.items()}

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bigreg.design.cells import compact
 from bigreg.design.keys import Keys, occupied
 from bigreg.design.rows import usable_rows
 from bigreg.design.spec import Spec
@@ -14,20 +13,15 @@ from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
 from bigreg.expressions.arrow import from_numpy
 from bigreg.lazy import cached_property
-from bigreg.moments.dealing import deal
 from bigreg.moments.groups import Summaries
 from bigreg.moments.layout import Layout
-from bigreg.moments.partial import Partial
-from bigreg.moments.stack import Shape, Spelling
+from bigreg.moments.stack import KeyedRows
 from bigreg.moments.tallies import Tallies
 from bigreg.sources.base import Batch
 from bigreg.storage import record, unsaved
 
 _KEY_BYTES = 200  # The Python objects of a group's key.
-_PARTIAL_BYTES = 2000  # Those of a partial.
 _STATES_HELD = 8  # About how many states the tasks and the merge tree hold at once.
-# Rough costs in nanoseconds, which choose between a stack and partials.
-_PARTIAL_CALL, _STACKED_CELL, _STACKED_PRODUCT = 500_000, 40, 0.2
 
 
 @record("least squares by group")
@@ -58,17 +52,12 @@ class ByGroup(Reduction[Any]):
         return Summaries()
 
     def merge(self, left: Summaries, right: Summaries) -> Summaries:
-        partials, added = dict(left.partials), list(right.partials.items())
-        stack = left.stack.merge(right.stack, self.layout)
-        if stack is None:
-            stack = left.stack
-            added += [(key, right.stack.partial(n, self.layout)) for n, key in enumerate(right.stack.keys)]
-        for key, partial in added:
-            partials[key] = partials[key].merge(partial, self.layout) if key in partials else partial
-        return self._checked(Summaries(stack, partials, left.n_missing_key + right.n_missing_key))
+        merged = left.merge(right, self.layout)
+        self._check_room(*merged.size)
+        return merged
 
     def absorb(self, state: Summaries, batch: Batch) -> Summaries:
-        table, layout = batch.table, self.layout
+        table = batch.table
         codes, keys = self.keys.encode(table)
         if n_missing_key := int(np.count_nonzero(codes < 0)):
             state = replace(state, n_missing_key=state.n_missing_key + n_missing_key)
@@ -78,31 +67,11 @@ class ByGroup(Reduction[Any]):
             return state
         codes, keys = occupied(codes, keys)
         rows = usable_rows(self.spec, table, batch.origin)
-        used = codes if rows.index is None else codes.take(rows.index)
-        factors = {label: compact(rows.factor(label)) for label in layout.factors}
-        sizes = {label: len(factor.levels) for label, factor in factors.items()}
-
-        # The cells of too many levels cannot even be counted.
-        spelling = Spelling.of(layout, rows, factors) if Shape(0, 0, 0).suits(layout, sizes) else None
-        shape = spelling and Shape(len(keys), len(spelling.first), len(spelling.columns))
-        if spelling and shape and shape.suits(layout, sizes) and _stack_is_quicker(shape, len(rows)):
-            self._check_room(len(keys), shape.nbytes)
-            tallies = Tallies.of(rows, table, codes, len(keys), factors)
-            if stack := state.stack.absorb(spelling, keys, used, tallies):
-                return self._checked(replace(state, stack=stack))
-        self._check_room(len(keys), len(keys) * (_PARTIAL_BYTES + 8 * layout.width**2))
-        tallies = Tallies.of(rows, table, codes, len(keys), {})
-        partials = {
-            key: replace(Partial.of(layout, own, own.target, own.weights), counts=counts)
-            for number, (key, own) in enumerate(zip(keys, deal(rows, used, len(keys)), strict=True))
-            if len(own) + (counts := tallies.counts(number)).n_missing
-        }
-        return self.merge(state, Summaries(partials=partials))
-
-    def _checked(self, state: Summaries) -> Summaries:
-        factors = [partial.factor for partial in state.partials.values()]
-        held = sum(_PARTIAL_BYTES + factor.means.nbytes + factor.within.nbytes for factor in factors)
-        self._check_room(max(len(state.stack.keys), len(factors)), state.stack.shape.nbytes + held)
+        used, weights = codes if rows.index is None else codes.take(rows.index), rows.weights
+        tallies = Tallies.of(rows, weights, used, len(keys)).with_incomplete(rows, table, codes)
+        keyed_rows = KeyedRows(self.layout, rows, rows.target, weights, keys, used, tallies)
+        state = state.absorb(keyed_rows, self._check_room)
+        self._check_room(*state.size)
         return state
 
     def _check_room(self, groups: int, nbytes: int) -> None:
@@ -112,10 +81,3 @@ class ByGroup(Reduction[Any]):
                 f"at least {format_bytes(need)}, and the budget is {format_bytes(self.memory)}; group by "
                 "coarser columns, fit some of the groups at a time, or raise memory=."
             )
-
-
-def _stack_is_quicker(shape: Shape, n_rows: int) -> bool:
-    products = shape.columns**2 * (n_rows + 4 * shape.groups * shape.columns)
-    stacked = _STACKED_PRODUCT * products + _STACKED_CELL * shape.groups * shape.cells * shape.columns
-    # A narrow stack costs little more than partials ever do, and its groups are solved together.
-    return shape.columns <= 8 or stacked < _PARTIAL_CALL * shape.groups

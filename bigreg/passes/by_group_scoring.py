@@ -14,12 +14,12 @@ from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.inference.by_group import Fits, Groups
-from bigreg.linalg.stacked import chunks
 from bigreg.moments.dealing import deal
 from bigreg.passes.scoring import Witness
 from bigreg.sanitize import before_csv
 from bigreg.sources.base import Batch
 
+_CHUNK = 40_000  # Numbers of a product worked on at once, so that they stay in cache.
 _NO_MODEL, _UNSEEN = (-1, 0), (-2, 0)
 
 
@@ -45,7 +45,8 @@ class Picker:
         for table, strip in zip(b.tables, b.strips(matrix), strict=True):
             effects = table.effects.reshape(strip.size * count, width)
             terms.append((effects, strip.codes * count + groups, strip.values))
-        for chunk in chunks(len(groups), 4 * width):
+        step = max(1, _CHUNK // max(1, width))
+        for chunk in (slice(first, first + step) for first in range(0, len(groups), step)):
             product = b.constant.reshape(count, width).take(groups[chunk], axis=0)
             for effects, places, values in terms:
                 picked = effects.take(places[chunk], axis=0)
@@ -183,8 +184,8 @@ class GroupScorer:
 def _split(rows: Rows, numbers: np.ndarray, codes: np.ndarray) -> Iterator[tuple[int, Rows]]:
     """The rows of each predictor, given each key's predictor and each row's key."""
     distinct, dense = np.unique(numbers, return_inverse=True)
-    parts = [rows] if len(distinct) == 1 else deal(rows, dense.take(codes), len(distinct))
-    return ((number, own) for number, own in zip(distinct.tolist(), parts, strict=True) if number >= 0)
+    parts = [(rows,)] if len(distinct) == 1 else deal(rows, dense.take(codes), len(distinct))
+    return ((number, own) for number, (own,) in zip(distinct.tolist(), parts, strict=True) if number >= 0)
 
 
 @dataclass(frozen=True)

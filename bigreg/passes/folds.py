@@ -1,6 +1,6 @@
 """The passes of cross-validation: a partial for each fold, and the absolute errors of held-out rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -8,17 +8,20 @@ import numpy as np
 
 from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.rows import Rows, summarise_usable, usable_rows
+from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
-from bigreg.engine import Reduction
+from bigreg.engine import Reduction, single_threaded_blas
 from bigreg.errors import DataError
 from bigreg.expressions.values import Coded, Level
 from bigreg.expressions.variables import Variable, evaluate
 from bigreg.lazy import cached_property
 from bigreg.moments.dealing import deal
+from bigreg.moments.groups import Summaries
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.row_order import RowOrder
+from bigreg.moments.stack import KeyedRows
+from bigreg.moments.tallies import Tallies
 from bigreg.selection.validation import Trained
 from bigreg.sources import Batch, row_uniforms
 from bigreg.storage import record
@@ -26,6 +29,7 @@ from bigreg.storage import record
 MAX_FOLDS = 1_000
 # Each fold's partial for each formula, and the count of the incomplete rows, which are in no fold.
 FoldState: TypeAlias = tuple[dict[Level, tuple[Partial, ...]], Counts]
+_State: TypeAlias = tuple[tuple[Summaries, ...], Counts]  # The same while the rows are read.
 
 
 @record("folds")
@@ -43,7 +47,8 @@ class Folds:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.spec.columns, *(self.column.columns if self.column else ())]))
 
-    def deal(self, rows: Rows, batch: Batch) -> Iterator[tuple[Level, Rows]]:
+    def of(self, rows: Rows, batch: Batch) -> Coded:
+        """The fold of each of a batch's usable rows."""
         levels: Sequence[Level]
         if self.column:
             coded = evaluate([self.column], self.spec.basis, batch.table)[0]
@@ -61,7 +66,7 @@ class Folds:
             )
         met = compact(Coded(codes, tuple(levels)))
         self.check_count(len(met.levels))
-        return zip(met.levels, deal(rows, met.codes, len(met.levels)), strict=True)
+        return met
 
     def check_count(self, count: int) -> None:
         if count > MAX_FOLDS:
@@ -132,27 +137,32 @@ class FoldFactors(Reduction[Any]):
         """Each fold of a batch has a fixed cost for every level."""
         return 2 if any(fit.layout.groupings for fit in self.fits) else 1
 
-    def start(self) -> FoldState:
-        return {}, Counts()
+    def start(self) -> _State:
+        return tuple(Summaries() for _ in self.specs), Counts()
 
-    def absorb(self, state: FoldState, batch: Batch) -> FoldState:
-        def summarise(rows: Rows) -> FoldState:
-            partials = {
-                fold: tuple(fit.partial_of(replace(own, spec=fit.spec)) for fit in self.fits)
-                for fold, own in self.folds.deal(rows, batch)
-            }
-            order = RowOrder.of(rows, rows.weights)
-            return partials, Counts(n_missing=rows.n_missing, missing=rows.missing, order=order)
+    def absorb(self, state: _State, batch: Batch) -> _State:
+        rows = usable_rows(self.folds.spec, batch.table, batch.origin)
+        folds, weights, moments = self.folds.of(rows, batch), rows.weights, []
+        tallies = Tallies.of(rows, weights, folds.codes, len(folds.levels))
+        for fit, earlier in zip(self.fits, state[0], strict=True):
+            own = replace(rows, spec=fit.spec)
+            keyed = KeyedRows(fit.layout, own, own.target, weights, folds.levels, folds.codes, tallies)
+            moments.append(earlier.absorb(keyed))
+        self.folds.check_count(moments[0].size[0])
+        counts = Counts(n_missing=rows.n_missing, missing=rows.missing, order=RowOrder.of(rows, weights))
+        return tuple(moments), state[1] + counts
 
-        return self.merge(state, summarise_usable(summarise, self.folds.spec, batch.table, batch.origin))
+    def merge(self, left: _State, right: _State) -> _State:
+        pairs = zip(self.fits, left[0], right[0], strict=True)
+        moments = tuple(one.merge(other, fit.layout) for fit, one, other in pairs)
+        self.folds.check_count(moments[0].size[0])
+        return moments, left[1] + right[1]
 
-    def merge(self, left: FoldState, right: FoldState) -> FoldState:
-        partials = left[0] | right[0]
-        self.folds.check_count(len(partials))
-        for fold in left[0].keys() & right[0].keys():
-            pairs = zip(self.fits, left[0][fold], right[0][fold], strict=True)
-            partials[fold] = tuple(fit.merge(one, other) for fit, one, other in pairs)
-        return partials, left[1] + right[1]
+    @single_threaded_blas()
+    def partials(self, state: _State) -> FoldState:
+        """What the pass found."""
+        each = [dict(own.items(fit.layout)) for fit, own in zip(self.fits, state[0], strict=True)]
+        return {fold: tuple(partials[fold] for partials in each) for fold in each[0]}, state[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +188,9 @@ class AbsoluteErrors(Reduction[Any]):
         return np.zeros((3, self.candidates))
 
     def absorb(self, state: np.ndarray, batch: Batch) -> np.ndarray:
-        for fold, rows in self.folds.deal(usable_rows(self.folds.spec, batch.table, batch.origin), batch):
+        usable = usable_rows(self.folds.spec, batch.table, batch.origin)
+        folds = self.folds.of(usable, batch)
+        for fold, (rows,) in zip(folds.levels, deal(usable, folds.codes, len(folds.levels)), strict=True):
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights
             state[2] += np.count_nonzero(weights)
             if fold in self.trained:

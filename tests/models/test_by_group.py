@@ -9,7 +9,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import bigreg
-from bigreg.passes import by_group
 
 
 def make_rows(n=900, groups=6, seed=0):
@@ -54,8 +53,8 @@ def check_each(fits, frame, formula, tolerance=1e-9, **options):
 @pytest.fixture(params=["stacked", "partials", "mixed"])
 def route(request, monkeypatch):
     """Which way the batches of `pieces` are summarised."""
-    chosen = {"stacked": lambda n: True, "partials": lambda n: False, "mixed": lambda n: n % 2}
-    monkeypatch.setattr(by_group, "_stack_is_quicker", lambda _, n: chosen[request.param](n))
+    chosen = {"stacked": lambda n: True, "partials": lambda n: False, "mixed": lambda n: n % 2}[request.param]
+    monkeypatch.setattr("bigreg.moments.groups._belong_in_a_stack", lambda rows: chosen(len(rows.codes)))
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def test_each_group_is_its_own_fit(route, formula, options):
     check_each(bigreg.lm_by(formula, pieces(frame), "key", **options), frame, formula, **options)
 
 
-def test_one_pass_and_the_same_bits_on_any_scheduler_and_from_the_cache(tmp_path, passes):
+def test_one_pass_and_the_same_bits_on_any_scheduler_and_from_the_cache(either_route, tmp_path, passes):
     for number, piece in enumerate(pieces(make_rows())):
         piece.write_parquet(tmp_path / f"{number}.parquet")
     data, cache = tmp_path / "*.parquet", tmp_path / "cache"
@@ -88,7 +87,7 @@ def test_one_pass_and_the_same_bits_on_any_scheduler_and_from_the_cache(tmp_path
         assert other.tidy().equals(first.tidy())
 
 
-def test_groups_of_very_different_sizes_and_many_columns():
+def test_groups_of_very_different_sizes_and_many_columns(route):
     rng = np.random.default_rng(1)
     key = rng.permutation(np.repeat(np.arange(5), [30_000, 5000, 300, 40, 25]))
     frame = pl.DataFrame(rng.normal(size=(len(key), 15))).rename({"column_0": "y"}).with_columns(key=key)
@@ -96,7 +95,7 @@ def test_groups_of_very_different_sizes_and_many_columns():
         check_each(bigreg.lm_by(formula.replace(" - key", ""), frame, "key"), frame, formula)
 
 
-def test_levels_nested_in_groups_leave_the_stack():
+def test_levels_nested_in_groups_leave_the_stack(route):
     frame = make_rows(3000, 30).sort("key").with_columns(c=pl.format("{}{}", "key", "b"))
     fits = bigreg.lm_by("y ~ flag + x * c", pieces(frame), "key")
     assert fits.summaries.partials
@@ -104,7 +103,7 @@ def test_levels_nested_in_groups_leave_the_stack():
 
 
 @pytest.mark.parametrize("formula", ["y ~ far + near + x", "y ~ a + far + near + x + I(level^2) + constant"])
-def test_far_origins_and_collinear_columns(formula):
+def test_far_origins_and_collinear_columns(route, formula):
     frame = make_rows(4000).with_columns(
         far=1e9 * (1 + pl.col("key")) + pl.col("w"),
         near=pl.col("x") + 1e-5 * pl.col("z"),
@@ -115,14 +114,14 @@ def test_far_origins_and_collinear_columns(formula):
 
 
 @pytest.mark.parametrize("unit", [1e-170, 1e170])
-def test_extreme_units(unit):
+def test_extreme_units(route, unit):
     frame = make_rows()
     plain = bigreg.lm_by("y ~ x + z", pieces(frame), "key").tidy()
     scaled = bigreg.lm_by("y ~ x + z", pieces(frame.with_columns(pl.col("x") * unit)), "key").tidy()
     np.testing.assert_allclose(scaled["statistic"], plain["statistic"], rtol=1e-10)
 
 
-def test_a_far_row_of_slight_weight_costs_no_digits():
+def test_a_far_row_of_slight_weight_costs_no_digits(route):
     frame = make_rows().with_columns(pl.col("w") + 1)
     far = frame.unique("key").with_columns(x=1e12, w=1e-30)
     frame = pl.concat([far, frame, far])

@@ -1,0 +1,190 @@
+"""The triangular factors of many keys, updated in place by Householder reflections.
+
+For each key there is a triangle of the rows less the means of their cells, and for each cell a weight and
+a mean. A mean is kept as the sum of two doubles, so that neither a far origin nor many updates cost digits.
+The arrays are `weights` (keys, cells), `high` and `low` (keys, cells, columns) and `triangles`
+(keys, columns, columns), in which a triangle is transposed.
+"""
+
+import math
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from bigreg.kernels.columns import Columns, codes_of, doubles_of
+from bigreg.kernels.compiler import (
+    Array,
+    Integers,
+    OutIntegers,
+    OutTable,
+    Table,
+    Vector,
+    kernel,
+    summing_kernel,
+)
+
+Cube: TypeAlias = Annotated[np.ndarray, Array("float64", 3)]
+OutCube: TypeAlias = Annotated[np.ndarray, Array("float64", 3, written=True)]
+Runs: TypeAlias = Annotated[np.ndarray, Array("int64", 2)]  # Each a key, and a start and a stop in an order.
+
+_TILE = 256  # Rows that are reflected at once.
+_PADDING = 8  # Keeps a tile's columns from sharing the same lines of the cache.
+_TINY, _HUGE = 1e-280, 1e280  # Sums of squares beyond these have underflowed or may overflow.
+
+
+@kernel
+def sort_by_key(keys: Integers, size: int, block: int, order: OutIntegers, ends: OutIntegers) -> None:
+    """Order each `block` of rows by key. `ends` are zeros, and become the end of each key in each block."""
+    for first in range(0, len(keys), block):
+        own, last = ends[first // block * size :], min(first + block, len(keys))
+        for row in range(np.uint64(first), np.uint64(last)):
+            own[np.uint64(keys[row])] += 1
+        start = first
+        for key in range(size):
+            start, own[key] = start + own[key], start
+        for row in range(np.uint64(first), np.uint64(last)):
+            place = np.uint64(keys[row])
+            order[np.uint64(own[place])] = row
+            own[place] += 1
+
+
+@summing_kernel
+def _reflect(triangles: OutCube, key: int, tile: OutTable, count: int) -> None:
+    """Add the first `count` rows of a tile, which is (columns, rows) and is used up, to a key's triangle."""
+    rows, width = np.uint64(count), np.uint64(len(tile))
+    for j in range(width):
+        top, squares = triangles[key, j, j], 0.0
+        for i in range(rows):
+            squares += tile[j, i] * tile[j, i]
+        norm = math.sqrt(top * top + squares)
+        if not (squares > _TINY and norm * norm < _HUGE):
+            norm = 0.0
+            for i in range(rows):
+                if tile[j, i] != 0:
+                    norm = math.hypot(norm, tile[j, i])
+            if norm == 0:
+                continue
+            norm = math.hypot(norm, top)
+        norm = math.copysign(norm, top)
+        scale, factor = 1 / (top + norm), (top + norm) / norm
+        for i in range(rows):
+            tile[j, i] *= scale
+        triangles[key, j, j] = -norm
+        for k in range(j + np.uint64(1), width):
+            dot = triangles[key, k, j]
+            for i in range(rows):
+                dot += tile[j, i] * tile[k, i]
+            dot *= factor
+            triangles[key, k, j] -= dot
+            for i in range(rows):
+                tile[k, i] -= dot * tile[j, i]
+
+
+@kernel
+def _pool(
+    weights: OutTable,
+    high: OutCube,
+    low: OutCube,
+    key: int,
+    cell: int,
+    weight: float,
+    tile: OutTable,
+    row: int,
+    rest: Vector,
+) -> None:
+    """Pool a cell with a weight at a row of the tile plus `rest`. That row becomes what the scatter gains."""
+    k, c, i = np.uint64(key), np.uint64(cell), np.uint64(row)
+    before = weights[k, c]
+    weights[k, c] = before + weight
+    inverse = 1 / (before + weight)
+    root = math.sqrt(before * inverse * weight)
+    # The mean moves from the heavier side, for a point of slight weight may lie far from all others.
+    heavier = weight > before
+    share = -before * inverse if heavier else weight * inverse
+    for j in range(np.uint64(len(tile))):
+        base, small = high[k, c, j], low[k, c, j]
+        gap = (tile[j, i] - base) + (rest[j] - small)
+        if heavier:
+            base, small = tile[j, i], rest[j]
+        step = small + share * gap
+        high[k, c, j] = base + step
+        low[k, c, j] = step - ((base + step) - base)
+        tile[j, i] = root * gap
+
+
+@kernel
+def add_rows(
+    weights: OutTable,
+    high: OutCube,
+    low: OutCube,
+    triangles: OutCube,
+    order: Integers,
+    runs: Runs,
+    cells: Integers,
+    row_weights: Vector,
+    numbers: Columns,
+    places: Integers,
+    spots: Columns,
+    values: Columns,
+) -> None:
+    """Add runs of rows with positive weights. `cells` and `row_weights` may be empty, for zeros and ones.
+
+    The columns `numbers` belong at `places`. Each of `values` belongs, row by row, at the one of `spots`.
+    """
+    width = triangles.shape[1]
+    tile, rest = np.zeros((width, _TILE + _PADDING)), np.zeros(width)
+    for run in range(len(runs)):
+        key, stop = runs[run, 0], runs[run, 2]
+        for start in range(runs[run, 1], stop, _TILE):
+            at, count = np.uint64(start), np.uint64(min(_TILE, stop - start))
+            for j in range(width if width > len(numbers) else 0):
+                for i in range(count):
+                    tile[j, i] = 0
+            for j in range(len(numbers)):
+                column, place = doubles_of(numbers, j), np.uint64(places[j])
+                for i in range(count):
+                    tile[place, i] = column[np.uint64(order[at + i])]
+            for j in range(len(values)):
+                column, own = doubles_of(values, j), codes_of(spots, j)
+                for i in range(count):
+                    tile[own[order[at + i]], i] = column[order[at + i]]
+            for i in range(count):
+                row = np.uint64(order[at + i])
+                weight = row_weights[row] if len(row_weights) else 1.0
+                _pool(weights, high, low, key, cells[row] if len(cells) else 0, weight, tile, i, rest)
+            _reflect(triangles, key, tile, int(count))
+
+
+@kernel
+def add_factors(
+    weights: OutTable,
+    high: OutCube,
+    low: OutCube,
+    triangles: OutCube,
+    keys: Integers,
+    cells: Integers,
+    places: Integers,
+    other_weights: Table,
+    other_high: Cube,
+    other_low: Cube,
+    other_triangles: Cube,
+) -> None:
+    """Add other factors, whose keys, cells and columns belong at `keys`, `cells` and `places`."""
+    width, size = triangles.shape[1], len(places)
+    tile, rest = np.zeros((width, size + len(cells))), np.zeros(width)
+    for other in range(len(keys)):
+        if width > size:
+            tile[:] = 0
+        for j in range(size):
+            for i in range(size):
+                tile[places[j], i] = other_triangles[other, j, i]
+        count = size
+        for cell in range(len(cells)):
+            weight = other_weights[other, cell]
+            if weight > 0:
+                for j in range(size):
+                    tile[places[j], count] = other_high[other, cell, j]
+                    rest[places[j]] = other_low[other, cell, j]
+                _pool(weights, high, low, keys[other], cells[cell], weight, tile, count, rest)
+                count += 1
+        _reflect(triangles, keys[other], tile, count)
