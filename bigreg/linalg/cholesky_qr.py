@@ -6,14 +6,15 @@ residual on those, computed row by row, and the step is repeated. So a collinear
 perfect fit costs one more look at the block, and digits are lost no faster than in Householder QR.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
 
-from bigreg.linalg.block import Block, Strip
-from bigreg.linalg.triangular import cross_products, solve_upper
+from bigreg.linalg.block import Block
+from bigreg.linalg.triangular import solve_upper
+from bigreg.linalg.unlocked import dpstrf
 
 _EPS = float(np.finfo(float).eps)
 _SAFE_SHARE = 2e-3  # Long sums are off by some tens of eps, so this loses about 1e-12.
@@ -36,50 +37,23 @@ class _Gram:
     """The cross-products of a block, and of residual columns that were added to it."""
 
     block: Block
-    residuals: np.ndarray
     weights: np.ndarray  # (groups,)
     sums: np.ndarray  # (groups, columns)
     squares: np.ndarray  # (columns, columns)
+    n_residuals: int = 0  # The last of the block's numbers.
 
     @classmethod
     def of(cls, block: Block) -> Self:
-        weights, sparse = block.sparse_gram()
-        strips = cls(
-            block, np.zeros((0, block.n_rows)), weights, sparse[: len(weights)], sparse[len(weights) :]
-        )
-        cross = np.zeros((block.width, len(block.numbers)))
-        for chunk, dense in block.chunks() if block.numbers else ():
-            cross[len(sparse) :] += cross_products(dense)
-            if not cross[len(sparse) :].trace() < _HUGE:
-                raise Unsuited
-            cross[: len(sparse)] += block.sparse_cross(chunk, dense)
-        return strips._widened(cross, strips.residuals)
+        weights, numbers, strips = block.cross_products()
+        groups = len(weights)
+        return cls(block, weights, *_bordered(strips[:groups], strips[groups:], numbers))
 
     def with_residuals(self, coefficients: np.ndarray) -> Self:
         """Add the combinations of the groups and columns that `coefficients` gives."""
-        block, count = self.block, coefficients.shape[1]
-        residuals = np.empty((len(self.residuals) + count, block.n_rows))
-        earlier, new = residuals[:-count], residuals[-count:]
-        earlier[:] = self.residuals
-        cross = np.zeros((block.width + len(residuals), count))
-        for chunk, dense in block.chunks():
-            values = block.times(chunk, dense, coefficients[: block.width])
-            if len(earlier):
-                values += np.dot(coefficients[block.width :].T, earlier[:, chunk])
-            new[:, chunk] = values
-            products = (np.dot(other, values.T) for other in (dense, earlier[:, chunk]))
-            cross += np.vstack([block.sparse_cross(chunk, values), *products, cross_products(values)])
-        return self._widened(cross, residuals)
-
-    def _widened(self, cross: np.ndarray, residuals: np.ndarray) -> Self:
-        """With new columns, given their cross-products with the groups, the columns and each other."""
-        groups, known = self.sums.shape
-        squares = np.empty((len(cross) - groups,) * 2)
-        squares[:known, :known] = self.squares
-        squares[:, known:], squares[known:] = cross[groups:], cross[groups:].T
-        return type(self)(
-            self.block, residuals, self.weights, np.hstack([self.sums, cross[:groups]]), squares
-        )
+        block = self.block.widened(self.block.times(coefficients))
+        cross = block.cross_products(known=len(self.block.numbers)).numbers
+        count = self.n_residuals + coefficients.shape[1]
+        return type(self)(block, self.weights, *_bordered(self.sums, self.squares, cross), count)
 
     def cholesky(self, done: "_Pivots", columns: np.ndarray, share: float) -> "_Pivots":
         """Carry a pivoted Cholesky factor on through `columns`, as far as their pivots reach `share`."""
@@ -89,11 +63,8 @@ class _Gram:
             top = solve_upper(done.triangle, self._within(done.good, columns), transposed=True)
             rest -= top.T @ top
         rest /= np.outer(scale, scale)
-        order, r = np.arange(len(columns)), rest[:0]
-        if rest.diagonal().max(initial=0) > share:  # LAPACK would take any positive first pivot.
-            r, order, rank, _ = lapack.dpstrf(rest.T, tol=share, overwrite_a=True)
-            order -= 1
-            r = np.triu(r[:rank]) * scale[order]
+        r, order = _pivoted_cholesky(rest, share)
+        r *= scale[order]
         if earlier:
             r = np.block([[done.triangle, top[:, order]], [np.zeros((len(r), earlier)), r]])
         return _Pivots(np.concatenate([done.good, columns[order]]), r)
@@ -107,6 +78,29 @@ class _Gram:
     def _within(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         between = self.sums[:, left].T @ (self.sums[:, right] / self.weights[:, None])
         return self.squares[left].take(right, axis=1) - between
+
+
+def _pivoted_cholesky(squares: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the factor whose pivots reach `share`, and the order of its columns."""
+    as_given = np.arange(len(squares))
+    if not squares.diagonal().max(initial=0) > share:  # LAPACK would take any positive first pivot.
+        return np.zeros((0, len(squares))), as_given
+    r, order, rank = dpstrf(squares, share)
+    if rank == len(squares):  # Then any order is as accurate, and triangles merge five times as fast.
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(squares.T).T, as_given
+    return np.triu(r[:rank]), order
+
+
+def _bordered(sums: np.ndarray, squares: np.ndarray, cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both with new columns, given their cross-products with the groups, the columns and each other."""
+    groups, known = sums.shape
+    if not known:
+        return cross[:groups], cross[groups:]
+    result = np.empty((len(cross) - groups,) * 2)
+    result[:known, :known] = squares
+    result[:, known:], result[known:] = cross[groups:], cross[groups:].T
+    return np.hstack([sums, cross[:groups]]), result
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,9 +151,8 @@ def _redundant_indicators(gram: _Gram, n_indicators: int) -> tuple[_Pivots, np.n
     Counts are exact, so they decide this whatever the weights, and no residual need be computed.
     """
     block = gram.block
-    if block.strips[0].values is not None:
-        unweighted = [Strip(strip.codes, strip.size) for strip in block.strips[:n_indicators]]
-        gram = _Gram.of(Block(unweighted))
+    if block.weights is not None:
+        gram = _Gram.of(Block(block.strips[:n_indicators], [], np.zeros(0)))
     indicators = np.arange(block.starts[n_indicators] - block.starts[1])
     pivots = gram.cholesky(_NO_PIVOTS, indicators, _REDUNDANT_SHARE)
     offsets, slopes = gram.regression(pivots)
@@ -185,7 +178,7 @@ def _guarded(gram: _Gram, done: _Pivots, columns: np.ndarray, noise: np.ndarray,
         return result
     if not rounds:
         raise Unsuited
-    if (len(gram.residuals) + len(bad)) * gram.block.n_rows > _MAX_RESIDUALS:
+    if (gram.n_residuals + len(bad)) * gram.block.n_rows > _MAX_RESIDUALS:
         raise TooLarge
 
     offsets, slopes = gram.regression(pivots)

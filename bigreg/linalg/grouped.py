@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.linalg.triangular import triangle
+from bigreg.linalg.triangular import is_triangle, triangle
 from bigreg.storage import record
 
 
@@ -53,13 +53,13 @@ class GroupedFactor:
 
         # Pooling a group adds one row to the scatter: the gap between its two means.
         shared = before > 0
-        rows = [_placed(other.within, columns, size), np.sqrt(before * share)[shared, None] * gap[shared]]
-        onto = np.zeros((size, size))
-        if len(self.within) == own_columns and not np.tril(self.within, -1).any():
-            onto[:own_columns, :own_columns] = self.within
-        else:
-            rows.append(_placed(self.within, np.arange(own_columns), size))
-        return type(self)(weights, origin, means, triangle(np.vstack(rows), onto))
+        gaps = np.sqrt(before * share)[shared, None] * gap[shared]
+        within = np.zeros((size, size), order="F")
+        within[:own_columns, :own_columns] = (
+            self.within if is_triangle(self.within) else triangle(self.within)
+        )
+        within = triangle(_placed(other.within, columns, size), within, gaps)
+        return type(self)(weights, origin, means, within)
 
     def regroup(self, indicators: np.ndarray) -> Self:
         """The same rows, grouped by the columns `indicators`, which must partition them.

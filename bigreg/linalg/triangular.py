@@ -1,16 +1,15 @@
 """Orthogonal reduction to a triangle, and solving with one."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import bandwidth, lapack
 
 from bigreg.linalg.unlocked import dtpqrt
 
 _PANEL = 16  # LAPACK's block size. Larger ones only pay from thousands of columns on.
-_FEW_COLUMNS = 7  # Up to here, matrix-vector products beat the packing that BLAS does for a matrix product.
 
 
-def triangle(rows: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
-    """The square upper triangle whose cross-product is that of `rows`, plus that of the triangle `onto`."""
+def triangle(rows: np.ndarray, onto: np.ndarray | None = None, more: np.ndarray | None = None) -> np.ndarray:
+    """The square upper triangle with the cross-product of `rows`, plus those of a triangle and `more`."""
     size = rows.shape[1]
     if onto is None:
         result = np.zeros((size, size))
@@ -18,9 +17,16 @@ def triangle(rows: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
             reflected = lapack.dgeqrf(rows, lwork=64 * size)[0]
             result[: len(rows)] = np.triu(reflected[:size])
         return result
+    trapezoid = size if is_triangle(rows) else 0
+    rows = rows if more is None else np.concatenate([more, rows])
     if not rows.size:
         return onto
-    return dtpqrt(onto, rows, min(size, max(_PANEL, size // 32)))
+    return dtpqrt(onto, rows, trapezoid, min(size, max(_PANEL, size // 32)))
+
+
+def is_triangle(rows: np.ndarray) -> bool:
+    """Whether a matrix is square, and zero below its diagonal."""
+    return rows.shape[0] == rows.shape[1] and (not rows.size or bandwidth(rows)[0] == 0)
 
 
 def solve_upper(r: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -33,16 +39,6 @@ def solve_upper(r: np.ndarray, right: np.ndarray, transposed: bool = False) -> n
 def invert_upper(r: np.ndarray) -> np.ndarray:
     """The inverse of an upper triangle without zeros on its diagonal."""
     return lapack.dtrtri(r)[0] if r.size else r
-
-
-def cross_products(columns: np.ndarray) -> np.ndarray:
-    """The cross-products of the rows of an array. Unlike `@`, `dot` releases the GIL however few they are."""
-    if len(columns) > _FEW_COLUMNS:
-        return np.dot(columns, columns.T)
-    result = np.empty((len(columns),) * 2)
-    for place, column in enumerate(columns):
-        result[place, place:] = result[place:, place] = np.dot(columns[place:], column)
-    return result
 
 
 def column_norms(matrix: np.ndarray) -> np.ndarray:

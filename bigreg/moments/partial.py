@@ -10,7 +10,7 @@ from bigreg.design.cells import Cell, aligned, compact, crossed
 from bigreg.design.coding import Monomial, Term
 from bigreg.design.rows import Rows
 from bigreg.expressions.values import Level
-from bigreg.linalg.absorb import Grouping, factor_rows
+from bigreg.linalg.block_qr import Grouping, factor_rows
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.moments.layout import Layout
 from bigreg.moments.row_order import RowOrder

@@ -16,7 +16,7 @@ from bigreg.design.spec import Spec
 from bigreg.engine import Reduction
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
-from bigreg.linalg.absorb import factor_rows
+from bigreg.linalg.block_qr import factor_rows
 from bigreg.linalg.triangular import triangle
 from bigreg.moments.layout import Layout, WidthLimit
 from bigreg.passes.questions import Measure, Question

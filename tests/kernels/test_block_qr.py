@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from bigreg.linalg import absorb, cholesky_qr
-from bigreg.linalg.absorb import Grouping, factor_rows
+from bigreg.linalg import block as blocks
+from bigreg.linalg import block_qr, cholesky_qr
+from bigreg.linalg.block_qr import Grouping, factor_rows
 
 N = 3_000
 
@@ -38,10 +39,12 @@ KINDS = [
     *("slopes", "rare levels", "tiny units", "huge units", "integers"),
 ]
 ROUTES = {
-    "householder": [(absorb, "_SMALL_WORK", np.inf)],
-    "householder in pieces": [(absorb, "_SMALL_WORK", np.inf), (absorb, "_MAX_DENSE", 10_000)],
-    "cholesky": [(absorb, "_SMALL_WORK", 0)],
-    "cholesky in halves": [(absorb, "_SMALL_WORK", 0), (cholesky_qr, "_MAX_RESIDUALS", 2_500)],
+    "householder": [],
+    "householder in pieces": [(block_qr, "_MAX_DENSE", 10_000)],
+    "cholesky": [(block_qr, "_MOST_DENSE_WORK", 0)],
+    "cholesky in runs": [(block_qr, "_MOST_DENSE_WORK", 0), (blocks, "_RUN", 700)],
+    "cholesky by BLAS": [(block_qr, "_MOST_DENSE_WORK", 0), (blocks, "_WIDE", 0)],
+    "cholesky in halves": [(block_qr, "_MOST_DENSE_WORK", 0), (cholesky_qr, "_MAX_RESIDUALS", 2_500)],
 }
 
 

@@ -1,17 +1,18 @@
-"""Rows of codes and numbers to their grouped factor."""
+"""The QR decomposition of a block of rows: by Householder reflections, or in a large job by Cholesky-QR."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bigreg.errors import DataError
+from bigreg.kernels.route import is_compiled
 from bigreg.linalg.block import Block, Strip
 from bigreg.linalg.cholesky_qr import TooLarge, Unsuited, cholesky_qr
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.linalg.triangular import triangle
 
-_SMALL_WORK = 1_000_000  # Up to about this many flops, Householder QR beats the guard's fixed cost.
+_MOST_DENSE_WORK = 200_000_000  # About 40 ms. Levels can make the blocks of a small job as costly as this.
 _MAX_DENSE = 3_000_000  # Numbers in a block whose factors are spelled out.
 _ORIGIN_SAMPLE = 15
 
@@ -36,13 +37,12 @@ def factor_rows(
     """
     n = len(numbers[0])
     groupings = groupings or [Grouping(np.broadcast_to(np.intp(0), n), 1)]
-    root = None if weights is None else np.sqrt(weights)
 
     # Columns are moved by one of their own values, which costs no pass and makes a constant exactly zero.
     sample = np.array([column[:: -(-n // _ORIGIN_SAMPLE)] for column in numbers], dtype=float)
-    origin = np.sort(sample)[:, sample.shape[1] // 2]
+    origin = np.sort(sample)[:, sample.shape[1] // 2].copy()
 
-    strips = [Strip(grouping.codes, grouping.size, root) for grouping in groupings]
+    strips = [Strip(grouping.codes, grouping.size) for grouping in groupings]
     moved = []
     for number, grouping in enumerate(groupings):
         for slope in grouping.slopes:
@@ -50,9 +50,9 @@ def factor_rows(
             centres[grouping.codes] = slope
             values = slope - centres.take(grouping.codes)
             moved.append((number, len(strips), centres))
-            strips.append(Strip(grouping.codes, grouping.size, values if root is None else values * root))
+            strips.append(Strip(grouping.codes, grouping.size, values))
 
-    block = Block(strips, numbers, list(origin))
+    block = Block(strips, numbers, origin, weights)
     factor = _factor_block(block, len(groupings))
     starts = block.starts - block.starts[1]
     for indicators, strip, centres in moved:
@@ -69,7 +69,7 @@ def factor_rows(
 def _factor_block(block: Block, n_indicators: int) -> GroupedFactor:
     size = block.width - block.strips[0].size
     try:
-        if block.n_rows > size and block.n_rows * size * (size + 10) > _SMALL_WORK:
+        if block.n_rows > size and (is_compiled() or block.n_rows * size * (size + 10) > _MOST_DENSE_WORK):
             weights, means, within = cholesky_qr(block, n_indicators)
             return GroupedFactor(weights, np.zeros(size), means, within)
     except TooLarge:
@@ -86,14 +86,16 @@ def _factor_block(block: Block, n_indicators: int) -> GroupedFactor:
 
 
 def _householder(block: Block) -> GroupedFactor:
-    groups, x = block.strips[0], block.to_dense()
-    weights = groups.sums(groups.values)
+    groups, x = replace(block.strips[0], values=block.weights), block.to_dense()
+    weights = groups.sums(None)
     means = np.zeros((groups.size, len(x)))
     for _ in range(2):  # The second centring removes the rounding of the first.
         step = groups.cross_dense(x) / weights[:, None]
         means += step
-        centres = step.T if groups.size == 1 else step.T[:, groups.codes]
-        x -= centres if groups.values is None else centres * groups.values
+        for column, centres in zip(x, step.T, strict=True):
+            column -= centres if groups.size == 1 else centres.take(groups.codes)
+    if block.weights is not None:
+        x *= np.sqrt(block.weights)
     return GroupedFactor(weights, np.zeros(len(x)), means, triangle(x.T))
 
 
@@ -107,7 +109,7 @@ def _pieces(block: Block, rows: int) -> Iterator[tuple[Block, np.ndarray]]:
             strips.append(Strip(codes, len(met), strip.values))
             kept.append(start + met)
         yield (
-            Block(strips, piece.numbers, piece.origin),
+            replace(piece, strips=strips),
             np.concatenate([*kept, np.arange(block.starts[-1], block.width)]),
         )
 
