@@ -20,6 +20,8 @@ LONG = 2**53  # From here on, doubles skip integers.
 WIDE = pa.binary(16)
 _DOUBLE = -(2**63)  # The mark. No integer of 38 digits has this high word.
 _FIRST_COMBINING = 0xCC  # In UTF-8, text with no byte this high lies below U+0300, and is composed.
+# So is text with these bytes besides, which begin basic Cyrillic, most of Chinese, and Hangul syllables.
+_STABLE = bytes([*range(_FIRST_COMBINING), 0xD0, 0xD1, *range(0xE4, 0xEA), *range(0xEB, 0xEE)])
 
 
 def composed(value: T) -> T:
@@ -38,7 +40,8 @@ def composed_array(text: pa.Array) -> pa.Array:
     if not len(text) or not data:
         return text
     ends = np.frombuffer(offsets, "i4" if text.type == pa.string() else "i8", text.offset + len(text) + 1)
-    if np.frombuffer(data, np.uint8)[ends[text.offset] : ends[-1]].max(initial=0) < _FIRST_COMBINING:
+    raw = np.frombuffer(data, np.uint8)[ends[text.offset] : ends[-1]]
+    if raw.max(initial=0) < _FIRST_COMBINING or not raw.tobytes().translate(None, _STABLE):
         return text
     import polars as pl
 
@@ -47,7 +50,7 @@ def composed_array(text: pa.Array) -> pa.Array:
 
 def as_doubles(values: np.ndarray) -> np.ndarray:
     """Floats in float64, where 0.1 in float32 becomes 0.1."""
-    if values.dtype != np.float32 or not (fractions := np.abs(values - np.rint(values)) > 0).any():
+    if values.dtype != np.float32 or not (fractions := np.floor(values) < values).any():
         return values.astype(np.float64, copy=False)
     buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
     encoded = pa.Array.from_buffers(pa.float32(), len(values), buffers).dictionary_encode()

@@ -159,16 +159,20 @@ def format_time(x: Vector, format: str | None = None) -> Vector:
 
 
 def time_labels(x: Vector) -> Vector:
-    """Dates or times as text, with the fraction of a second where there is one."""
-    if x.clock is None or not x.clock[1].any():
+    """Dates or times as text, with any fraction of a second, and a mark on the hour that clocks repeat."""
+    if x.clock is None:
         return format_time(x)
-    text = format_time(replace(x, data=np.where(x.missing(), np.nan, x.clock[0])))
-    pairs = encode_numbers(Vector(text.data.astype(np.int64) * 10**9 + x.clock[1], whole=True))
-    labels = [
-        None if code < 0 else f"{text.levels[code]}.{past:09d}".rstrip("0").removesuffix(".")
-        for code, past in (divmod(pair, 10**9) for pair in cast(tuple[int, ...], pairs.levels))
-    ]
-    return recode(Vector(pairs.data, "text", x.fixed), labels)
+    seconds = np.where(x.missing(), np.nan, x.clock[0])
+    text = format_time(replace(x, data=seconds))
+    local = _shift_zone(seconds, x.zone, to_local=True)
+    if (again := _shift_zone(local, x.zone, to_local=False) < seconds).any() or x.clock[1].any():
+        joint = (2 * text.data.astype(np.int64) + again) * 10**9 + x.clock[1]
+        pairs, labels = encode_numbers(Vector(joint, whole=True)), list[str | None]()
+        for code, past in (divmod(pair, 10**9) for pair in cast(tuple[int, ...], pairs.levels)):
+            ending = f".{past:09d}".rstrip("0").removesuffix(".") + " (repeated)" * (code % 2)
+            labels.append(None if code < 0 else f"{text.levels[code // 2]}{ending}")
+        return recode(Vector(pairs.data, "text", x.fixed), labels)
+    return text
 
 
 @function("epoch_ns")

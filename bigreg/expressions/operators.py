@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigreg.expressions.canonical import as_doubles
+from bigreg.expressions.canonical import as_doubles, is_long
 from bigreg.expressions.dates import as_same_time, epoch_ns
 from bigreg.expressions.factors import as_factor, as_numeric, cross
 from bigreg.expressions.functions import seq
@@ -88,12 +88,32 @@ def _arithmetic(operator: str, left: Vector, right: Vector) -> Vector:
     moments = [x for x in (left, right) if x.kind in ("date", "time")]
     if len(moments) == 1 and (operator == "+" or (operator == "-" and moments[0] is left)):
         return replace(result, kind=moments[0].kind, zone=moments[0].zone)
-    if operator in _ON_INTEGERS and values.ndim == 1 and not (left.exact is right.exact is None or moments):
-        # The last digits of long identifiers count, as in id %% 10.
-        rows, exact = np.flatnonzero(np.isfinite(values)), values.astype(object)
-        exact[rows] = _ON_INTEGERS[operator](unrounded(left, rows), unrounded(right, rows))
-        return replace(result, data=exact.astype(np.float64), exact=exact)
+    long = left.exact is not None or right.exact is not None or (fixed and is_long(values))
+    if long and operator in _ON_INTEGERS and values.ndim == 1 and not moments:
+        return _unrounded_result(_ON_INTEGERS[operator], left, right, result)
     return result
+
+
+def _unrounded_result(compute: np.ufunc, left: Vector, right: Vector, result: Vector) -> Vector:
+    """Arithmetic in which the last digits of long integers count, as in `id %% 10`."""
+    finite, a, b = np.isfinite(result.data), _int64(left), _int64(right)
+    if a is not None and b is not None and np.abs(result.data[finite]).max(initial=0) < 2**62:
+        exact = compute(a, b)
+    else:
+        rows, exact = np.flatnonzero(finite), result.data.astype(object)
+        exact[rows] = compute(unrounded(left, rows), unrounded(right, rows))
+    data = np.where(finite, exact.astype(np.float64), result.data)
+    return replace(result, data=data, exact=exact if is_long(data) and not np.isinf(data).any() else None)
+
+
+def _int64(x: Vector) -> np.ndarray | None:
+    """The numbers as int64 if it holds them, which is far quicker than Python's integers."""
+    values = np.nan_to_num(numbers(x))
+    if (np.abs(values) >= 2**63).any() or (np.floor(values) < values).any():
+        return None
+    if x.exact is None:
+        return values.astype(np.int64)
+    return np.where(x.missing(), 0, x.exact).astype(np.int64)
 
 
 def _comparable(left: Vector, right: Vector) -> tuple[Vector, Vector]:

@@ -16,6 +16,7 @@ from bigreg.lazy import cached_property
 from bigreg.moments.partial import Counts
 from bigreg.passes.scoring import Scored, Scorer
 from bigreg.sources.base import Batch
+from bigreg.sources.columns import kept_as
 
 
 class RowValues(Protocol):
@@ -52,7 +53,7 @@ class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray, Counts]]):
 
     def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, np.ndarray, Counts]:
         scored = self.scorer(batch)
-        arrays = [_typed(batch.table.column(field.name), field.type) for field in self.kept]
+        arrays = [kept_as(batch.table.column(field.name), field, batch.origin) for field in self.kept]
         arrays += [_with_nulls(scored.rows.spread(column)) for column in self.values(scored)]
         table = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
         answered = len(table) - (arrays[len(self.kept)].null_count if self.values.names else 0)
@@ -102,10 +103,6 @@ class ModelColumns:
 
     def __call__(self, scored: Scored) -> Iterable[np.ndarray]:
         return scored.matrix.columns()
-
-
-def _typed(column: pa.Array, wanted: pa.DataType) -> pa.Array:
-    return column if column.type == wanted else column.cast(wanted)
 
 
 def _with_nulls(values: np.ndarray) -> pa.Array:

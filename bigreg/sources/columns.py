@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -85,7 +86,7 @@ def model_field(name: str, dtype: pa.DataType, levels: Sequence[object] | None =
 def verbatim_field(name: str, dtype: pa.DataType) -> pa.Field:
     """A stored column that is only passed through."""
     dtype = plain(dtype)
-    if pa.types.is_string(dtype) or pa.types.is_string_view(dtype):
+    if pa.types.is_string(dtype) or pa.types.is_string_view(dtype) or dtype in _UUIDS:
         dtype = pa.large_string()
     return pa.field(name, dtype, metadata={"verbatim": "true"})
 
@@ -96,6 +97,8 @@ def is_verbatim(field: pa.Field) -> bool:
 
 def widest_field(name: str, dtypes: Collection[pa.DataType], origin: str) -> pa.Field:
     """The pass-through column that can hold all of `dtypes`."""
+    if pa.uint64() in dtypes and any(map(pa.types.is_signed_integer, dtypes)):
+        dtypes = {_LONG_INTEGERS if pa.types.is_integer(dtype) else dtype for dtype in dtypes}
     try:
         schemas = [pa.schema([verbatim_field(name, dtype)]) for dtype in dtypes]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0)
@@ -170,7 +173,7 @@ def _conform(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
             )
         check_zone(field.name, dtype, wanted, origin)
         if is_verbatim(field):
-            return column.cast(wanted)
+            return _cast_exactly(column, wanted)
         if pa.types.is_string_view(dtype):
             return _conform_dictionary(column.dictionary_encode(), field, origin)
         if pa.types.is_decimal(dtype):
@@ -204,6 +207,32 @@ def _conform_dictionary(column: pa.DictionaryArray, field: pa.Field, origin: str
     return coded if _is_coded_text(coded, field) else values.take(column.indices)
 
 
+def kept_as(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
+    """A column of a batch in just the type of `field`, with no value changed."""
+    try:
+        return column if column.type == field.type else _cast_exactly(column, field.type)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Column {field.name!r} of {origin} cannot be kept as {field.type} ({error}); store it as "
+            "integers or text, with one type throughout."
+        ) from error
+
+
+def _cast_exactly(column: pa.Array, wanted: pa.DataType) -> pa.Array:
+    """Arrow's own cast would round long decimals, and make 0.1 in float32 differ from 0.1 in float64."""
+    if column.type in _UUIDS:
+        column = _spelt_uuids(column)
+    elif pa.types.is_decimal(column.type) and pa.types.is_floating(wanted):
+        if pa.types.is_decimal((column := _from_decimals(column)).type):
+            raise pa.ArrowInvalid("its numbers have too many digits")
+    elif column.type == pa.float32() and wanted == pa.float64():
+        import pyarrow.compute as pc
+
+        decimals = column.cast(pa.string()).cast(wanted)
+        return pc.if_else(pc.equal(pc.floor(column), column), column.cast(wanted), decimals)
+    return column.cast(wanted)
+
+
 def _spelt_uuids(column: pa.Array) -> pa.Array:
     """UUIDs as their usual text, so that they equal those stored as text."""
     validity, data = column.buffers()
@@ -219,7 +248,7 @@ def _from_decimals(column: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
     doubles = _decimal_to_float(column)
-    if column.type.precision - column.type.scale > 15 and pc.max(pc.abs(doubles)).as_py() >= 2**53:
+    if column.type.precision - column.type.scale > 15 and (pc.max(pc.abs(doubles)).as_py() or 0) >= 2**53:
         with suppress(pa.ArrowInvalid):
             return column.cast(_LONG_INTEGERS)
     return doubles
@@ -242,6 +271,14 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     """An Arrow view of numbers. Like `text_array`, it stands in for `pa.array`, which imports pandas."""
     buffer = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def from_python(values: Any, from_pandas: bool = False) -> pa.Array:
+    """`pa.array`, in which integers beyond int64 become decimals."""
+    try:
+        return pa.array(values, from_pandas=from_pandas)
+    except OverflowError:
+        return pa.array(values, _LONG_INTEGERS, from_pandas=from_pandas)
 
 
 def text_array(value: str) -> pa.Array:

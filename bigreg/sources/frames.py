@@ -15,6 +15,7 @@ from bigreg.sources.columns import (
     check_names,
     conform,
     declared_levels,
+    from_python,
     kind,
     merged_levels,
     model_field,
@@ -106,7 +107,7 @@ def _from_pandas(series: Any, origin: str) -> pa.Array | pa.ChunkedArray:
     elif hasattr(series.array, "to_dense"):
         series = series.sparse.to_dense()
     try:
-        return pa.array(series, from_pandas=True)
+        return from_python(series, from_pandas=True)
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise _mixed(series.name, origin) from error
 

@@ -13,6 +13,7 @@ from bigreg.sanitize import public_url
 from bigreg.sources import options
 from bigreg.sources.base import Source
 from bigreg.sources.chain import Chain, concat
+from bigreg.sources.columns import from_python
 from bigreg.sources.dask_frames import DaskSource
 from bigreg.sources.files import Files, FileSource
 from bigreg.sources.frames import FrameSource, is_frame, is_instance
@@ -188,6 +189,7 @@ def _open_mixed(items: Iterable[Any]) -> Source:
 
 def _table_of(columns: Mapping[Any, Any]) -> pa.Table:
     try:
-        return pa.table({str(name): values for name, values in columns.items()})
+        lists = {name: from_python(values) for name, values in columns.items() if isinstance(values, list)}
+        return pa.table({str(name): lists.get(name, values) for name, values in columns.items()})
     except (pa.ArrowException, TypeError) as error:
         raise DataError(f"The dict is not a table of equally long columns ({error}).") from error

@@ -4,6 +4,7 @@ import datetime as dt
 import unicodedata
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -61,6 +62,10 @@ CASES = {
         SAME,
     ),
     "distant times": ([pa.array([*FAR, dt.datetime(2020, 1, 1)])] * 2, SAME),
+    "a repeated hour": (
+        [pa.array([1_699_160_400 + 1800 * k for k in range(4)], pa.timestamp("s", "America/New_York"))] * 2,
+        SAME,
+    ),
     "accents": ([pa.array(NFD), pa.array(NFC)], SAME),
     "uuid": ([UUID_BYTES.cast(pa.uuid()), pa.array(map(str, UUIDS))], SAME),
     "sixteen bytes": ([UUID_BYTES, UUID_BYTES.cast(pa.uuid())], SAME),
@@ -151,6 +156,7 @@ def test_terms_with_long_literals_have_their_own_names():
         (pa.array([0.1, 0.2, 0.3, 1], "f4"), "id %in% c(0.1, 7)"),
         (CASES["nanoseconds"][0][0], "id == '2023-11-15 07:13:20.000000002'"),
         (CASES["nanoseconds"][0][0], "id <= '2023-11-15 07:13:20'"),
+        (pa.array([2**60 + 1, 2**60 + 2, 5, 6]), "id == 2^60 + 1"),
         (CASES["uuid"][0][0], f"id == '{UUIDS[1]}'"),
     ],
 )
@@ -162,7 +168,13 @@ def test_frames_of_uuids_and_long_integers():
     frame = pl.DataFrame(rows(pa.array(range(4))))
     wanted = bigreg.lm("y ~ x | id", frame).coef()
     objects = pd.DataFrame(frame.to_dict(as_series=False)).assign(id=UUIDS * (ROWS // 4))
-    for data in (objects, frame.with_columns(pl.col("id").cast(pl.Int128) + 10**30)):
+    long = frame.to_dict(as_series=False) | {"id": [10**20 + k % 4 for k in range(ROWS)]}
+    for data in (
+        objects,
+        long,
+        pd.DataFrame(long),
+        frame.with_columns(pl.col("id").cast(pl.Int128) + 10**30),
+    ):
         assert bigreg.lm("y ~ x | id", data).coef() == pytest.approx(wanted)
     assert UUIDS[0] in bigreg.lm_by("y ~ x", objects, by="id")
     assert NFD[0] in bigreg.lm_by("y ~ x", rows(pa.array(NFD)), by="id")
@@ -218,3 +230,23 @@ def test_expressions_as_keys(key, column):
 def test_what_is_no_key(key, message):
     with pytest.raises(bigreg.FormulaError, match=message):
         bigreg.lm_by("y ~ x", rows(pa.array([1])), by=key)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | factor(id)"])
+def test_kept_keys_neither_merge_nor_divide(case, formula):
+    files, _, count = case
+    try:
+        kept = bigreg.lm(formula, files).predict(keep="id")["id"]
+    except bigreg.DataError as error:  # No one type holds them.
+        assert "as double" in str(error)
+    else:
+        assert kept.n_unique() == (
+            len({*NFC, *NFD}) if "Lugo" in kept.cast(str) else count
+        )  # Text is as spelt.
+
+
+@pytest.mark.parametrize("name", ["factors", "effects", "groups"])
+def test_models_of_the_first_release_find_their_keys(name):
+    folder = Path(__file__).parents[1] / "fixtures" / "format-1" / "keys"
+    table = pq.read_table(folder / "rows.parquet")
+    assert fitted(bigreg.load(folder / f"{name}.bigreg"), table) == pytest.approx(table[name].to_numpy())
