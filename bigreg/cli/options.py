@@ -122,6 +122,7 @@ running = bundle(
         "--cache", metavar="DIR", help="Keep partial results here, to resume and to skip old files."
     ),
     click.option("--memory", metavar="SIZE", help="The memory budget, such as 2GB."),
+    click.option("--scratch", metavar="DIR", help="Where to put what outgrows the memory, for a while."),
     click.option(
         "--progress/--no-progress", default=None, callback=_progress, help="By default, shown on a terminal."
     ),

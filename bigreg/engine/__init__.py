@@ -7,6 +7,7 @@ from bigreg.engine.options import Execution, Options
 from bigreg.engine.protocols import Outcome, Reduction, RowMap, Run, Together
 from bigreg.engine.reducing import reduce
 from bigreg.engine.retention import retained
+from bigreg.engine.scratch import ScratchError, ScratchFile, Stored
 
 __all__ = [
     "Execution",
@@ -16,6 +17,9 @@ __all__ = [
     "Reduction",
     "RowMap",
     "Run",
+    "ScratchError",
+    "ScratchFile",
+    "Stored",
     "Together",
     "map_rows",
     "prune_cache",

@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     scheduler: Any
     cache: PathLike | None
     memory: int | float | str | None
+    scratch: PathLike | None
     progress: bool | None
 
 
@@ -38,6 +39,7 @@ class Execution:
     cache: str | None = None
     memory: int | None = None  # Bytes for this process, or for each worker of a cluster.
     progress: bool | None = None  # None: a bar on terminals and in notebooks.
+    scratch: str | None = None  # None: the temporary folder, or a cluster worker's own.
 
     @classmethod
     def of(cls, **options: Unpack[Options]) -> Self:
@@ -48,11 +50,17 @@ class Execution:
         memory, progress = options.get("memory"), options.get("progress")
         if progress not in (None, True, False):
             raise OptionError(f"progress must be True, False or None, not {progress!r}.")
+        scheduler = _checked_scheduler(options.get("scheduler"))
+        scratch = _checked_folder("scratch", options.get("scratch"))
+        # On a cluster, it may be a folder that only the workers have.
+        if scratch and (scheduler or _active_client()) in (None, *_NAMES) and not os.path.isdir(scratch):
+            raise OptionError(f"scratch must be a folder that exists, and {scratch} is none.")
         return cls(
-            _checked_scheduler(options.get("scheduler")),
-            _checked_cache(options.get("cache")),
+            scheduler,
+            _checked_folder("cache", options.get("cache")),
             None if memory is None else parse_bytes("memory", memory),
             progress,
+            scratch,
         )
 
     def workers(self) -> Workers:
@@ -117,11 +125,11 @@ def _checked_scheduler(scheduler: Any) -> Any:
     )
 
 
-def _checked_cache(cache: object) -> str | None:
-    if cache is None:
+def _checked_folder(option: str, folder: object) -> str | None:
+    if folder is None:
         return None
-    if not isinstance(cache, str | os.PathLike) or not os.fspath(cache):
-        raise OptionError(f"cache must be the path of a folder, not {cache!r}.")
-    if "://" in os.fspath(cache):
-        raise OptionError("cache must be a folder on a local or mounted file system, not a URL.")
-    return os.path.abspath(os.path.expanduser(cache))
+    if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
+        raise OptionError(f"{option} must be the path of a folder, not {folder!r}.")
+    if "://" in os.fspath(folder):
+        raise OptionError(f"{option} must be a folder on a local or mounted file system, not a URL.")
+    return os.path.abspath(os.path.expanduser(folder))
