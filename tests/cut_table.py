@@ -7,17 +7,16 @@ import pyarrow as pa
 from bigreg.design.learning import learn
 from bigreg.engine import Execution
 from bigreg.expressions.variables import compile_variable, evaluate
-from bigreg.sources.base import Batch, Source
+from bigreg.sources.base import Batch, Partition, Source
 
 SERIAL = Execution.of(scheduler="sync")
 
 
 @dataclass(frozen=True)
-class Piece:
+class Piece(Partition):
     table: pa.RecordBatch
     origin = "the table"
     size = 2_000_000
-    rows = key = None
 
     def batches(self, max_rows):
         half = len(self.table) // 2

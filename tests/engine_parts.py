@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from bigreg.engine import Reduction, RowMap
 from bigreg.errors import DataError
-from bigreg.sources.base import Batch, Source, TransientError
+from bigreg.sources.base import Batch, Partition, Source, TransientError
 from bigreg.storage import record
 
 
 @dataclass(frozen=True)
-class Part:
+class Part(Partition):
     """Seeded numbers, in `count` batches. It notes each batch that it decodes in the file `trace`."""
 
     number: int
@@ -26,7 +26,6 @@ class Part:
     faults: int = 0  # How many readings fail after one batch.
     trace: Path | None = None
     stored: bool = True
-    rows = None
 
     @property
     def origin(self):

@@ -115,7 +115,7 @@ class Cluster(Workers):
 
         def reduce(branch: Branch) -> Any:
             own = [frames.popleft() for _ in dependencies(branch.partitions)]
-            home = next(numbers) if getattr(branch.leaves[0][0], "stays", False) else None
+            home = next(numbers) if branch.leaves[0][0].stays else None
             future = self._submit("reduce", partial(job.reduce_branch, branch), own, home)
             nodes.append((future, self._submit("count", Result.tally, [future]) if progress.shown else None))
             return future

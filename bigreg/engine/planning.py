@@ -48,7 +48,7 @@ class Plan:
             # Where the rows are not counted, each takes at least a byte.
             longest = max((part.rows or part.size or max_rows for part in partitions), default=0)
             rows = max_rows if joined else min(max_rows, longest)
-            held = max((getattr(part, "held", 0) for part in partitions), default=0)
+            held = max((part.held for part in partitions), default=0)
             need = Need(8 * width * rows, state_bytes, max(1, len(leaves)), held)
             total, extent = cost(partitions), f"{len(partitions):,} partition(s)"
             small = total <= _SMALL and not dependencies(partitions)
@@ -72,7 +72,7 @@ class Plan:
     def check_unchanged(self) -> None:
         """At the end of a pass, refuse a file that changed after it was read, reused or retained."""
         leaves = self.leaves if isinstance(self.leaves, list) else ()
-        files = {part.origin: part for leaf in leaves for part in leaf if hasattr(part, "check_unchanged")}
+        files = {part.origin: part for leaf in leaves for part in leaf if part.is_file}
         # Each look at an object store is a request, which is worth sharing out.
         least = 4 if any("://" in origin for origin in files) else 1000
         map_in_groups(methodcaller("check_unchanged"), list(files.values()), self.workers.map, least)

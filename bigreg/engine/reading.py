@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 from bigreg.engine.budget import reuse_freed_memory
-from bigreg.engine.tree import cost, dependency_of
+from bigreg.engine.tree import cost
 from bigreg.errors import BigregError, DataError
 from bigreg.sanitize import safe_logger
 from bigreg.sources.base import Batch, Partition, TransientError
@@ -68,20 +68,18 @@ def faults_in_turn(stream: Iterable[Partition]) -> Iterator[Partition]:
 
 
 @dataclass(frozen=True)
-class _Fault:
+class _Fault(Partition):
     error: BigregError
     origin = "the stream"
     size = 0
-    rows = None
-    key = None
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
         raise self.error
 
 
-def bound(partition: Any, frames: Iterator[Any]) -> Partition:
+def bound(partition: Partition, frames: Iterator[Any]) -> Partition:
     """The partition with its frame, if it depends on one: the next of `frames`, or else computed here."""
-    delayed = dependency_of(partition)
+    delayed = partition.dependency
     if delayed is None:
         return partition
     frame = next(frames, None)

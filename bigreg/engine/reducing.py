@@ -15,7 +15,7 @@ from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import Outcome, Reduction, RowMap, Run
 from bigreg.engine.reading import log
-from bigreg.engine.tree import Branch, dependencies, dependency_of, divide, fold
+from bigreg.engine.tree import Branch, dependencies, divide, fold
 from bigreg.sources.base import Batch, Source
 
 S = TypeVar("S")
@@ -95,7 +95,7 @@ def _run(plan: Plan, job: Job) -> Result | None:
         return fold(until_failure(_one_by_one(plan, job)), job.merge)
     whole = Branch(0, leaves)
     if workers.remote:
-        in_memory = (part for part in whole.partitions if dependency_of(part) is None and part.key is None)
+        in_memory = (part for part in whole.partitions if part.dependency is None and part.key is None)
         if sum(part.size for part in in_memory) > _ROWS_IN_GRAPH:
             return fold(until_failure(_one_by_one(plan, job)), job.merge)
     elif plan.slots == 1 and not dependencies(whole.partitions):

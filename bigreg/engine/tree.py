@@ -53,8 +53,7 @@ def leaves_of(partitions: Iterable[Partition], state_bytes: int) -> Iterator[Lea
 
 def is_shared(leaf: Leaf) -> bool:
     """Whether threads may have to share a leaf: it could not be cut shorter, or few such may be open."""
-    alone = len(leaf) == 1 and getattr(leaf[0], "indivisible", False)
-    return alone or any(getattr(part, "held", 0) for part in leaf)
+    return (len(leaf) == 1 and leaf[0].indivisible) or any(part.held for part in leaf)
 
 
 def worth_bundling(partitions: Sequence[Partition], state_bytes: int) -> bool:
@@ -69,7 +68,7 @@ def bundles(partitions: Sequence[Partition]) -> Iterator[Leaf]:
     """
     leaf: list[Partition] = []
     for part in partitions:
-        tiny = part.size <= _TINY and dependency_of(part) is None
+        tiny = part.size <= _TINY and part.dependency is None
         if leaf and not tiny:
             yield tuple(leaf)
             leaf = []
@@ -143,10 +142,5 @@ def walk(tree: Tree, branch: Callable[[Branch], T], join: Callable[[T, T], T]) -
     return join(walk(tree[0], branch, join), walk(tree[1], branch, join))
 
 
-def dependency_of(partition: Partition) -> Any:
-    """The dask Delayed whose frame this partition must be bound to, if there is one."""
-    return getattr(partition, "dependency", None)
-
-
 def dependencies(partitions: Iterable[Partition]) -> list[Any]:
-    return [delayed for delayed in map(dependency_of, partitions) if delayed is not None]
+    return [part.dependency for part in partitions if part.dependency is not None]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -50,27 +50,29 @@ class Batch:
     file_rows: Any = None  # Likewise its place in its file, which survives splits of joined sources.
 
 
-class Partition(Protocol):
-    """A piece of a source that one task reads. It can be sent to a worker, and read more than once.
+class Partition(ABC):
+    """A piece of a source that one task reads. It can be sent to a worker, and read more than once."""
 
-    Some kinds have more:
-
-    - Of a dask frame: `dependency`, the Delayed of its pandas frame, and `bind(frame)`, which gives the
-      partition that reads the computed frame.
-    - Of a file: `check_unchanged()`; `indivisible`, if it could not be cut as short as the others; and
-      `held`, the bytes that its reader keeps beside the batches.
-    """
+    __slots__ = ()
 
     @property
-    def origin(self) -> str: ...
+    @abstractmethod
+    def origin(self) -> str:
+        """The file, or words such as "the data frame"."""
 
     @property
+    @abstractmethod
     def size(self) -> int:
         """About how many bytes of work it is."""
+
+    @abstractmethod
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        """The rows in order, in batches whose bounds depend on the partition and `max_rows` alone."""
 
     @property
     def rows(self) -> int | None:
         """The number of rows, if it is known without reading."""
+        return None
 
     @property
     def key(self) -> str | None:
@@ -78,30 +80,91 @@ class Partition(Protocol):
 
         None for rows in memory, which are never cached.
         """
+        return None
 
-    def batches(self, max_rows: int) -> Iterator[Batch]:
-        """The rows in order, in batches whose bounds depend on the partition and `max_rows` alone."""
+    @property
+    def is_file(self) -> bool:
+        """Whether its origin is a file, which may change."""
+        return False
 
+    @property
+    def indivisible(self) -> bool:
+        """Whether it could not be cut as short as the others."""
+        return False
 
-_FORWARDED = ("origin", "size", "rows", "key", "dependency", "check_unchanged", "indivisible", "held")
+    @property
+    def held(self) -> int:
+        """The bytes that its reader keeps beside the batches, if they are many."""
+        return 0
+
+    @property
+    def stays(self) -> bool:
+        """Whether its tasks should go to the same worker in every pass."""
+        return False
+
+    @property
+    def dependency(self) -> Any:
+        """The dask Delayed whose frame it must be bound to, if there is one."""
+        return None
+
+    def bind(self, frame: Any) -> "Partition":
+        """The partition that reads the computed frame of its `dependency`."""
+        return self
+
+    def count_rows(self) -> int:
+        """The number of rows, by the cheapest means that it has."""
+        return sum(len(batch.table) for batch in self.batches(1 << 18)) if self.rows is None else self.rows
+
+    def check_unchanged(self) -> None:  # noqa: B027
+        """Refuse a file that is not what it was when the pass was planned."""
 
 
 @dataclass(frozen=True, eq=False)
-class WrappedPartition:
+class WrappedPartition(Partition):
     """A partition that changes the batches of another, and is otherwise like it."""
 
-    inner: Any
+    inner: Partition
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _FORWARDED:
-            raise AttributeError(name)
-        return getattr(self.inner, name)
+    @property
+    def origin(self) -> str:
+        return self.inner.origin
+
+    @property
+    def size(self) -> int:
+        return self.inner.size
+
+    @property
+    def rows(self) -> int | None:
+        return self.inner.rows
+
+    @property
+    def key(self) -> str | None:
+        return self.inner.key
+
+    @property
+    def is_file(self) -> bool:
+        return self.inner.is_file
+
+    @property
+    def indivisible(self) -> bool:
+        return self.inner.indivisible
+
+    @property
+    def held(self) -> int:
+        return self.inner.held
+
+    @property
+    def dependency(self) -> Any:
+        return self.inner.dependency
 
     def bind(self, frame: Any) -> Self:
         return replace(self, inner=self.inner.bind(frame))
 
+    def check_unchanged(self) -> None:
+        self.inner.check_unchanged()
 
-def compute_bound(function: Callable[[Partition], Any], partitions: Sequence[Any]) -> list[Any]:
+
+def compute_bound(function: Callable[[Partition], Any], partitions: Sequence[Partition]) -> list[Any]:
     """A function of each partition of a dask frame, computed where its frame is."""
     import dask
 

@@ -25,13 +25,15 @@ _NAME = "the dask frame"
 
 
 @dataclass(frozen=True, eq=False)
-class DaskPartition:
-    dependency: Any
+class DaskPartition(Partition):
+    delayed: Any
     schema: pa.Schema
     origin = _NAME
     size = 64 << 20  # Unknown until it is computed; dask aims at about this.
-    rows = None
-    key = None
+
+    @property
+    def dependency(self) -> Any:
+        return self.delayed
 
     def bind(self, frame: Any) -> TablePartition:
         return TablePartition(frame_table(frame, self.schema.names, _NAME), self.schema, _NAME)

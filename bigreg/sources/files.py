@@ -15,7 +15,7 @@ import pyarrow as pa
 from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
-from bigreg.sources.base import Batch, ParallelMap, Source, map_in_groups, serial_map
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_groups, serial_map
 from bigreg.sources.batching import joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, model_field, widest_field
 from bigreg.sources.delta import DeltaPart, DeltaTable
@@ -254,11 +254,12 @@ class _Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class FilePartition:
+class FilePartition(Partition):
     file: File
     stamp: Stamp
     piece: Piece
     plan: _Plan = dataclasses.field(repr=False)
+    is_file = True
 
     @property
     def origin(self) -> str:
@@ -291,13 +292,14 @@ class FilePartition:
     def batches(self, max_rows: int) -> Iterator[Batch]:
         return joined(self._chunks(self.plan, max_rows), max_rows)
 
-    def count(self) -> int:
+    def count_rows(self) -> int:
         """The number of rows, without decoding a column."""
+        if self.rows is not None:
+            return self.rows
         no_columns = dataclasses.replace(self.plan, schema=pa.schema([]), hive_keys=())
         return sum(len(batch.table) for batch in self._chunks(no_columns, 1 << 20))
 
     def check_unchanged(self) -> None:
-        """Refuse a file that is not what it was when the pass was planned."""
         if _stamp(self.file) != self.stamp:
             raise _changed(self.file)
 

@@ -147,11 +147,10 @@ def table_schema(table: pa.Table, verbatim: frozenset[str]) -> pa.Schema:
 
 
 @dataclass(frozen=True, eq=False)
-class TablePartition:
+class TablePartition(Partition):
     table: pa.Table
     schema: pa.Schema
-    origin: str
-    key = None
+    origin: str = "the data frame"
 
     @property
     def rows(self) -> int:

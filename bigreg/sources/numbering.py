@@ -155,20 +155,15 @@ def numbered(source: Source, checked: bool = True) -> NumberedSource:
     return source.in_fixed_order() if checked else source
 
 
-def count_rows(partition: Any) -> int:
-    """The number of rows of a partition, by the cheapest means that it has."""
-    if partition.rows is not None:
-        return partition.rows
-    if hasattr(partition, "count"):
-        return partition.count()
-    return sum(len(batch.table) for batch in partition.batches(1 << 18))
+def count_rows(partition: Partition) -> int:
+    return partition.count_rows()
 
 
 def row_counts(partitions: Sequence[Any], parallel_map: ParallelMap, known: dict[str, int]) -> list[int]:
     """The number of rows of each partition. `known` holds earlier counts by key, and gains the new ones."""
     counts = {i: known.get(p.key) if p.rows is None else p.rows for i, p in enumerate(partitions)}
     unknown = [i for i, count in counts.items() if count is None]
-    if delayed := [i for i in unknown if getattr(partitions[i], "dependency", None) is not None]:
+    if delayed := [i for i in unknown if partitions[i].dependency is not None]:
         lengths = compute_bound(count_rows, [partitions[i] for i in delayed])
         counts.update(zip(delayed, lengths, strict=True))
     if stored := [i for i in unknown if counts[i] is None]:
