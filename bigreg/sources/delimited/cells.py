@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
 
 import polars as pl
 import pyarrow as pa
@@ -55,8 +55,13 @@ class Spelling:
     na: list[str] | None = None  # The user's marks of a missing value, for new rows to inherit.
 
     @classmethod
-    def of(cls, field: pa.Field) -> Self:
-        return cls(**json.loads((field.metadata or {}).get(b"spelling", "{}")))
+    def of(cls, field: pa.Field) -> "Spelling":
+        return cls.parse((field.metadata or {}).get(b"spelling", "{}"))
+
+    @staticmethod
+    @lru_cache(256)
+    def parse(text: str | bytes) -> "Spelling":
+        return Spelling(**json.loads(text))
 
     def field(self, name: str, dtype: pa.DataType) -> pa.Field:
         given = {
@@ -122,6 +127,10 @@ def convert(cells: pl.Series, field: pa.Field, na: tuple[str, ...] | None) -> pa
         if is_verbatim(field):
             return cells.set(cells.str.strip_chars().is_in(_text_marks(na)), None).to_arrow()
         return _levels(cells, na)
+    if field.type == SHORT_INTEGER and not na:
+        integers = cells.cast(pl.Int64, strict=False)
+        if integers.null_count() == cells.null_count():
+            return integers.to_arrow()
     cells = cells.str.strip_chars()
     if what == "number":
         values = to_numbers(cells, spelling, pl.Int64 if is_long(field) else pl.Float64)

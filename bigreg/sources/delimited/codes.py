@@ -31,9 +31,14 @@ def witnesses(field: pa.Field) -> pl.Series | None:
 
 def confusion(cells: pl.Series, numbers: pa.Array, known: pl.Series) -> str | None:
     """Why `numbers` may not tell apart the codes in `cells` and those that are `known`, if they may not."""
-    if pa.types.is_floating(numbers.type) and is_inexact(values := pl.Series(numbers)):
+    values = pl.Series(numbers)
+    if is_inexact(values):
         return f"codes such as {cells[values.abs().arg_max() or 0]!r}, which are too long for numbers"
-    distinct = pl.concat([known, cells.filter(pl.Series(numbers.is_valid())).unique().str.strip_chars()])
+    cells = cells.filter(values.is_not_null()) if numbers.null_count else cells
+    if len(cells) and (values == values.floor()).all():  # Then only padded cells and the shortest tell.
+        shortest = cells.slice(cells.str.len_bytes().arg_min() or 0, 1)
+        cells = pl.concat([shortest, cells.filter(cells < "1")])
+    distinct = pl.concat([known, cells.unique().str.strip_chars()])
     if pair := _uneven_padding(distinct):
         return f"codes such as {pair[0]!r} and {pair[1]!r}, whose leading zeros numbers would lose"
     if pair := equal_fractions(distinct):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -141,10 +142,10 @@ def _label(cells: list[str]) -> int | None:
 
 def _stands_out(tail: Layout, rows: list[int]) -> bool:
     """Whether some number of the last row is far larger than those above it. A quick and rough test."""
-    last, *above = (tail.line(row)[:_JURY] for row in reversed(rows[-_JURY:]))
+    line, above = cache(tail.line), rows[-_JURY:-1]
     return len(above) > 3 and any(
-        all(_FAR * _magnitude(cells[number], thousands) < size for cells in above)
-        for number, cell in enumerate(last)
+        all(_FAR * _magnitude(line(row)[number], thousands) < size for row in above)
+        for number, cell in enumerate(line(rows[-1])[:_JURY])
         for thousands in ((b",", b".") if tail.sep != "," or b"," in cell else (b",",))
         if (size := _magnitude(cell, thousands))
     )

@@ -1,7 +1,6 @@
 """Judging the types of columns, and how their values are written, from a sample of cells."""
 
 import dataclasses
-import json
 from collections import Counter
 from collections.abc import Collection, Mapping
 
@@ -36,7 +35,7 @@ _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 def like_fit(options: ReadOptions, spellings: Mapping[str, str]) -> ReadOptions:
     """The options for new rows, given how the fit's columns were spelt."""
     usual = (Spelling(), Spelling(sep=","))
-    found = {name: Spelling(**json.loads(text)) for name, text in spellings.items()}
+    found = {name: Spelling.parse(text) for name, text in spellings.items()}
     fitted = tuple(sorted((name, spellings[name]) for name in found if found[name] not in usual))
     marks = next((tuple(spelling.na) for spelling in found.values() if spelling.na is not None), None)
     return dataclasses.replace(options, fitted=fitted, na=marks if options.na is None else options.na)
@@ -44,7 +43,7 @@ def like_fit(options: ReadOptions, spellings: Mapping[str, str]) -> ReadOptions:
 
 def fitted_numbers(options: ReadOptions) -> dict[str, Spelling]:
     """The fit's columns of numbers, if its files showed their marks."""
-    found = {name: Spelling(**json.loads(text)) for name, text in options.fitted}
+    found = {name: Spelling.parse(text) for name, text in options.fitted}
     return {name: one for name, one in found.items() if one.sep and not (one.either or one.ambiguous)}
 
 
@@ -124,7 +123,7 @@ def guess_field(
 
     The majority decides, so that a slip in a column of numbers is an error wherever it is.
     """
-    fitted = Spelling(**json.loads(dict(options.fitted).get(name, "{}")))
+    fitted = Spelling.parse(dict(options.fitted).get(name, "{}"))
     told = dict(options.types).get(name, fitted.told if fitted.told in ("number", "boolean") else None)
     if told in ("number", "integer"):
         return dataclasses.replace(numbers, told=told).field(name, TYPES[told]), True
