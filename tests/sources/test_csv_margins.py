@@ -35,6 +35,7 @@ CLEAN = "name,x,y\n" + rows()
         "\nRounded up, where needed, by hand\n",
         "# made by a script\n",
         "(8 rows)\n",
+        "-----\nEnd\n",
         "Total," + TOTALS,
         "\nGRAND TOTAL:," + TOTALS[:-1],
         "All shops," + TOTALS + "\nSource: Office of Examples\n",
@@ -86,6 +87,16 @@ def test_totals_of_a_file_that_is_read_in_pieces(label, tmp_path, monkeypatch):
 )
 def test_rows_that_only_resemble_a_footer_are_kept(content, tmp_path):
     assert inspect(written(tmp_path, content)).rows == len(content.replace("\n\n", "\n").splitlines()) - 1
+
+
+def test_totals_below_a_row_that_is_called_much_the_same(tmp_path):
+    path = written(tmp_path, CLEAN.replace("shop 8", "All Saints") + "Total," + TOTALS)
+    assert read(path, ["x", "y"]) == TABLE
+
+
+def test_totals_above_their_terms_are_refused(tmp_path):
+    with pytest.raises(DataError, match=r"line 2: .*totals.*skip_after_header=1"):
+        read(written(tmp_path, "name,x,y\nTotal," + TOTALS + rows()))
 
 
 def test_random_tables_keep_their_last_row(tmp_path):

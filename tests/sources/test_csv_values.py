@@ -93,6 +93,7 @@ def test_cells_are_read_as_meant(cells, options, expected, tmp_path):
             (["1", "1,2", "2", "3", "1,3"] * 2, {"sep": sep}, "'1,2' may be a number or a list")
             for sep in ";\t"
         ),
+        (["5", "6-", "7-"], {}, "'6-' is not a number"),
         (["5", "(6)"], {}, r"'\(6\)' is not a number.*negative"),
         (["5", "$6"], {}, r"'\$6' is not a number.*drop the sign"),
         (["TRUE", "maybe", "FALSE"], {}, "'maybe' is not a boolean"),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -18,10 +19,10 @@ from bigreg.sources.options import ReadOptions
 _LINES = 100  # The most that notes may take.
 _JURY = 20  # The number of rows, and of columns, by which the last row is judged.
 _FAR = 2.1  # A total is this many times any of its terms. A series that doubles is not.
-_NOTE = re.compile(r"[#*†©]|(?i:sources?|(foot)?notes?|quellen?|fuentes?) ?:|\(?\d+ rows?\b")
+_NOTE = re.compile(r"[#*†©]|[-=`]{3}|(?i:sources?|(foot)?notes?|quellen?|fuentes?) ?:|\(?\d+ rows?\b")
 _PROSE = re.compile(r"[^\W\d]{2}[:,.]? +\(?[^\W\d]{2}|[^\W\d]: ")
-_TOTAL = r"((grand|sub)[ -]?)?(totals?|totale|totaal|gesamt|insgesamt|summe|合计|合計|итого) ?:?"
-_SUMMARY = re.compile(rf"(?i){_TOTAL}|.{{0,30}}\b(totals?|sum|all|overall|mean|average|avg)\b.{{0,30}}")
+_TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?(totals?|totale|totaal|gesamt|insgesamt|summe|合计|合計) ?:?")
+_SUMMARY = re.compile(r"(?i).{0,30}\b(totals?|sum|all|overall|mean|average|avg)\b.{0,30}")
 _NUMBER = re.compile(r"[-+(]?[$€£]?[.,]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0-9]+)?[%)]?")
 
 
@@ -45,10 +46,11 @@ class Footer:
                 yield held
                 held = block
         layout, size = held.layout, self._size(held)
-        if size == len(layout.data):
+        if size < len(layout.data):
+            held = held._replace(layout=Layout(layout.data[:size], layout.sep, layout.quote))
+        if size:
+            self._check_first_row(held)
             yield held
-        elif size:
-            yield held._replace(layout=Layout(layout.data[:size], layout.sep, layout.quote))
 
     def _size(self, block: Block) -> int:
         """The number of bytes above the footer."""
@@ -69,42 +71,64 @@ class Footer:
         """How many of the last rows surely sum up the others. A row that only seems to is refused."""
         if len(rows) < 3 or (tail.widths[rows[-_JURY:]] != self._width).any():
             return 0
-        count = 0
-        while count < min(3, len(rows) - 2) and _label(_cells(tail, rows[-1 - count])) is not None:
-            count += 1
-        if not count and not _stands_out(tail, rows):
-            return 0
-        line = rows[-max(count, 1)]
-        place = len(block.layout.data) - len(tail.data) + int(tail.starts[line])
-        cells, layout = _cells(tail, line), block.layout
-        full = np.flatnonzero((layout.widths == self._width) & (layout.starts <= place))
+        labelled = 0
+        while labelled < min(3, len(rows) - 2) and _label(_cells(tail, rows[-1 - labelled])) is not None:
+            labelled += 1
+        layout = block.layout
+        for count in range(labelled or _stands_out(tail, rows), 0, -1):
+            place = len(layout.data) - len(tail.data) + int(tail.starts[rows[-count]])
+            lines = np.flatnonzero((layout.widths == self._width) & (layout.starts <= place))
+            if (verdict := self._judge(block, lines)) == "certain":
+                return count
+            if verdict == "likely":
+                skip = int(np.flatnonzero(tail.widths)[-1]) + 1 - rows[-count]
+                raise DataError(
+                    f"{self._text.where(block.start + place)}: this seems to be a row of totals; leave it "
+                    f"out with skip_footer={skip}, or give skip_footer={skip - count} if it is data."
+                )
+        return 0
+
+    def _check_first_row(self, block: Block) -> None:
+        """Refuse totals that stand above their terms, in a block that is the whole table."""
+        layout = block.layout
+        if (
+            self._skip == 0
+            or block.start > self._first
+            or not _TOTAL.search(layout.data[:80].decode(errors="ignore"))
+        ):
+            return
+        lines = np.flatnonzero(layout.widths == self._width)
+        if len(lines) > 2 and self._judge(block, np.roll(lines, -1)) == "certain":
+            skip = self._options.skip_after_header + int(lines[0]) + 1
+            raise DataError(
+                f"{self._text.where(block.start + int(layout.starts[lines[0]]))}: this row holds the totals "
+                f"of the others; leave it out with skip_after_header={skip}."
+            )
+
+    def _judge(self, block: Block, lines: np.ndarray) -> Literal["certain", "likely"] | None:
+        """Whether the last of some lines sums up the others."""
+        layout, is_whole = block.layout, block.start == self._first
+        cells = _cells(layout, int(lines[-1]))
 
         def column(number: int) -> pl.Series:
-            return cell_texts(layout.cells(full, number, self._width), layout.quote).str.strip_chars()
+            texts = cell_texts(layout.cells(np.sort(lines), number, self._width), layout.quote)
+            return texts.gather(np.argsort(np.argsort(lines))).str.strip_chars()
 
         label = _label(cells)
         if label is not None and (column(label) == cells[label]).sum() > 1:  # A level like any other.
-            return 0
+            return None
         numeric = [number for number, cell in enumerate(cells) if _NUMBER.fullmatch(cell)][:_JURY]
         if not (texts := [without_units(column(number)) for number in numeric]):
-            return 0
+            return None
         spelling = number_spelling(pl.concat([text.tail(1000) for text in texts]), layout.sep, self._options)
         columns = [to_numbers(text, spelling, pl.Float64).to_numpy() for text in texts]
-        is_whole = block.start == self._first
         sums = [values for values in columns if _ends_in_sum(values, is_whole)]
         is_far = any(abs(values[-1]) > _FAR * np.nanmax(np.abs(values[:-1])) for values in sums)
-        is_named = label is not None and bool(re.fullmatch(_TOTAL, cells[label], re.IGNORECASE))
-        is_summed = bool(sums) and 2 * len(sums) >= len(columns)
-        if is_whole and count and sums and (is_named or is_far or len(sums) == len(columns)):
-            return count
-        is_mean = count and len(full) > 5 and all(map(_ends_in_mean, columns))
-        if is_named or is_mean or (is_summed and is_far):
-            skip = int(np.flatnonzero(tail.widths)[-1]) + 1 - line
-            raise DataError(
-                f"{self._text.where(block.start + place)}: this seems to be a row of totals; leave it out "
-                f"with skip_footer={skip}, or give skip_footer={skip - max(count, 1)} if it is data."
-            )
-        return 0
+        is_named = label is not None and _TOTAL.fullmatch(cells[label])
+        if is_whole and label is not None and sums and (is_named or is_far or len(sums) == len(columns)):
+            return "certain"
+        is_mean = label is not None and len(lines) > 5 and all(map(_ends_in_mean, columns))
+        return "likely" if is_named or is_mean or (is_far and 2 * len(sums) >= len(columns)) else None
 
 
 def _cells(layout: Layout, line: int) -> list[str]:
@@ -117,7 +141,7 @@ def _above_notes(tail: Layout, lines: list[int], width: int) -> list[int]:
     for place in reversed(range(max(len(lines) - _LINES, 1), len(lines))):
         cells, above = _cells(tail, lines[place]), _cells(tail, lines[place - 1])
         filled = [cell for cell in cells if cell]
-        if not filled or _NUMBER.fullmatch(filled[0]) or not re.search(r"[^\W\d]|[#*=-]{3}", filled[0]):
+        if not filled or _NUMBER.fullmatch(filled[0]) or not re.search(r"[^\W\d]|[-#*=`]{3}", filled[0]):
             break
         is_marked, is_prose = _NOTE.match(filled[0]), _PROSE.search(filled[0])
         numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
@@ -134,10 +158,10 @@ def _above_notes(tail: Layout, lines: list[int], width: int) -> list[int]:
 
 
 def _label(cells: list[str]) -> int | None:
-    """The column in which a row is called something like a total, which is its first with text."""
-    texts = (number for number, cell in enumerate(cells[:_JURY]) if cell and not _NUMBER.fullmatch(cell))
-    first = next(texts, None)
-    return first if first is not None and _SUMMARY.fullmatch(cells[first]) else None
+    """The column in which a row is called a total, or its first with text if that may mean as much."""
+    texts = [number for number, cell in enumerate(cells[:_JURY]) if cell and not _NUMBER.fullmatch(cell)]
+    named = [number for number in texts if _TOTAL.fullmatch(cells[number])]
+    return next(iter(named or [number for number in texts[:1] if _SUMMARY.fullmatch(cells[number])]), None)
 
 
 def _stands_out(tail: Layout, rows: list[int]) -> bool:

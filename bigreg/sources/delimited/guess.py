@@ -24,7 +24,7 @@ from bigreg.sources.options import TYPES, ReadOptions
 # Whatever is meant as a number, readable or not. Reading then refuses it, where a factor would be silent.
 _NUMERIC = (
     rf"^(?:[-+\u2212(]?[{UNITS}]? ?[-+]?[.,]?[0-9]+(?:[.,'{SPACES}][0-9]{{2,3}})*(?:[.,][0-9]*)?"
-    rf"(?:[eE][-+]?[0-9]+)? ?[{UNITS})]?|[-+]?(?i-u:inf|infinity))$"
+    rf"(?:[eE][-+]?[0-9]+)? ?[-{UNITS})]?|[-+]?(?i-u:inf|infinity))$"
 )
 _DATED = r"^[0-9A-Za-z]{1,9}[-/. ]?[0-9A-Za-z]{1,9},?[-/. ]?[0-9]{1,4}(?:" + CLOCK + ")?$"
 _MANY_NUMBERS = 10
