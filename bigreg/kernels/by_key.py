@@ -28,7 +28,7 @@ OutCube: TypeAlias = Annotated[np.ndarray, Array("float64", 3, written=True)]
 Runs: TypeAlias = Annotated[np.ndarray, Array("int64", 2)]  # Each a key, and a start and a stop in an order.
 
 _TILE = 256  # Rows that are reflected at once.
-_PADDING = 8  # Keeps a tile's columns from sharing the same lines of the cache.
+_PADDING = 8  # Rows are made up to a multiple of this, so that vector instructions take them all.
 _TINY, _HUGE = 1e-280, 1e280  # Sums of squares beyond these have underflowed or may overflow.
 
 
@@ -51,7 +51,10 @@ def sort_by_key(keys: Integers, size: int, block: int, order: OutIntegers, ends:
 @summing_kernel
 def _reflect(triangles: OutCube, key: int, tile: OutTable, count: int) -> None:
     """Add the first `count` rows of a tile, which is (columns, rows) and is used up, to a key's triangle."""
-    rows, width = np.uint64(count), np.uint64(len(tile))
+    rows, width = np.uint64(-(-count // _PADDING) * _PADDING), np.uint64(len(tile))
+    for j in range(width):
+        for i in range(np.uint64(count), rows):
+            tile[j, i] = 0
     for j in range(width):
         top, squares = triangles[key, j, j], 0.0
         for i in range(rows):
@@ -86,30 +89,35 @@ def _pool(
     high: OutCube,
     low: OutCube,
     key: int,
-    cell: int,
-    weight: float,
+    count: int,
+    cells: Integers,
+    added: Vector,
     tile: OutTable,
-    row: int,
-    rest: Vector,
+    rest: Table,
 ) -> None:
-    """Pool a cell with a weight at a row of the tile plus `rest`. That row becomes what the scatter gains."""
-    k, c, i = np.uint64(key), np.uint64(cell), np.uint64(row)
-    before = weights[k, c]
-    weights[k, c] = before + weight
-    inverse = 1 / (before + weight)
-    root = math.sqrt(before * inverse * weight)
-    # The mean moves from the heavier side, for a point of slight weight may lie far from all others.
-    heavier = weight > before
-    share = -before * inverse if heavier else weight * inverse
-    for j in range(np.uint64(len(tile))):
-        base, small = high[k, c, j], low[k, c, j]
-        gap = (tile[j, i] - base) + (rest[j] - small)
-        if heavier:
-            base, small = tile[j, i], rest[j]
-        step = small + share * gap
-        high[k, c, j] = base + step
-        low[k, c, j] = step - ((base + step) - base)
-        tile[j, i] = root * gap
+    """Pool each of `count` points with its cell, and leave in its place the row that the scatter gains.
+
+    A point is a row of the tile plus that of `rest`, and has the weight `added`.
+    """
+    k = np.uint64(key)
+    for i in range(np.uint64(count)):
+        c = np.uint64(cells[i])
+        before, weight = weights[k, c], added[i]
+        weights[k, c] = before + weight
+        inverse = 1 / (before + weight)
+        root = math.sqrt(before * inverse * weight)
+        # The mean moves from the heavier side, for a point of slight weight may lie far from all others.
+        heavier = weight > before
+        share = -before * inverse if heavier else weight * inverse
+        for j in range(np.uint64(len(tile))):
+            base, small = high[k, c, j], low[k, c, j]
+            gap = (tile[j, i] - base) + (rest[j, i] - small)
+            if heavier:
+                base, small = tile[j, i], rest[j, i]
+            step = small + share * gap
+            high[k, c, j] = base + step
+            low[k, c, j] = step - ((base + step) - base)
+            tile[j, i] = root * gap
 
 
 @kernel
@@ -132,7 +140,8 @@ def add_rows(
     The columns `numbers` belong at `places`. Each of `values` belongs, row by row, at the one of `spots`.
     """
     width = triangles.shape[1]
-    tile, rest = np.zeros((width, _TILE + _PADDING)), np.zeros(width)
+    tile, rest = np.zeros((width, _TILE + _PADDING)), np.zeros((width, _TILE + _PADDING))
+    own_cells, added = np.zeros(_TILE, np.int64), np.ones(_TILE)
     for run in range(len(runs)):
         key, stop = runs[run, 0], runs[run, 2]
         for start in range(runs[run, 1], stop, _TILE):
@@ -148,10 +157,11 @@ def add_rows(
                 column, own = doubles_of(values, j), codes_of(spots, j)
                 for i in range(count):
                     tile[own[order[at + i]], i] = column[order[at + i]]
-            for i in range(count):
-                row = np.uint64(order[at + i])
-                weight = row_weights[row] if len(row_weights) else 1.0
-                _pool(weights, high, low, key, cells[row] if len(cells) else 0, weight, tile, i, rest)
+            for i in range(count if len(cells) else np.uint64(0)):
+                own_cells[i] = cells[np.uint64(order[at + i])]
+            for i in range(count if len(row_weights) else np.uint64(0)):
+                added[i] = row_weights[np.uint64(order[at + i])]
+            _pool(weights, high, low, key, int(count), own_cells, added, tile, rest)
             _reflect(triangles, key, tile, int(count))
 
 
@@ -171,20 +181,22 @@ def add_factors(
 ) -> None:
     """Add other factors, whose keys, cells and columns belong at `keys`, `cells` and `places`."""
     width, size = triangles.shape[1], len(places)
-    tile, rest = np.zeros((width, size + len(cells))), np.zeros(width)
+    shape = width, len(cells) + size + _PADDING
+    tile, rest, own_cells, added = np.zeros(shape), np.zeros(shape), cells.copy(), np.zeros(len(cells))
     for other in range(len(keys)):
-        if width > size:
-            tile[:] = 0
-        for j in range(size):
-            for i in range(size):
-                tile[places[j], i] = other_triangles[other, j, i]
-        count = size
+        for j in range(width if width > size else 0):
+            for i in range(shape[1]):
+                tile[j, i] = 0
+        count = 0
         for cell in range(len(cells)):
-            weight = other_weights[other, cell]
-            if weight > 0:
+            own_cells[count], added[count] = cells[cell], other_weights[other, cell]
+            if added[count] > 0:
                 for j in range(size):
                     tile[places[j], count] = other_high[other, cell, j]
-                    rest[places[j]] = other_low[other, cell, j]
-                _pool(weights, high, low, keys[other], cells[cell], weight, tile, count, rest)
+                    rest[places[j], count] = other_low[other, cell, j]
                 count += 1
-        _reflect(triangles, keys[other], tile, count)
+        _pool(weights, high, low, keys[other], count, own_cells, added, tile, rest)
+        for j in range(size):
+            for i in range(size):
+                tile[places[j], count + i] = other_triangles[other, j, i]
+        _reflect(triangles, keys[other], tile, count + size)
