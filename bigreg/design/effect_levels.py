@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from bigreg.design.identifiers import KeyIndex, keys_of, number_column, numbers_in
+from bigreg.design.identifiers import keys_of, number_column, numbers_in
 from bigreg.design.key_columns import bare_column, key_column, text_column
 from bigreg.design.rows import Rows, all_rows, usable
 from bigreg.design.spec import Spec
@@ -18,6 +18,7 @@ from bigreg.expressions.dates import time_labels
 from bigreg.expressions.values import Coded
 from bigreg.expressions.variables import Variable
 from bigreg.expressions.vectors import Vector
+from bigreg.kernels.numbering import KeyIndex
 from bigreg.lazy import cached_property
 from bigreg.sanitize import ADDED_APOSTROPHE
 from bigreg.storage import record

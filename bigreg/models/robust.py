@@ -97,9 +97,7 @@ class Request:
         if self.cluster_by:
             from bigreg.passes.clusters import cluster_meats
 
-            meats, counts = yield from cluster_meats(
-                scorer, self.cluster_by, Execution.of(**self.options).memory
-            )
+            meats, counts = yield from cluster_meats(scorer, self.cluster_by, Execution.of(**self.options))
             middle = np.tensordot(factors(self, counts), meats, 1)
             ways = (
                 f"{key_name(name)} ({count:,})" for name, count in zip(self.cluster_by, counts, strict=False)

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from bigreg.design.cells import aligned, compact, crossed
 from bigreg.design.effect_levels import Levels, check_whole, effect_rows
-from bigreg.design.identifiers import KeyIndex, keys_of, sorted_keys
+from bigreg.design.identifiers import keys_of
 from bigreg.design.rows import Rows
 from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
-from bigreg.expressions.arrow import from_numpy
+from bigreg.kernels.numbering import KeyIndex
 from bigreg.linalg.cells import Cells, Pair
 from bigreg.moments.least_squares import Accumulation
 from bigreg.moments.partial import RESPONSE, Column, Partial
@@ -42,22 +42,26 @@ class LevelSums:
     @classmethod
     def of(cls, columns: Sequence[pa.Array]) -> tuple[Self, np.ndarray]:
         """The levels of some rows, with nothing summed yet, and the number of each row's."""
-        places, distinct = sorted_keys(keys_of(columns))
-        examples = np.empty(len(distinct), np.intp)
-        examples[places] = np.arange(len(places))
-        empty = cls(Levels.of(columns, examples), np.zeros(len(distinct)), np.zeros((0, 0)))
-        return empty, places.astype(np.intp)
+        index = KeyIndex()
+        places = index.number(keys_of(columns))
+        levels = Levels.of(columns, _examples(places, 0, len(index)))
+        return cls(levels, np.zeros(len(index)), np.zeros((0, 0)), index), places
 
     def places(self, columns: Sequence[pa.Array]) -> np.ndarray:
         """The number of each row's level. New levels are added, though not yet to the table."""
         self.index = self.index or KeyIndex(keys_of(self.levels.columns))
-        places = self.index.find(keys_of(columns))
-        if len(new := np.flatnonzero(places < 0)):
-            added, among_added = self.of([column.take(from_numpy(new)) for column in columns])
-            places[new] = among_added + len(self.counts)
-            self.index.extend(keys_of(added.levels.columns))
-            self.levels, self.counts = self.levels + added.levels, np.append(self.counts, added.counts)
+        places, known = self.index.number(keys_of(columns)), len(self.counts)
+        if added := len(self.index) - known:
+            self.levels += Levels.of(columns, _examples(places, known, added))
+            self.counts = np.append(self.counts, np.zeros(added))
         return places
+
+
+def _examples(places: np.ndarray, first: int, count: int) -> np.ndarray:
+    """A row that has each of `count` places from `first` on."""
+    rows, examples = np.flatnonzero(places >= first), np.empty(count, np.intp)
+    examples[places.take(rows) - first] = rows
+    return examples
 
 
 @record("effect sums")

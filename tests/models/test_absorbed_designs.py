@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 import bigreg
-from bigreg.design.identifiers import KeyIndex
 
 
 def planted(rng, **ids):
@@ -119,12 +118,3 @@ def test_repeated_cells_are_gathered_to_fit_the_memory():
     rows, _ = planted(rng, a=rng.integers(2_000, size=5_000), b=rng.integers(500, size=5_000))
     tight, free = (bigreg.lm("y ~ x | a + b", pl.concat([rows] * 30), memory=m) for m in ("40MB", None))
     assert tight.effects().equals(free.effects())
-
-
-def test_an_index_finds_its_keys_and_no_others():
-    rng = np.random.default_rng(3)
-    keys = rng.permutation(np.unique(rng.integers(2**20, size=9000).astype(np.uint64) << np.uint64(40)))
-    index = KeyIndex(keys[:0])
-    for part in np.array_split(keys[:6000], 40):
-        index.extend(part)
-    assert index.find(keys).tolist() == [*range(6000), *[-1] * (len(keys) - 6000)]

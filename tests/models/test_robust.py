@@ -6,7 +6,8 @@ import pytest
 from row_data import ANSWERS, ROWS, close, cut, fitted, simulated
 
 import bigreg
-from bigreg.passes import clusters
+from bigreg.engine import ScratchFile
+from bigreg.passes import cluster_sums
 
 ASKED = {
     **{f"HC{number}": {"vcov": f"HC{number}"} for number in range(4)},
@@ -90,12 +91,19 @@ def test_clusters_of_one_row_give_hc1():
     assert "clustered by name (300,000)" in str(model.summary(cluster_by="name"))
 
 
-def test_sums_that_outgrow_their_memory_take_more_passes(monkeypatch, passes):
-    model = fitted("levels", 50)
-    monkeypatch.setattr(clusters, "MAX_BYTES", 3000)
+@pytest.mark.parametrize("name", ["numbers", "levels", "slopes"])
+def test_sums_that_outgrow_their_memory_go_to_disk_with_the_same_bits(name, monkeypatch, passes):
+    model, files = fitted(name, 50), []
+    monkeypatch.setattr(cluster_sums, "SMALL_BYTES", 700)
+    monkeypatch.setattr(cluster_sums, "ScratchFile", lambda folder: files.append(1) or ScratchFile(folder))
     passes()
-    close(errors(model, cluster_by=["firm", "year"]), ANSWERS["levels"]["errors"]["firm_year"])
-    assert 1 < passes() < 12
+    free = model.vcov(cluster_by=["firm", "year"])
+    assert not files
+    tight = model.vcov(cluster_by=["firm", "year"], memory="100MB", scheduler="sync")
+    assert files
+    assert passes() == 2
+    assert np.array_equal(free, tight, equal_nan=True)
+    close(errors(model, cluster_by=["firm", "year"], memory="100MB"), ANSWERS[name]["errors"]["firm_year"])
 
 
 @pytest.mark.parametrize("column", ["firm", "year"])

@@ -1,0 +1,108 @@
+"""Numbering 64-bit keys in the order in which they are met, by open addressing, and sums by that number."""
+
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from bigreg.kernels.columns import Columns, doubles_of
+from bigreg.kernels.compiler import Array, Integers, OutIntegers, OutTable, Table, Vector, kernel
+
+Words: TypeAlias = Annotated[np.ndarray, Array("uint64")]
+OutWords: TypeAlias = Annotated[np.ndarray, Array("uint64", written=True)]
+Slots: TypeAlias = Annotated[np.ndarray, Array("uint32")]
+OutSlots: TypeAlias = Annotated[np.ndarray, Array("uint32", written=True)]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_ONE = np.uint64(1)
+_FIRST_ROOM = 1024
+
+
+class KeyIndex:
+    """The places of distinct uint64 keys. It takes 16 to 32 bytes for each, and grows as they are added."""
+
+    def __init__(self, keys: np.ndarray | None = None) -> None:
+        self._known, self._count = np.empty(_FIRST_ROOM, np.uint64), 0
+        self._slots = np.zeros(2 * _FIRST_ROOM, np.uint32)  # A key's place plus one, or zero.
+        if keys is not None:
+            self.number(keys)
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def keys(self) -> np.ndarray:
+        """In the order of their places."""
+        return self._known[: self._count]
+
+    def number(self, keys: np.ndarray) -> np.ndarray:
+        """The place of each key. New ones get the next places."""
+        keys, places, done = np.ascontiguousarray(keys), np.empty(len(keys), np.int64), 0
+        while True:
+            count, self._count = _number(
+                keys[done:], self._known, self._count, self._slots, self._shift, places[done:]
+            )
+            if (done := done + count) == len(keys):
+                return places
+            old, room = self.keys, 2 * len(self._known)
+            self._known, self._slots = np.empty(room, np.uint64), np.zeros(2 * room, np.uint32)
+            _number(old, self._known, 0, self._slots, self._shift, np.empty(len(old), np.int64))
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The place of each key, or -1."""
+        places = np.empty(len(keys), np.int64)
+        _find(np.ascontiguousarray(keys), self._known, self._slots, self._shift, places)
+        return places
+
+    @property
+    def _shift(self) -> int:
+        """What leaves the high bits of a hash that choose a slot."""
+        return 65 - len(self._slots).bit_length()
+
+
+@kernel
+def _number(
+    keys: Words, known: OutWords, count: int, slots: OutSlots, shift: int, places: OutIntegers
+) -> tuple[int, int]:
+    """Gives how many of the keys were numbered before `known` was full, and how many it then holds."""
+    mask = np.uint64(len(slots) - 1)
+    for i in range(len(keys)):
+        slot = keys[i] * _GOLDEN >> np.uint64(shift)
+        while slots[slot] and known[slots[slot] - _ONE] != keys[i]:
+            slot = (slot + _ONE) & mask
+        if not slots[slot]:
+            if count == len(known):
+                return i, count
+            known[count] = keys[i]
+            count += 1
+            slots[slot] = count
+        places[i] = slots[slot] - 1
+    return len(keys), count
+
+
+@kernel
+def _find(keys: Words, known: Words, slots: Slots, shift: int, places: OutIntegers) -> None:
+    mask = np.uint64(len(slots) - 1)
+    for i in range(len(keys)):
+        slot = keys[i] * _GOLDEN >> np.uint64(shift)
+        while slots[slot] and known[slots[slot] - _ONE] != keys[i]:
+            slot = (slot + _ONE) & mask
+        places[i] = np.int64(slots[slot]) - 1
+
+
+@kernel
+def add_scaled_columns(places: Integers, scales: Vector, columns: Columns, sums: OutTable) -> None:
+    """Add a one and each row of the columns, times its scale, to the row of `sums` at its place."""
+    for i in range(np.uint64(len(places))):
+        place, scale = np.uint64(places[i]), scales[i]
+        sums[place, 0] += scale
+        for j in range(len(columns)):
+            sums[place, j + 1] += scale * doubles_of(columns, j)[i]
+
+
+@kernel
+def add_at(places: Integers, rows: Table, sums: OutTable) -> None:
+    """Add each of the rows to the row of `sums` at its place."""
+    for i in range(len(places)):
+        place = np.uint64(places[i])
+        for j in range(rows.shape[1]):
+            sums[place, j] += rows[i, j]

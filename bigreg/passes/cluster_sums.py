@@ -1,0 +1,177 @@
+"""The sums of scores by cluster, in memory or on scratch disk, with the same bits either way.
+
+A cluster's sum adds its batches in order. Sums that are not small are handed on in parts, which follow
+from a hash of the keys, and a part that is not small is divided again. So the parts depend on the data
+alone, and memory decides only whether a part's batches are added up at once or wait in a file.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bigreg.design.identifiers import scrambled
+from bigreg.engine import ScratchFile, Stored
+from bigreg.kernels.columns import double_columns
+from bigreg.kernels.numbering import KeyIndex, add_at, add_scaled_columns
+from bigreg.linalg.block import Strip
+
+SMALL_BYTES = 8_000_000
+_PART_BITS = 5
+_PARTS = 1 << _PART_BITS
+_KEY_BYTES = 32
+_GROWTH = 1.2
+
+
+class Scores(NamedTuple):
+    """Scores times a one and the numbers, by cluster; and times the factors' cells, by cluster and cell."""
+
+    clusters: np.ndarray  # Keys, which may repeat.
+    numbers: np.ndarray  # (clusters, columns)
+    entry_clusters: np.ndarray  # Each is among these clusters, or among earlier ones.
+    entry_cells: np.ndarray
+    entry_values: np.ndarray
+
+    @classmethod
+    def of(
+        cls, keys: np.ndarray, scores: np.ndarray, numbers: Sequence[np.ndarray], strips: Sequence[Strip]
+    ) -> Self:
+        """Those of one batch, given each row's key."""
+        index, scores = KeyIndex(), np.ascontiguousarray(scores, float).reshape(len(keys))
+        places = index.number(keys)
+        sums = np.zeros((len(index), 1 + len(numbers)))
+        add_scaled_columns(places, scores, double_columns(numbers, len(keys)), sums)
+        entries, start = [(keys[:0], places[:0], scores[:0])], 0
+        for strip in strips:
+            if len(index) * strip.size <= 2 * len(keys):
+                table = Strip(places, len(index), scores).cross(strip)
+                rows, cells = np.nonzero(table)
+                entries.append((index.keys.take(rows), start + cells, table[rows, cells]))
+            else:
+                entries.append(
+                    (keys, start + strip.codes, scores if strip.values is None else scores * strip.values)
+                )
+            start += strip.size
+        return cls(index.keys, sums, *map(np.concatenate, zip(*entries, strict=True)))
+
+    def take(self, clusters: np.ndarray | slice, entries: np.ndarray | slice) -> Self:
+        return type(self)(*(array[clusters] for array in self[:2]), *(array[entries] for array in self[2:]))
+
+
+class _Table:
+    """Rows of sums by key."""
+
+    def __init__(self, width: int) -> None:
+        self.index, self._sums = KeyIndex(), np.zeros((0, width))
+
+    @property
+    def sums(self) -> np.ndarray:
+        """A view, which the next `add` may leave dangling."""
+        return self._sums[: len(self.index)]
+
+    @property
+    def nbytes(self) -> int:
+        return int(_GROWTH * self.sums.nbytes) + _KEY_BYTES * len(self.index)
+
+    def add(self, keys: np.ndarray, rows: np.ndarray) -> None:
+        places, width = self.index.number(keys), self._sums.shape[1]
+        if len(self.index) > len(self._sums):  # In place, since a copy would double the memory.
+            self._sums.resize((int(_GROWTH * len(self.index)), width), refcheck=False)
+        add_at(places, rows.reshape(len(keys), width), self._sums)
+
+
+class ClusterSums:
+    """The running sums of one way of clustering."""
+
+    def __init__(self, width: int, n_cells: int, depth: int = 0) -> None:
+        self._width, self._n_cells, self._depth = width, n_cells, depth
+        self._numbers, self._cells = _Table(width), _Table(1)
+        self._file: ScratchFile | None = None
+        # For each write, its arrays, and where each part starts among its clusters and among its entries.
+        self._written: list[tuple[list[Stored], np.ndarray]] = []
+
+    @property
+    def nbytes(self) -> int:
+        """In memory."""
+        return self._numbers.nbytes + self._cells.nbytes
+
+    @property
+    def _is_large(self) -> bool:
+        return self.nbytes > SMALL_BYTES and len(self._numbers.index) > 1
+
+    def add(self, scores: Scores) -> None:
+        if self._file:
+            self._write(self._file, scores)
+            return
+        self._numbers.add(scores.clusters, scores.numbers)
+        if len(scores.entry_clusters):
+            places = self._numbers.index.find(scores.entry_clusters)
+            self._cells.add(
+                (places * self._n_cells + scores.entry_cells).view(np.uint64), scores.entry_values
+            )
+
+    def spill(self, folder: str | None) -> None:
+        """Move the sums to a scratch file, to which all later scores go too. Small ones stay."""
+        if self._is_large:
+            self._file = ScratchFile(folder)
+            step = 1 + SMALL_BYTES // (8 * self._width + _KEY_BYTES)
+            for first in range(0, len(self._numbers.index), step):
+                self._write(self._file, self._held(slice(first, first + step), slice(0)))
+            for first in range(0, len(self._cells.index), step):
+                self._write(self._file, self._held(slice(0), slice(first, first + step)))
+            self._numbers, self._cells = _Table(self._width), _Table(1)
+
+    def parts(self, room: int, folder: str | None) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, ...]]]:
+        """The final sums, a small part at a time, within `room` bytes. This uses them up.
+
+        A part is a row of sums for each of its clusters, and the rows, cells and values of its entries.
+        """
+        if not (self._file or self._is_large):
+            rows, cells = np.divmod(self._cells.index.keys.view(np.int64), max(1, self._n_cells))
+            yield self._numbers.sums, (rows, cells, self._cells.sums[:, 0])
+            return
+        for pieces in self._read(self._file) if self._file else self._divided():
+            part = ClusterSums(self._width, self._n_cells, self._depth + 1)
+            for piece in pieces:
+                part.add(piece)
+                if part.nbytes > room:
+                    part.spill(folder)
+            yield from part.parts(room, folder)
+        self._numbers, self._cells, self._file = _Table(self._width), _Table(1), None
+
+    def _held(self, clusters: np.ndarray | slice, entries: np.ndarray | slice) -> Scores:
+        keys = self._numbers.index.keys
+        rows, cells = np.divmod(self._cells.index.keys[entries].view(np.int64), max(1, self._n_cells))
+        values = self._cells.sums[entries, 0]
+        return Scores(keys[clusters], self._numbers.sums[clusters], keys.take(rows), cells, values)
+
+    def _divided(self) -> Iterator[list[Scores]]:
+        parts = self._parts_of(self._numbers.index.keys)
+        entry_parts = parts.take(self._cells.index.keys // np.uint64(max(1, self._n_cells)))
+        for part in range(_PARTS):
+            yield [self._held(np.flatnonzero(parts == part), np.flatnonzero(entry_parts == part))]
+
+    def _write(self, file: ScratchFile, scores: Scores) -> None:
+        parts = [self._parts_of(keys) for keys in (scores.clusters, scores.entry_clusters)]
+        ordered = scores.take(*(np.argsort(own, kind="stable") for own in parts))
+        starts = np.array([np.append(0, np.cumsum(np.bincount(own, minlength=_PARTS))) for own in parts])
+        self._written.append(([file.write(array) for array in ordered], starts))
+
+    def _read(self, file: ScratchFile) -> Iterator[Iterator[Scores]]:
+        def pieces(part: int) -> Iterator[Scores]:
+            held: list[list[np.ndarray]] = []
+            size = 0
+            for number, (stored, starts) in enumerate(self._written, start=1):
+                bounds = starts[[0, 0, 1, 1, 1], part : part + 2].tolist()
+                held.append([file.read(array, *own) for array, own in zip(stored, bounds, strict=True)])
+                size += sum(array.nbytes for array in held[-1])
+                if 2 * size > SMALL_BYTES or number == len(self._written):
+                    yield Scores(*map(np.concatenate, zip(*held, strict=True)))
+                    held, size = [], 0
+
+        return map(pieces, range(_PARTS))
+
+    def _parts_of(self, keys: np.ndarray) -> np.ndarray:
+        return (scrambled(keys) << np.uint64(_PART_BITS * self._depth) >> np.uint64(64 - _PART_BITS)).astype(
+            np.uint8
+        )
