@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, count
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,11 +13,10 @@ from bigreg.errors import DataError, suggestion
 from bigreg.expressions.values import Coded
 from bigreg.expressions.variables import level_label
 from bigreg.lazy import cached_property
-from bigreg.linalg.block import Strip, joint_codes
+from bigreg.linalg.block import Strip, joint_codes, predictor
 from bigreg.sanitize import before_csv
 
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.
-_VECTOR_CHUNK = 1 << 16
 _PANEL = 128  # Columns of a wide product that are computed together.
 _SHOWN = 8  # Values of a row in a message.
 
@@ -35,9 +34,9 @@ class Matrix:
         """A row with a level that the model has not seen is an error, or is left out."""
         lookups = {}
         for label, known in coding.levels.items():
-            coded, places = rows.factor(label), {level: code for code, level in enumerate(known)}
-            levels = (level if level in places else before_csv(level) for level in coded.levels)
-            lookup = lookups[label] = np.array([places.get(level, -1) for level in levels], np.intp)
+            coded, places = rows.factor(label), dict(zip(known, count()))
+            found = [places[v] if v in places else places.get(before_csv(v), -1) for v in coded.levels]
+            lookup = lookups[label] = np.array(found, np.intp)
             if lookup.min(initial=0) < 0 and not (seen := (lookup >= 0).take(coded.codes)).all():
                 if drop_unseen:
                     return cls.of(coding, rows.take(np.flatnonzero(seen)), drop_unseen)
@@ -159,22 +158,17 @@ class Multiplier:
         return result
 
     def vector(self, matrix: Matrix) -> np.ndarray:
-        """X b, where B is one column. Adding column by column is quicker than gathering them for BLAS."""
-        rows, numbers = matrix.rows, self.numbers(matrix)
-        result, part = np.full(len(rows), self.constant[0]), np.empty(min(len(rows), _VECTOR_CHUNK))
-        for first in range(0, len(rows), _VECTOR_CHUNK):
-            chunk = slice(first, first + _VECTOR_CHUNK)
-            total = result[chunk]
-            for column, slope in zip(numbers, self.slopes[:, 0], strict=True):
-                total += np.multiply(column[chunk], slope, out=part[: len(total)])
+        """X b, where B is one column."""
+        rows, terms = matrix.rows, []
         for table in self.tables:
             label, *others = table.term.contrasts
             if others:
-                effects = table.effects.take(table.strip(matrix).codes)
+                terms.append((table.strip(matrix), table.effects[:, 0]))
             else:  # Reordering the table spares recoding the rows.
-                effects = table.effects[matrix.lookups[label], 0].take(rows.factor(label).codes)
-            result += effects * rows.product(table.monomial) if table.monomial else effects
-        return result
+                effects = table.effects[matrix.lookups[label], 0]
+                values = rows.product(table.monomial) if table.monomial else None
+                terms.append((Strip(rows.factor(label).codes, len(effects), values), effects))
+        return predictor(len(rows), self.constant[0], self.numbers(matrix), self.slopes[:, 0], terms)
 
     def squared_norms(self, matrix: Matrix) -> np.ndarray:
         """The sum of squares of each row of X B. With the inverse of R for B, that is x' inv(X'X) x."""

@@ -27,7 +27,7 @@ def fill_tile(
 
 @summing_kernel
 def _add_products(tile: Table, count: int, known: int, products: OutTable) -> None:
-    """Add the cross-products of the tile's rows, on and above the diagonal, from the column `known` on."""
+    """Add the cross-products of the tile's rows with those from `known` on."""
     for k in range(known - known % LANES, len(tile), LANES):
         for j in range(0, k + 1, LANES):
             s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = 0.0
@@ -38,19 +38,19 @@ def _add_products(tile: Table, count: int, known: int, products: OutTable) -> No
                 s10, s11, s12 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2
                 s20, s21, s22 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2
             for place, total in enumerate((s00, s01, s02, s10, s11, s12, s20, s21, s22)):
-                products[j + place // LANES, k + place % LANES] += total
+                row, column = j + place // LANES, k + place % LANES
+                products[row, column] += total
+                if j < k:
+                    products[column, row] = products[row, column]
 
 
 @kernel
 def _add_by_code(tile: Table, known: int, codes: Integers, entries: Vector, sums: OutTable) -> None:
     """Add each row of the data, times its entry, to the sums of its level, from the column `known` on."""
-    for start in range(known - known % LANES, len(tile), LANES):
-        j, k, m = np.uint64(start), np.uint64(start + 1), np.uint64(start + 2)
-        for i in range(len(codes)):
-            level, entry = np.uint64(codes[i]), entries[i]
+    for i in range(len(codes)):
+        level, entry = np.uint64(codes[i]), entries[i]
+        for j in range(np.uint64(known), np.uint64(sums.shape[1])):
             sums[level, j] += entry * tile[j, i]
-            sums[level, k] += entry * tile[k, i]
-            sums[level, m] += entry * tile[m, i]
 
 
 @kernel

@@ -9,6 +9,8 @@ import numpy as np
 
 from bigreg.kernels.columns import code_columns, number_columns
 from bigreg.kernels.products import LANES, add_tiles, fill_tile
+from bigreg.kernels.route import is_compiled
+from bigreg.kernels.scoring import add_predictor
 from bigreg.lazy import cached_property
 
 if TYPE_CHECKING:
@@ -34,6 +36,11 @@ class Strip:
         if self.size == 1:
             return np.array([len(self.codes) if entries is None else entries.sum()], dtype=float)
         return np.bincount(self.codes, entries, self.size).astype(float, copy=False)
+
+    def times(self, effects: np.ndarray) -> np.ndarray:
+        """The strip's product with a vector."""
+        entries = effects.take(self.codes)
+        return entries if self.values is None else entries * self.values
 
     def cross_dense(self, dense: np.ndarray) -> np.ndarray:
         """The strip's cross-product with the columns that are the rows of `dense`."""
@@ -121,17 +128,15 @@ class Block:
         n, groups, end, width = self.n_rows, self.strips[0].size, self.starts[-1], 1 + len(self.numbers)
         wide, coded = width > _WIDE, self.strips if end > 1 else []  # A lone group is the tile's first row.
         step = _BLAS_ROWS if wide else _TILE_ROWS
-        tile, slopes = _tile(width, step), [strip.values for strip in coded if strip.values is not None]
+        tile, (codes, slopes, starts) = _tile(width, step), _coded(coded, n)
         inputs = (
             number_columns(self.numbers, n),
             self.origin,
             np.zeros(0) if self.weights is None else np.ascontiguousarray(self.weights, float).reshape(n),
-            code_columns([strip.codes for strip in coded], [strip.size for strip in coded], n),
-            number_columns(slopes, n),
-            self.starts,
+            *(codes, slopes, starts),
         )
         entries, products = np.empty((len(slopes), step)), np.zeros((len(tile),) * 2)
-        sums, pairs = np.zeros((end, len(tile))), np.zeros((0 if known else end, end - groups))
+        sums, pairs = np.zeros((end, width)), np.zeros((0 if known else end, end - groups))
         run, start = step if wide else _RUN if coded else n, known and 1 + known
         for first in range(0, n, run):
             last, part = min(first + run, n), np.zeros(sums.shape)
@@ -144,10 +149,9 @@ class Block:
                 products[:, start:] += filled @ filled[start:].T
 
         sums = sums if coded else products[:1]
-        squares = products if wide else _mirrored(products)
-        numbers = np.concatenate([sums[:, 1 + known : width], squares[1:width, 1 + known : width]])
-        if not known and end > groups:
-            _mirrored(pairs[groups:])
+        numbers = np.concatenate([sums[:, 1 + known : width], products[1:width, 1 + known : width]])
+        if not known and len(coded) > 2:
+            pairs[groups:] += np.triu(pairs[groups:], 1).T
         return CrossProducts(sums[:groups, 0], numbers, pairs)
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
@@ -162,9 +166,33 @@ class Block:
         for strip, start in zip(self.strips, self.starts, strict=False):
             for combination, table in zip(result, coefficients[start : start + strip.size].T, strict=True):
                 if table.any():
-                    entries = table if strip.size == 1 else table.take(strip.codes)
-                    combination += entries if strip.values is None else entries * strip.values
+                    combination += table if strip.size == 1 and strip.values is None else strip.times(table)
         return result
+
+
+def predictor(
+    n: int,
+    constant: float,
+    numbers: Sequence[np.ndarray],
+    slopes: np.ndarray,
+    terms: Sequence[tuple[Strip, np.ndarray]],
+) -> np.ndarray:
+    """A constant, plus numbers times slopes, plus strips times effects. Both routes give the same bits."""
+    assert len(slopes) == len(numbers) and all(strip.size == len(effects) for strip, effects in terms)
+    result, terms = np.full(n, constant), sorted(terms, key=lambda term: term[0].values is not None)
+    if is_compiled():
+        strips = [strip for strip, _ in terms]
+        effects = np.concatenate([np.zeros(0), *(effects for _, effects in terms)])
+        slopes = np.ascontiguousarray(slopes, float)
+        add_predictor(
+            number_columns(numbers, n), slopes, *_coded(strips, n), effects, np.empty(_TILE_ROWS * 4), result
+        )
+        return result
+    for column, slope in zip(numbers, slopes, strict=True):
+        result += np.multiply(column, slope, dtype=float)
+    for strip, effects in terms:
+        result += strip.times(effects)
+    return result
 
 
 def joint_codes(codes: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
@@ -185,6 +213,13 @@ def split_codes(joint: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
     return codes
 
 
+def _coded(strips: Sequence[Strip], n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Strips as a kernel takes them: their checked codes, the values of the last, and where each starts."""
+    sizes, values = [s.size for s in strips], [s.values for s in strips if s.values is not None]
+    starts = np.array([0, *accumulate(sizes)], np.int64)
+    return code_columns([s.codes for s in strips], sizes, n), number_columns(values, n), starts
+
+
 def _tile(columns: int, rows: int) -> np.ndarray:
     """A kernel's tile. Its rows start on a line of the cache, and are padded so as not to share its sets."""
     shape = -(-columns // LANES) * LANES, rows + _LINE
@@ -192,12 +227,6 @@ def _tile(columns: int, rows: int) -> np.ndarray:
     tile = space[-space.ctypes.data // 8 % _LINE :][: shape[0] * shape[1]].reshape(shape)
     tile[0] = 1
     return tile
-
-
-def _mirrored(square: np.ndarray) -> np.ndarray:
-    """Copy the upper triangle onto the lower."""
-    np.copyto(square, square.T, where=np.tri(len(square), k=-1, dtype=bool))
-    return square
 
 
 def _product(left: np.ndarray | None, right: np.ndarray | None) -> np.ndarray | None:

@@ -8,6 +8,7 @@ perfect fit costs one more look at the block, and digits are lost no faster than
 
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -57,12 +58,13 @@ class _Gram:
 
     def cholesky(self, done: "_Pivots", columns: np.ndarray, share: float) -> "_Pivots":
         """Carry a pivoted Cholesky factor on through `columns`, as far as their pivots reach `share`."""
-        scale = np.sqrt(self.squares[columns, columns])
+        scale = np.sqrt(self.squares.diagonal().take(columns))
         rest, earlier = self._within(columns, columns), len(done.good)
         if earlier:
             top = solve_upper(done.triangle, self._within(done.good, columns), transposed=True)
             rest -= top.T @ top
-        rest /= np.outer(scale, scale)
+        rest /= scale
+        rest /= scale[:, None]
         r, order = _pivoted_cholesky(rest, share)
         r *= scale[order]
         if earlier:
@@ -76,8 +78,11 @@ class _Gram:
         return sums / self.weights[:, None], slopes
 
     def _within(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        between = self.sums[:, left].T @ (self.sums[:, right] / self.weights[:, None])
-        return self.squares[left].take(right, axis=1) - between
+        result = self.squares.take(left, axis=0).take(right, axis=1)
+        result -= np.dot(
+            self.sums.take(left, axis=1).T, self.sums.take(right, axis=1) / self.weights[:, None]
+        )
+        return result
 
 
 def _pivoted_cholesky(squares: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
@@ -134,14 +139,23 @@ def cholesky_qr(block: Block, n_indicators: int) -> tuple[np.ndarray, np.ndarray
     if not squares.max() < _HUGE or any((block.numbers[j] != block.origin[j]).any() for j in vanishing):
         raise Unsuited
 
-    columns, noise = np.flatnonzero(squares), _EPS**2 * squares
-    if n_indicators == 1:
-        factor = _guarded(gram, _NO_PIVOTS, columns, noise, _MAX_ROUNDS)
-    else:
+    # Each further factor's indicators add up to one, so its heaviest follows from the others.
+    ends = (block.starts[1 : n_indicators + 1] - groups).tolist()
+    implied = [start + int(squares[start:end].argmax()) for start, end in pairwise(ends)]
+    noise, wanted = _EPS**2 * squares, squares > 0
+    wanted[implied] = False
+    pivots = gram.cholesky(_NO_PIVOTS, wanted.nonzero()[0], _SAFE_SHARE)
+    if implied and (pivots.bad < ends[-1]).any():
         counted, offsets, slopes = _redundant_indicators(gram, n_indicators)
-        factor = _guarded(gram, _NO_PIVOTS, np.setdiff1d(columns, counted.bad), noise, _MAX_ROUNDS)
+        columns = np.setdiff1d(np.flatnonzero(squares), counted.bad)
+        factor = _guarded(gram, gram.cholesky(_NO_PIVOTS, columns, _SAFE_SHARE), noise, _MAX_ROUNDS)
         factor[:, counted.bad] = factor[:, counted.good] @ slopes
         factor[:groups, counted.bad] += offsets
+    else:
+        factor = _guarded(gram, pivots, noise, _MAX_ROUNDS)
+        for column, (start, end) in zip(implied, pairwise(ends), strict=True):
+            factor[:, column] = -factor[:, start:end].sum(axis=1)
+            factor[:groups, column] = gram.sums[:, column] / gram.weights
     return gram.weights, factor[:groups], factor[groups:]
 
 
@@ -164,14 +178,13 @@ def _snapped(coefficients: np.ndarray) -> np.ndarray:
     return np.where(abs(coefficients - whole) < 1e-8, whole, coefficients)
 
 
-def _guarded(gram: _Gram, done: _Pivots, columns: np.ndarray, noise: np.ndarray, rounds: int) -> np.ndarray:
-    """Group means above within-group rows, for the good columns of `done` and for `columns`; zero for others.
+def _guarded(gram: _Gram, pivots: _Pivots, noise: np.ndarray, rounds: int) -> np.ndarray:
+    """Group means above within-group rows, for the columns of `pivots`; zero for others.
 
     `noise` is the squared rounding of each column, or for a residual that of the column it came from.
     """
-    pivots = gram.cholesky(done, columns, _SAFE_SHARE)
     (groups, known), good, bad = gram.sums.shape, pivots.good, pivots.bad
-    if not (gram.squares[bad, bad] * _SAFE_SHARE > noise[bad]).any():
+    if not (len(bad) and (gram.squares[bad, bad] * _SAFE_SHARE > noise[bad]).any()):
         result = np.zeros((groups + len(good), known))
         result[:groups, pivots.columns] = gram.sums[:, pivots.columns] / gram.weights[:, None]
         result[groups:, pivots.columns] = pivots.rows
@@ -187,7 +200,9 @@ def _guarded(gram: _Gram, done: _Pivots, columns: np.ndarray, noise: np.ndarray,
     combination[groups + bad, np.arange(len(bad))] = 1
     gram = gram.with_residuals(combination)
     residuals = known + np.flatnonzero(gram.squares.diagonal()[known:] > noise[bad])
-    result = _guarded(gram, pivots, residuals, np.concatenate([noise, noise[bad]]), rounds - 1)
+    result = _guarded(
+        gram, gram.cholesky(pivots, residuals, _SAFE_SHARE), np.concatenate([noise, noise[bad]]), rounds - 1
+    )
     result[:, bad] = result[:, known:] + result[:, good] @ slopes
     result[:groups, bad] += offsets
     return result[:, :known]

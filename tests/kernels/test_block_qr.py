@@ -26,6 +26,7 @@ def block(kind, rng):
         "far": ([grouping(g)], [x + 1e9, z + 1e5 * g, e]),
         "explained by a small factor": ([grouping(g), grouping(h)], [x + 1e6 * h, 2.5 * h, e]),
         "nested": ([grouping(g), grouping(g // 3), grouping(h)], [x, e]),
+        "crossed": ([grouping(g), grouping(h), grouping(rare % 4), grouping(0 * h)], [x, e]),
         "slopes": ([grouping(g, x + 1e6), grouping(h, x + 1e6, z)], [e]),
         "rare levels": ([grouping(rare, x, z), grouping(h)], [e]),
         "tiny units": ([grouping(h)], [x * 1e-170, z * 1e-160, e]),
@@ -36,7 +37,7 @@ def block(kind, rng):
 
 KINDS = [
     *("plain", "nearly perfect", "collinear", "powers", "far", "explained by a small factor", "nested"),
-    *("slopes", "rare levels", "tiny units", "huge units", "integers"),
+    *("slopes", "rare levels", "tiny units", "huge units", "integers", "crossed"),
 ]
 ROUTES = {
     "householder": [],
