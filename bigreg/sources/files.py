@@ -16,7 +16,7 @@ from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_groups, serial_map
-from bigreg.sources.batching import joined, sliced
+from bigreg.sources.batching import cut_by_text, joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, model_field, widest_field
 from bigreg.sources.delta import DeltaPart, DeltaTable
 from bigreg.sources.formats import Piece, Reader, open_reader
@@ -311,8 +311,10 @@ class FilePartition(Partition):
                         raise _output_among_data(plan.first if plan.first_is_output else self.origin)
                     check_names(plan.stored.names, reader.names, self.origin)
                     for chunk, share in reader.read(self.piece, plan.stored, max_rows):
-                        table = conform(self._with_hive(chunk, plan), plan.schema, self.origin)
-                        yield from sliced(table, max_rows, self.origin, share)
+                        for part in cut_by_text(chunk):
+                            table = conform(self._with_hive(part, plan), plan.schema, self.origin)
+                            progress = share * len(part) / max(len(chunk), 1)
+                            yield from sliced(Batch(table, self.origin, progress), max_rows)
         except DataError:
             self.check_unchanged()  # A file that is being rewritten looks damaged.
             raise

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source
-from bigreg.sources.batching import even_step
+from bigreg.sources.batching import cut_by_text, even_step
 from bigreg.sources.columns import (
     blank_rows,
     check_names,
@@ -165,8 +165,9 @@ class TablePartition(Partition):
         step = even_step(self.rows, max_rows)
         for start in range(0, self.rows, step):
             rows = min(step, self.rows - start)
-            part = self.table.slice(start, rows).combine_chunks()
-            for chunk in part.to_batches() if self.schema else [blank_rows(rows)]:
+            parts = cut_by_text(self.table.slice(start, rows))
+            chunks = (chunk for part in parts for chunk in part.combine_chunks().to_batches())
+            for chunk in chunks if self.schema else [blank_rows(rows)]:
                 yield Batch(conform(chunk, self.schema, self.origin), self.origin, len(chunk) / self.rows)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Parquet files, streamed in flat memory."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigreg.lazy import cached_property
-from bigreg.sources.batching import even_step
+from bigreg.sources.batching import SHORT_TEXT, TEXT_BYTES, even_step, long_text_bytes, varies_in_size
 from bigreg.sources.columns import blank_rows, declared_levels, kind
 from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
@@ -20,6 +21,8 @@ from bigreg.sources.typed import TypedReader, pandas_metadata
 _LOCAL_BUFFER = 1 << 14
 _REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
 _LARGE_FILE = 8 << 20
+_PROBE = 64  # Rows that show how long values are, which their stored size may hide.
+_CODE_BYTES = 3  # The most that a row takes in a column that is stored with a dictionary.
 _MANY_COLUMNS = 32  # The dictionaries of fewer take less room than their batches.
 
 
@@ -119,25 +122,56 @@ class ParquetReader(TypedReader):
         if not len(schema):
             yield blank_rows(rows), 1.0
             return
-        text = [field.name for field in schema if field.type == pa.string()]
+        text = [name for name in schema.names if kind(self.stored.field(name).type) == "text"]
+        checked = _validated if any(field.type == pa.string() for field in schema) else lambda batch: batch
+
+        def batches(codable: list[str]) -> Iterator[pa.RecordBatch]:
+            coded, most = self._text_plan(groups, schema.names, codable)
+            reader = self._reader_of(coded, len(schema))
+            return self._batches(reader, groups, schema.names, piece, min(max_rows, most))
+
         done = 0
         try:
-            for batch in self._batches(
-                self._reader_of(text, len(schema)), groups, schema.names, piece, max_rows
-            ):
+            for batch in batches(text):
                 done += len(batch)
-                yield _validated(batch) if text else batch, len(batch) / rows
+                yield checked(batch), len(batch) / rows
         except OSError as error:
             # Arrow makes no dictionary of text in a DELTA encoding, which may begin on any page. The
             # column's metadata would tell, but asking for that aborts the process if it is damaged.
             if not text or "Not yet implemented" not in str(error):
                 raise
-            for batch in self._batches(
-                self._reader_of([], len(schema)), groups, schema.names, piece, max_rows
-            ):
+            for batch in batches([]):
                 if len(rest := batch.slice(min(done, len(batch)))):
-                    yield _validated(rest), len(rest) / rows
+                    yield checked(rest), len(rest) / rows
                 done -= len(batch) - len(rest)
+
+    def _text_plan(self, groups: range, names: list[str], codable: list[str]) -> tuple[list[str], int]:
+        """Which columns to read as dictionaries, and how many rows of the others fit in a batch.
+
+        Arrow's dictionary gathers every value of a row group, so it suits only columns that are stored small.
+        """
+        varied = [name for name in names if varies_in_size(self.stored.field(name).type)]
+        sizes = {
+            group: self._metadata.row_group(group).total_byte_size for group in groups if self._rows(group)
+        }
+        if not (varied and sizes) or (varied == codable and sum(sizes.values()) <= TEXT_BYTES):
+            return codable, sys.maxsize
+        heaviest = max(sizes, key=lambda group: sizes[group] / self._rows(group))
+        # Reading first also makes it safe to ask for the columns' metadata.
+        heads = self._parquet.iter_batches(_PROBE, [heaviest], self._leaves_of(varied), use_threads=False)
+        if (head := next(heads, None)) is None:
+            return codable, sys.maxsize
+        chunk, longest = self._metadata.row_group(heaviest).column, max(map(self._rows, groups))
+        coded, row_bytes = [], 0.0
+        for name in varied:
+            stored = sum(chunk(leaf).total_uncompressed_size for leaf in self._leaves[name])
+            each = stored / self._rows(heaviest)
+            if name in codable and (each - _CODE_BYTES) * longest <= 2 * TEXT_BYTES:
+                coded.append(name)
+            else:
+                probed = long_text_bytes(_validated(head.select([name]))) / len(head)
+                row_bytes += max(each - SHORT_TEXT, probed)
+        return coded, int(TEXT_BYTES / row_bytes) + 1 if row_bytes else sys.maxsize
 
     def _batches(
         self, reader: pq.ParquetReader, groups: range, names: list[str], piece: Piece, max_rows: int
@@ -163,7 +197,7 @@ class ParquetReader(TypedReader):
         remote = self.file.store.scheme
         if not text and not remote:
             return self._parquet
-        coded = self._leaves_of([name for name in text if kind(self.stored.field(name).type) == "text"])
+        coded = self._leaves_of(text)
         buffer = min(max(_REMOTE_BUFFERS // width, 1 << 19), 8 << 20) if remote else _LOCAL_BUFFER
         return self._open(metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
 from bigreg.sources.base import ParallelMap, Source
+from bigreg.sources.batching import long_text_bytes
 from bigreg.sources.columns import check_names, kind
 from bigreg.sources.frames import (
     TablePartition,
@@ -193,7 +194,7 @@ def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
     cells = 0
     for table in tables:
         held += table.to_batches()
-        cells += len(table) * max(table.num_columns, 1)
+        cells += len(table) * max(table.num_columns, 1) + long_text_bytes(table) // 8
         if cells >= _GATHERED_CELLS:
             yield pa.Table.from_batches(held)
             held, cells = [], 0
