@@ -7,14 +7,15 @@ The arrays are `weights` (keys, cells), `high` and `low` (keys, cells, columns) 
 """
 
 import math
-from typing import Annotated, TypeAlias
 
 import numpy as np
 
 from bigreg.kernels.columns import Columns, codes_of, doubles_of
 from bigreg.kernels.compiler import (
-    Array,
+    Cube,
     Integers,
+    IntegerTable,
+    OutCube,
     OutIntegers,
     OutTable,
     Table,
@@ -23,11 +24,7 @@ from bigreg.kernels.compiler import (
     summing_kernel,
 )
 
-Cube: TypeAlias = Annotated[np.ndarray, Array("float64", 3)]
-OutCube: TypeAlias = Annotated[np.ndarray, Array("float64", 3, written=True)]
-Runs: TypeAlias = Annotated[np.ndarray, Array("int64", 2)]  # Each a key, and a start and a stop in an order.
-
-_TILE = 256  # Rows that are reflected at once.
+TILE_ROWS = 256  # The most that a run may have.
 _PADDING = 8  # Rows are made up to a multiple of this, so that vector instructions take them all.
 _TINY, _HUGE = 1e-280, 1e280  # Sums of squares beyond these have underflowed or may overflow.
 
@@ -127,7 +124,7 @@ def add_rows(
     low: OutCube,
     triangles: OutCube,
     order: Integers,
-    runs: Runs,
+    runs: IntegerTable,
     cells: Integers,
     row_weights: Vector,
     numbers: Columns,
@@ -137,32 +134,31 @@ def add_rows(
 ) -> None:
     """Add runs of rows with positive weights. `cells` and `row_weights` may be empty, for zeros and ones.
 
-    The columns `numbers` belong at `places`. Each of `values` belongs, row by row, at the one of `spots`.
+    A run is a key, a start in `order` and a count. The columns `numbers` belong at `places`. Each of
+    `values` belongs, row by row, at the one of `spots`.
     """
     width = triangles.shape[1]
-    tile, rest = np.zeros((width, _TILE + _PADDING)), np.zeros((width, _TILE + _PADDING))
-    own_cells, added = np.zeros(_TILE, np.int64), np.ones(_TILE)
+    tile, rest = np.zeros((width, TILE_ROWS + _PADDING)), np.zeros((width, TILE_ROWS + _PADDING))
+    own_cells, added = np.zeros(TILE_ROWS, np.int64), np.ones(TILE_ROWS)
     for run in range(len(runs)):
-        key, stop = runs[run, 0], runs[run, 2]
-        for start in range(runs[run, 1], stop, _TILE):
-            at, count = np.uint64(start), np.uint64(min(_TILE, stop - start))
-            for j in range(width if width > len(numbers) else 0):
-                for i in range(count):
-                    tile[j, i] = 0
-            for j in range(len(numbers)):
-                column, place = doubles_of(numbers, j), np.uint64(places[j])
-                for i in range(count):
-                    tile[place, i] = column[np.uint64(order[at + i])]
-            for j in range(len(values)):
-                column, own = doubles_of(values, j), codes_of(spots, j)
-                for i in range(count):
-                    tile[own[order[at + i]], i] = column[order[at + i]]
-            for i in range(count if len(cells) else np.uint64(0)):
-                own_cells[i] = cells[np.uint64(order[at + i])]
-            for i in range(count if len(row_weights) else np.uint64(0)):
-                added[i] = row_weights[np.uint64(order[at + i])]
-            _pool(weights, high, low, key, int(count), own_cells, added, tile, rest)
-            _reflect(triangles, key, tile, int(count))
+        key, at, count = runs[run, 0], np.uint64(runs[run, 1]), np.uint64(runs[run, 2])
+        for j in range(width if width > len(numbers) else 0):
+            for i in range(count):
+                tile[j, i] = 0
+        for j in range(len(numbers)):
+            column, place = doubles_of(numbers, j), np.uint64(places[j])
+            for i in range(count):
+                tile[place, i] = column[np.uint64(order[at + i])]
+        for j in range(len(values)):
+            column, own = doubles_of(values, j), codes_of(spots, j)
+            for i in range(count):
+                tile[own[order[at + i]], i] = column[order[at + i]]
+        for i in range(count if len(cells) else np.uint64(0)):
+            own_cells[i] = cells[np.uint64(order[at + i])]
+        for i in range(count if len(row_weights) else np.uint64(0)):
+            added[i] = row_weights[np.uint64(order[at + i])]
+        _pool(weights, high, low, key, int(count), own_cells, added, tile, rest)
+        _reflect(triangles, key, tile, int(count))
 
 
 @kernel

@@ -27,9 +27,12 @@ class Array(NamedTuple):
 
 Vector: TypeAlias = Annotated[np.ndarray, Array("float64")]
 Table: TypeAlias = Annotated[np.ndarray, Array("float64", 2)]
+Cube: TypeAlias = Annotated[np.ndarray, Array("float64", 3)]
+IntegerTable: TypeAlias = Annotated[np.ndarray, Array("int64", 2)]
 Integers: TypeAlias = Annotated[np.ndarray, Array("int64")]
 OutVector: TypeAlias = Annotated[np.ndarray, Array("float64", written=True)]
 OutTable: TypeAlias = Annotated[np.ndarray, Array("float64", 2, written=True)]
+OutCube: TypeAlias = Annotated[np.ndarray, Array("float64", 3, written=True)]
 OutIntegers: TypeAlias = Annotated[np.ndarray, Array("int64", written=True)]
 Address: TypeAlias = Annotated[int, "voidptr"]
 

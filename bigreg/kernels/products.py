@@ -6,8 +6,17 @@ tile has a row for each column, after one for the roots of the weights, and zero
 
 import numpy as np
 
-from bigreg.kernels.columns import Columns, codes_of, read_numbers
-from bigreg.kernels.compiler import Integers, OutTable, Table, Vector, kernel, summing_kernel
+from bigreg.kernels.columns import Columns, codes_of, doubles_of, read_numbers
+from bigreg.kernels.compiler import (
+    Integers,
+    IntegerTable,
+    OutCube,
+    OutTable,
+    Table,
+    Vector,
+    kernel,
+    summing_kernel,
+)
 
 LANES = 3  # Nine running sums and their six factors fit the sixteen registers of AVX2.
 
@@ -98,3 +107,39 @@ def add_tiles(
                 top, side = starts[j], starts[k] - starts[1]
                 for i in range(count):
                     pairs[np.uint64(top + other[i]), np.uint64(side + own[i])] += left[i] * right[i]
+
+
+@kernel
+def add_runs(
+    numbers: Columns,
+    origin: Vector,
+    weights: Vector,
+    cells: Integers,
+    order: Integers,
+    runs: IntegerTable,
+    tile: OutTable,
+    products: OutCube,
+    sums: OutCube,
+) -> None:
+    """As `add_tiles` for one factor, `cells`, but by key. A run is a key, a start in `order` and a count."""
+    codes = np.zeros(tile.shape[1], np.int64)
+    for run in range(len(runs)):
+        key, rows = runs[run, 0], order[runs[run, 1] : runs[run, 1] + runs[run, 2]]
+        count, padded = len(rows), -(-len(rows) // 8) * 8  # So that vector instructions take all the rows.
+        for i in range(count):
+            tile[0, i] = np.sqrt(weights[rows[i]]) if len(weights) else 1.0
+        for j in range(len(numbers)):
+            column, centre = doubles_of(numbers, j), origin[j]
+            for i in range(count):
+                tile[j + 1, i] = column[np.uint64(rows[i])] - centre
+            for i in range(count if len(weights) else 0):
+                tile[j + 1, i] *= tile[0, i]
+        for j in range(len(tile)):
+            for i in range(count, padded):
+                tile[j, i] = 0
+        if len(products):
+            _add_products(tile, padded, 0, products[key])
+        if len(cells):
+            for i in range(count):
+                codes[i] = cells[np.uint64(rows[i])]
+            _add_by_code(tile, 0, codes[:count], tile[0], sums[key])

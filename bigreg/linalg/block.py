@@ -16,7 +16,7 @@ from bigreg.lazy import cached_property
 if TYPE_CHECKING:
     from scipy import sparse
 
-_WIDE = 256  # Columns from which BLAS forms the cross-products. At 200, the kernel is faster even on AVX2.
+WIDE = 256  # Columns from which BLAS forms the cross-products. At 200, the kernel is faster even on AVX2.
 _TILE_ROWS, _BLAS_ROWS = 256, 2048
 _RUN = 32_768  # Rows that are added to a level's sums one by one. Longer sums would lose digits.
 _LINE = 8  # Numbers in a line of the cache.
@@ -126,9 +126,9 @@ class Block:
     def cross_products(self, known: int = 0) -> CrossProducts:
         """Given a count of `known` numbers, only the products with the later ones."""
         n, groups, end, width = self.n_rows, self.strips[0].size, self.starts[-1], 1 + len(self.numbers)
-        wide, coded = width > _WIDE, self.strips if end > 1 else []  # A lone group is the tile's first row.
+        wide, coded = width > WIDE, self.strips if end > 1 else []  # A lone group is the tile's first row.
         step = _BLAS_ROWS if wide else _TILE_ROWS
-        tile, (codes, slopes, starts) = _tile(width, step), _coded(coded, n)
+        tile, (codes, slopes, starts) = new_tile(width, step), _coded(coded, n)
         inputs = (
             number_columns(self.numbers, n),
             self.origin,
@@ -157,7 +157,7 @@ class Block:
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """Combinations of the columns, without the weights: a row for each column of `coefficients`."""
         n, slopes = self.n_rows, np.ascontiguousarray(coefficients[self.starts[-1] :].T)
-        result, tile = np.empty((len(slopes), n)), _tile(1 + len(self.numbers), _BLAS_ROWS)
+        result, tile = np.empty((len(slopes), n)), new_tile(1 + len(self.numbers), _BLAS_ROWS)
         numbers = number_columns(self.numbers, n)
         for first in range(0, n, _BLAS_ROWS):
             count = min(_BLAS_ROWS, n - first)
@@ -220,7 +220,7 @@ def _coded(strips: Sequence[Strip], n: int) -> tuple[np.ndarray, np.ndarray, np.
     return code_columns([s.codes for s in strips], sizes, n), number_columns(values, n), starts
 
 
-def _tile(columns: int, rows: int) -> np.ndarray:
+def new_tile(columns: int, rows: int) -> np.ndarray:
     """A kernel's tile. Its rows start on a line of the cache, and are padded so as not to share its sets."""
     shape = -(-columns // LANES) * LANES, rows + _LINE
     space = np.zeros(shape[0] * shape[1] + _LINE)

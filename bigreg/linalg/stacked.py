@@ -14,8 +14,6 @@ from bigreg.linalg.grouped import GroupedFactor
 from bigreg.linalg.triangular import triangle
 from bigreg.storage import record
 
-_RUN = 400  # Rows of a problem that are worked on together, if the batch has so many.
-
 
 @record("stacked factor")
 @dataclass(frozen=True, eq=False)
@@ -110,20 +108,25 @@ class StackedFactor:
         return self.weights.T, self.origin.T, self.means.T, self.within.T
 
 
-def runs_by_key(
-    keys: np.ndarray, size: int, weights: np.ndarray | None, length: int = _RUN
-) -> tuple[np.ndarray, np.ndarray]:
-    """An order of the rows, and the runs in it of one key each, without the rows of zero weight.
+def runs_by_key(keys: np.ndarray, size: int, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the rows, and its runs as a key, a start and a count. Rows of zero weight are in none.
 
-    The rows are sorted a block at a time, so that a block stays in cache, and a run has about `length` rows.
+    The rows are sorted a block at a time, so that a block stays in cache, and keys that are equally
+    common have one run in it.
     """
-    keys, block = checked_codes(keys, size), length * size
+    longest = by_key.TILE_ROWS
+    keys, block = checked_codes(keys, size), size * (longest * 7 // 8)
     if weights is not None and not weights.all():
         keys = np.where(weights > 0, keys, size)
     order, bounds = np.empty(len(keys), np.int64), np.zeros(-(-len(keys) // block) * (size + 1) + 1, np.int64)
     by_key.sort_by_key(keys, size + 1, block, order, bounds[1:])
-    runs = np.column_stack([np.arange(len(bounds) - 1) % (size + 1), bounds[:-1], bounds[1:]])
-    return order, runs[runs[:, 0] < size]
+    pieces = -(-np.diff(bounds) // longest)
+    pieces[size :: size + 1] = 0
+    whole = np.repeat(np.arange(len(pieces)), pieces)
+    starts = bounds[whole] + longest * (np.arange(len(whole)) - (np.cumsum(pieces) - pieces)[whole])
+    return order, np.column_stack(
+        [whole % (size + 1), starts, np.minimum(bounds[whole + 1] - starts, longest)]
+    )
 
 
 def triangles(matrices: np.ndarray) -> np.ndarray:

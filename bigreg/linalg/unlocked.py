@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cython_lapack
+from scipy.linalg import cython_blas, cython_lapack
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -36,6 +36,14 @@ def dpstrf(squares: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, i
     return r, order - 1, int(rank[0])
 
 
+def dsyrk(columns: np.ndarray, count: int, products: np.ndarray) -> None:
+    """Add the cross-products of the first `count` entries of some rows to the upper part of `products`."""
+    size, length = columns.shape
+    assert products.shape == (size, size) and 0 < count <= length
+    assert all(array.flags.c_contiguous and array.dtype == float for array in (columns, products))
+    _routine("dsyrk")(*map(_reference, (b"L", b"T", size, count, 1.0, columns, length, 1.0, products, size)))
+
+
 def _call(name: str, *arguments: Any) -> None:
     info = ctypes.c_int()
     _routine(name)(*map(_reference, arguments), ctypes.byref(info))
@@ -44,7 +52,7 @@ def _call(name: str, *arguments: Any) -> None:
 
 @cache
 def _routine(name: str) -> Any:
-    capsule = cython_lapack.__pyx_capi__[name]
+    capsule = (cython_lapack.__pyx_capi__ | cython_blas.__pyx_capi__)[name]
     declaration = _capsule_name(capsule)
     assert b"int *" in declaration, f"scipy's {name} has other integers than C's: {declaration}"
     return ctypes.CFUNCTYPE(None)(_capsule_pointer(capsule, declaration))

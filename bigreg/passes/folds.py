@@ -1,8 +1,8 @@
 """The passes of cross-validation: a partial for each fold, and the absolute errors of held-out rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -14,13 +14,17 @@ from bigreg.engine import Reduction, single_threaded_blas
 from bigreg.errors import DataError
 from bigreg.expressions.values import Coded, Level
 from bigreg.expressions.variables import Variable, evaluate
+from bigreg.kernels.route import is_compiled
 from bigreg.lazy import cached_property
+from bigreg.linalg.block import WIDE
+from bigreg.linalg.fold_products import FoldProducts
 from bigreg.moments.dealing import deal
 from bigreg.moments.groups import Summaries
+from bigreg.moments.layout import Layout
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.row_order import RowOrder
-from bigreg.moments.stack import KeyedRows
+from bigreg.moments.stack import KeyedRows, Stack
 from bigreg.moments.tallies import Tallies
 from bigreg.selection.validation import Trained
 from bigreg.sources import Batch, row_uniforms
@@ -29,7 +33,7 @@ from bigreg.storage import record
 MAX_FOLDS = 1_000
 # Each fold's partial for each formula, and the count of the incomplete rows, which are in no fold.
 FoldState: TypeAlias = tuple[dict[Level, tuple[Partial, ...]], Counts]
-_State: TypeAlias = tuple[tuple[Summaries, ...], Counts]  # The same while the rows are read.
+_State: TypeAlias = tuple[tuple["_FoldMoments", ...], Counts]  # The same while the rows are read.
 
 
 @record("folds")
@@ -106,6 +110,42 @@ class RowHashes(Reduction[np.ndarray]):
         return replace(self.folds, cuts=tuple(hashes[starts].tolist()))
 
 
+@record("fold moments")
+@dataclass(frozen=True, eq=False)
+class _FoldMoments:
+    """The cross-products of the batches that pass the guard of `FoldProducts`, and the others' moments."""
+
+    products: Stack = field(default_factory=Stack)
+    others: Summaries = field(default_factory=Summaries)
+
+    @property
+    def count(self) -> int:
+        return len({*self.products.keys, *self.others.keys})
+
+    def absorb(self, rows: KeyedRows) -> Self:
+        """It may use this state up. After one batch has failed the guard, the next are not tried."""
+        if is_compiled() and not self.others.size[0] and rows.shape and not rows.blocks and len(rows.codes):
+            cells, shape = rows.first[0], (rows.shape.groups, rows.shape.cells)
+            if products := FoldProducts.of(rows.codes, cells, shape, rows.numbers, rows.weights):
+                stacks = [self.products, replace(rows.labels, factor=products)]
+                if merged := Stack.merged(stacks, rows.layout, in_place=True):
+                    return replace(self, products=merged)
+        return replace(self, others=self.others.absorb(rows))
+
+    def merge(self, other: Self, layout: Layout) -> Self:
+        others = self.others.merge(other.others, layout)
+        if products := Stack.merged([self.products, other.products], layout):
+            return type(self)(products, others)
+        return type(self)(self.products, others.merge(other._rooted(layout), layout))
+
+    def partials(self, layout: Layout) -> dict[Level, Partial]:
+        others = Summaries(partials=dict(self.others.items(layout)))
+        return self._rooted(layout).merge(others, layout).partials
+
+    def _rooted(self, layout: Layout) -> Summaries:
+        return Summaries(partials=dict(Summaries(self.products).items(layout)))
+
+
 @record("fold factors")
 @dataclass(frozen=True, eq=False)
 class FoldFactors(Reduction[Any]):
@@ -134,11 +174,11 @@ class FoldFactors(Reduction[Any]):
 
     @property
     def stretch(self) -> int:
-        """Each fold of a batch has a fixed cost for every level."""
-        return 2 if any(fit.layout.groupings for fit in self.fits) else 1
+        """Each fold of a batch has a fixed cost for every level, and for every pair of columns."""
+        return 2 if self.width > WIDE or any(fit.layout.groupings for fit in self.fits) else 1
 
     def start(self) -> _State:
-        return tuple(Summaries() for _ in self.specs), Counts()
+        return tuple(_FoldMoments() for _ in self.specs), Counts()
 
     def absorb(self, state: _State, batch: Batch) -> _State:
         rows = usable_rows(self.folds.spec, batch.table, batch.origin)
@@ -148,20 +188,20 @@ class FoldFactors(Reduction[Any]):
             own = replace(rows, spec=fit.spec)
             keyed = KeyedRows(fit.layout, own, own.target, weights, folds.levels, folds.codes, tallies)
             moments.append(earlier.absorb(keyed))
-        self.folds.check_count(moments[0].size[0])
+        self.folds.check_count(moments[0].count)
         counts = Counts(n_missing=rows.n_missing, missing=rows.missing, order=RowOrder.of(rows, weights))
         return tuple(moments), state[1] + counts
 
     def merge(self, left: _State, right: _State) -> _State:
         pairs = zip(self.fits, left[0], right[0], strict=True)
         moments = tuple(one.merge(other, fit.layout) for fit, one, other in pairs)
-        self.folds.check_count(moments[0].size[0])
+        self.folds.check_count(moments[0].count)
         return moments, left[1] + right[1]
 
     @single_threaded_blas()
     def partials(self, state: _State) -> FoldState:
         """What the pass found."""
-        each = [dict(own.items(fit.layout)) for fit, own in zip(self.fits, state[0], strict=True)]
+        each = [own.partials(fit.layout) for fit, own in zip(self.fits, state[0], strict=True)]
         return {fold: tuple(partials[fold] for partials in each) for fold in each[0]}, state[1]
 
 

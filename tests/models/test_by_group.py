@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from row_data import cut
 
 import bigreg
 
@@ -31,7 +32,7 @@ def make_rows(n=900, groups=6, seed=0):
 
 
 def pieces(frame, size=250):
-    return list(frame.iter_slices(size))
+    return cut(frame, size)
 
 
 def close(left, right, tolerance=1e-9):
@@ -53,8 +54,10 @@ def check_each(fits, frame, formula, tolerance=1e-9, **options):
 @pytest.fixture(params=["stacked", "partials", "mixed"])
 def route(request, monkeypatch):
     """Which way the batches of `pieces` are summarised."""
-    chosen = {"stacked": lambda n: True, "partials": lambda n: False, "mixed": lambda n: n % 2}[request.param]
-    monkeypatch.setattr("bigreg.moments.groups._belong_in_a_stack", lambda rows: chosen(len(rows.codes)))
+    share = {"stacked": 1, "partials": 0, "mixed": 0.5}[request.param]
+    monkeypatch.setattr(
+        "bigreg.moments.groups._belong_in_a_stack", lambda rows: 1e3 * rows.response.sum() % 1 < share
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +78,7 @@ def test_each_group_is_its_own_fit(route, formula, options):
 
 
 def test_one_pass_and_the_same_bits_on_any_scheduler_and_from_the_cache(either_route, tmp_path, passes):
-    for number, piece in enumerate(pieces(make_rows())):
+    for number, piece in enumerate(make_rows().iter_slices(250)):
         piece.write_parquet(tmp_path / f"{number}.parquet")
     data, cache = tmp_path / "*.parquet", tmp_path / "cache"
     first = bigreg.lm_by("y ~ x + a", data, "key", scheduler="sync", cache=cache)
