@@ -17,6 +17,7 @@ _WIDE_BATCH_BYTES = 54_000_000
 PROCESS_BYTES = 170_000_000  # Python with numpy, scipy, pyarrow, polars and dask loaded.
 BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
 _TOTAL_BYTES = 300_000_000  # Without a budget.
+_WINDOW_BYTES = 128_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
 _STATE_COPIES = 3  # Two states and their merger.
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
@@ -33,6 +34,11 @@ def total_bytes(memory: int | None) -> int:
     return (
         _TOTAL_BYTES if memory is None else max(0, memory - PROCESS_BYTES - BATCH_COPIES * BATCH_BYTES) // 2
     )
+
+
+def fetch_window(memory: int | None) -> int:
+    """The bytes that a process may fetch ahead of its readers."""
+    return _WINDOW_BYTES if memory is None else min(max(0, memory - PROCESS_BYTES) // 6, 4 * _WINDOW_BYTES)
 
 
 @dataclass(frozen=True)

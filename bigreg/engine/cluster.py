@@ -26,10 +26,11 @@ from bigreg import __version__
 from bigreg.engine.budget import Need
 from bigreg.engine.job import Job, Result
 from bigreg.engine.progress import Progress
-from bigreg.engine.reading import Control, Stopped, log, retried
+from bigreg.engine.reading import Control, Stopped, log
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
 from bigreg.engine.workers import Workers
 from bigreg.errors import BigregError, DataError, import_extra
+from bigreg.sources.retries import retried
 
 distributed = import_extra("distributed", "cluster", "Running on a cluster")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -19,6 +20,7 @@ from bigreg.errors import BigregError
 from bigreg.kernels.route import route
 from bigreg.sources.base import Batch, Partition
 from bigreg.sources.batching import joined
+from bigreg.sources.fetching import Order
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,16 @@ def until_failure(results: Iterator[Result]) -> Iterator[Result]:
             return
 
 
+def fetching(leaves: Iterable[Leaf], control: Control, cache: Cache | None) -> AbstractContextManager[None]:
+    """The span in which this process reads some leaves. Those that are not cached are fetched ahead."""
+
+    def orders(leaf: Leaf) -> list[Order | None]:
+        found = [partition.order() for partition in leaf]
+        return [] if any(found) and cache and (name := cache.name(leaf)) and cache.touch(name) else found
+
+    return control.fetcher.expecting(order for leaf in leaves for order in orders(leaf))
+
+
 @dataclass(frozen=True)
 class Job:
     """One pass of a reduction."""
@@ -59,7 +71,8 @@ class Job:
 
     def reduce_branch(self, branch: Branch, *frames: Any) -> Result:
         """`frames` are the values of the partitions' dependencies."""
-        with self.control.gate, single_threaded_blas(), route(self.compiled):
+        ahead = fetching(() if self.progress else branch.leaves, self.control, self.cache)
+        with ahead, self.control.gate, single_threaded_blas(), route(self.compiled):
             return self._merged(self._blocks(branch, iter(frames)))
 
     def merge(self, left: Result, right: Result) -> Result:

@@ -32,6 +32,7 @@ def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Genera
     with (
         closing(plan.progress),
         single_threaded_blas(),
+        plan.fetching(),
         closing(run(partial(_apply, row_map, plan.compiled), plan)) as mapped,
     ):
         for result, rows, work in mapped:

@@ -1,12 +1,15 @@
 """What every pass does first: find its partitions, fit it to the memory, and announce it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain
 from operator import methodcaller
 from typing import Self
 
-from bigreg.engine.budget import Need, batch_rows, total_bytes
+from bigreg.engine.budget import Need, batch_rows, fetch_window, total_bytes
+from bigreg.engine.cache import Cache
+from bigreg.engine.job import fetching
 from bigreg.engine.options import Execution
 from bigreg.engine.progress import Progress
 from bigreg.engine.protocols import Work
@@ -14,6 +17,8 @@ from bigreg.engine.reading import Control, faults_in_turn, log
 from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, worth_bundling
 from bigreg.engine.workers import Workers
 from bigreg.sources.base import Partition, Source, map_in_groups
+from bigreg.sources.retries import concurrently
+from bigreg.sources.stores import is_url
 
 _SMALL = 1_000_000  # Bytes of work that are not worth sharing out.
 SMALL_JOB = 10_000_000  # Numbers. Up to here, the kernels would not win back the 0.4 s of loading numba.
@@ -61,21 +66,31 @@ class Plan:
         need.check(memory := execution.memory)
         if memory and work.in_order:
             memory -= total_bytes(memory)
+        window = fetch_window(memory)
+        if memory and isinstance(partitions, Sequence) and any(part.order() for part in partitions):
+            memory -= window
         cores, at_once = (1, 1) if small and not workers.remote else workers.capacity(need, memory)
         log.info("pass over %s (%s): %s, %d at a time %s", source.name, work.label, extent, cores, workers)
         slots = cores
         if total is not None and not workers.remote:
             slots = min(need.readers(cores), need.leaves)
         progress = Progress(work.label, total, execution.progress)
-        return cls(workers, leaves, max_rows, cores, slots, Control(at_once), progress, joined, compiled)
+        # Only a cache keeps what was read beyond the check at the end of the pass.
+        control = Control(at_once, fetching=(window, execution.cache is not None))
+        return cls(workers, leaves, max_rows, cores, slots, control, progress, joined, compiled)
 
     def check_unchanged(self) -> None:
         """At the end of a pass, refuse a file that changed after it was read, reused or retained."""
         leaves = self.leaves if isinstance(self.leaves, list) else ()
         files = {part.origin: part for leaf in leaves for part in leaf if part.is_file}
-        # Each look at an object store is a request, which is worth sharing out.
-        least = 4 if any("://" in origin for origin in files) else 1000
-        map_in_groups(methodcaller("check_unchanged"), list(files.values()), self.workers.map, least)
+        remote = [files.pop(origin) for origin in list(files) if is_url(origin)]
+        concurrently(methodcaller("check_unchanged"), remote)
+        map_in_groups(methodcaller("check_unchanged"), list(files.values()), self.workers.map, 1000)
+
+    def fetching(self, cache: Cache | None = None) -> AbstractContextManager[None]:
+        """The span in which this process, if it runs the tasks, fetches ahead of them all."""
+        is_here = isinstance(self.leaves, list) and not self.workers.remote
+        return fetching(self.leaves if is_here else (), self.control, cache)
 
 
 def is_large(partitions: Sequence[Partition], width: int) -> bool:

@@ -2,9 +2,8 @@
 
 import math
 import threading
-import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import count
@@ -12,13 +11,13 @@ from typing import Any
 
 from bigreg.engine.budget import reuse_freed_memory
 from bigreg.engine.tree import cost
-from bigreg.errors import BigregError, DataError
+from bigreg.errors import BigregError
 from bigreg.sanitize import safe_logger
-from bigreg.sources.base import Batch, Partition, TransientError
+from bigreg.sources.base import Batch, Partition
+from bigreg.sources.fetching import Fetcher
+from bigreg.sources.retries import TransientError, wait_or_give_up
 
 log = safe_logger("bigreg.engine")
-
-RETRY_WAITS = (0.1, 0.5, 2.0, 5.0)
 
 
 class Stopped(Exception):
@@ -28,10 +27,15 @@ class Stopped(Exception):
 class Control:
     """What the tasks of one pass share within a process. Each worker process gets one copy."""
 
-    def __init__(self, at_once: int, token: str | None = None) -> None:
+    def __init__(
+        self, at_once: int, token: str | None = None, fetching: tuple[int, bool] | None = None
+    ) -> None:
+        """`fetching` is the fetcher's window, and whether it confirms."""
         self.token = token or uuid.uuid4().hex
         self.at_once = at_once
         self.gate = threading.Semaphore(at_once)
+        self.fetcher = Fetcher(at_once, *fetching or ())
+        self._fetching = fetching
         self._last = math.inf
 
     def stop(self, after: float = -1) -> None:
@@ -44,7 +48,7 @@ class Control:
             raise Stopped
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copy_here, (self.at_once, self.token, self._last)
+        return _copy_here, (self.at_once, self.token, self._fetching, self._last)
 
 
 _lock = threading.Lock()
@@ -52,9 +56,9 @@ _lock = threading.Lock()
 _copy = lru_cache(maxsize=256)(Control)
 
 
-def _copy_here(at_once: int, token: str, last: float) -> Control:
+def _copy_here(at_once: int, token: str, fetching: tuple[int, bool] | None, last: float) -> Control:
     with _lock:
-        control = _copy(at_once, token)
+        control = _copy(at_once, token, fetching)
     control.stop(after=last)
     return control
 
@@ -96,30 +100,11 @@ def read(partition: Partition, max_rows: int, control: Control, place: int) -> I
     for attempt in count():
         control.check(place)
         try:
-            for number, batch in enumerate(partition.batches(max_rows)):
+            for number, batch in enumerate(partition.through(control.fetcher).batches(max_rows)):
                 control.check(place)
                 if number == delivered:
                     delivered += 1
                     yield replace(batch, progress=batch.progress * work)
             return
         except TransientError as error:
-            _wait_or_give_up(error, attempt, partial(control.check, place))
-
-
-def retried(function: Callable[[Any], Any], item: Any, attempt: int = 0) -> Any:
-    """`function(item)`, tried again after passing faults."""
-    try:
-        return function(item)
-    except TransientError as error:
-        _wait_or_give_up(error, attempt, lambda: None)
-    return retried(function, item, attempt + 1)
-
-
-def _wait_or_give_up(error: TransientError, attempt: int, check: Callable[[], None]) -> None:
-    if attempt == len(RETRY_WAITS):
-        raise DataError(f"{error} It was tried {attempt + 1} times.") from error
-    wait = RETRY_WAITS[attempt]
-    log.info("retrying in %g s: %s", wait, error)
-    for _ in range(math.ceil(wait / 0.1)):
-        check()
-        time.sleep(min(wait, 0.1))
+            wait_or_give_up(error, attempt, partial(control.check, place))

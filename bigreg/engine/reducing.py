@@ -38,7 +38,12 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     progress = None if plan.workers.remote else plan.progress
     threads = plan.cores // plan.slots
     job = Job(reduction, plan.max_rows, cache, plan.control, progress, plan.joined, threads, plan.compiled)
-    with closing(plan.progress), single_threaded_blas(), plan.workers.running(plan.control, plan.slots):
+    with (
+        closing(plan.progress),
+        single_threaded_blas(),
+        plan.fetching(cache),
+        plan.workers.running(plan.control, plan.slots),
+    ):
         result = _run(plan, job)
     if result is None:
         return Outcome(reduction.start(), Run())

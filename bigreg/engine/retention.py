@@ -13,6 +13,7 @@ import pyarrow as pa
 from bigreg.engine import budget
 from bigreg.engine.options import Execution
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition, WrappedSource
+from bigreg.sources.fetching import Order
 
 _DEFAULT_MEMORY = 500_000_000
 _FILL = 0.6  # Of the free memory: the allocator rounds buffers up, and leaves gaps between them.
@@ -41,6 +42,7 @@ class _Store:
     def __init__(self, token: str, room: int) -> None:
         self.room = room
         self.batches: dict[Any, list[Batch]] = {}
+        self.whole: set[Any] = set()  # The partitions that are kept.
         self.lock = threading.Lock()
         self.used, self.released = threading.Event(), threading.Event()
         threading.Thread(target=self._expire, args=(token,), name="bigreg-expiry", daemon=True).start()
@@ -87,6 +89,10 @@ class _RetainedPartition(WrappedPartition):
     room: int
     stays = True  # Its tasks should go to the same worker in every pass.
 
+    def order(self) -> Order | None:
+        store = _stores.get(self.name[0])
+        return None if store and self.name in store.whole else self.inner.order()
+
     def batches(self, max_rows: int) -> Iterator[Batch]:
         store = _store(self.name[0], self.room)
         if (found := store.batches.get((self.name, max_rows))) is not None:
@@ -105,6 +111,7 @@ class _RetainedPartition(WrappedPartition):
                 yield batch
             if kept is not None:
                 store.batches[self.name, max_rows], reserved = kept, 0
+                store.whole.add(self.name)
         finally:
             store.reserve(-reserved)
 

@@ -12,8 +12,9 @@ from typing import Any
 from bigreg.engine import budget
 from bigreg.engine.job import Job, Result
 from bigreg.engine.progress import Progress
-from bigreg.engine.reading import Control, retried
+from bigreg.engine.reading import Control
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
+from bigreg.sources.retries import concurrently
 
 _PLANNING_THREADS = 8
 
@@ -87,13 +88,7 @@ class Workers(ABC):
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """An ordered, parallel map for planning, which mostly waits for storage."""
-        if len(items) <= 1:
-            return [retried(function, item) for item in items]
-        pool = ThreadPoolExecutor(_PLANNING_THREADS, "bigreg-plan")
-        try:
-            return list(pool.map(partial(retried, function), items))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return concurrently(function, items, _PLANNING_THREADS)
 
 
 def _graph(tree: Tree, job: Job) -> tuple[dict[Any, Any], Any]:
@@ -155,4 +150,4 @@ class Threads(Workers):
         return future
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return [retried(function, item) for item in items] if self._serial else super().map(function, items)
+        return concurrently(function, items, 1) if self._serial else super().map(function, items)

@@ -8,16 +8,12 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from bigreg.errors import DataError
+from bigreg.sources.fetching import Fetcher, Order
 
 # An ordered, possibly parallel `map`, which the engine hands in for planning.
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 SEVERAL_FILES = "several files"  # The origin of a batch in which the engine has joined tiny ones.
-
-
-class TransientError(DataError):
-    """A read failed for a reason that may pass, such as a dropped connection."""
 
 
 def serial_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -111,6 +107,14 @@ class Partition(ABC):
         """The partition that reads the computed frame of its `dependency`."""
         return self
 
+    def order(self) -> Order | None:
+        """The bytes that reading it here and now would wait for, if any."""
+        return None
+
+    def through(self, fetcher: Fetcher) -> "Partition":
+        """The same partition, taking those bytes from `fetcher`."""
+        return self
+
     def count_rows(self) -> int:
         """The number of rows, by the cheapest means that it has."""
         return sum(len(batch.table) for batch in self.batches(1 << 18)) if self.rows is None else self.rows
@@ -159,6 +163,12 @@ class WrappedPartition(Partition):
 
     def bind(self, frame: Any) -> Self:
         return replace(self, inner=self.inner.bind(frame))
+
+    def order(self) -> Order | None:
+        return self.inner.order()
+
+    def through(self, fetcher: Fetcher) -> Self:
+        return replace(self, inner=self.inner.through(fetcher))
 
     def check_unchanged(self) -> None:
         self.inner.check_unchanged()

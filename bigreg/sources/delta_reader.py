@@ -10,6 +10,7 @@ from bigreg.sources.formats import Piece
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.parquet import ParquetReader
+from bigreg.sources.ranges import Range
 from bigreg.sources.typed import TypedReader
 
 
@@ -37,7 +38,13 @@ class DeltaReader(TypedReader):
         return []
 
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
-        return self._parquet.pieces([self._physical[name] for name in columns if name in self._physical])
+        return self._parquet.pieces(self._stored(columns))
+
+    def ranges(self, piece: Piece, columns: Sequence[str]) -> list[list[Range]]:
+        return self._parquet.ranges(piece, self._stored(columns))
+
+    def _stored(self, columns: Sequence[str]) -> list[str]:
+        return [self._physical[name] for name in columns if name in self._physical]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         present = [field for field in schema if field.name in self._physical]

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -19,15 +18,19 @@ from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_gr
 from bigreg.sources.batching import cut_by_text, joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, model_field, widest_field
 from bigreg.sources.delta import DeltaPart, DeltaTable
-from bigreg.sources.formats import Piece, Reader, open_reader
+from bigreg.sources.fetching import LEAST_REQUEST, Contents, Fetcher, Order
+from bigreg.sources.formats import TINY_FILE, Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
 from bigreg.sources.identity import fingerprint
 from bigreg.sources.listing import File, canonical_paths, store_of
+from bigreg.sources.names import named_format
 from bigreg.sources.options import ReadOptions
+from bigreg.sources.ranges import Range, kept, requests_for
+from bigreg.sources.retries import REQUESTS, concurrently
 from bigreg.sources.stores import Stamp
 
 _SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
-_REQUESTS = 16  # The number sent to an object store at once.
+_SHORT_FOOTER = 1 << 19  # A longer one is fetched for a file's first piece alone.
 _OUTPUT_COLUMNS = {"fitted", "(Intercept)"}  # One of them is in each file of rows that a model writes.
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
 
@@ -81,6 +84,9 @@ class FileSource(Source):
         self.expect_codes(list(self._verbatim))
         self._stamps: dict[str, Stamp] = {}
         self._fingerprints: tuple[str, ...] = ()
+        self._sampled: dict[
+            str, File
+        ] = {}  # Until a pass is planned: remote files, with what was read of them.
 
     def __repr__(self) -> str:
         return f"<bigreg source: {self.name}, {len(self._description.paths):,} file(s)>"
@@ -98,8 +104,8 @@ class FileSource(Source):
         """Those of the files when they were read, or else now. A saved model may have none."""
         if (known := self.describe().fingerprints) or not self._description.opened:
             return known
-        with ThreadPoolExecutor(_REQUESTS if self.members[0].store.scheme else 1) as pool:
-            return tuple(pool.map(lambda file: _fingerprint(file, _stamp(file)), self.members))
+        threads = REQUESTS if self.members[0].store.scheme else 1
+        return tuple(concurrently(lambda file: _fingerprint(file, _stamp(file)), self.members, threads))
 
     def files(self) -> tuple[str, ...]:
         return canonical_paths(self.members)
@@ -122,12 +128,25 @@ class FileSource(Source):
         """The first file that has rows, with its columns and its index columns."""
         headers = []
         for file in self.members:
-            self._remember(file, _stamp(file))
-            with open_reader(file, self.options) as reader:
+            self._remember(file, stamp := _stamp(file))
+            with open_reader(self._for_sampling(file, stamp), self.options) as reader:
                 headers.append((file, reader.names, reader.index))
                 if not reader.is_empty():
                     return headers[-1]
         return headers[0]
+
+    def _for_sampling(self, file: File, stamp: Stamp | None = None) -> File:
+        """The file, with a memory of its header and its footer if it is remote."""
+        if not file.store.scheme or file.path in self._sampled:
+            return self._sampled.get(file.path, file)
+        sampled = _by_ranges(file, stamp or _stamp(file))
+        if len(self._sampled) < _JURY:
+            self._sampled[file.path] = sampled
+        return sampled
+
+    def _opened_once(self, file: File) -> File:
+        with open_reader(file := self._for_sampling(file), self.options):
+            return file
 
     def column_names(self) -> list[str]:
         stored = self._header[1]
@@ -173,8 +192,8 @@ class FileSource(Source):
             if not (open_columns := [name for name, field in fields.items() if pa.types.is_null(field.type)]):
                 break
             with ExitStack() as stack:
-                readers = []
-                for file in self.members[start::stride]:
+                readers, jury = [], self.members[start::stride]
+                for file in concurrently(self._opened_once, jury) if jury[0].store.scheme else jury:
                     reader = stack.enter_context(open_reader(file, self.options))
                     if not reader.is_empty():
                         check_names(open_columns, reader.names, file.path)
@@ -204,14 +223,17 @@ class FileSource(Source):
         stored = set(self._header[1])
         read = [name for name in schema.names if name in stored]
         survey = partial(_survey, read, self.options, not self._fingerprints)
-        files, remote = self.members, bool(self.members[0].store.scheme)
-        # Looking at a few local files takes less time than handing out the work.
-        mapper = parallel_map if remote or len(files) > _JURY else serial_map
-        surveys = map_in_groups(survey, files, mapper, least=4 if remote else 64)
+        files = [self._sampled.pop(file.path, file) for file in self.members]
+        if files[0].store.scheme:
+            surveys = concurrently(survey, files)
+        else:  # Looking at a few local files takes less time than handing out the work.
+            surveys = map_in_groups(
+                survey, files, parallel_map if len(files) > _JURY else serial_map, least=64
+            )
         keys = tuple(name for name in schema.names if name not in stored)
         plan = _Plan(schema, keys, self.options, self._header[0].path, _is_output(stored))
         partitions = []
-        for file, (stamp, _, pieces) in zip(files, surveys, strict=True):
+        for file, (stamp, _, pieces) in zip(self.members, surveys, strict=True):
             self._remember(file, stamp)
             partitions += [FilePartition(file, stamp, piece, plan) for piece in pieces]
         self._fingerprints = self._fingerprints or tuple(found for _, found, _ in surveys)
@@ -259,6 +281,7 @@ class FilePartition(Partition):
     stamp: Stamp
     piece: Piece
     plan: _Plan = dataclasses.field(repr=False)
+    fetcher: Fetcher | None = dataclasses.field(default=None, repr=False)
     is_file = True
 
     @property
@@ -299,13 +322,33 @@ class FilePartition(Partition):
         no_columns = dataclasses.replace(self.plan, schema=pa.schema([]), hive_keys=())
         return sum(len(batch.table) for batch in self._chunks(no_columns, 1 << 20))
 
+    def order(self) -> Order | None:
+        file, piece = self.file, self.piece
+        if not piece.requests or not file.store.is_slow(file.path, self.stamp[0]):
+            return None
+        return Order(file.path, file.store, self.stamp, self.plan.token, piece.start, piece.requests)
+
+    def through(self, fetcher: Fetcher) -> "FilePartition":
+        return FilePartition(self.file, self.stamp, self.piece, self.plan, fetcher)
+
     def check_unchanged(self) -> None:
         if _stamp(self.file) != self.stamp:
             raise _changed(self.file)
 
     def _chunks(self, plan: _Plan, max_rows: int) -> Iterator[Batch]:
+        if (order := self.order()) is None:
+            yield from self._decoded(self.file, plan, max_rows)
+            self.check_unchanged()
+            return
+        with (self.fetcher or Fetcher()).opened(order) as contents:
+            yield from self._decoded(dataclasses.replace(self.file, contents=contents), plan, max_rows)
+            if contents.has_changed():
+                raise _changed(self.file)
+
+    def _decoded(self, file: File, plan: _Plan, max_rows: int) -> Iterator[Batch]:
         try:
-            with open_reader(self.file, plan.options) as reader:
+            with open_reader(file, plan.options) as reader:
+                reader.threads = self.fetcher.threads if self.fetcher else 1
                 if not reader.is_empty():
                     if _is_output(reader.names) != plan.first_is_output:
                         raise _output_among_data(plan.first if plan.first_is_output else self.origin)
@@ -318,7 +361,6 @@ class FilePartition(Partition):
         except DataError:
             self.check_unchanged()  # A file that is being rewritten looks damaged.
             raise
-        self.check_unchanged()
 
     def _with_hive(self, chunk: pa.RecordBatch, plan: _Plan) -> pa.RecordBatch:
         if not plan.hive_keys:
@@ -339,14 +381,49 @@ def _survey(
     columns: list[str], options: ReadOptions, is_first: bool, file: File
 ) -> tuple[Stamp, str, list[Piece]]:
     """The identity of a file, its fingerprint if this is the first pass, and its pieces."""
-    stamp = _stamp(file)
+    stamp = file.contents.stamp if file.contents else _stamp(file)
+    size, is_remote = stamp[0], bool(file.store.scheme)
+    is_slow = (is_remote or size > TINY_FILE) and file.store.is_slow(file.path, size)
     found = _fingerprint(file, stamp) if is_first else ""
-    if stamp[0] <= _SMALL_FILE:
-        return stamp, found, [Piece(stamp[0])]
+    # Of a remote file above a megabyte, only the columns that are read are fetched.
+    if size <= (2 * TINY_FILE if is_remote and is_slow else _SMALL_FILE):
+        return stamp, found, [Piece(size, requests=kept([(0, size)]) if is_slow else ())]
+    if is_slow and not file.contents:
+        file = _by_ranges(file, stamp)
+    if file.contents:
+        file.contents.trail.clear()
     with open_reader(file, options) as reader:
+        opening = list(file.contents.trail) if file.contents else []
         if not reader.is_empty():
             check_names(columns, reader.names, file.path)
-        return stamp, found, reader.pieces(columns) or [Piece(stamp[0])]
+        pieces = (reader.pieces(columns) if size > _SMALL_FILE else []) or [Piece(size)]
+        if file.contents and not reader.is_empty():
+            pieces = _with_requests(pieces, reader, columns, opening)
+    return stamp, found, pieces
+
+
+def _by_ranges(file: File, stamp: Stamp) -> File:
+    if file.store.scheme and not file.store.is_slow(file.path, stamp[0]):
+        return file
+    contents, size = Contents(file.path, file.store, stamp), stamp[0]
+    if file.store.scheme and size > TINY_FILE and named_format(file.path) != "csv":
+        contents.preload([(0, LEAST_REQUEST), (size - LEAST_REQUEST, size)])  # The signature and the footer.
+    return dataclasses.replace(file, contents=contents)
+
+
+def _with_requests(
+    pieces: list[Piece], reader: Reader, columns: list[str], opening: list[Range]
+) -> list[Piece]:
+    """The pieces with the requests for their rows, after those for what opening the file reads."""
+    first = kept(opening)
+    later = first if sum(each.stop - each.start for each in first) <= _SHORT_FOOTER else first[:1]
+    planned: list[Piece] = []
+    for piece in pieces:
+        ranges = reader.ranges(piece, columns)
+        is_small = piece.stop is None and piece.size <= _SMALL_FILE
+        rows = kept(each for group in ranges for each in group) if is_small else requests_for(ranges)
+        planned.append(dataclasses.replace(piece, requests=(later if planned else first) + rows))
+    return planned
 
 
 def _fingerprint(file: File, stamp: Stamp) -> str:

@@ -17,8 +17,9 @@ from bigreg.sources.compression import compression_of, unpacked
 from bigreg.sources.listing import File
 from bigreg.sources.names import named_format
 from bigreg.sources.options import ReadOptions
+from bigreg.sources.ranges import Range, Request
 
-_TINY_FILE = 1 << 19
+TINY_FILE = 1 << 19
 _HEAD = 512
 _READERS = {
     "parquet": "parquet:ParquetReader",
@@ -64,6 +65,7 @@ class Piece:
     rows: int | None = None
     indivisible: bool = True  # It is the whole file, or a unit that is far longer than a piece should be.
     held: int = 0  # Bytes that its reader keeps beside the batches, if they are many.
+    requests: tuple[Request, ...] = ()  # For its bytes, if the file was slow when the pass was planned.
 
 
 class Reader(ABC):
@@ -72,6 +74,7 @@ class Reader(ABC):
     format: str
     names: list[str]
     index: list[str]  # The row-name and index columns.
+    threads = 1  # How many may work on one piece.
 
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         self.file, self.stream, self.options = file, stream, options
@@ -93,6 +96,10 @@ class Reader(ABC):
     @abstractmethod
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
         """The file cut for parallel reading, in a way that depends only on it and the columns."""
+
+    def ranges(self, piece: Piece, columns: Sequence[str]) -> list[list[Range]]:
+        """The bytes that reading a piece takes, if they are known: in groups that are read side by side."""
+        return []
 
     @abstractmethod
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
@@ -137,17 +144,17 @@ def _unsigned_format(file: File, head: bytes, options: ReadOptions) -> str:
 
 def _unpacked_head(file: File, compression: str) -> bytes:
     # Unpacking closes what it reads, so it gets a stream of its own.
-    with file.store.open(file.path) as raw, unpacked(raw, compression, file.path) as text:
+    with file.open() as raw, unpacked(raw, compression, file.path) as text:
         return text.read(_HEAD)
 
 
 @contextmanager
 def open_reader(file: File, options: ReadOptions) -> Iterator[Reader]:
     """Open a file. Whatever goes wrong with reading inside the block is blamed on it."""
-    with file.store.reading(file.path), file.store.open(file.path) as stream:
+    with file.store.reading(file.path), file.open() as stream:
         # A tiny file is fetched at once, rather than by a request for each column.
         size = stream.size()
-        whole = stream if size > _TINY_FILE else pa.BufferReader(stream.read_at(size, 0) if size else b"")
+        whole = stream if size > TINY_FILE else pa.BufferReader(stream.read_buffer(size) if size else b"")
         yield _reader_type(_format_of(file, whole, options))(file, whole, options)
 
 

@@ -8,6 +8,7 @@ from bigreg.sources.columns import declared_levels
 from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
+from bigreg.sources.ranges import Range
 from bigreg.sources.typed import TypedReader
 
 
@@ -63,5 +64,11 @@ class IpcReader(TypedReader):
         count = self._open(()).num_record_batches if self._seekable else 0
         return cut([size // count] * count) if count else [Piece(size)]
 
+    def ranges(self, piece: Piece, columns: Sequence[str]) -> list[list[Range]]:
+        """Arrow does not tell where a file's batches lie. A stream is read whole."""
+        return [] if self._seekable else [[(0, self.stream.size())]]
+
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
+        if self.file.contents:
+            self.stream = self.file.open(once=True)
         return self._batches(piece, schema.names)

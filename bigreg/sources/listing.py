@@ -10,8 +10,11 @@ from itertools import groupby, takewhile
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow as pa
+
 from bigreg.errors import DataError
 from bigreg.sources.delta import DeltaPart, Snapshot
+from bigreg.sources.fetching import Contents
 from bigreg.sources.identity import refuse_repeats
 from bigreg.sources.logged import DELTA, LoggedTable, TableFinder
 from bigreg.sources.names import (
@@ -35,6 +38,11 @@ class File:
     path: str
     store: Store
     delta: DeltaPart | None = None
+    contents: Contents | None = None  # While it is read by range requests.
+
+    def open(self, once: bool = False) -> pa.NativeFile:
+        """A stream of its own. If each byte is read `once`, what was fetched for it is then dropped."""
+        return self.contents.open(once) if self.contents else self.store.open(self.path)
 
     def hive_values(self) -> dict[str, str | None]:
         """The `key=value` folders above the file."""

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from bigreg.errors import DataError
-from bigreg.sources.base import TransientError
 from bigreg.sources.delta import Snapshot
 from bigreg.sources.names import named_format
+from bigreg.sources.retries import TransientError
 from bigreg.sources.stores import Store
 
 

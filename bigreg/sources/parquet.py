@@ -1,9 +1,10 @@
 """Parquet files, streamed in flat memory."""
 
+import io
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -16,14 +17,18 @@ from bigreg.sources.columns import blank_rows, declared_levels, kind
 from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
+from bigreg.sources.ranges import Range
 from bigreg.sources.typed import TypedReader, pandas_metadata
 
 _LOCAL_BUFFER = 1 << 14
-_REMOTE_BUFFERS = 64 << 20  # Shared between the columns: a request to an object store should be large.
+_SHORT_GROUP = 32 << 20  # Bytes of a row group that may be in memory at once.
+_BUFFERS = 64 << 20  # Shared between the columns, where each read is a request.
 _LARGE_FILE = 8 << 20
 _PROBE = 64  # Rows that show how long values are, which their stored size may hide.
 _CODE_BYTES = 3  # The most that a row takes in a column that is stored with a dictionary.
 _MANY_COLUMNS = 32  # The dictionaries of fewer take less room than their batches.
+
+_footers: dict[tuple[str, object], pq.FileMetaData] = {}  # Of the last two files.
 
 
 class ParquetReader(TypedReader):
@@ -32,18 +37,18 @@ class ParquetReader(TypedReader):
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
         # Every piece of a file needs its footer, which can take longer to parse than the piece.
-        shared = stream.size() > _LARGE_FILE and not file.store.scheme
-        footer = _footer(file.path, file.store.stamp(file.path)) if shared else None
-        self._parquet = self._open(metadata=footer)
+        self._parquet = self._open(
+            stream, metadata=_shared_footer(file) if stream.size() > _LARGE_FILE else None
+        )
         self._metadata = self._parquet.metadata
         self.stored = self._parquet.schema_arrow
         self.names = self.stored.names
 
-    def _open(self, **options: Any) -> pq.ParquetReader:
+    def _open(self, stream: pa.NativeFile, **options: Any) -> pq.ParquetReader:
         reader = pq.ParquetReader()
         # Read as nanoseconds, INT96 timestamps overflow silently outside the years 1677 to 2262.
         reader.open(
-            self.stream,
+            stream,
             **{"buffer_size": _LOCAL_BUFFER, **options},
             pre_buffer=False,
             page_checksum_verification=True,
@@ -116,8 +121,31 @@ class ParquetReader(TypedReader):
         chunks = map(self._metadata.row_group(group).column, some)
         return 2 * sum(map(_dictionary_size, chunks)) * len(leaves) // len(some)
 
+    def _groups(self, piece: Piece) -> range:
+        return range(piece.start, self._metadata.num_row_groups if piece.stop is None else piece.stop)
+
+    def ranges(self, piece: Piece, columns: Sequence[str]) -> list[list[Range]]:
+        groups, leaves = self._groups(piece), self._leaves_of(columns)
+        if not leaves or not self._has_sound_chunks(groups, leaves):
+            return []
+        found = [list(map(_range, map(self._metadata.row_group(group).column, leaves))) for group in groups]
+        if piece.held == piece.size:  # As `_whole` reads them.
+            return [[each] for group in found for each in group]
+        return found
+
+    def _has_sound_chunks(self, groups: range, leaves: list[int]) -> bool:
+        """Whether the metadata of column chunks may be asked for, which aborts the process if it is damaged.
+
+        To buffer them, Arrow checks them all before it reads any.
+        """
+        blank, reader = _Blank(self.stream.size()), pq.ParquetReader()
+        with suppress(OSError, pa.ArrowException):
+            reader.open(pa.PythonFile(blank, "r"), metadata=self._metadata, pre_buffer=True)
+            next(reader.iter_batches(1, groups, leaves, use_threads=False), None)
+        return blank.asked
+
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
-        groups = range(piece.start, self._metadata.num_row_groups if piece.stop is None else piece.stop)
+        groups = self._groups(piece)
         rows = sum(map(self._rows, groups)) if piece.rows is None else piece.rows
         if not len(schema):
             yield blank_rows(rows), 1.0
@@ -127,7 +155,7 @@ class ParquetReader(TypedReader):
 
         def batches(codable: list[str]) -> Iterator[pa.RecordBatch]:
             coded, most = self._text_plan(groups, schema.names, codable)
-            reader = self._reader_of(coded, len(schema))
+            reader = self._reader_of(coded, len(schema), piece)
             return self._batches(reader, groups, schema.names, piece, min(max_rows, most))
 
         done = 0
@@ -192,14 +220,27 @@ class ParquetReader(TypedReader):
         tables = (reader.read_row_groups(groups, self._leaves_of(share)) for share in shares)
         return pa.Table.from_arrays([column for table in tables for column in table.columns], names)
 
-    def _reader_of(self, text: list[str], width: int) -> pq.ParquetReader:
+    def _reader_of(self, text: list[str], width: int, piece: Piece) -> pq.ParquetReader:
         """A reader that gives the columns `text` as dictionaries."""
-        remote = self.file.store.scheme
-        if not text and not remote:
+        stream = self.stream
+        if self.file.contents and piece.requests:
+            stream = self.file.open(once=True)
+            # Without a buffer, Arrow takes whole chunks, and decodes the fetched bytes where they lie.
+            is_short = sum(each.wanted for each in piece.requests) <= _SHORT_GROUP * len(self._groups(piece))
+            buffer = 0 if is_short else min(max(_BUFFERS // 8 // width, _LOCAL_BUFFER), 1 << 18)
+        elif self.file.store.scheme:
+            buffer = min(max(_BUFFERS // width, 1 << 19), 8 << 20)
+        elif text:
+            buffer = _LOCAL_BUFFER
+        else:
             return self._parquet
         coded = self._leaves_of(text)
-        buffer = min(max(_REMOTE_BUFFERS // width, 1 << 19), 8 << 20) if remote else _LOCAL_BUFFER
-        return self._open(metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
+        return self._open(stream, metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
+
+
+def _range(chunk: pq.ColumnChunkMetaData) -> Range:
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
 
 
 def _dictionary_size(chunk: pq.ColumnChunkMetaData) -> int:
@@ -208,13 +249,39 @@ def _dictionary_size(chunk: pq.ColumnChunkMetaData) -> int:
     return max(stored * chunk.total_uncompressed_size // max(chunk.total_compressed_size, 1), 0)
 
 
-@lru_cache(maxsize=2)
-def _footer(path: str, stamp: object) -> pq.FileMetaData:
-    """The file is opened after it was stamped, so a replaced file's footer never serves its successor."""
-    with pa.OSFile(path) as stream:
-        reader = pq.ParquetReader()
-        reader.open(stream)
-        return reader.metadata
+def _shared_footer(file: File) -> pq.FileMetaData | None:
+    """The file is opened after it was stamped, so a replaced file's footer never serves its successor.
+
+    A web server's stamp may be coarse, so there a footer serves one pass.
+    """
+    version = file.contents.token if file.contents else not file.store.scheme and file.store.stamp(file.path)
+    if not version:
+        return None
+    if (footer := _footers.get((file.path, version))) is None:
+        with file.open() as stream:
+            reader = pq.ParquetReader()
+            reader.open(stream)
+        for older in list(_footers)[:-1]:
+            _footers.pop(older, None)
+        footer = _footers[file.path, version] = reader.metadata
+    return footer
+
+
+class _Blank(io.RawIOBase):
+    """A file of some size that gives no bytes, and notes whether it was asked for any."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self.asked = size, False
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._size
+
+    def read(self, size: int = -1) -> bytes:
+        self.asked = True
+        return b""
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -4,7 +4,9 @@ import errno
 import hashlib
 import json
 import os
+import random
 import re
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,7 +17,7 @@ import pyarrow as pa
 
 from bigreg.errors import BigregError, DataError, OptionError, import_extra
 from bigreg.sanitize import QUERY_TAG, public_url, redacted, url_links, url_parts
-from bigreg.sources.base import TransientError
+from bigreg.sources.retries import REQUESTS, TransientError
 
 # A file's size, followed by whatever else changes when the file does: None if a web server does not tell.
 Stamp = tuple[Any, ...]
@@ -50,6 +52,10 @@ _NO_RANGES = re.compile("support range requests|Cannot seek streaming")
 
 _filesystems: dict[tuple[int, str, str], Any] = {}
 _connecting = threading.Lock()
+# Opening an S3 object costs a request and holds no connection, so the one that gave a stamp is kept.
+_objects: dict[tuple[int, str, Stamp], pa.NativeFile] = {}
+_MOST_OBJECTS = 10_000
+_PROBES, _places = 8, random.SystemRandom()
 
 
 def is_url(location: str) -> bool:
@@ -101,6 +107,38 @@ class Store:
         # The readers choose the sizes of their requests, which fsspec would round up to megabytes.
         return pa.PythonFile(self._filesystem().handler.fs.open(self._path(location), cache_type="none"), "r")
 
+    def is_slow(self, location: str, size: int) -> bool:
+        """Whether a file is better fetched by concurrent range requests than read as it is needed."""
+        if not self.scheme:
+            return _is_cold(location, size)
+        if not size or self.scheme in _S3:
+            return bool(size)
+        # Caches, archives and clients of one connection do not serve many requests at once.
+        with self.reading(location):
+            return len(url_links(self._url)) == 1 and self._filesystem().handler.fs.async_impl
+
+    def fetch(self, location: str, stamp: Stamp, start: int, stop: int) -> pa.Buffer:
+        """A range of a slow file, by one request."""
+        if not self.scheme:
+            with self.open(location) as file:
+                data = file.get_stream(start, stop - start).read_buffer(stop - start)
+        elif self.scheme in _S3:
+            key = id(self._filesystem()), location, stamp
+            file = _objects.get(key) or _objects.setdefault(key, self.open(location))
+            data = file.get_stream(start, stop - start).read_buffer(stop - start)
+        elif "http" in self.scheme:  # Unlike cat_file, this refuses a server that ignores the range.
+            filesystem = self._filesystem().handler.fs
+            with filesystem.open(self._path(location), cache_type="none", size=stamp[0]) as file:
+                file.seek(start)
+                data = pa.py_buffer(file.read(stop - start))
+        else:
+            data = pa.py_buffer(
+                self._filesystem().handler.fs.cat_file(self._path(location), start=start, end=stop)
+            )
+        if len(data) != stop - start:
+            raise OSError(f"{len(data):,} bytes came for a range of {stop - start:,}")
+        return data
+
     def stamp(self, location: str) -> Stamp:
         """The identity of a file's present contents."""
         if not self.scheme:
@@ -108,9 +146,12 @@ class Store:
             status = os.stat(location)
             return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
         if self.scheme in _S3:
-            with self.open(location) as file:
-                found = file.metadata()
-                return file.size(), (found.get("ETag") or found["Last-Modified"]).decode()
+            found = (file := self.open(location)).metadata()
+            stamp = file.size(), (found.get("ETag") or found["Last-Modified"]).decode()
+            if len(_objects) >= _MOST_OBJECTS:
+                _objects.clear()
+            _objects[id(self._filesystem()), location, stamp] = file
+            return stamp
         filesystem, path = self._filesystem().handler.fs, self._path(location)
         filesystem.invalidate_cache(path)
         found = filesystem.info(path)
@@ -227,6 +268,8 @@ class Store:
             options.setdefault("endpoint_override", endpoint)
         if "endpoint_override" not in options and "region" not in options:
             options["region"] = fs.resolve_s3_region(self._bucket())
+        # The client opens as many connections as Arrow has I/O threads when it is made, or else 25.
+        pa.set_io_thread_count(max(threads := pa.io_thread_count(), REQUESTS))
         try:
             return fs.S3FileSystem(**options)
         except (TypeError, ValueError) as error:
@@ -234,6 +277,22 @@ class Store:
                 f"storage_options are not valid for S3 ({self._redacted(str(error))}); "
                 "the usual ones are key, secret, token, endpoint_url, region and anon."
             ) from None
+        finally:
+            pa.set_io_thread_count(threads)
+
+
+def _is_cold(path: str, size: int) -> bool:
+    """Whether a sample of a file's pages is not all in the page cache. Only Linux tells."""
+    if sys.platform != "linux":
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            # Asking for a page fetches it, so the same ones cannot be asked for again.
+            for place in _places.choices(range(size), k=_PROBES):
+                os.preadv(file.fileno(), [bytearray(1)], place, os.RWF_NOWAIT)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _typed(name: str, value: Any) -> Any:

@@ -21,7 +21,6 @@ from bigreg.engine import (
     Run,
     Together,
     progress,
-    reading,
     reduce,
     retained,
     retention,
@@ -30,6 +29,7 @@ from bigreg.engine import (
 from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES, Need, batch_rows, cores
 from bigreg.engine.tree import divide, leaves_of, walk
 from bigreg.errors import DataError, ModelError, OptionError
+from bigreg.sources import retries
 
 SYNC = Execution.of(scheduler="sync")
 
@@ -194,7 +194,7 @@ def test_a_failed_merge_stops_the_pass(tmp_path, fault):
 
 
 def test_passing_faults_are_retried_without_counting_rows_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "RETRY_WAITS", (0.001,) * 4)
+    monkeypatch.setattr(retries, "RETRY_WAITS", (0.001,) * 4)
     source = Parts.of(3, trace=tmp_path / "trace")
     assert bits(reduce(Total(), source.but(1, faults=4), SYNC)) == bits(reduce(Total(), source, SYNC))
     with pytest.raises(DataError, match=r"part 1: the connection was reset\. It was tried 5 times"):

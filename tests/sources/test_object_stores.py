@@ -26,7 +26,7 @@ from bigreg import inspect, storage
 from bigreg.engine import reading
 from bigreg.errors import BigregError, DataError
 from bigreg.sanitize import public_url
-from bigreg.sources import TransientError, open_source, scan
+from bigreg.sources import TransientError, open_source, retries, scan
 
 KEY, SECRET = "dummy-key-id", "dummy/secret+word"
 
@@ -253,7 +253,7 @@ def test_the_failures_of_a_web_server_are_told_apart(status, words, site):
 
 
 def test_a_busy_web_server_is_asked_again(site, monkeypatch):
-    monkeypatch.setattr(reading, "RETRY_WAITS", (0.001,) * 4)
+    monkeypatch.setattr(retries, "RETRY_WAITS", (0.001,) * 4)
     (partition,) = partitions(site.url)
     site.failures = [503] * 4
     assert [len(batch.table) for batch in reading.read(partition, 10, reading.Control(1), 0)] == [1]

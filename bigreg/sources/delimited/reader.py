@@ -24,6 +24,8 @@ from bigreg.sources.delimited.text import Block, Text
 from bigreg.sources.formats import Piece, Reader, piece_size
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
+from bigreg.sources.ranges import Range
+from bigreg.sources.retries import concurrently
 
 T = TypeVar("T")
 
@@ -66,7 +68,8 @@ class CsvReader(Reader):
         blocks = self._blocks(self._cut(piece.start), stop, self._block)
         if stop is None or stop >= self._text.size:
             blocks = self._footer.removed(blocks, self._block // 128)
-        return blocks if self._text.seekable or piece.size <= _SAMPLE else _read_ahead(blocks)
+        overlaps = self.threads > 1 and not self._text.seekable and piece.size > _SAMPLE
+        return _read_ahead(blocks) if overlaps else blocks
 
     def _cut(self, place: int) -> int:
         return self._text.cut(place, self._dialect.first, self._dialect.sep, self.options.quote)
@@ -84,9 +87,10 @@ class CsvReader(Reader):
         if self._text.seekable and size > budget:
             windows = _WINDOWS // 4 if self.file.store.scheme else _WINDOWS
             budget //= windows
-            starts += [
-                self._cut(first + (size - first - budget) * n // (windows - 1)) for n in range(1, windows)
-            ]
+            places = [first + (size - first - budget) * n // (windows - 1) for n in range(windows)]
+            if self.file.contents:
+                self.file.contents.preload([self._text.around(place, place + 3 * budget) for place in places])
+            starts += map(self._cut, places[1:])
         for start in dict.fromkeys(starts):
             with suppress(DataError, StopIteration):  # Reading reports a fault, and the first one first.
                 blocks = self._blocks(start, None, budget)
@@ -131,6 +135,7 @@ class CsvReader(Reader):
 
     @classmethod
     def fields(cls, readers: Sequence[Self], columns: Sequence[str]) -> list[pa.Field]:
+        concurrently(lambda reader: reader._sample, [reader for reader in readers if reader.file.contents])
         options, numbers = readers[0].options, cls._number_spelling(readers)
         values, fields, unsure = {}, {}, []
         for name in columns:
@@ -182,6 +187,9 @@ class CsvReader(Reader):
             return [Piece(size)]
         bounds = pairwise(size * part // count for part in range(count + 1))
         return [Piece(stop - start, start, stop, indivisible=False) for start, stop in bounds]
+
+    def ranges(self, piece: Piece, columns: Sequence[str]) -> list[list[Range]]:
+        return [[self._text.around(piece.start, piece.stop or self._text.size)]]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:
         parser = Parser(self._text, self._dialect, pa.schema(map(self._respelt, schema)), self.options)

@@ -51,7 +51,9 @@ class Text:
         head = next(self._decoded(size), (b"", 0))[0]
         return head, len(head) < size
 
-    def _read(self, start: int, stop: int) -> bytes:
+    def _read(self, start: int, stop: int, once: bool = False) -> bytes:
+        if self.file.contents:  # This saves a copy.
+            return self._masked(b"".join(self.file.contents.parts(start, stop, once)))
         stop = min(stop, self.size)
         return self._masked(self._stream.read_at(stop - start, start)) if start < stop else b""
 
@@ -64,7 +66,7 @@ class Text:
         """Runs of bytes, each with the number of stored bytes that it stands for."""
         if not self.seekable:
             place = 0
-            for chunk, stored in self._decoded(size):
+            for chunk, stored in self._decoded(size, once=True):
                 yield chunk[max(start - place, 0) : None if stop is None else stop - place], stored
                 place += len(chunk)
                 if stop is not None and place >= stop:
@@ -74,13 +76,13 @@ class Text:
         while start < stop:
             # Ending at a line's end spares joining the rest of the line to the next chunk.
             end = stop if stop - start < size + size // 4 else min(self.next_line(start + size), stop)
-            yield self._read(start, end), end - start
+            yield self._read(start, end, once=True), end - start
             start = end
 
-    def _decoded(self, size: int) -> Iterator[tuple[bytes, int]]:
-        with self.file.store.open(self.file.path) as raw, ExitStack() as stack:
+    def _decoded(self, size: int, once: bool = False) -> Iterator[tuple[bytes, int]]:
+        with self.file.open(once) as raw, ExitStack() as stack:
             buffered = self.file.store.scheme and size > 1 << 20 and self.compression != "zip"
-            stream = pa.BufferedInputStream(raw, 8 << 20) if buffered else raw
+            stream = pa.BufferedInputStream(raw, 2 << 20) if buffered else raw
             if self.compression:
                 stream = stack.enter_context(unpacked(stream, self.compression, self.file.path))
             if self.encoding != "utf-8":
@@ -155,6 +157,10 @@ class Text:
             if len(ends):
                 return min(place + int(ends[0]) + 1 - len(opened), self.size)
         return place  # The quote is never closed, which the range before this place reports.
+
+    def around(self, start: int, stop: int) -> tuple[int, int]:
+        """The bytes that it usually takes to cut a range at both ends and read it."""
+        return max(start - LONGEST_QUOTE, 0), min(stop + 16 * _PEEK, self.size)
 
     def _is_quoted(self, place: int, first: int, sep: str, quote: str) -> bool:
         """Whether a line break is inside quotes, judged by the quotes before it."""

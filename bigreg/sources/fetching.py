@@ -1,0 +1,292 @@
+"""Fetching bytes ahead of their readers, from object stores and from disks that are not in the page cache.
+
+A reader says beforehand which ranges it will read. That only affects speed: any other range is
+requested when it is read.
+"""
+
+import io
+import threading
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from bigreg.sources.ranges import Range, Request
+from bigreg.sources.retries import REQUESTS, concurrently, retried
+from bigreg.sources.stores import Stamp, Store
+
+LEAST_REQUEST = 1 << 16
+_REMEMBERED = 8 << 20  # Bytes of a file's unplanned requests.
+_DISK_WEIGHT = 3  # A disk answers at once, so a part of the window keeps it busy.
+
+
+class Contents:
+    """The bytes of one version of a file, read by range requests. Small ones are remembered."""
+
+    def __init__(self, path: str, store: Store, stamp: Stamp, token: str | None = None) -> None:
+        self.path, self.store, self.stamp, self.size = path, store, stamp, stamp[0]
+        self.token = token  # The pass that reads it.
+        self.trail: deque[Range] = deque(maxlen=16)  # The last ranges that were read.
+        self._remembered: tuple[tuple[int, pa.Buffer], ...] = ()
+
+    def open(self, once: bool) -> pa.NativeFile:
+        return pa.PythonFile(_Cursor(self, once), "r")
+
+    def read(self, start: int, stop: int, once: bool) -> pa.Buffer:
+        """Bytes from `start` on: at least one, and none from `stop` on. `once`: they are not needed again."""
+        self.trail.append((start, stop))
+        found = next(((at, data) for at, data in self._remembered if at <= start < at + len(data)), None)
+        at, data = found or self._request((start, max(stop, start + LEAST_REQUEST)))
+        return data[start - at : stop - at]
+
+    def parts(self, start: int, stop: int, once: bool) -> Iterator[pa.Buffer]:
+        """All the bytes of a range, up to the end of the file."""
+        while start < min(stop, self.size):
+            yield (part := self.read(start, min(stop, self.size), once))
+            start += len(part)
+
+    def preload(self, ranges: list[Range]) -> None:
+        """Request together some small ranges that are about to be read."""
+        concurrently(self._request, ranges)
+
+    def has_changed(self) -> bool:
+        """Whether the file has another stamp, now that its bytes were fetched."""
+        with self.store.reading(self.path):
+            return self.store.stamp(self.path) != self.stamp
+
+    def fetch(self, start: int, stop: int) -> pa.Buffer:
+        with self.store.reading(self.path):
+            return self.store.fetch(self.path, self.stamp, start, stop)
+
+    def _request(self, bounds: Range) -> tuple[int, pa.Buffer]:
+        start = max(bounds[0], 0)
+        data = self.fetch(start, min(bounds[1], self.size))
+        if len(data) <= _REMEMBERED // 2:
+            with _remembering:
+                held = [*self._remembered, (start, data)]
+                while sum(len(each) for _, each in held) > _REMEMBERED:
+                    del held[0]
+                self._remembered = tuple(held)
+        return start, data
+
+
+_remembering = threading.Lock()
+
+
+class _Cursor(io.RawIOBase):
+    """A file object for Arrow, which takes `read_buffer` without a copy."""
+
+    def __init__(self, contents: Contents, once: bool) -> None:
+        self._contents, self._once, self._place = contents, once, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._place
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._place = offset + (0, self._place, self._contents.size)[whence]
+        return self._place
+
+    def read_buffer(self, size: int = -1) -> Any:
+        stop = self._contents.size if size < 0 else self._place + size
+        parts = list(self._contents.parts(self._place, stop, self._once))
+        self._place += sum(map(len, parts))
+        return parts[0] if len(parts) == 1 else b"".join(parts)
+
+    def read(self, size: int = -1) -> Any:
+        return self.read_buffer(size)
+
+
+@dataclass(frozen=True)
+class Order:
+    """The requests for one partition of one pass."""
+
+    path: str
+    store: Store = field(compare=False)
+    stamp: Stamp
+    token: str  # Of the pass.
+    place: int  # Of the partition in its file.
+    requests: tuple[Request, ...] = field(compare=False)
+
+
+class _Part:
+    """A request under way."""
+
+    def __init__(self, request: Request, weight: int) -> None:
+        self.start, self.stop, self.wanted = request
+        self.cost = weight * max(self.stop - self.start, LEAST_REQUEST)
+        self.data: Future[pa.Buffer] | None = None  # None before it is sent, and once it is dropped.
+        self.sent = False
+
+
+class _Delivery(Contents):
+    """Contents that an order's requests fill. The fetcher's lock guards its parts."""
+
+    def __init__(self, order: Order, fetcher: "Fetcher") -> None:
+        super().__init__(order.path, order.store, order.stamp, order.token)
+        parts = [_Part(request, 1 if order.store.scheme else _DISK_WEIGHT) for request in order.requests]
+        self.unsent, self._awaited, self.held, self._closed = deque(parts), len(parts), 0, False
+        self._kept = [part for part in parts if not part.wanted]
+        self._streamed = sorted((part for part in parts if part.wanted), key=lambda part: part.start)
+        self._fetcher, self._unplanned = fetcher, False
+        self._changed: Future[bool] = Future()
+
+    def read(self, start: int, stop: int, once: bool) -> pa.Buffer:
+        place = bisect_right(self._streamed, start, key=lambda part: part.start)
+        nearest = self._streamed[max(place - 1, 0) : place]
+        for part in (*nearest, *self._kept) if once else (*self._kept, *nearest):
+            if part.start <= start < part.stop:
+                taken = min(stop, part.stop) - start if once else 0
+                if coming := self._fetcher.take(self, part, taken):
+                    return coming.result()[start - part.start : stop - part.start]
+        self._unplanned = True
+        return super().read(start, stop, once)
+
+    def has_changed(self) -> bool:
+        if self.store.scheme and not self._fetcher.confirms:
+            return False
+        is_sent = all(part.sent for part in (*self._kept, *self._streamed))
+        if self._unplanned or not is_sent or not self.store.scheme:
+            return super().has_changed()
+        return self._changed.result()
+
+    def send(self, part: _Part, data: Future[pa.Buffer]) -> None:
+        """Make a request. After the last, look at the file again, so that its reader need not wait."""
+        self._settle(data, lambda: self.fetch(part.start, part.stop))
+        with self._fetcher.lock:
+            self._awaited -= 1
+            is_last = not self._awaited
+        if is_last and self.store.scheme and self._fetcher.confirms:
+            self._settle(self._changed, super().has_changed)
+
+    def close(self) -> None:
+        self.held, self._closed, self._kept, self._streamed = 0, True, [], []
+        self.unsent.clear()
+
+    def _settle(self, future: Future[Any], request: Callable[[], Any]) -> None:
+        try:
+            future.set_result(retried(lambda _: request(), None, self._check))
+        except BaseException as error:
+            future.set_exception(error)
+
+    def _check(self) -> None:
+        if self._closed:
+            raise InterruptedError
+
+
+class Fetcher:
+    """The requests of one pass in one process. They run ahead of the readers by up to `window` bytes.
+
+    A request that a reader waits for is sent in any case. `threads` is how many may work for one reader.
+    If it `confirms`, a remote file is checked after each partition, and else only at the end of the pass.
+    """
+
+    def __init__(self, threads: int = 1, window: int = 16 << 20, confirms: bool = True) -> None:
+        self.window, self.threads, self.confirms = window, threads, confirms
+        self.lock = threading.RLock()  # An abandoned reader is closed by the collector, at any moment.
+        self._expected: dict[Order, _Delivery | None] = {}  # Those that no reader has opened.
+        self._queue: deque[Order] = deque()  # The same in row order, until all their requests are sent.
+        self._open: list[_Delivery] = []
+        self._held = self._senders = 0
+
+    @contextmanager
+    def expecting(self, orders: Iterable[Order | None]) -> Iterator[None]:
+        """The span in which some orders will be opened, in about this sequence."""
+        given = list(dict.fromkeys(order for order in orders if order and order not in self._expected))
+        with self.lock:
+            self._expected |= dict.fromkeys(given)
+            self._queue += given
+            self._start()
+        try:
+            yield
+        finally:
+            with self.lock:
+                for order in given:
+                    if delivery := self._expected.pop(order, None):
+                        self._close(delivery)
+                self._start()
+
+    @contextmanager
+    def opened(self, order: Order) -> Iterator[Contents]:
+        """The contents of a file for the reader of one partition, whose requests now come first."""
+        with self.lock:
+            delivery = self._expected.pop(order, None) or _Delivery(order, self)
+            self._open.append(delivery)
+            self._start()
+        try:
+            yield delivery
+        finally:
+            with self.lock:
+                self._open.remove(delivery)
+                self._close(delivery)
+                self._start()
+
+    def take(self, delivery: _Delivery, part: _Part, size: int) -> Future[pa.Buffer] | None:
+        """A part of which the reader takes `size` bytes. None if it was dropped."""
+        with self.lock:
+            if not part.sent:
+                self._spawn(delivery, part)
+            data = part.data
+            if data and part.wanted:
+                part.wanted -= size
+                if part.wanted <= 0:
+                    part.data, part.wanted = None, -1
+                    delivery.held -= part.cost
+                    self._held -= part.cost
+                    self._start()
+            return data
+
+    def _close(self, delivery: _Delivery) -> None:
+        self._held -= delivery.held
+        delivery.close()
+
+    def _next(self) -> tuple[_Delivery, _Part] | None:
+        """The request to send now, if there is room. The open order that holds least goes first."""
+        delivery = min(filter(_has_unsent, self._open), key=lambda each: each.held, default=None)
+        while delivery is None and self._queue:
+            if (order := self._queue[0]) in self._expected:
+                first = self._expected[order] = self._expected[order] or _Delivery(order, self)
+                delivery = first if _has_unsent(first) else None
+            if delivery is None:
+                self._queue.popleft()
+        if delivery is None or self._held + delivery.unsent[0].cost > self.window:
+            return None
+        return delivery, delivery.unsent.popleft()
+
+    def _start(self) -> None:
+        while self._senders < REQUESTS and (found := self._next()):
+            self._spawn(*found)
+
+    def _spawn(self, delivery: _Delivery, part: _Part) -> None:
+        self._senders += 1
+        jobs = [self._booked(delivery, part)]
+        threading.Thread(target=self._send, args=(jobs,), name="bigreg-fetch", daemon=False).start()
+
+    def _booked(self, delivery: _Delivery, part: _Part) -> tuple[_Delivery, _Part, Future[pa.Buffer]]:
+        part.sent, part.data = True, Future()
+        delivery.held += part.cost
+        self._held += part.cost
+        return delivery, part, part.data
+
+    def _send(self, jobs: list[tuple[_Delivery, _Part, Future[pa.Buffer]]]) -> None:
+        """A thread lasts while there is room for requests, so none is left waiting if a pass is abandoned."""
+        while jobs:
+            _Delivery.send(*jobs.pop())
+            with self.lock:
+                if found := self._next():
+                    jobs.append(self._booked(*found))
+                else:
+                    self._senders -= 1
+
+
+def _has_unsent(delivery: _Delivery) -> bool:
+    while delivery.unsent and delivery.unsent[0].sent:
+        delivery.unsent.popleft()
+    return bool(delivery.unsent)
