@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+import pyarrow as pa
 
 from bigreg.engine.units import format_bytes
 from bigreg.errors import OptionError
@@ -15,7 +16,10 @@ from bigreg.errors import OptionError
 BATCH_BYTES = 24_000_000
 _WIDE_BATCH_BYTES = 54_000_000
 PROCESS_BYTES = 170_000_000  # Python with numpy, scipy, pyarrow, polars and dask loaded.
+KERNEL_BYTES = 110_000_000  # numba, once a job is large enough to load it.
+_LEAST_ROOM = 150_000_000  # For a pass, however little a budget leaves beside the libraries.
 BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
+_LEAST_TASK = 64_000_000  # However narrow a batch is, it may hold long text, or come from a block of CSV.
 _TOTAL_BYTES = 300_000_000  # Without a budget.
 _WINDOW_BYTES = 128_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
 _STATE_COPIES = 3  # Two states and their merger.
@@ -49,10 +53,11 @@ class Need:
     state: int = 0
     leaves: int = 1
     held: int = 0  # By the reader of a partition.
+    process: int = PROCESS_BYTES
 
     @property
     def task(self) -> int:
-        return max(1, BATCH_COPIES * self.batch + _STATE_COPIES * self.state + self.held)
+        return max(BATCH_COPIES * self.batch, _LEAST_TASK) + _STATE_COPIES * self.state + self.held
 
     @property
     def waiting(self) -> int:
@@ -61,9 +66,10 @@ class Need:
 
     def check(self, memory: int | None) -> None:
         """Refuse a budget that one task alone would break."""
-        if memory is not None and self.batch + _STATE_COPIES * self.state + self.waiting > memory:
-            enough = format_bytes(PROCESS_BYTES + self.task + self.waiting)
-            remedy = ", or use a model with fewer columns" if self.state > self.batch else ""
+        least = self.batch + _STATE_COPIES * self.state + self.waiting + self.held
+        if memory is not None and least > max(memory - self.process, min(memory, _LEAST_ROOM)):
+            enough = format_bytes(self.process + self.task + self.waiting)
+            remedy = ", or use a model with fewer columns" if max(self.state, self.held) > self.batch else ""
             raise OptionError(
                 f"This pass needs about {enough} even with one task at a time, and memory is "
                 f"{format_bytes(memory)}; raise it{remedy}."
@@ -71,8 +77,8 @@ class Need:
 
     def tasks_within(self, memory: float, processes: bool = False) -> int:
         """How many tasks may run at once; with `processes`, each pays for an interpreter."""
-        each = self.task + (PROCESS_BYTES if processes else 0)
-        return max(1, int((memory - PROCESS_BYTES - self.waiting) // each))
+        each = self.task + (self.process if processes else 0)
+        return max(1, int((memory - self.process - self.waiting) // each))
 
     def readers(self, threads: int) -> int:
         """How many partitions `threads` should have open: few, if their readers hold much."""
@@ -88,6 +94,15 @@ def reuse_freed_memory() -> None:
     one thread take 1.5 to 1.9 times as long.
     """
     np.empty(30 << 20, np.uint8)
+
+
+def return_freed_memory(memory: int) -> None:
+    """Near the budget, make Arrow's allocator and glibc's give back what they keep for reuse."""
+    import psutil
+
+    if psutil.Process().memory_info().rss > memory - BATCH_COPIES * BATCH_BYTES:
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
 
 
 def cores() -> int:

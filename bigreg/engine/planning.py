@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from operator import methodcaller
 from typing import Self
 
-from bigreg.engine.budget import Need, batch_rows, fetch_window, total_bytes
+from bigreg.engine.budget import KERNEL_BYTES, PROCESS_BYTES, Need, batch_rows, fetch_window, total_bytes
 from bigreg.engine.cache import Cache
 from bigreg.engine.job import fetching
 from bigreg.engine.options import Execution
@@ -63,6 +63,7 @@ class Plan:
             leaves = leaves_of(stream, state_bytes)
             need = Need(8 * width * max_rows, state_bytes)
             total, extent, small = None, "a stream", False
+        need = replace(need, process=PROCESS_BYTES + KERNEL_BYTES * compiled)
         need.check(memory := execution.memory)
         if memory and work.in_order:
             memory -= total_bytes(memory)
@@ -76,7 +77,7 @@ class Plan:
             slots = min(need.readers(cores), need.leaves)
         progress = Progress(work.label, total, execution.progress)
         # Only a cache keeps what was read beyond the check at the end of the pass.
-        control = Control(at_once, fetching=(window, execution.cache is not None))
+        control = Control(at_once, fetching=(window, execution.cache is not None), memory=execution.memory)
         return cls(workers, leaves, max_rows, cores, slots, control, progress, joined, compiled)
 
     def check_unchanged(self) -> None:

@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
-from bigreg.engine.budget import reuse_freed_memory
+from bigreg.engine.budget import return_freed_memory, reuse_freed_memory
 from bigreg.engine.tree import cost
 from bigreg.errors import BigregError
 from bigreg.sanitize import safe_logger
@@ -28,11 +28,15 @@ class Control:
     """What the tasks of one pass share within a process. Each worker process gets one copy."""
 
     def __init__(
-        self, at_once: int, token: str | None = None, fetching: tuple[int, bool] | None = None
+        self,
+        at_once: int,
+        token: str | None = None,
+        fetching: tuple[int, bool] | None = None,
+        memory: int | None = None,
     ) -> None:
         """`fetching` is the fetcher's window, and whether it confirms."""
         self.token = token or uuid.uuid4().hex
-        self.at_once = at_once
+        self.at_once, self.memory = at_once, memory
         self.gate = threading.Semaphore(at_once)
         self.fetcher = Fetcher(at_once, *fetching or ())
         self._fetching = fetching
@@ -48,7 +52,7 @@ class Control:
             raise Stopped
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copy_here, (self.at_once, self.token, self._fetching, self._last)
+        return _copy_here, (self.at_once, self.token, self._fetching, self.memory, self._last)
 
 
 _lock = threading.Lock()
@@ -56,9 +60,11 @@ _lock = threading.Lock()
 _copy = lru_cache(maxsize=256)(Control)
 
 
-def _copy_here(at_once: int, token: str, fetching: tuple[int, bool] | None, last: float) -> Control:
+def _copy_here(
+    at_once: int, token: str, fetching: tuple[int, bool] | None, memory: int | None, last: float
+) -> Control:
     with _lock:
-        control = _copy(at_once, token, fetching)
+        control = _copy(at_once, token, fetching, memory)
     control.stop(after=last)
     return control
 
@@ -102,6 +108,8 @@ def read(partition: Partition, max_rows: int, control: Control, place: int) -> I
         try:
             for number, batch in enumerate(partition.through(control.fetcher).batches(max_rows)):
                 control.check(place)
+                if control.memory:
+                    return_freed_memory(control.memory)
                 if number == delivered:
                     delivered += 1
                     yield replace(batch, progress=batch.progress * work)

@@ -125,7 +125,7 @@ def test_memory_limits_the_tasks_at_once():
 
 def test_a_state_too_large_for_the_memory_is_refused_before_reading(tmp_path):
     source = Parts.of(3, trace=tmp_path / "trace")
-    with pytest.raises(OptionError, match=r"needs about 778\.4 MB .* memory is 500\.0 MB; raise it"):
+    with pytest.raises(OptionError, match=r"needs about 834\.0 MB .* memory is 500\.0 MB; raise it"):
         reduce(Total(state_bytes=200_000_000), source, Execution.of(memory="500MB"))
     assert decoded(tmp_path / "trace") == []
 
