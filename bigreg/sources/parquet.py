@@ -179,26 +179,20 @@ class ParquetReader(TypedReader):
         Arrow's dictionary gathers every value of a row group, so it suits only columns that are stored small.
         """
         varied = [name for name in names if varies_in_size(self.stored.field(name).type)]
-        sizes = {
-            group: self._metadata.row_group(group).total_byte_size for group in groups if self._rows(group)
-        }
-        if not (varied and sizes) or (varied == codable and sum(sizes.values()) <= TEXT_BYTES):
+        filled = list(map(self._metadata.row_group, filter(self._rows, groups)))
+        is_small = varied == codable and sum(group.total_byte_size for group in filled) <= TEXT_BYTES
+        if not (varied and filled) or is_small or not self._has_sound_chunks(groups, self._leaves_of(varied)):
             return codable, sys.maxsize
-        heaviest = max(sizes, key=lambda group: sizes[group] / self._rows(group))
-        # Reading first also makes it safe to ask for the columns' metadata.
-        heads = self._parquet.iter_batches(_PROBE, [heaviest], self._leaves_of(varied), use_threads=False)
-        if (head := next(heads, None)) is None:
-            return codable, sys.maxsize
-        chunk, longest = self._metadata.row_group(heaviest).column, max(map(self._rows, groups))
         coded, row_bytes = [], 0.0
         for name in varied:
-            stored = sum(chunk(leaf).total_uncompressed_size for leaf in self._leaves[name])
-            each = stored / self._rows(heaviest)
-            if name in codable and (each - _CODE_BYTES) * longest <= 2 * TEXT_BYTES:
+            leaves = self._leaves[name]
+            stored = [(sum(g.column(k).total_uncompressed_size for k in leaves), g.num_rows) for g in filled]
+            if name in codable and all(size - _CODE_BYTES * rows <= 2 * TEXT_BYTES for size, rows in stored):
                 coded.append(name)
-            else:
-                probed = long_text_bytes(_validated(head.select([name]))) / len(head)
-                row_bytes += max(each - SHORT_TEXT, probed)
+                continue
+            heads = islice(self._parquet.iter_batches(_PROBE, groups, leaves, use_threads=False), 1)
+            probed = (long_text_bytes(_validated(head)) / len(head) for head in heads)
+            row_bytes += max(0, *probed, *(size / rows - SHORT_TEXT for size, rows in stored))
         return coded, int(TEXT_BYTES / row_bytes) + 1 if row_bytes else sys.maxsize
 
     def _batches(
