@@ -26,6 +26,7 @@ def passes(caplog):
 def compiled(monkeypatch):
     """Every pass, on any scheduler, and every direct call takes the compiled route."""
     monkeypatch.setattr("bigreg.engine.planning.SMALL_JOB", -1)
+    monkeypatch.setattr("bigreg.linalg.block_qr._SMALL_WORK", 0)  # Or small batches would meet no kernel.
     with route(True):
         yield
 

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import pyarrow as pa
 
+from bigreg.engine.allowance import allowance
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Cache
 from bigreg.engine.lanes import reduce_apart
@@ -72,7 +73,7 @@ class Job:
     def reduce_branch(self, branch: Branch, *frames: Any) -> Result:
         """`frames` are the values of the partitions' dependencies."""
         ahead = fetching(() if self.progress else branch.leaves, self.control, self.cache)
-        with ahead, self.control.gate, single_threaded_blas(), route(self.compiled):
+        with ahead, self.control.gate, self._working():
             return self._merged(self._blocks(branch, iter(frames)))
 
     def merge(self, left: Result, right: Result) -> Result:
@@ -80,7 +81,7 @@ class Job:
             return left if left.error else right
         try:
             self.control.check(right.last)
-            with single_threaded_blas(), route(self.compiled):
+            with self._working():
                 state = self.reduction.merge(left.state, right.state)
         except (BigregError, Stopped) as error:
             return self._failure(right.last, error)
@@ -89,6 +90,11 @@ class Job:
         if self.cache and (name := self.cache.block_name(entries)):
             warnings, entries = warnings | self.cache.save(name, state), ()
         return Result(right.last, state, left.run + right.run, left.work + right.work, warnings, entries)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with single_threaded_blas(), route(self.compiled), allowance(self.control.memory):
+            yield
 
     def _merged(self, results: Iterator[Result]) -> Result:
         merged = fold(until_failure(results), self.merge)

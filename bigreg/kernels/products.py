@@ -22,7 +22,7 @@ LANES = 3  # Nine running sums and their six factors fit the sixteen registers o
 
 
 @kernel
-def fill_tile(
+def _fill_tile(
     numbers: Columns, origin: Vector, weights: Vector, first: int, count: int, tile: OutTable
 ) -> None:
     """Take `count` rows from `first` on, less `origin`. Without `weights`, the first row is left as it is."""
@@ -88,7 +88,7 @@ def add_tiles(
     step, plain = entries.shape[1], len(codes) - len(slopes)
     for row in range(first, last, step):
         count = min(step, last - row)
-        fill_tile(numbers, origin, weights, row, count, tile)
+        _fill_tile(numbers, origin, weights, row, count, tile)
         if len(products):
             _add_products(tile, count, known, products)
         for k in range(len(codes)):

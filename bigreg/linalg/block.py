@@ -1,6 +1,6 @@
 """A block of rows whose factors stay codes, and its cross-products."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from bigreg.kernels.columns import code_columns, number_columns
-from bigreg.kernels.products import LANES, add_tiles, fill_tile
+from bigreg.kernels.products import LANES, add_tiles
 from bigreg.kernels.route import is_compiled
 from bigreg.kernels.scoring import add_predictor
 from bigreg.lazy import cached_property
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 WIDE = 256  # Columns from which BLAS forms the cross-products. At 200, the kernel is faster even on AVX2.
 _TILE_ROWS, _BLAS_ROWS = 256, 2048
 _RUN = 32_768  # Rows that are added to a level's sums one by one. Longer sums would lose digits.
+_RUN_NUMBERS = 400_000  # Enough to hide numpy's calls, and in cache.
 _LINE = 8  # Numbers in a line of the cache.
 
 
@@ -119,12 +120,25 @@ class Block:
         result = np.zeros((starts[-1] + len(self.numbers), self.n_rows))
         for strip, start in zip(self.strips[1:], starts, strict=False):
             result[start + strip.codes, np.arange(self.n_rows)] = 1 if strip.values is None else strip.values
-        for column, centre, out in zip(self.numbers, self.origin, result[starts[-1] :], strict=True):
-            np.subtract(column, centre, out=out)
+        self._fill(slice(None), result[starts[-1] :])
+        return result
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        """Combinations of the columns, without the weights: a row for each column of `coefficients`."""
+        result, slopes = np.empty((coefficients.shape[1], self.n_rows)), coefficients[self.starts[-1] :].T
+        for run, dense in self._runs():
+            result[:, run] = np.dot(slopes, dense)
+        for strip, start in zip(self.strips, self.starts, strict=False):
+            for combination, table in zip(result, coefficients[start : start + strip.size].T, strict=True):
+                if table.any():
+                    combination += table if strip.size == 1 and strip.values is None else strip.times(table)
         return result
 
     def cross_products(self, known: int = 0) -> CrossProducts:
         """Given a count of `known` numbers, only the products with the later ones."""
+        return self._by_kernel(known) if is_compiled() else self._by_numpy(known)
+
+    def _by_kernel(self, known: int) -> CrossProducts:
         n, groups, end, width = self.n_rows, self.strips[0].size, self.starts[-1], 1 + len(self.numbers)
         wide, coded = width > WIDE, self.strips if end > 1 else []  # A lone group is the tile's first row.
         step = _BLAS_ROWS if wide else _TILE_ROWS
@@ -154,20 +168,29 @@ class Block:
             pairs[groups:] += np.triu(pairs[groups:], 1).T
         return CrossProducts(sums[:groups, 0], numbers, pairs)
 
-    def times(self, coefficients: np.ndarray) -> np.ndarray:
-        """Combinations of the columns, without the weights: a row for each column of `coefficients`."""
-        n, slopes = self.n_rows, np.ascontiguousarray(coefficients[self.starts[-1] :].T)
-        result, tile = np.empty((len(slopes), n)), new_tile(1 + len(self.numbers), _BLAS_ROWS)
-        numbers = number_columns(self.numbers, n)
-        for first in range(0, n, _BLAS_ROWS):
-            count = min(_BLAS_ROWS, n - first)
-            fill_tile(numbers, self.origin, np.zeros(0), first, count, tile)
-            np.matmul(slopes, tile[1 : 1 + len(numbers), :count], out=result[:, first : first + count])
-        for strip, start in zip(self.strips, self.starts, strict=False):
-            for combination, table in zip(result, coefficients[start : start + strip.size].T, strict=True):
-                if table.any():
-                    combination += table if strip.size == 1 and strip.values is None else strip.times(table)
-        return result
+    def _by_numpy(self, known: int) -> CrossProducts:
+        strips = [replace(strip, values=_product(strip.values, self.weights)) for strip in self.strips]
+        numbers = np.zeros((self.width, len(self.numbers) - known))
+        for run, dense in self._runs():
+            later = dense[known:] if self.weights is None else dense[known:] * self.weights[run]
+            sums = (strip.rows(run).cross_dense(later) for strip in self.strips)
+            numbers += np.concatenate([*sums, np.dot(dense, later.T)])
+        pairs = [
+            [np.zeros((left.size, 0)), *map(left.cross, [] if known else self.strips[1:])] for left in strips
+        ]
+        return CrossProducts(strips[0].sums(None), numbers, np.block(pairs))
+
+    def _runs(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of rows, each with its centred numbers as the rows of an array."""
+        step = min(max(_RUN_NUMBERS // (1 + len(self.numbers)), _BLAS_ROWS), _RUN)
+        for first in range(0, self.n_rows, step):
+            run = slice(first, min(first + step, self.n_rows))
+            yield run, self._fill(run, np.empty((len(self.numbers), run.stop - first)))
+
+    def _fill(self, run: slice, dense: np.ndarray) -> np.ndarray:
+        for column, centre, out in zip(self.numbers, self.origin, dense, strict=True):
+            np.subtract(column[run], centre, out=out)
+        return dense
 
 
 def predictor(

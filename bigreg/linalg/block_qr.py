@@ -1,4 +1,4 @@
-"""The QR decomposition of a block of rows: by Householder reflections, or in a large job by Cholesky-QR."""
+"""The QR decomposition of a block of rows: by Householder reflections, or if it is large by Cholesky-QR."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigreg.errors import DataError
-from bigreg.kernels.route import is_compiled
 from bigreg.linalg.block import Block, Strip
 from bigreg.linalg.cholesky_qr import TooLarge, Unsuited, cholesky_qr
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.linalg.triangular import triangle
 
-_MOST_DENSE_WORK = 200_000_000  # About 40 ms. Levels can make the blocks of a small job as costly as this.
+_SMALL_WORK = 1_000_000  # Up to about this many flops, Householder QR beats the guard's fixed cost.
 _MAX_DENSE = 3_000_000  # Numbers in a block whose factors are spelled out.
 _ORIGIN_SAMPLE = 15
 
@@ -69,7 +68,7 @@ def factor_rows(
 def _factor_block(block: Block, n_indicators: int) -> GroupedFactor:
     size = block.width - block.strips[0].size
     try:
-        if block.n_rows > size and (is_compiled() or block.n_rows * size * (size + 10) > _MOST_DENSE_WORK):
+        if block.n_rows > size and block.n_rows * size * (size + 10) > _SMALL_WORK:
             weights, means, within = cholesky_qr(block, n_indicators)
             return GroupedFactor(weights, np.zeros(size), means, within)
     except TooLarge:

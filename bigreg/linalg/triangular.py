@@ -15,7 +15,8 @@ def triangle(rows: np.ndarray, onto: np.ndarray | None = None, more: np.ndarray 
         result = np.zeros((size, size))
         if rows.size:
             reflected = lapack.dgeqrf(rows, lwork=64 * size)[0]
-            result[: len(rows)] = np.triu(reflected[:size])
+            top = reflected[:size]
+            np.copyto(result[: len(top)], top, where=~np.tri(len(top), size, -1, dtype=bool))
         return result
     trapezoid = size if is_triangle(rows) else 0
     rows = rows if more is None else np.concatenate([more, rows])

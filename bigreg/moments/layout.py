@@ -6,8 +6,11 @@ from itertools import product
 from typing import Self
 
 from bigreg.design.coding import Monomial, Term, WidthLimit
+from bigreg.engine.allowance import check_room
 from bigreg.expressions.variables import Variable
 from bigreg.formula import Formula
+
+_SOLVE_COPIES = 5  # Of the triangle, at the peak of a fit.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,15 @@ class Layout:
                 else:
                     numbers.append(monomial)
         return cls(groupings, numbers, limit)
+
+    def check(self, sizes: Mapping[str, int]) -> None:
+        """Refuse factors whose numbers of levels make the model too wide, for the limit or the memory."""
+        if not sizes:
+            return
+        self.limit.check(sizes)
+        width, largest = self.limit.width(sizes), max(sizes, key=sizes.__getitem__)
+        remedy = f"absorb the factor with the most levels, as in y ~ x | {largest}"
+        check_room(_SOLVE_COPIES * 8 * width**2, f"A model of {width:,} or more columns", remedy)
 
     @property
     def factors(self) -> list[str]:

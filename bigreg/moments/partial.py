@@ -82,7 +82,7 @@ class Partial:
         """Summarise `rows`, with a response and weights that need not be the spec's own."""
         counts = counts or Counts.of(rows, weights)
         factors = {label: compact(rows.factor(label)) for label in layout.factors}
-        layout.limit.check({label: len(coded.levels) for label, coded in factors.items()})
+        layout.check({label: len(coded.levels) for label, coded in factors.items()})
         # As in R, a level counts even if all its rows have zero weight.
         levels = {label: coded.levels for label, coded in factors.items()}
         if not counts.nobs:
@@ -114,7 +114,7 @@ class Partial:
             label: aligned(self.levels.get(label, ()), other.levels.get(label, ()))[0]
             for label in layout.factors
         }
-        layout.limit.check({label: len(met) for label, met in levels.items()})
+        layout.check({label: len(met) for label, met in levels.items()})
         if not (self.groups and other.groups):
             return replace(self if self.groups else other, counts=counts, levels=levels)
         grouped_by = max(self, other, key=lambda partial: len(partial.groups)).grouped_by

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bigreg.kernels.route import route as taking
 from bigreg.linalg import block as blocks
 from bigreg.linalg import block_qr, cholesky_qr
 from bigreg.linalg.block_qr import Grouping, factor_rows
@@ -40,12 +41,13 @@ KINDS = [
     *("slopes", "rare levels", "tiny units", "huge units", "integers", "crossed"),
 ]
 ROUTES = {
-    "householder": [],
-    "householder in pieces": [(block_qr, "_MAX_DENSE", 10_000)],
-    "cholesky": [(block_qr, "_MOST_DENSE_WORK", 0)],
-    "cholesky in runs": [(block_qr, "_MOST_DENSE_WORK", 0), (blocks, "_RUN", 700)],
-    "cholesky by BLAS": [(block_qr, "_MOST_DENSE_WORK", 0), (blocks, "_WIDE", 0)],
-    "cholesky in halves": [(block_qr, "_MOST_DENSE_WORK", 0), (cholesky_qr, "_MAX_RESIDUALS", 2_500)],
+    "householder": [(block_qr, "_SMALL_WORK", np.inf)],
+    "householder in pieces": [(block_qr, "_SMALL_WORK", np.inf), (block_qr, "_MAX_DENSE", 10_000)],
+    "cholesky": [(block_qr, "_SMALL_WORK", 0), (blocks, "_RUN", 700)],
+    "kernel": [(block_qr, "_SMALL_WORK", 0)],
+    "kernel in runs": [(block_qr, "_SMALL_WORK", 0), (blocks, "_RUN", 700)],
+    "kernel and BLAS": [(block_qr, "_SMALL_WORK", 0), (blocks, "_WIDE", 0)],
+    "cholesky in halves": [(block_qr, "_SMALL_WORK", 0), (cholesky_qr, "_MAX_RESIDUALS", 2_500)],
 }
 
 
@@ -68,7 +70,8 @@ def test_every_combination_of_columns_keeps_its_norm(kind, route, weighted, monk
     scale = abs(rows).max(axis=0)
     scale *= np.linalg.norm(rows / scale, axis=0)
 
-    factor = factor_rows(groupings, numbers, weights).dense() / scale
+    with taking(route.startswith("kernel")):
+        factor = factor_rows(groupings, numbers, weights).dense() / scale
 
     # The singular directions include the nearly null ones, where cross-products would leave 1e-8.
     _, norms, directions = np.linalg.svd(rows / scale, full_matrices=False)

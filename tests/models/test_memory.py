@@ -1,6 +1,7 @@
-"""A batch is freed as soon as it has been used, without waiting for the garbage collector."""
+"""A batch is freed as soon as it has been used, and what cannot fit is never allocated."""
 
 import gc
+import tracemalloc
 
 import numpy as np
 import polars as pl
@@ -44,3 +45,17 @@ def test_no_batch_is_left_in_a_reference_cycle(use, suffix, tmp_path):
         type(item) for item in held if isinstance(item, pa.RecordBatch | np.ndarray) and item.nbytes > 9_000
     ]
     assert large == []
+
+
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+@pytest.mark.parametrize("fit", [bigreg.lm, bigreg.glm])
+def test_levels_that_outgrow_the_budget_are_refused_before_their_matrices_are_made(fit, scheduler):
+    codes = np.arange(50_000)
+    rows = pl.DataFrame({"y": np.sin(codes), "a": codes % 2_500, "b": codes // 20})
+    tracemalloc.start()
+    try:
+        with pytest.raises(bigreg.OptionError, match=r"4,999 or more columns needs about 1\.\d+ ?GB.*absorb"):
+            fit("y ~ factor(a) + factor(b)", rows, memory="400MB", scheduler=scheduler)
+        assert tracemalloc.get_traced_memory()[1] < 50_000_000
+    finally:
+        tracemalloc.stop()
