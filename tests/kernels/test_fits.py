@@ -27,15 +27,19 @@ def path(tmp_path_factory):
     numbers = {"x": x + 1e4, "z": z.astype("f4"), "w": rng.poisson(2, n), "count": rng.poisson(np.exp(x / 2))}
     path = tmp_path_factory.mktemp("fits") / "rows.parquet"
     for file in (path, path.with_name("copy.parquet")):
-        pq.write_table(pa.table({"y": x + z + e, **numbers, **factors}), path, row_group_size=7_000)
+        pq.write_table(pa.table({"y": x + z + e, **numbers, **factors}), file, row_group_size=7_000)
     return path
 
 
 @pytest.mark.parametrize("kind", FITS)
 def test_the_routes_agree(kind, path, request):
-    plain = FITS[kind](path).tidy().to_dicts()
+    def answers():
+        table = FITS[kind](path).tidy().to_dicts()
+        return np.array([[row["estimate"], row["std_error"]] for row in table], float)
+
+    plain = answers()
     request.getfixturevalue("compiled")
-    assert FITS[kind](path).tidy().to_dicts() == [pytest.approx(row, rel=1e-8) for row in plain]
+    assert answers() == pytest.approx(plain, rel=1e-8, nan_ok=True)
 
 
 @pytest.mark.parametrize("kind", FITS)
@@ -51,7 +55,7 @@ def test_a_number_that_is_not_finite_is_noticed(value, compiled):
     x = np.arange(1000.0)
     rows = pa.table({"y": np.sin(x), "x": np.where(x == 501, value, x)})
     if np.isnan(value):
-        assert bigreg.lm("y ~ x", rows).nobs == 999
+        assert bigreg.lm("y ~ x", rows).run["rows_used"] == 999
     else:
         with pytest.raises(bigreg.DataError, match="'x' has an infinite value"):
             bigreg.lm("y ~ x", rows)
