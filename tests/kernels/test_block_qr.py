@@ -46,7 +46,7 @@ ROUTES = {
     "cholesky": [(block_qr, "_SMALL_WORK", 0), (blocks, "_RUN", 700)],
     "kernel": [(block_qr, "_SMALL_WORK", 0)],
     "kernel in runs": [(block_qr, "_SMALL_WORK", 0), (blocks, "_RUN", 700)],
-    "kernel and BLAS": [(block_qr, "_SMALL_WORK", 0), (blocks, "_WIDE", 0)],
+    "kernel and BLAS": [(block_qr, "_SMALL_WORK", 0), (blocks, "WIDE", 0)],
     "cholesky in halves": [(block_qr, "_SMALL_WORK", 0), (cholesky_qr, "_MAX_RESIDUALS", 2_500)],
 }
 
