@@ -20,7 +20,7 @@ SMALL_BYTES = 8_000_000
 _PART_BITS = 5
 _PARTS = 1 << _PART_BITS
 _KEY_BYTES = 32
-_GROWTH = 1.2
+_MOST_RESERVED = 1 << 30
 
 
 class Scores(NamedTuple):
@@ -61,31 +61,37 @@ class Scores(NamedTuple):
 class _Table:
     """Rows of sums by key."""
 
-    def __init__(self, width: int) -> None:
-        self.index, self._sums = KeyIndex(), np.zeros((0, width))
+    def __init__(self, width: int, room: int) -> None:
+        self.index, self._sums, self._room = KeyIndex(), np.zeros((0, width)), room
 
     @property
     def sums(self) -> np.ndarray:
-        """A view, which the next `add` may leave dangling."""
         return self._sums[: len(self.index)]
 
     @property
     def nbytes(self) -> int:
-        return int(_GROWTH * self.sums.nbytes) + _KEY_BYTES * len(self.index)
+        return self.sums.nbytes + _KEY_BYTES * len(self.index)
 
     def add(self, keys: np.ndarray, rows: np.ndarray) -> None:
         places, width = self.index.number(keys), self._sums.shape[1]
-        if len(self.index) > len(self._sums):  # In place, since a copy would double the memory.
-            self._sums.resize((int(_GROWTH * len(self.index)), width), refcheck=False)
+        if len(self.index) > len(old := self._sums):
+            # Zeros take no memory until they are written, whereas copying a large table would double it.
+            count = 2 * len(self.index)
+            if 8 * width * count > SMALL_BYTES:
+                count = max(count, len(self.index) + min(self._room, _MOST_RESERVED) // (8 * width))
+            self._sums = np.zeros((count, width))
+            self._sums[: len(old)] = old
         add_at(places, rows.reshape(len(keys), width), self._sums)
 
 
 class ClusterSums:
     """The running sums of one way of clustering."""
 
-    def __init__(self, width: int, n_cells: int, depth: int = 0) -> None:
-        self._width, self._n_cells, self._depth = width, n_cells, depth
-        self._numbers, self._cells = _Table(width), _Table(1)
+    def __init__(self, width: int, n_cells: int, room: int, folder: str | None, depth: int = 0) -> None:
+        """It may hold `room` bytes, and has its scratch files in `folder`."""
+        self._width, self._n_cells, self._room, self._folder = width, max(1, n_cells), room, folder
+        self._depth = depth
+        self._clear()
         self._file: ScratchFile | None = None
         # For each write, its arrays, and where each part starts among its clusters and among its entries.
         self._written: list[tuple[list[Stored], np.ndarray]] = []
@@ -110,44 +116,48 @@ class ClusterSums:
                 (places * self._n_cells + scores.entry_cells).view(np.uint64), scores.entry_values
             )
 
-    def spill(self, folder: str | None) -> None:
+    def spill(self) -> None:
         """Move the sums to a scratch file, to which all later scores go too. Small ones stay."""
         if self._is_large:
-            self._file = ScratchFile(folder)
+            self._file = ScratchFile(self._folder)
             step = 1 + SMALL_BYTES // (8 * self._width + _KEY_BYTES)
             for first in range(0, len(self._numbers.index), step):
                 self._write(self._file, self._held(slice(first, first + step), slice(0)))
             for first in range(0, len(self._cells.index), step):
                 self._write(self._file, self._held(slice(0), slice(first, first + step)))
-            self._numbers, self._cells = _Table(self._width), _Table(1)
+            self._clear()
 
-    def parts(self, room: int, folder: str | None) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, ...]]]:
-        """The final sums, a small part at a time, within `room` bytes. This uses them up.
+    def parts(self) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, ...]]]:
+        """The final sums, a small part at a time. This uses them up.
 
         A part is a row of sums for each of its clusters, and the rows, cells and values of its entries.
         """
         if not (self._file or self._is_large):
-            rows, cells = np.divmod(self._cells.index.keys.view(np.int64), max(1, self._n_cells))
+            rows, cells = np.divmod(self._cells.index.keys.view(np.int64), self._n_cells)
             yield self._numbers.sums, (rows, cells, self._cells.sums[:, 0])
             return
         for pieces in self._read(self._file) if self._file else self._divided():
-            part = ClusterSums(self._width, self._n_cells, self._depth + 1)
+            part = ClusterSums(self._width, self._n_cells, self._room, self._folder, self._depth + 1)
             for piece in pieces:
                 part.add(piece)
-                if part.nbytes > room:
-                    part.spill(folder)
-            yield from part.parts(room, folder)
-        self._numbers, self._cells, self._file = _Table(self._width), _Table(1), None
+                if part.nbytes > self._room:
+                    part.spill()
+            yield from part.parts()
+        self._clear()
+        self._file = None
+
+    def _clear(self) -> None:
+        self._numbers, self._cells = _Table(self._width, self._room), _Table(1, self._room)
 
     def _held(self, clusters: np.ndarray | slice, entries: np.ndarray | slice) -> Scores:
         keys = self._numbers.index.keys
-        rows, cells = np.divmod(self._cells.index.keys[entries].view(np.int64), max(1, self._n_cells))
+        rows, cells = np.divmod(self._cells.index.keys[entries].view(np.int64), self._n_cells)
         values = self._cells.sums[entries, 0]
         return Scores(keys[clusters], self._numbers.sums[clusters], keys.take(rows), cells, values)
 
     def _divided(self) -> Iterator[list[Scores]]:
         parts = self._parts_of(self._numbers.index.keys)
-        entry_parts = parts.take(self._cells.index.keys // np.uint64(max(1, self._n_cells)))
+        entry_parts = parts.take(self._cells.index.keys // np.uint64(self._n_cells))
         for part in range(_PARTS):
             yield [self._held(np.flatnonzero(parts == part), np.flatnonzero(entry_parts == part))]
 

@@ -54,11 +54,13 @@ class _Summing(Measure):
         return [Scores.of(own, scored.scores, numbers, strips) for own in crossed]
 
     def merge(self, left: list[ClusterSums] | None, right: list[Scores] | None) -> list[ClusterSums]:
-        total = left or [ClusterSums(self.n_numbers, self.n_cells) for _ in ways_of(self.by)]
+        total = left or [
+            ClusterSums(self.n_numbers, self.n_cells, self.room, self.scratch) for _ in ways_of(self.by)
+        ]
         for sums, scores in zip(total, right or (), strict=False):
             sums.add(scores)
             if sum(each.nbytes for each in total) > self.room:
-                max(total, key=lambda each: each.nbytes).spill(self.scratch)
+                max(total, key=lambda each: each.nbytes).spill()
         return total
 
 
@@ -76,7 +78,7 @@ def cluster_meats(
     total = yield _Summing(tuple(by), *sizes, room, execution.scratch)
     # Those in memory come first, and make room for the others.
     order = sorted(range(len(ways)), key=lambda way: -total[way].nbytes)
-    found = {way: _meat(whitener, total[way].parts(room, execution.scratch)) for way in order}
+    found = {way: _meat(whitener, total[way].parts()) for way in order}
     meats, counts = zip(*(found[way] for way in range(len(ways))), strict=True)
     for text, count in zip(by, counts, strict=False):
         if count < 2:

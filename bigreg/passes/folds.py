@@ -8,7 +8,7 @@ import numpy as np
 
 from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.rows import Rows, all_rows, seem_complete, usable, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.engine import Reduction, single_threaded_blas
 from bigreg.errors import DataError
@@ -122,14 +122,18 @@ class _FoldMoments:
     def count(self) -> int:
         return len({*self.products.keys, *self.others.keys})
 
-    def absorb(self, rows: KeyedRows) -> Self:
-        """It may use this state up. After one batch has failed the guard, the next are not tried."""
-        if is_compiled() and not self.others.size[0] and rows.shape and not rows.blocks and len(rows.codes):
-            cells, shape = rows.first[0], (rows.shape.groups, rows.shape.cells)
-            if products := FoldProducts.of(rows.codes, cells, shape, rows.numbers, rows.weights):
-                stacks = [self.products, replace(rows.labels, factor=products)]
-                if merged := Stack.merged(stacks, rows.layout, in_place=True):
-                    return replace(self, products=merged)
+    def products_of(self, rows: KeyedRows) -> Stack | None:
+        """The cross-products of a batch, if it has them and passes. After one has failed, none is tried."""
+        if not is_compiled() or self.others.size[0] or not len(rows.codes) or not rows.shape or rows.blocks:
+            return None
+        cells, shape = rows.first[0], (rows.shape.groups, rows.shape.cells)
+        products = FoldProducts.of(rows.codes, cells, shape, rows.numbers, rows.weights)
+        return replace(rows.labels, factor=products) if products else None
+
+    def absorb(self, rows: KeyedRows, products: Stack | None) -> Self:
+        """With a batch and its `products_of` added. It may use this state up."""
+        if merged := products and Stack.merged([self.products, products], rows.layout, in_place=True):
+            return replace(self, products=merged)
         return replace(self, others=self.others.absorb(rows))
 
     def merge(self, other: Self, layout: Layout) -> Self:
@@ -174,23 +178,34 @@ class FoldFactors(Reduction[Any]):
 
     @property
     def stretch(self) -> int:
-        """Each fold of a batch has a fixed cost for every level, and for every pair of columns."""
-        return 2 if self.width > WIDE or any(fit.layout.groupings for fit in self.fits) else 1
+        """Each fold of a batch has a fixed cost for every pair of columns."""
+        return 2 if self.width > WIDE or any(len(fit.layout.groupings) > 1 for fit in self.fits) else 1
 
     def start(self) -> _State:
         return tuple(_FoldMoments() for _ in self.specs), Counts()
 
     def absorb(self, state: _State, batch: Batch) -> _State:
-        rows = usable_rows(self.folds.spec, batch.table, batch.origin)
-        folds, weights, moments = self.folds.of(rows, batch), rows.weights, []
+        rows, parts = all_rows(self.folds.spec, batch.table, batch.origin), []
+        if not self.folds.column and seem_complete(rows, batch.table):
+            parts = self._parts(state, rows, batch)
+        # Cross-products that pass their guard are finite, which spares a look at every number.
+        if not parts or not all(products for _, products in parts):
+            rows = usable(rows, batch.table)
+            parts = parts if parts and rows.index is None else self._parts(state, rows, batch)
+        moments = tuple(earlier.absorb(*part) for earlier, part in zip(state[0], parts, strict=True))
+        self.folds.check_count(moments[0].count)
+        order = RowOrder.of(rows, rows.weights)
+        return moments, state[1] + Counts(n_missing=rows.n_missing, missing=rows.missing, order=order)
+
+    def _parts(self, state: _State, rows: Rows, batch: Batch) -> list[tuple[KeyedRows, Stack | None]]:
+        """For each formula, the rows by fold and their cross-products."""
+        folds, weights, parts = self.folds.of(rows, batch), rows.weights, []
         tallies = Tallies.of(rows, weights, folds.codes, len(folds.levels))
         for fit, earlier in zip(self.fits, state[0], strict=True):
             own = replace(rows, spec=fit.spec)
             keyed = KeyedRows(fit.layout, own, own.target, weights, folds.levels, folds.codes, tallies)
-            moments.append(earlier.absorb(keyed))
-        self.folds.check_count(moments[0].count)
-        counts = Counts(n_missing=rows.n_missing, missing=rows.missing, order=RowOrder.of(rows, weights))
-        return tuple(moments), state[1] + counts
+            parts.append((keyed, earlier.products_of(keyed)))
+        return parts
 
     def merge(self, left: _State, right: _State) -> _State:
         pairs = zip(self.fits, left[0], right[0], strict=True)

@@ -78,12 +78,24 @@ def test_columns_that_one_fold_alone_tells_apart_keep_their_digits(request, guar
 def test_batches_that_fail_the_guard_join_those_that_pass(request, guarded):
     late = pl.when(pl.int_range(4000) < 2000).then("x0").otherwise("x1")
     check(request, "y ~ g + x0 + late + I(0 * x2)", make_rows().with_columns(late=late))
-    assert sorted(guarded) == [False, True]
+    assert sorted(guarded) == [False, True, True]
 
 
 @pytest.mark.parametrize("unit", [1e-170, 1e170])
 def test_extreme_units(request, unit):
     check(request, "y ~ x0 + x1", make_rows().with_columns(pl.col("x0") * unit))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x0 + log(x1 + 3)", "y ~ g * x0 + offset(log(x1 + 3))"])
+def test_a_nan_is_missing_and_an_infinity_is_refused(request, formula):
+    rows = make_rows()
+    wanted = bigreg.cv(formula, cut(rows, 1000))
+    request.getfixturevalue("compiled")
+    found = bigreg.cv(formula, cut(rows, 1000))
+    assert found.best.run["rows_dropped"] == (rows["x1"] < -3).sum() > 0
+    assert found.tidy()["rmse"][0] == pytest.approx(wanted.tidy()["rmse"][0], rel=1e-12)
+    with pytest.raises(bigreg.DataError, match="infinite"):
+        bigreg.cv(formula, rows.with_columns(x0=1 / pl.col("w"), x1=0))
 
 
 def test_the_same_bits_on_any_scheduler_and_from_the_cache(compiled, tmp_path):
