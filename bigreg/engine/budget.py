@@ -35,9 +35,9 @@ def batch_rows(width: int) -> int:
 
 def total_bytes(memory: int | None) -> int:
     """What the total of a reduction that merges in order may hold. The rest of a budget is for the tasks."""
-    return (
-        _TOTAL_BYTES if memory is None else max(0, memory - PROCESS_BYTES - BATCH_COPIES * BATCH_BYTES) // 2
-    )
+    if memory is None:
+        return _TOTAL_BYTES
+    return max(0, memory - PROCESS_BYTES - KERNEL_BYTES - BATCH_COPIES * BATCH_BYTES) // 2
 
 
 def fetch_window(memory: int | None) -> int:

@@ -14,6 +14,8 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from bigreg.lazy import cached_property
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -81,6 +83,31 @@ class FromNumba:
         from numba.core.registry import cpu_target
 
         return cpu_target.typing_context.resolve_value_type(vars(sys.modules["numba"])[self._name])
+
+
+class _Prefetch:
+    """Inside a kernel, `prefetch(address)` asks for a line of memory without waiting. Any address will do."""
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        from llvmlite import ir
+        from numba import types
+        from numba.core.registry import cpu_target
+        from numba.extending import intrinsic
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            pointer, word = ir.PointerType(ir.IntType(8)), ir.IntType(32)
+            kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+            function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+            # To be read, into every level of the cache of data.
+            builder.call(function, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
+
+        self._intrinsic = intrinsic(lambda context, address: (types.void(types.int64), generate))
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(self._intrinsic)
+
+
+prefetch: Any = _Prefetch()
 
 
 def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:

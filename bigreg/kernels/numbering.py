@@ -5,7 +5,7 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from bigreg.kernels.columns import Columns, doubles_of
-from bigreg.kernels.compiler import Array, Integers, OutIntegers, OutTable, Table, Vector, kernel
+from bigreg.kernels.compiler import Array, Integers, OutIntegers, OutTable, Table, Vector, kernel, prefetch
 
 Words: TypeAlias = Annotated[np.ndarray, Array("uint64")]
 OutWords: TypeAlias = Annotated[np.ndarray, Array("uint64", written=True)]
@@ -14,6 +14,7 @@ OutSlots: TypeAlias = Annotated[np.ndarray, Array("uint32", written=True)]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE = np.uint64(1)
+_AHEAD = 16  # Rows. Asking for them early halves the time in a table that is far larger than the cache.
 _FIRST_ROOM = 1024
 
 
@@ -102,7 +103,11 @@ def add_scaled_columns(places: Integers, scales: Vector, columns: Columns, sums:
 @kernel
 def add_at(places: Integers, rows: Table, sums: OutTable) -> None:
     """Add each of the rows to the row of `sums` at its place."""
+    start, size = np.int64(sums.ctypes.data), 8 * rows.shape[1]
     for i in range(len(places)):
+        ahead = start + size * places[min(i + _AHEAD, len(places) - 1)]
+        for line in range(ahead & -64, ahead + size, 64):
+            prefetch(line)
         place = np.uint64(places[i])
         for j in range(rows.shape[1]):
             sums[place, j] += rows[i, j]

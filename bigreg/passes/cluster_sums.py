@@ -54,8 +54,9 @@ class Scores(NamedTuple):
             start += strip.size
         return cls(index.keys, sums, *map(np.concatenate, zip(*entries, strict=True)))
 
-    def take(self, clusters: np.ndarray | slice, entries: np.ndarray | slice) -> Self:
-        return type(self)(*(array[clusters] for array in self[:2]), *(array[entries] for array in self[2:]))
+    def take(self, clusters: np.ndarray, entries: np.ndarray) -> Self:
+        own = (array.take(clusters, axis=0) for array in self[:2])
+        return type(self)(*own, *(array.take(entries) for array in self[2:]))
 
 
 class _Table:
@@ -120,11 +121,8 @@ class ClusterSums:
         """Move the sums to a scratch file, to which all later scores go too. Small ones stay."""
         if self._is_large:
             self._file = ScratchFile(self._folder)
-            step = 1 + SMALL_BYTES // (8 * self._width + _KEY_BYTES)
-            for first in range(0, len(self._numbers.index), step):
-                self._write(self._file, self._held(slice(first, first + step), slice(0)))
-            for first in range(0, len(self._cells.index), step):
-                self._write(self._file, self._held(slice(0), slice(first, first + step)))
+            for scores in self._divided():
+                self._write(self._file, scores)
             self._clear()
 
     def parts(self) -> Iterator[tuple[np.ndarray, tuple[np.ndarray, ...]]]:
@@ -136,7 +134,7 @@ class ClusterSums:
             rows, cells = np.divmod(self._cells.index.keys.view(np.int64), self._n_cells)
             yield self._numbers.sums, (rows, cells, self._cells.sums[:, 0])
             return
-        for pieces in self._read(self._file) if self._file else self._divided():
+        for pieces in self._read(self._file) if self._file else zip(self._divided()):
             part = ClusterSums(self._width, self._n_cells, self._room, self._folder, self._depth + 1)
             for piece in pieces:
                 part.add(piece)
@@ -149,17 +147,16 @@ class ClusterSums:
     def _clear(self) -> None:
         self._numbers, self._cells = _Table(self._width, self._room), _Table(1, self._room)
 
-    def _held(self, clusters: np.ndarray | slice, entries: np.ndarray | slice) -> Scores:
-        keys = self._numbers.index.keys
-        rows, cells = np.divmod(self._cells.index.keys[entries].view(np.int64), self._n_cells)
-        values = self._cells.sums[entries, 0]
-        return Scores(keys[clusters], self._numbers.sums[clusters], keys.take(rows), cells, values)
-
-    def _divided(self) -> Iterator[list[Scores]]:
-        parts = self._parts_of(self._numbers.index.keys)
-        entry_parts = parts.take(self._cells.index.keys // np.uint64(self._n_cells))
+    def _divided(self) -> Iterator[Scores]:
+        """The sums in memory, part by part."""
+        keys, entries = self._numbers.index.keys, self._cells.index.keys.view(np.int64)
+        parts = self._parts_of(keys)
+        entry_parts = parts.take(entries // self._n_cells)
         for part in range(_PARTS):
-            yield [self._held(np.flatnonzero(parts == part), np.flatnonzero(entry_parts == part))]
+            own, own_entries = np.flatnonzero(parts == part), np.flatnonzero(entry_parts == part)
+            rows, cells = np.divmod(entries.take(own_entries), self._n_cells)
+            numbers, values = self._numbers.sums.take(own, axis=0), self._cells.sums.take(own_entries)
+            yield Scores(keys.take(own), numbers, keys.take(rows), cells, values)
 
     def _write(self, file: ScratchFile, scores: Scores) -> None:
         parts = [self._parts_of(keys) for keys in (scores.clusters, scores.entry_clusters)]
