@@ -1,6 +1,7 @@
 """Arrow IPC files and streams, which Feather files also are."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,6 +11,8 @@ from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.ranges import Range
 from bigreg.sources.typed import TypedReader
+
+_LONG_BATCH = 64 << 20  # Bytes.
 
 
 class IpcReader(TypedReader):
@@ -62,7 +65,10 @@ class IpcReader(TypedReader):
     def pieces(self, columns: Sequence[str]) -> list[Piece]:
         size = self.stream.size() * max(len(columns), 1) // len(self.names)
         count = self._open(()).num_record_batches if self._seekable else 0
-        return cut([size // count] * count) if count else [Piece(size)]
+        if not count:
+            return [Piece(size)]
+        held = size // count if size // count > _LONG_BATCH else 0
+        return [replace(piece, held=held) for piece in cut([size // count] * count)]
 
     def ranges(self, piece: Piece, columns: Sequence[str]) -> list[list[Range]]:
         """Arrow does not tell where a file's batches lie. A stream is read whole."""
