@@ -20,6 +20,7 @@ WIDE = 256  # Columns from which BLAS forms the cross-products. At 200, the kern
 _TILE_ROWS, _BLAS_ROWS = 256, 2048
 _RUN = 32_768  # Rows that are added to a level's sums one by one. Longer sums would lose digits.
 _RUN_NUMBERS = 400_000  # Enough to hide numpy's calls, and in cache.
+_CROSSED_CELLS = 128
 _LINE = 8  # Numbers in a line of the cache.
 
 
@@ -64,6 +65,43 @@ class Strip:
 
     def rows(self, chosen: slice) -> Self:
         return type(self)(self.codes[chosen], self.size, None if self.values is None else self.values[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class _Crossing:
+    """Small factors crossed into larger ones, since sums cost as much for two levels as for a hundred.
+
+    Twenty factors of two levels then take a third of the time.
+    """
+
+    strips: list[Strip]
+    sizes: list[list[int]]  # Of the factors in each.
+
+    @classmethod
+    def of(cls, strips: Sequence[Strip]) -> Self:
+        crossed: list[Strip] = []
+        sizes: list[list[int]] = []
+        for strip in strips:
+            if crossed and strip.values is None and 1 < strip.size <= _CROSSED_CELLS // crossed[-1].size:
+                last = crossed.pop()
+                crossed.append(Strip(last.codes + last.size * strip.codes, last.size * strip.size))
+                sizes[-1].append(strip.size)
+            else:
+                crossed.append(strip)
+                sizes.append([strip.size])
+        return cls(crossed, sizes)
+
+    def margins(self, table: np.ndarray, start: int) -> np.ndarray:
+        """A table with a row for each cell, from `start` on, as one with a row for each level."""
+        if all(len(own) == 1 for own in self.sizes):
+            return table
+        parts = [table[:start]]
+        for strip, own in zip(self.strips, self.sizes, strict=True):
+            cells = table[start : start + strip.size].reshape(*own[::-1], table.shape[1])
+            axes = range(len(own))
+            parts += [cells.sum(axis=tuple(a for a in axes if a != kept)) for kept in reversed(axes)]
+            start += strip.size
+        return np.concatenate([*parts, table[start:]])
 
 
 class CrossProducts(NamedTuple):
@@ -136,7 +174,14 @@ class Block:
 
     def cross_products(self, known: int = 0) -> CrossProducts:
         """Given a count of `known` numbers, only the products with the later ones."""
-        return self._by_kernel(known) if is_compiled() else self._by_numpy(known)
+        groups, crossing = self.strips[0].size, _Crossing.of(self.strips[1:])
+        block = replace(self, strips=[self.strips[0], *crossing.strips])
+        weights, numbers, pairs = block._by_kernel(known) if is_compiled() else block._by_numpy(known)
+        if not known:
+            if len(crossing.strips) > 1:
+                pairs[groups:] += np.triu(pairs[groups:], 1).T
+            pairs = crossing.margins(crossing.margins(pairs, groups).T, 0).T
+        return CrossProducts(weights, crossing.margins(numbers, groups), pairs)
 
     def _by_kernel(self, known: int) -> CrossProducts:
         n, groups, end, width = self.n_rows, self.strips[0].size, self.starts[-1], 1 + len(self.numbers)
@@ -164,8 +209,6 @@ class Block:
 
         sums = sums if coded else products[:1]
         numbers = np.concatenate([sums[:, 1 + known : width], products[1:width, 1 + known : width]])
-        if not known and len(coded) > 2:
-            pairs[groups:] += np.triu(pairs[groups:], 1).T
         return CrossProducts(sums[:groups, 0], numbers, pairs)
 
     def _by_numpy(self, known: int) -> CrossProducts:
@@ -175,10 +218,12 @@ class Block:
             later = dense[known:] if self.weights is None else dense[known:] * self.weights[run]
             sums = (strip.rows(run).cross_dense(later) for strip in self.strips)
             numbers += np.concatenate([*sums, np.dot(dense, later.T)])
-        pairs = [
-            [np.zeros((left.size, 0)), *map(left.cross, [] if known else self.strips[1:])] for left in strips
-        ]
-        return CrossProducts(strips[0].sums(None), numbers, np.block(pairs))
+        starts, groups = self.starts, strips[0].size
+        pairs = np.zeros((0 if known else starts[-1], starts[-1] - groups))
+        for k in range(1, 0 if known else len(strips)):
+            table = np.concatenate([left.cross(self.strips[k]) for left in strips[: k + 1]])
+            pairs[: len(table), starts[k] - groups : starts[k + 1] - groups] = table
+        return CrossProducts(strips[0].sums(None), numbers, pairs)
 
     def _runs(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of rows, each with its centred numbers as the rows of an array."""
