@@ -96,13 +96,15 @@ def reuse_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def return_freed_memory(memory: int) -> None:
-    """Near the budget, make Arrow's allocator and glibc's give back what they keep for reuse."""
-    import psutil
+def return_freed_memory(memory: int | None = None) -> None:
+    """Make Arrow's allocator and glibc's give back what they keep for reuse; with a budget, only near it."""
+    if memory is not None:
+        import psutil
 
-    if psutil.Process().memory_info().rss > memory - BATCH_COPIES * BATCH_BYTES:
-        pa.default_memory_pool().release_unused()
-        pa.system_memory_pool().release_unused()
+        if psutil.Process().memory_info().rss <= memory - BATCH_COPIES * BATCH_BYTES:
+            return
+    pa.default_memory_pool().release_unused()
+    pa.system_memory_pool().release_unused()
 
 
 def cores() -> int:

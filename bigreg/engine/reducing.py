@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from bigreg.engine.blas import single_threaded_blas
+from bigreg.engine.budget import return_freed_memory
 from bigreg.engine.cache import Cache
 from bigreg.engine.job import Job, Result, until_failure
 from bigreg.engine.mapping import map_rows
@@ -88,9 +89,11 @@ class _EachBatch(RowMap[tuple[Any, int]]):
 
 def _reduce_in_order(reduction: Reduction[S], source: Source, execution: Execution) -> Outcome[S]:
     total, rows = reduction.start(), 0
+    return_freed_memory()  # What earlier passes left for reuse cannot serve the total.
     with closing(map_rows(_EachBatch(reduction), source, execution)) as states:
         for state, count in states:
             total, rows = reduction.merge(total, state), rows + count
+    return_freed_memory()
     return Outcome(total, Run(rows))
 
 
