@@ -99,9 +99,11 @@ class Cluster(Workers):
             with suppress(OSError, CancelledError):
                 self._client.run(self._open, _packed(task), on_error="ignore")
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    def map(
+        self, function: Callable[[Any], Any], items: Sequence[Any], memory: int | None = None
+    ) -> list[Any]:
         if len(items) <= _PLANNED_HERE:
-            return super().map(function, items)
+            return super().map(function, items, memory)
         with self._explained():
             ahead = 2 * max(8, sum(self._client.nthreads().values()))
             futures = (self._submit("plan", partial(retried, function, item)) for item in items)

@@ -3,14 +3,17 @@
 import os
 import re
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
 from bigreg.engine.units import parse_bytes
 from bigreg.engine.workers import Threads, Workers
 from bigreg.errors import OptionError, suggestion
 from bigreg.lazy import cached_property
+from bigreg.sources.base import ParallelMap, planning_map
 from bigreg.storage import PathLike
 
 _NAMES = ("threads", "sync", "processes")
@@ -72,13 +75,20 @@ class Execution:
             return _other_processes(scheduler)
         return self._lasting_workers
 
-    def planning(self) -> AbstractContextManager[Any]:
-        """The span of planning a pass, which tells dask frames if the active Client is passed over."""
-        if self.scheduler not in _NAMES or _active_client() is None:
-            return nullcontext()
-        import dask
+    @contextmanager
+    def planning(self) -> Iterator[ParallelMap]:
+        """The span of planning a pass, with the map for its reading.
 
-        return dask.config.set(scheduler="threads")
+        It also tells dask frames if the active Client is passed over.
+        """
+        with ExitStack() as stack:
+            if self.scheduler in _NAMES and _active_client() is not None:
+                import dask
+
+                stack.enter_context(dask.config.set(scheduler="threads"))
+            parallel_map = partial(self.workers().map, memory=self.memory)
+            stack.callback(planning_map.reset, planning_map.set(parallel_map))
+            yield parallel_map
 
     @cached_property
     def _lasting_workers(self) -> Workers:

@@ -18,7 +18,6 @@ from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, wor
 from bigreg.engine.workers import Workers
 from bigreg.sources.base import Partition, Source, map_in_groups
 from bigreg.sources.retries import concurrently
-from bigreg.sources.stores import is_url
 
 _SMALL = 1_000_000  # Bytes of work that are not worth sharing out.
 SMALL_JOB = 10_000_000  # Numbers. Up to here, the kernels would not win back the 0.4 s of loading numba.
@@ -43,8 +42,8 @@ class Plan:
         workers = execution.workers()
         width, state_bytes = max(1, work.width), work.state_bytes
         max_rows = batch_rows(width) * work.stretch
-        with execution.planning():
-            partitions = source.partitions(work.columns, workers.map)
+        with execution.planning() as parallel_map:
+            partitions = source.partitions(work.columns, parallel_map)
         leaves: Iterable[Leaf]
         joined = False
         if isinstance(partitions, Sequence):
@@ -68,7 +67,7 @@ class Plan:
         if memory and work.in_order:
             memory -= total_bytes(memory)
         window = fetch_window(memory)
-        if memory and isinstance(partitions, Sequence) and any(part.order() for part in partitions):
+        if memory and isinstance(partitions, Sequence) and any("://" in part.origin for part in partitions):
             memory -= window
         cores, at_once = (1, 1) if small and not workers.remote else workers.capacity(need, memory)
         log.info("pass over %s (%s): %s, %d at a time %s", source.name, work.label, extent, cores, workers)
@@ -84,7 +83,7 @@ class Plan:
         """At the end of a pass, refuse a file that changed after it was read, reused or retained."""
         leaves = self.leaves if isinstance(self.leaves, list) else ()
         files = {part.origin: part for leaf in leaves for part in leaf if part.is_file}
-        remote = [files.pop(origin) for origin in list(files) if is_url(origin)]
+        remote = [files.pop(origin) for origin in list(files) if "://" in origin]
         concurrently(methodcaller("check_unchanged"), remote)
         map_in_groups(methodcaller("check_unchanged"), list(files.values()), self.workers.map, 1000)
 

@@ -86,9 +86,12 @@ class Workers(ABC):
         while pending:
             yield self.result(pending.popleft())
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    def map(
+        self, function: Callable[[Any], Any], items: Sequence[Any], memory: int | None = None
+    ) -> list[Any]:
         """An ordered, parallel map for planning, which mostly waits for storage."""
-        return concurrently(function, items, _PLANNING_THREADS)
+        most = budget.Need(0).tasks_within(memory) if memory else _PLANNING_THREADS
+        return concurrently(function, items, min(most, _PLANNING_THREADS))
 
 
 def _graph(tree: Tree, job: Job) -> tuple[dict[Any, Any], Any]:
@@ -149,5 +152,7 @@ class Threads(Workers):
         future.set_result(task())
         return future
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        return concurrently(function, items, 1) if self._serial else super().map(function, items)
+    def map(
+        self, function: Callable[[Any], Any], items: Sequence[Any], memory: int | None = None
+    ) -> list[Any]:
+        return concurrently(function, items, 1) if self._serial else super().map(function, items, memory)

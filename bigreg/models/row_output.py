@@ -77,7 +77,8 @@ def per_row(
             raise OptionError(f"Column {name!r} cannot be kept, for the result has one of that name.")
     source.schema([*scorer.spec.columns, *keep])  # Refuses an unknown column before any output is begun.
     source = source.verbatim([name for name in keep if name not in scorer.spec.columns])
-    row_map = PerRow(scorer, values, source.schema(keep).remove_metadata(), witness is not None)
+    with execution.planning():
+        row_map = PerRow(scorer, values, source.schema(keep).remove_metadata(), witness is not None)
     if not isinstance(out, RowStream | None):
         _check_not_data(out, scorer.spec.for_new_data().columns, row_map.schema.names)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -19,6 +20,10 @@ SEVERAL_FILES = "several files"  # The origin of a batch in which the engine has
 def serial_map(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """The `ParallelMap` that works on the calling thread."""
     return [function(item) for item in items]
+
+
+# What `schema` may use where it must read all of the data.
+planning_map: ContextVar[ParallelMap] = ContextVar("planning_map", default=serial_map)
 
 
 def map_in_groups(

@@ -1,7 +1,7 @@
 """Fetching bytes ahead of their readers, from object stores and from disks that are not in the page cache.
 
 A reader says beforehand which ranges it will read. That only affects speed: any other range is
-requested when it is read.
+requested when it is read. A local file is fetched into the page cache, and its reader opens it as usual.
 """
 
 import io
@@ -22,7 +22,8 @@ from bigreg.sources.stores import Stamp, Store
 
 LEAST_REQUEST = 1 << 16
 _REMEMBERED = 8 << 20  # Bytes of a file's unplanned requests.
-_DISK_WEIGHT = 3  # A disk answers at once, so a part of the window keeps it busy.
+_DISK_REQUESTS = 4  # The system reads ahead of each.
+_STRIDE = 32 << 20  # Bytes that the reader of a local file passes before more are requested.
 
 
 class Contents:
@@ -31,7 +32,7 @@ class Contents:
     def __init__(self, path: str, store: Store, stamp: Stamp, token: str | None = None) -> None:
         self.path, self.store, self.stamp, self.size = path, store, stamp, stamp[0]
         self.token = token  # The pass that reads it.
-        self.trail: deque[Range] = deque(maxlen=16)  # The last ranges that were read.
+        self.trail: list[Range] | None = None  # If it is set, it gains each range that is read.
         self._remembered: tuple[tuple[int, pa.Buffer], ...] = ()
 
     def open(self, once: bool) -> pa.NativeFile:
@@ -39,7 +40,8 @@ class Contents:
 
     def read(self, start: int, stop: int, once: bool) -> pa.Buffer:
         """Bytes from `start` on: at least one, and none from `stop` on. `once`: they are not needed again."""
-        self.trail.append((start, stop))
+        if self.trail is not None:
+            self.trail.append((start, stop))
         found = next(((at, data) for at, data in self._remembered if at <= start < at + len(data)), None)
         at, data = found or self._request((start, max(stop, start + LEAST_REQUEST)))
         return data[start - at : stop - at]
@@ -119,22 +121,23 @@ class Order:
 class _Part:
     """A request under way."""
 
-    def __init__(self, request: Request, weight: int) -> None:
+    def __init__(self, request: Request) -> None:
         self.start, self.stop, self.wanted = request
-        self.cost = weight * max(self.stop - self.start, LEAST_REQUEST)
+        self.cost = max(self.stop - self.start, LEAST_REQUEST)
         self.data: Future[pa.Buffer] | None = None  # None before it is sent, and once it is dropped.
         self.sent = False
 
 
-class _Delivery(Contents):
+class Delivery(Contents):
     """Contents that an order's requests fill. The fetcher's lock guards its parts."""
 
     def __init__(self, order: Order, fetcher: "Fetcher") -> None:
         super().__init__(order.path, order.store, order.stamp, order.token)
-        parts = [_Part(request, 1 if order.store.scheme else _DISK_WEIGHT) for request in order.requests]
+        parts = [_Part(request) for request in order.requests]
         self.unsent, self._awaited, self.held, self._closed = deque(parts), len(parts), 0, False
         self._kept = [part for part in parts if not part.wanted]
         self._streamed = sorted((part for part in parts if part.wanted), key=lambda part: part.start)
+        self._unpassed, self._total, self._passed = deque(parts), sum(part.cost for part in parts), 0.0
         self._fetcher, self._unplanned = fetcher, False
         self._changed: Future[bool] = Future()
 
@@ -148,6 +151,17 @@ class _Delivery(Contents):
                     return coming.result()[start - part.start : stop - part.start]
         self._unplanned = True
         return super().read(start, stop, once)
+
+    def advance(self, share: float) -> None:
+        """Note that a local file's reader, whose reads are not seen, has passed a share of its partition."""
+        self._passed += share * self._total
+        if self.store.scheme or self._passed < _STRIDE:
+            return
+        with self._fetcher.lock:
+            while self._unpassed and self._unpassed[0].cost <= self._passed:
+                self._passed -= (part := self._unpassed.popleft()).cost
+                self._fetcher.drop(self, part)
+            self._fetcher.start()
 
     def has_changed(self) -> bool:
         if self.store.scheme and not self._fetcher.confirms:
@@ -169,6 +183,7 @@ class _Delivery(Contents):
     def close(self) -> None:
         self.held, self._closed, self._kept, self._streamed = 0, True, [], []
         self.unsent.clear()
+        self._unpassed.clear()
 
     def _settle(self, future: Future[Any], request: Callable[[], Any]) -> None:
         try:
@@ -191,9 +206,9 @@ class Fetcher:
     def __init__(self, threads: int = 1, window: int = 16 << 20, confirms: bool = True) -> None:
         self.window, self.threads, self.confirms = window, threads, confirms
         self.lock = threading.RLock()  # An abandoned reader is closed by the collector, at any moment.
-        self._expected: dict[Order, _Delivery | None] = {}  # Those that no reader has opened.
+        self._expected: dict[Order, Delivery | None] = {}  # Those that no reader has opened.
         self._queue: deque[Order] = deque()  # The same in row order, until all their requests are sent.
-        self._open: list[_Delivery] = []
+        self._open: list[Delivery] = []
         self._held = self._senders = 0
 
     @contextmanager
@@ -203,7 +218,7 @@ class Fetcher:
         with self.lock:
             self._expected |= dict.fromkeys(given)
             self._queue += given
-            self._start()
+            self.start()
         try:
             yield
         finally:
@@ -211,24 +226,24 @@ class Fetcher:
                 for order in given:
                     if delivery := self._expected.pop(order, None):
                         self._close(delivery)
-                self._start()
+                self.start()
 
     @contextmanager
-    def opened(self, order: Order) -> Iterator[Contents]:
+    def opened(self, order: Order) -> Iterator[Delivery]:
         """The contents of a file for the reader of one partition, whose requests now come first."""
         with self.lock:
-            delivery = self._expected.pop(order, None) or _Delivery(order, self)
+            delivery = self._expected.pop(order, None) or Delivery(order, self)
             self._open.append(delivery)
-            self._start()
+            self.start()
         try:
             yield delivery
         finally:
             with self.lock:
                 self._open.remove(delivery)
                 self._close(delivery)
-                self._start()
+                self.start()
 
-    def take(self, delivery: _Delivery, part: _Part, size: int) -> Future[pa.Buffer] | None:
+    def take(self, delivery: Delivery, part: _Part, size: int) -> Future[pa.Buffer] | None:
         """A part of which the reader takes `size` bytes. None if it was dropped."""
         with self.lock:
             if not part.sent:
@@ -237,56 +252,63 @@ class Fetcher:
             if data and part.wanted:
                 part.wanted -= size
                 if part.wanted <= 0:
-                    part.data, part.wanted = None, -1
-                    delivery.held -= part.cost
-                    self._held -= part.cost
-                    self._start()
+                    self.drop(delivery, part)
+                    self.start()
             return data
 
-    def _close(self, delivery: _Delivery) -> None:
+    def drop(self, delivery: Delivery, part: _Part) -> None:
+        """Make room for other requests."""
+        freed = part.cost if part.data else 0
+        part.sent, part.data = True, None
+        delivery.held -= freed
+        self._held -= freed
+
+    def _close(self, delivery: Delivery) -> None:
         self._held -= delivery.held
         delivery.close()
 
-    def _next(self) -> tuple[_Delivery, _Part] | None:
+    def _next(self) -> tuple[Delivery, _Part] | None:
         """The request to send now, if there is room. The open order that holds least goes first."""
         delivery = min(filter(_has_unsent, self._open), key=lambda each: each.held, default=None)
         while delivery is None and self._queue:
             if (order := self._queue[0]) in self._expected:
-                first = self._expected[order] = self._expected[order] or _Delivery(order, self)
+                first = self._expected[order] = self._expected[order] or Delivery(order, self)
                 delivery = first if _has_unsent(first) else None
             if delivery is None:
                 self._queue.popleft()
         if delivery is None or self._held + delivery.unsent[0].cost > self.window:
             return None
+        if self._senders >= (REQUESTS if delivery.store.scheme else _DISK_REQUESTS):
+            return None
         return delivery, delivery.unsent.popleft()
 
-    def _start(self) -> None:
-        while self._senders < REQUESTS and (found := self._next()):
+    def start(self) -> None:
+        """Send the requests for which there is room."""
+        while found := self._next():
             self._spawn(*found)
 
-    def _spawn(self, delivery: _Delivery, part: _Part) -> None:
-        self._senders += 1
+    def _spawn(self, delivery: Delivery, part: _Part) -> None:
         jobs = [self._booked(delivery, part)]
         threading.Thread(target=self._send, args=(jobs,), name="bigreg-fetch", daemon=False).start()
 
-    def _booked(self, delivery: _Delivery, part: _Part) -> tuple[_Delivery, _Part, Future[pa.Buffer]]:
+    def _booked(self, delivery: Delivery, part: _Part) -> tuple[Delivery, _Part, Future[pa.Buffer]]:
         part.sent, part.data = True, Future()
+        self._senders += 1
         delivery.held += part.cost
         self._held += part.cost
         return delivery, part, part.data
 
-    def _send(self, jobs: list[tuple[_Delivery, _Part, Future[pa.Buffer]]]) -> None:
+    def _send(self, jobs: list[tuple[Delivery, _Part, Future[pa.Buffer]]]) -> None:
         """A thread lasts while there is room for requests, so none is left waiting if a pass is abandoned."""
         while jobs:
-            _Delivery.send(*jobs.pop())
+            Delivery.send(*jobs.pop())
             with self.lock:
+                self._senders -= 1
                 if found := self._next():
                     jobs.append(self._booked(*found))
-                else:
-                    self._senders -= 1
 
 
-def _has_unsent(delivery: _Delivery) -> bool:
+def _has_unsent(delivery: Delivery) -> bool:
     while delivery.unsent and delivery.unsent[0].sent:
         delivery.unsent.popleft()
     return bool(delivery.unsent)

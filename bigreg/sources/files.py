@@ -14,23 +14,19 @@ import pyarrow as pa
 from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.lazy import cached_property
-from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_groups, serial_map
+from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_groups, planning_map
 from bigreg.sources.batching import cut_by_text, joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, model_field, widest_field
 from bigreg.sources.delta import DeltaPart, DeltaTable
-from bigreg.sources.fetching import LEAST_REQUEST, Contents, Fetcher, Order
-from bigreg.sources.formats import TINY_FILE, Piece, Reader, open_reader
+from bigreg.sources.fetching import Fetcher, Order
+from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
-from bigreg.sources.identity import fingerprint
 from bigreg.sources.listing import File, canonical_paths, store_of
-from bigreg.sources.names import named_format
 from bigreg.sources.options import ReadOptions
-from bigreg.sources.ranges import Range, kept, requests_for
 from bigreg.sources.retries import REQUESTS, concurrently
 from bigreg.sources.stores import Stamp
+from bigreg.sources.surveying import by_ranges, fingerprint_of, order_of, served, stamp_of, survey_all
 
-_SMALL_FILE = 8 << 20  # Up to this size a file is one partition, and is not opened for planning.
-_SHORT_FOOTER = 1 << 19  # A longer one is fetched for a file's first piece alone.
 _OUTPUT_COLUMNS = {"fitted", "(Intercept)"}  # One of them is in each file of rows that a model writes.
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
 
@@ -105,7 +101,7 @@ class FileSource(Source):
         if (known := self.describe().fingerprints) or not self._description.opened:
             return known
         threads = REQUESTS if self.members[0].store.scheme else 1
-        return tuple(concurrently(lambda file: _fingerprint(file, _stamp(file)), self.members, threads))
+        return tuple(concurrently(lambda file: fingerprint_of(file, stamp_of(file)), self.members, threads))
 
     def files(self) -> tuple[str, ...]:
         return canonical_paths(self.members)
@@ -128,7 +124,7 @@ class FileSource(Source):
         """The first file that has rows, with its columns and its index columns."""
         headers = []
         for file in self.members:
-            self._remember(file, stamp := _stamp(file))
+            self._remember(file, stamp := stamp_of(file))
             with open_reader(self._for_sampling(file, stamp), self.options) as reader:
                 headers.append((file, reader.names, reader.index))
                 if not reader.is_empty():
@@ -139,7 +135,7 @@ class FileSource(Source):
         """The file, with a memory of its header and its footer if it is remote."""
         if not file.store.scheme or file.path in self._sampled:
             return self._sampled.get(file.path, file)
-        sampled = _by_ranges(file, stamp or _stamp(file))
+        sampled = by_ranges(file, stamp or stamp_of(file))
         if len(self._sampled) < _JURY:
             self._sampled[file.path] = sampled
         return sampled
@@ -207,29 +203,30 @@ class FileSource(Source):
 
     def _exact(self, fields: list[pa.Field]) -> dict[str, pa.Field]:
         """The pass-through types of some columns, which takes a look at every file, and at all of CSV."""
+        if not fields:
+            return {}
+        parallel_map = planning_map.get()
+        surveys = survey_all(self.members, [], self.options, False, parallel_map)
+        pieces = [
+            (file, found.stamp, piece)
+            for file, found in zip(self.members, surveys, strict=True)
+            for piece in found.pieces
+        ]
+        look = partial(_exact_types, fields, self.options, uuid.uuid4().hex)
         seen: dict[str, set[pa.DataType]] = {field.name: {pa.null()} for field in fields}
         exact_field = Reader.exact_field
-        for file in self.members if fields else ():
-            with open_reader(file, self.options) as reader:
-                if not reader.is_empty():
-                    check_names(list(seen), reader.names, file.path)
-                    exact_field = reader.exact_field
-                    for field, dtypes in zip(fields, reader.exact_types(fields), strict=True):
-                        seen[field.name] |= dtypes
+        for reader_type, found in filter(None, map_in_groups(look, pieces, parallel_map)):
+            exact_field = reader_type.exact_field
+            for field, dtypes in zip(fields, found, strict=True):
+                seen[field.name] |= dtypes
         return {field.name: exact_field(field, seen[field.name], self.name) for field in fields}
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> list["FilePartition"]:
         schema = self._read_schema(list(dict.fromkeys(columns)))
         stored = set(self._header[1])
         read = [name for name in schema.names if name in stored]
-        survey = partial(_survey, read, self.options, not self._fingerprints)
         files = [self._sampled.pop(file.path, file) for file in self.members]
-        if files[0].store.scheme:
-            surveys = concurrently(survey, files)
-        else:  # Looking at a few local files takes less time than handing out the work.
-            surveys = map_in_groups(
-                survey, files, parallel_map if len(files) > _JURY else serial_map, least=64
-            )
+        surveys = survey_all(files, read, self.options, not self._fingerprints, parallel_map)
         keys = tuple(name for name in schema.names if name not in stored)
         plan = _Plan(schema, keys, self.options, self._header[0].path, _is_output(stored))
         partitions = []
@@ -323,16 +320,13 @@ class FilePartition(Partition):
         return sum(len(batch.table) for batch in self._chunks(no_columns, 1 << 20))
 
     def order(self) -> Order | None:
-        file, piece = self.file, self.piece
-        if not piece.requests or not file.store.is_slow(file.path, self.stamp[0]):
-            return None
-        return Order(file.path, file.store, self.stamp, self.plan.token, piece.start, piece.requests)
+        return order_of(self.file, self.stamp, self.piece, self.plan.token)
 
     def through(self, fetcher: Fetcher) -> "FilePartition":
         return FilePartition(self.file, self.stamp, self.piece, self.plan, fetcher)
 
     def check_unchanged(self) -> None:
-        if _stamp(self.file) != self.stamp:
+        if stamp_of(self.file) != self.stamp:
             raise _changed(self.file)
 
     def _chunks(self, plan: _Plan, max_rows: int) -> Iterator[Batch]:
@@ -340,9 +334,11 @@ class FilePartition(Partition):
             yield from self._decoded(self.file, plan, max_rows)
             self.check_unchanged()
             return
-        with (self.fetcher or Fetcher()).opened(order) as contents:
-            yield from self._decoded(dataclasses.replace(self.file, contents=contents), plan, max_rows)
-            if contents.has_changed():
+        with (self.fetcher or Fetcher()).opened(order) as delivery:
+            for batch in self._decoded(served(self.file, delivery), plan, max_rows):
+                delivery.advance(batch.progress)
+                yield batch
+            if delivery.has_changed():
                 raise _changed(self.file)
 
     def _decoded(self, file: File, plan: _Plan, max_rows: int) -> Iterator[Batch]:
@@ -377,64 +373,19 @@ class FilePartition(Partition):
         return pa.RecordBatch.from_arrays([*chunk.columns, *added], [*chunk.schema.names, *plan.hive_keys])
 
 
-def _survey(
-    columns: list[str], options: ReadOptions, is_first: bool, file: File
-) -> tuple[Stamp, str, list[Piece]]:
-    """The identity of a file, its fingerprint if this is the first pass, and its pieces."""
-    stamp = file.contents.stamp if file.contents else _stamp(file)
-    size, is_remote = stamp[0], bool(file.store.scheme)
-    is_slow = (is_remote or size > TINY_FILE) and file.store.is_slow(file.path, size)
-    found = _fingerprint(file, stamp) if is_first else ""
-    # Of a remote file above a megabyte, only the columns that are read are fetched.
-    if size <= (2 * TINY_FILE if is_remote and is_slow else _SMALL_FILE):
-        return stamp, found, [Piece(size, requests=kept([(0, size)]) if is_slow else ())]
-    if is_slow and not file.contents:
-        file = _by_ranges(file, stamp)
-    if file.contents:
-        file.contents.trail.clear()
-    with open_reader(file, options) as reader:
-        opening = list(file.contents.trail) if file.contents else []
-        if not reader.is_empty():
-            check_names(columns, reader.names, file.path)
-        pieces = (reader.pieces(columns) if size > _SMALL_FILE else []) or [Piece(size)]
-        if file.contents and not reader.is_empty():
-            pieces = _with_requests(pieces, reader, columns, opening)
-    return stamp, found, pieces
-
-
-def _by_ranges(file: File, stamp: Stamp) -> File:
-    if file.store.scheme and not file.store.is_slow(file.path, stamp[0]):
-        return file
-    contents, size = Contents(file.path, file.store, stamp), stamp[0]
-    if file.store.scheme and size > TINY_FILE and named_format(file.path) != "csv":
-        contents.preload([(0, LEAST_REQUEST), (size - LEAST_REQUEST, size)])  # The signature and the footer.
-    return dataclasses.replace(file, contents=contents)
-
-
-def _with_requests(
-    pieces: list[Piece], reader: Reader, columns: list[str], opening: list[Range]
-) -> list[Piece]:
-    """The pieces with the requests for their rows, after those for what opening the file reads."""
-    first = kept(opening)
-    later = first if sum(each.stop - each.start for each in first) <= _SHORT_FOOTER else first[:1]
-    planned: list[Piece] = []
-    for piece in pieces:
-        ranges = reader.ranges(piece, columns)
-        is_small = piece.stop is None and piece.size <= _SMALL_FILE
-        rows = kept(each for group in ranges for each in group) if is_small else requests_for(ranges)
-        planned.append(dataclasses.replace(piece, requests=(later if planned else first) + rows))
-    return planned
-
-
-def _fingerprint(file: File, stamp: Stamp) -> str:
-    if file.delta:  # A table moves rows between the files of a partition.
-        return storage.digest([file.delta.table.id, file.delta.partition])[:24]
-    return fingerprint(file.path, file.store, stamp)
-
-
-def _stamp(file: File) -> Stamp:
-    with file.store.reading(file.path):
-        return file.store.stamp(file.path)
+def _exact_types(
+    fields: list[pa.Field], options: ReadOptions, token: str, place: tuple[File, Stamp, Piece]
+) -> tuple[type[Reader], list[set[pa.DataType]]] | None:
+    """For each field, the types that hold the values of one piece. None if it has no rows."""
+    file, stamp, piece = place
+    with ExitStack() as stack:
+        if order := order_of(file, stamp, piece, token):
+            file = served(file, stack.enter_context(Fetcher(confirms=False).opened(order)))
+        reader = stack.enter_context(open_reader(file, options))
+        if reader.is_empty():
+            return None
+        check_names([field.name for field in fields], reader.names, file.path)
+        return type(reader), reader.exact_types(fields, piece)
 
 
 def _is_output(columns: Iterable[str]) -> bool:

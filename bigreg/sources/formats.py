@@ -85,8 +85,8 @@ class Reader(ABC):
         """The columns' types, judged from some files together; the null type where they hold no value."""
 
     @abstractmethod
-    def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
-        """For each of the fields, the types that hold parts of this file's values without loss."""
+    def exact_types(self, fields: Sequence[pa.Field], piece: Piece) -> list[set[pa.DataType]]:
+        """For each of the fields, the types that hold parts of a piece's values without loss."""
 
     @classmethod
     def exact_field(cls, field: pa.Field, dtypes: Collection[pa.DataType], origin: str) -> pa.Field:

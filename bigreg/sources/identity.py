@@ -50,8 +50,11 @@ def fingerprint(path: str, store: Store, stamp: Stamp) -> str:
         return hashlib.sha256(ascii((size, version, name) if is_etag else path).encode()).hexdigest()[:24]
     hashed = hashlib.sha256(ascii((size, version) if size <= _SMALL else size).encode())
     count = min(size // _SMALL + 1 + (size > _SAMPLE), _SAMPLES)
-    with store.reading(path), open(path, "rb", buffering=0) as file:
-        for number in range(count):
-            file.seek(max(size - _SAMPLE, 0) * number // max(count - 1, 1))
-            hashed.update(file.read(_SAMPLE))
+    try:
+        with open(path, "rb", buffering=0) as file:
+            for number in range(count):
+                file.seek(max(size - _SAMPLE, 0) * number // max(count - 1, 1))
+                hashed.update(file.read(_SAMPLE))
+    except (OSError, UnicodeError) as error:
+        raise store.explained(error, path) from error
     return hashed.hexdigest()[:24]

@@ -63,7 +63,13 @@ class _Found:
     pattern: str | None = ""  # The glob that they match: empty for a folder, and None for a single file.
 
     def path(self, name: str) -> str:
-        return f"{self.root}/{name}" if is_url(self.root) else os.path.normpath(os.path.join(self.root, name))
+        return self.paths([name])[0]
+
+    def paths(self, names: Sequence[str]) -> list[str]:
+        if is_url(self.root):
+            return [f"{self.root}/{name}" for name in names]
+        prefix = os.path.join(self.root, "")
+        return [os.path.normpath(prefix + name) for name in names]
 
 
 def expand(locations: Sequence[str], options: Mapping[str, Any] | None) -> tuple[list[File], tuple[str, ...]]:
@@ -115,7 +121,7 @@ def _data_files(found: _Found, store: Store, finder: TableFinder, location: str)
             warn_left_out(found.root, others, "are not part of the Delta table there")
             of_tables += _live_files(finder.snapshot(table, store), names, found, store)
     kept = loose if found.pattern is None else data_names(found.root, loose, found.pattern)
-    return [File(found.path(name), store) for name in kept] + of_tables
+    return [File(path, store) for path in found.paths(kept)] + of_tables
 
 
 def _is_hidden(found: _Found, names: Mapping[str, str]) -> bool:
@@ -222,8 +228,9 @@ def _walk(root: str, folder: str, above: frozenset[str]) -> Iterator[str]:
     real = os.path.realpath(os.path.join(root, folder))
     if real in above:
         return
+    prefix = os.path.join(folder, "")
     with os.scandir(real) as entries:
-        found = [(os.path.join(folder, entry.name), entry.is_dir()) for entry in entries]
+        found = [(prefix + entry.name, entry.is_dir()) for entry in entries]
     for name, is_folder in found:
         if is_folder:
             yield from _walk(root, name, above | {real})

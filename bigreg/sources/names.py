@@ -32,7 +32,10 @@ _LEFTOVER = re.compile(
     r"|inprogress|_copying_)([._-]?\d+)*)$",
     re.IGNORECASE,
 )
+_DIGITS = re.compile(r"\d+")
 _COPY = re.compile(r"^copy of |( ?\(\d+\)|[ _.-]+(copy|backup|bak|old|orig)( ?\d+)?)+$", re.IGNORECASE)
+# Most names are of this form, which spares them the patterns above.
+_PLAIN = re.compile(r"([A-Za-z0-9][\w=-]*)\.(?:parquet|csv)")
 
 
 def uncompressed(path: str) -> str:
@@ -47,6 +50,8 @@ def named_format(path: str) -> str | None:
 
 def original_name(name: str) -> str:
     """What a name shares with those of its likely copies: `a` for `a.csv`, `a (1).csv` and `a.csv.bak`."""
+    if plain := _PLAIN.fullmatch(name):
+        return _COPY.sub("", plain[1])
     stem, *suffixes = _LEFTOVER.sub("", name).split(".")
     known = (place for place, suffix in enumerate(suffixes) if f".{suffix.lower()}" in (*_FORMATS, ".txt"))
     kept = uncompressed(".".join([stem, *suffixes[: next(known, None)]]))
@@ -66,6 +71,9 @@ def data_names(root: str, names: Sequence[str], pattern: str = "") -> list[str]:
     """The data among the files that a glob found under `root`, in order. It warns of what else may be."""
     kept, doubtful = [], []
     for name in names:
+        if _PLAIN.fullmatch(name):
+            kept.append(name)
+            continue
         *folders, base = path_parts(name)
         hidden = hidden_folders(folders, pattern)
         suffix = os.path.splitext(base)[1]
@@ -97,4 +105,4 @@ def path_parts(path: str) -> list[str]:
 
 def natural_order(name: str) -> tuple[str, str]:
     """The key that sorts part-2 before part-10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), name), name

@@ -7,6 +7,7 @@ from typing import NamedTuple
 Range = tuple[int, int]
 
 _LONGEST = 2 << 20  # An object store sends this in about the time that it takes to answer.
+_LONGEST_ON_DISK = 16 << 20  # In long runs, the system reads by larger and cheaper pages.
 _SHORTEST = 1 << 18
 _SIDE_BY_SIDE = 32 << 20  # The requests that are in use at once, one for each column.
 _GAP = 1 << 19  # Unwanted bytes that cost less than another request.
@@ -18,15 +19,15 @@ class Request(NamedTuple):
     wanted: int  # Once the reader has taken this many of its bytes, it is dropped. 0: it is kept.
 
 
-def requests_for(groups: Iterable[Sequence[Range]]) -> tuple[Request, ...]:
+def requests_for(groups: Iterable[Sequence[Range]], on_disk: bool = False) -> tuple[Request, ...]:
     """Requests in the order of need. Groups are read one after another, and a group's ranges side by side."""
     requests: list[Request] = []
-    may_grow = False
+    may_grow, longest = False, _LONGEST_ON_DISK if on_disk else _LONGEST
     for group in groups:
-        step = min(max(_SIDE_BY_SIDE // max(len(group), 1), _SHORTEST), _LONGEST)
+        step = min(max(_SIDE_BY_SIDE // max(len(group), 1), _SHORTEST), longest)
         for _, start, stop, is_whole in sorted(part for each in group for part in _parts(*each, step)):
             last = requests[-1] if may_grow and is_whole else None
-            if last and 0 <= start - last.stop <= _GAP and stop - last.start <= _LONGEST:
+            if last and 0 <= start - last.stop <= _GAP and stop - last.start <= longest:
                 requests[-1] = Request(last.start, stop, last.wanted + stop - start)
             else:
                 requests.append(Request(start, stop, stop - start))

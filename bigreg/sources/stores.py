@@ -118,11 +118,13 @@ class Store:
             return len(url_links(self._url)) == 1 and self._filesystem().handler.fs.async_impl
 
     def fetch(self, location: str, stamp: Stamp, start: int, stop: int) -> pa.Buffer:
-        """A range of a slow file, by one request."""
+        """A range of a slow file, by one request. That of a local file stays in the page cache instead."""
         if not self.scheme:
-            with self.open(location) as file:
-                data = file.get_stream(start, stop - start).read_buffer(stop - start)
-        elif self.scheme in _S3:
+            # The reader will meet any fault that matters.
+            with suppress(OSError), open(location, "rb", 0) as source, open(os.devnull, "wb", 0) as sink:
+                os.sendfile(sink.fileno(), source.fileno(), start, stop - start)
+            return pa.py_buffer(b"")
+        if self.scheme in _S3:
             key = id(self._filesystem()), location, stamp
             file = _objects.get(key) or _objects.setdefault(key, self.open(location))
             data = file.get_stream(start, stop - start).read_buffer(stop - start)
@@ -196,9 +198,10 @@ class Store:
             if not self.scheme and not isinstance(error, OSError | pa.ArrowException | UnicodeError):
                 raise
             # A remote error's own text may quote a key or a signed URL, so it is not chained.
-            raise self._explained(error, location) from (None if self.scheme else error)
+            raise self.explained(error, location) from (None if self.scheme else error)
 
-    def _explained(self, error: Exception, location: str) -> DataError:
+    def explained(self, error: Exception, location: str) -> DataError:
+        """The sentence for a failure, as `reading` raises it."""
         # fsspec reports any failure of a web server as a missing file.
         if self.scheme and isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
             error = error if getattr(error.__cause__, "status", None) == 404 else error.__cause__

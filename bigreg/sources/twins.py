@@ -1,5 +1,6 @@
 """Files that hold the same rows as their neighbours: compressed, converted, or copied."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ from bigreg.errors import DataError
 from bigreg.sources.base import Source, serial_map
 from bigreg.sources.columns import kind
 from bigreg.sources.listing import File
-from bigreg.sources.names import original_name, path_parts, uncompressed
+from bigreg.sources.names import original_name, uncompressed
 
 _COMPARED = 32  # The number of rows, from the start of each file.
 
@@ -16,8 +17,8 @@ def refuse_twins(files: Sequence[File], source_of: Callable[[File], Source]) -> 
     """Refuse a file beside its compressed form, or beside one of a like name that begins with its rows."""
     originals: dict[tuple[str, ...], list[File]] = {}
     for file in files:
-        *folders, name = path_parts(file.path)
-        alike = originals.setdefault((*folders, original_name(name)), [])
+        folder, _, name = file.path.replace(os.sep, "/").rpartition("/")
+        alike = originals.setdefault((folder, original_name(name)), [])
         for other in alike[:1] + alike[1:][-1:]:
             if uncompressed(other.path) == uncompressed(file.path) or _begin_alike(
                 source_of(other), source_of(file)

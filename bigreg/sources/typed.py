@@ -10,7 +10,7 @@ import pyarrow as pa
 from bigreg.errors import OptionError
 from bigreg.lazy import cached_property
 from bigreg.sources.columns import kind, merged_levels, model_field, plain
-from bigreg.sources.formats import Reader
+from bigreg.sources.formats import Piece, Reader
 
 
 def pandas_metadata(schema: pa.Schema) -> dict[str, Any]:
@@ -72,8 +72,11 @@ class TypedReader(Reader):
             )
         return model_field(column, dtype, levels)
 
-    def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
+    def exact_types(self, fields: Sequence[pa.Field], piece: Piece) -> list[set[pa.DataType]]:
+        """The first piece answers for the file."""
         return [
-            {plain(self.stored.field(field.name).type)} if self.has_values(field.name) else set()
+            {plain(self.stored.field(field.name).type)}
+            if not piece.start and self.has_values(field.name)
+            else set()
             for field in fields
         ]

@@ -19,7 +19,8 @@ from bigreg.engine import Execution, budget
 from bigreg.engine.planning import Plan
 from bigreg.engine.reading import Control, read
 from bigreg.errors import DataError
-from bigreg.sources import fetching, formats, open_source, parquet, ranges, retries, serial_map
+from bigreg.sources import formats, open_source, parquet, ranges, retries, serial_map
+from bigreg.sources.delimited.text import Text
 from bigreg.sources.stores import Store
 
 FORMULA = "y ~ x1 + x2 + g"
@@ -168,13 +169,40 @@ def test_the_window_is_part_of_the_budget():
 
 
 def test_an_abandoned_pass_stops_fetching(store):
-    (partition,) = store.scan("one group").partitions(NUMBERS, serial_map)
-    with closing(read(partition, 8192, Control(1), 0)) as batches:
+    partitions, control = (
+        store.scan("groups").partitions(NUMBERS, serial_map),
+        Control(1, fetching=(4 << 20, True)),
+    )
+    store.reset()
+    with (
+        control.fetcher.expecting(partition.order() for partition in partitions),
+        closing(read(partitions[0], 8192, control, 0)) as batches,
+    ):
         next(batches)
     for thread in threading.enumerate():
         if thread.name == "bigreg-fetch":
             thread.join()
-    assert not any(thread.name == "bigreg-fetch" for thread in threading.enumerate())
+    assert store.sent() < 0.8 * (store.folder / "groups").stat().st_size
+
+
+@pytest.mark.parametrize("options", [{"scheduler": "sync"}, {"memory": "100MB"}])
+@pytest.mark.parametrize("name", ["text", "packed"])
+def test_csv_keeps_to_one_thread_if_it_is_told_to(name, options, folder, monkeypatch):
+    path, threads, blocks = folder / name, set(), Text.blocks
+
+    def noted(*arguments):
+        for block in blocks(*arguments):
+            threads.add(threading.current_thread())
+            yield block
+
+    monkeypatch.setattr(Text, "blocks", noted)
+    rows = bigreg.lm("y ~ x1", path, **options).predict(path, keep="x7", **options)
+    assert len(rows) == 300_000 and threads == {threading.current_thread()}
+
+
+def test_kept_columns_of_remote_csv_are_those_of_a_local_file(store):
+    fit = bigreg.lm(FORMULA, store.folder / "groups")
+    assert fit.predict(store.scan("text"), keep="x7").equals(fit.predict(store.folder / "text", keep="x7"))
 
 
 def test_what_is_cached_is_not_fetched(store, tmp_path):
@@ -252,7 +280,7 @@ def test_requests_cover_what_is_read_once(seed):
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells what is in the page cache.")
 @pytest.mark.parametrize("name", ["groups", "one group", "text"])
 def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkeypatch):
-    path, threads, fetch = folder / name, set(), fetching.Contents.fetch
+    path, fetched, fetch = folder / name, [], Store.fetch
 
     def evict():
         with path.open("rb") as file:
@@ -264,17 +292,17 @@ def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkey
             batch.table for part in source.partitions(NUMBERS, serial_map) for batch in part.batches(8192)
         ]
 
-    def noted(*arguments):
-        threads.add(threading.current_thread().name)
-        return fetch(*arguments)
+    def noted(store, location, stamp, start, stop):
+        fetched.append(threading.current_thread().name)
+        return fetch(store, location, stamp, start, stop)
 
-    monkeypatch.setattr(fetching.Contents, "fetch", noted)
+    monkeypatch.setattr(Store, "fetch", noted)
     source = open_source(path)
     path.read_bytes()
     warm = rows()
-    assert not threads
+    assert not fetched
     evict()
     if not Store().is_slow(str(path), path.stat().st_size):
         pytest.skip("This file system does not evict, or does not tell.")
     evict()
-    assert rows() == warm and "bigreg-fetch" in threads
+    assert rows() == warm and set(fetched) == {"bigreg-fetch"}

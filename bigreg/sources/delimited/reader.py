@@ -157,22 +157,16 @@ class CsvReader(Reader):
                         break
         return [field if options.na is None else _with_marks(field, options.na) for field in fields.values()]
 
-    def exact_types(self, fields: Sequence[pa.Field]) -> list[set[pa.DataType]]:
+    def exact_types(self, fields: Sequence[pa.Field], piece: Piece) -> list[set[pa.DataType]]:
         fields, text = list(map(self._respelt, fields)), pa.large_string()
         found: list[set[pa.DataType]] = [{text} if f.type == pa.string() else set() for f in fields]
-
-        def look_through(piece: Piece) -> None:
-            blocks = self._blocks_of(piece)
-            # Text holds anything, so it settles a column.
-            while any(text not in dtypes for dtypes in found) and (block := next(blocks, None)):
-                for field, dtypes in zip(fields, found, strict=True):
-                    if text not in dtypes:
-                        cells = self._cells(block.layout, self.names.index(field.name))
-                        dtypes.add(guess.exact_type(cells, field, self.options))
-
-        # The threads share one stream, which only a local file allows.
-        with ThreadPoolExecutor(1 if self.file.store.scheme else pl.thread_pool_size()) as pool:
-            list(pool.map(look_through, self.pieces([])))
+        blocks = self._blocks_of(piece)
+        # Text holds anything, so it settles a column.
+        while any(text not in dtypes for dtypes in found) and (block := next(blocks, None)):
+            for field, dtypes in zip(fields, found, strict=True):
+                if text not in dtypes:
+                    cells = self._cells(block.layout, self.names.index(field.name))
+                    dtypes.add(guess.exact_type(cells, field, self.options))
         return found
 
     @classmethod

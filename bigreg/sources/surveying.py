@@ -1,0 +1,110 @@
+"""Looking at files before a pass: their stamps, their pieces, and the requests that fetch those."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from bigreg import storage
+from bigreg.sources.base import ParallelMap, map_in_groups, serial_map
+from bigreg.sources.columns import check_names
+from bigreg.sources.fetching import LEAST_REQUEST, Contents, Order
+from bigreg.sources.formats import TINY_FILE, Piece, Reader, open_reader
+from bigreg.sources.identity import fingerprint
+from bigreg.sources.listing import File
+from bigreg.sources.names import named_format
+from bigreg.sources.options import ReadOptions
+from bigreg.sources.ranges import Range, kept, requests_for
+from bigreg.sources.retries import concurrently
+from bigreg.sources.stores import Stamp
+
+_SMALL_FILE = 8 << 20  # Up to this size a file is one piece, and is not opened unless it is slow.
+_FETCHED_WHOLE = 1 << 20  # Of a larger file, only the columns that are read are fetched.
+_SHORT_FOOTER = 1 << 19  # A longer one is fetched for a file's first piece alone.
+_FEW_FILES = 8  # Looking at so few local files takes less time than handing out the work.
+
+
+class Survey(NamedTuple):
+    stamp: Stamp
+    fingerprint: str
+    pieces: list[Piece]
+
+
+def survey_all(
+    files: Sequence[File], columns: list[str], options: ReadOptions, is_first: bool, parallel_map: ParallelMap
+) -> list[Survey]:
+    """The survey of each file. Fingerprints are taken only if this is the first pass."""
+    survey = partial(_survey, columns, options, is_first)
+    if files[0].store.scheme:
+        return concurrently(survey, files)
+    return map_in_groups(survey, files, parallel_map if len(files) > _FEW_FILES else serial_map, least=64)
+
+
+def _survey(columns: list[str], options: ReadOptions, is_first: bool, file: File) -> Survey:
+    stamp = file.contents.stamp if file.contents else stamp_of(file)
+    size = stamp[0]
+    is_slow = bool(file.store.scheme or size > TINY_FILE) and file.store.is_slow(file.path, size)
+    found = fingerprint_of(file, stamp) if is_first else ""
+    if size <= (_FETCHED_WHOLE if is_slow else _SMALL_FILE):
+        return Survey(stamp, found, [Piece(size, requests=kept([(0, size)]) if is_slow else ())])
+    file = file if file.contents else by_ranges(file, stamp)
+    trail: list[Range] = []
+    if file.contents:
+        file.contents.trail = trail
+    with open_reader(file, options) as reader:
+        opening, is_empty = trail.copy(), reader.is_empty()
+        if not is_empty:
+            check_names(columns, reader.names, file.path)
+        pieces = (reader.pieces(columns) if size > _SMALL_FILE else []) or [Piece(size)]
+        if is_slow and not is_empty:
+            pieces = _with_requests(pieces, reader, columns, opening)
+    return Survey(stamp, found, pieces)
+
+
+def _with_requests(
+    pieces: list[Piece], reader: Reader, columns: list[str], opening: list[Range]
+) -> list[Piece]:
+    """The pieces with the requests for their rows, after those for what opening the file reads."""
+    first = kept(opening)
+    later = first if sum(each.stop - each.start for each in first) <= _SHORT_FOOTER else first[:1]
+    rows = (requests_for(reader.ranges(piece, columns), not reader.file.store.scheme) for piece in pieces)
+    return [replace(piece, requests=(later if n else first) + next(rows)) for n, piece in enumerate(pieces)]
+
+
+def by_ranges(file: File, stamp: Stamp) -> File:
+    """A remote file that is read by range requests and remembers them, if its store allows."""
+    size = stamp[0]
+    if not file.store.scheme or not file.store.is_slow(file.path, size):
+        return file
+    contents = Contents(file.path, file.store, stamp)
+    if size > TINY_FILE and named_format(file.path) != "csv":
+        contents.preload([(0, LEAST_REQUEST), (size - LEAST_REQUEST, size)])  # The signature and the footer.
+    return replace(file, contents=contents)
+
+
+def order_of(file: File, stamp: Stamp, piece: Piece, token: str) -> Order | None:
+    """What to fetch for a piece in the pass `token`. None if its file is at hand."""
+    if not piece.requests or not file.store.is_slow(file.path, stamp[0]):
+        return None
+    return Order(file.path, file.store, stamp, token, piece.start, piece.requests)
+
+
+def served(file: File, contents: Contents) -> File:
+    """A file that is read from what is fetched. A local one finds that in the page cache."""
+    return replace(file, contents=contents) if file.store.scheme else file
+
+
+def fingerprint_of(file: File, stamp: Stamp) -> str:
+    if file.delta:  # A table moves rows between the files of a partition.
+        return storage.digest([file.delta.table.id, file.delta.partition])[:24]
+    return fingerprint(file.path, file.store, stamp)
+
+
+def stamp_of(file: File) -> Stamp:
+    try:
+        return file.store.stamp(file.path)
+    except Exception:
+        with file.store.reading(
+            file.path
+        ):  # Entering it for each of many files takes as long as their stamps.
+            raise
