@@ -11,7 +11,7 @@ from bigreg.design.coding import CodedTerm, Coding, Monomial, Term
 from bigreg.errors import ModelError
 from bigreg.linalg.block import joint_codes
 from bigreg.linalg.solve import Tolerance
-from bigreg.linalg.triangular import column_norms, triangle
+from bigreg.linalg.triangular import column_norms, is_triangle, triangle
 from bigreg.moments.partial import RESPONSE, Column, Partial
 
 _EPS = float(np.finfo(float).eps)
@@ -64,7 +64,9 @@ def model_factor(partial: Partial, coding: Coding) -> tuple[np.ndarray, Toleranc
     """The square triangle of [X y], and the tolerance of X's columns."""
     matrix = coded_columns(partial, coding)
     x = matrix[:, :-1]
-    return triangle(matrix), column_tolerance(coding, column_norms(x), column_norms(x[1:]))
+    filled = matrix[matrix.any(axis=1)]  # Those of plain numbers are a triangle already.
+    factor = filled if is_triangle(filled) else triangle(matrix)
+    return factor, column_tolerance(coding, column_norms(x), column_norms(x[1:]))
 
 
 def column_tolerance(coding: Coding, norms: np.ndarray, centred: np.ndarray) -> Tolerance:

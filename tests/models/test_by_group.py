@@ -1,6 +1,7 @@
 """`lm_by` against `lm` on each group's rows, which other tests hold to R."""
 
 from datetime import date, datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -260,6 +261,24 @@ def test_the_rows_of_the_fit_are_predicted_unless_they_have_changed(route, tmp_p
     frame.with_columns(pl.col("y") + 0.01).write_parquet(tmp_path / "rows.parquet")
     with pytest.raises(bigreg.DataError, match="not those of the fit"):
         fits.predict()
+
+
+def test_groups_that_format_1_held_partly_in_a_stack_are_whole():
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    rows = pl.read_csv(fixtures / "linear.csv", null_values="NA")
+    saved, fresh = (
+        bigreg.load(fixtures / "format-1/groups/mixed.bigreg"),
+        bigreg.lm_by("y ~ x + h", rows, "g"),
+    )
+    close(saved.tidy(), fresh.tidy())
+    close(saved.glance(), fresh.glance())
+    close(saved.predict(rows), fresh.predict(rows))
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_product_that_overflows_is_refused(route):
+    with pytest.raises(bigreg.DataError, match="too large for a number"):
+        bigreg.lm_by("y ~ x:z", make_rows().with_columns(pl.col("x", "z") * 1e200), "key")
 
 
 def test_too_many_groups_are_refused():
