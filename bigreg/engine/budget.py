@@ -21,7 +21,7 @@ _LEAST_ROOM = 150_000_000  # For a pass, however little a budget leaves beside t
 BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
 _LEAST_TASK = 64_000_000  # However narrow a batch is, it may hold long text, or come from a block of CSV.
 _TOTAL_BYTES = 240_000_000  # Without a budget.
-_WINDOW_BYTES = 128_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
+_WINDOW_BYTES = 112_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
 _STATE_COPIES = 3  # Two states and their merger.
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
@@ -42,7 +42,9 @@ def total_bytes(memory: int | None) -> int:
 
 def fetch_window(memory: int | None) -> int:
     """The bytes that a process may fetch ahead of its readers."""
-    return _WINDOW_BYTES if memory is None else min(max(0, memory - PROCESS_BYTES) // 6, 4 * _WINDOW_BYTES)
+    if memory is None:
+        return _WINDOW_BYTES
+    return min(max((memory - PROCESS_BYTES) // 6, 16_000_000), 500_000_000)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import groupby, takewhile
 from typing import Any
 from urllib.parse import unquote
@@ -25,6 +26,7 @@ from bigreg.sources.names import (
     path_parts,
     warn_left_out,
 )
+from bigreg.sources.retries import REQUESTS, at_once
 from bigreg.sources.stores import Store, is_url, public_location
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -76,11 +78,10 @@ def expand(locations: Sequence[str], options: Mapping[str, Any] | None) -> tuple
     """The data files in order, and the keys of the Hive partitions below the folder that they share."""
     files: list[File] = []
     roots, finder = set(), TableFinder()
-    for location in locations:
-        location = unquote(location[7:]) if location.startswith("file://") else location
-        store, shown = store_of(location, options), public_location(location)
-        with store.reading(shown):
-            found = _expand_url(shown, store, finder) if store.scheme else _expand_path(location)
+    given = [unquote(location[7:]) if location.startswith("file://") else location for location in locations]
+    stores = [store_of(location, options) for location in given]
+    for location, store, found in zip(given, stores, _find_all(given, stores, finder), strict=True):
+        with store.reading(shown := public_location(location)):
             data = _data_files(found, store, finder, shown)
         if not data:
             raise DataError(f"No data files were found at {shown}; check the path.")
@@ -96,6 +97,20 @@ def expand(locations: Sequence[str], options: Mapping[str, Any] | None) -> tuple
         part.split("=")[0] for folder in folders for part in path_parts(folder)[shared:] if "=" in part[1:]
     )
     return files, tuple(map(unquote, dict.fromkeys(keys)))
+
+
+def _find_all(locations: list[str], stores: list[Store], finder: TableFinder) -> list[_Found]:
+    """What each location stands for. Object stores are asked for all at once, and for the logs above them."""
+
+    def find(location: str, store: Store) -> _Found:
+        with store.reading(shown := public_location(location)):
+            return _expand_url(shown, store, finder) if store.scheme else _expand_path(location)
+
+    places = list(zip(locations, stores, strict=True))
+    urls = {public_location(location): store for location, store in places if store.scheme}
+    fixed = {_split_pattern(url)[0] if _WILDCARD.search(url) else url: store for url, store in urls.items()}
+    tasks: list[Callable[[], Any]] = [*(partial(find, *place) for place in places), *finder.lookups_above(fixed)]
+    return at_once(tasks, REQUESTS if urls else 1)[: len(places)]
 
 
 def _data_files(found: _Found, store: Store, finder: TableFinder, location: str) -> list[File]:

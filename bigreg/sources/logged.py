@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from bigreg.errors import DataError
 from bigreg.sources.delta import Snapshot
 from bigreg.sources.names import named_format
-from bigreg.sources.retries import TransientError
+from bigreg.sources.retries import TransientError, at_once
 from bigreg.sources.stores import Store
 
 
@@ -71,12 +71,27 @@ class TableFinder:
     def __init__(self) -> None:
         self._around: dict[str, LoggedTable | None] = {}
         self._listed: dict[str, Collection[str]] = {}
+        self._logs: dict[str, list[str]] = {}  # The files in remote folders that may be logs.
         self._snapshots: dict[str, Snapshot] = {}
 
     def note_listing(self, root: str, names: Collection[str]) -> None:
         """All the files under a URL, which spare the requests for the folders there."""
         logs = {format.log for format in _FORMATS}
         self._listed[f"{root}/"] = [f"{root}/{name}" for name in names if logs.intersection(name.split("/"))]
+
+    def lookups_above(self, urls: Mapping[str, Store]) -> list[Callable[[], None]]:
+        """Tasks that make the requests which `around` would make for the folders above some URLs."""
+        folders: dict[str, Store] = {}
+        for url, store in urls.items():
+            folder = url.rstrip("/")
+            while "://" in (folder := folder.rpartition("/")[0]) and not folder.endswith(":/"):
+                if _may_have_logs(folder, store):
+                    folders.setdefault(folder, store)
+        return [
+            partial(self._look_up, f"{folder}/{format.log}/", store)
+            for folder, store in folders.items()
+            for format in _FORMATS
+        ]
 
     def around(self, folder: str, store: Store) -> LoggedTable | None:
         """The nearest table that is `folder` or holds it. Links in a local path must be resolved."""
@@ -108,18 +123,21 @@ class TableFinder:
         for root, paths in self._listed.items():
             if f"{folder}/".startswith(root):
                 return [[path.removeprefix(log) for path in paths if path.startswith(log)] for log in logs]
-        # A web server lists no folders, and a list may name thousands of partitions.
-        if "http" in store.scheme or "=" in folder.rpartition("/")[2]:
+        if not _may_have_logs(folder, store):
             return [[] for _ in logs]
-        with ThreadPoolExecutor(len(logs)) as pool:
-            return list(pool.map(lambda log: _remote_entries(log, store), logs))
+        at_once([partial(self._look_up, log, store) for log in logs if log not in self._logs])
+        return [self._logs[log] for log in logs]
+
+    def _look_up(self, log: str, store: Store) -> None:
+        try:
+            with store.reading(log):
+                self._logs[log] = store.walk(log)
+        except TransientError:
+            raise
+        except DataError:
+            self._logs[log] = []  # It lies above what the user may list.
 
 
-def _remote_entries(log: str, store: Store) -> list[str]:
-    try:
-        with store.reading(log):
-            return store.walk(log)
-    except TransientError:
-        raise
-    except DataError:
-        return []  # It lies above what the user may list.
+def _may_have_logs(folder: str, store: Store) -> bool:
+    """A web server lists no folders, and a list may name thousands of partitions."""
+    return "http" not in store.scheme and "=" not in folder.rpartition("/")[2]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import call
 from typing import Any
 
 from bigreg.errors import DataError
@@ -43,10 +44,15 @@ def wait_or_give_up(error: TransientError, attempt: int, check: Callable[[], Non
 
 def concurrently(function: Callable[[Any], Any], items: Sequence[Any], threads: int = REQUESTS) -> list[Any]:
     """An ordered map on threads, for work that mostly waits for storage. Each item is retried by itself."""
-    if len(items) <= 1 or threads == 1:
-        return [retried(function, item) for item in items]
+    return at_once([partial(retried, function, item) for item in items], threads)
+
+
+def at_once(tasks: Sequence[Callable[[], Any]], threads: int = REQUESTS) -> list[Any]:
+    """The results of tasks that wait for storage. Of their errors, the earliest task's is raised."""
+    if len(tasks) <= 1 or threads == 1:
+        return [task() for task in tasks]
     pool = ThreadPoolExecutor(threads, "bigreg-plan")
     try:
-        return list(pool.map(partial(retried, function), items))
+        return list(pool.map(call, tasks))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

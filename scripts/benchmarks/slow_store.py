@@ -61,7 +61,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _list(self, prefix: str) -> None:
-        files = {p.relative_to(self.server.folder).as_posix(): p for p in self.server.folder.rglob("*")}
+        found = (self.server.folder / prefix.rpartition("/")[0]).rglob("*") if ".." not in prefix else ()
+        files = {path.relative_to(self.server.folder).as_posix(): path for path in found}
         entries = "".join(
             f"<Contents><Key>{escape(name)}</Key><Size>{path.stat().st_size}</Size>"
             "<LastModified>2026-01-01T00:00:00.000Z</LastModified></Contents>"

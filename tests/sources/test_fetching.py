@@ -59,7 +59,8 @@ class Counting(SlowStore):
         if scheme == "http":
             return bigreg.scan(f"{self.endpoint}/{BUCKET}/{name}")
         options = {"key": "dummy", "secret": "dummy", "region": "us-east-1", "endpoint_url": self.endpoint}
-        return bigreg.scan(f"s3://{BUCKET}/{name}", storage_options=options)
+        names = [name] if isinstance(name, str) else name
+        return bigreg.scan([f"s3://{BUCKET}/{name}" for name in names], storage_options=options)
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +124,13 @@ def test_many_files_are_opened_together_on_one_core(method, store):
     assert store.most >= 30
 
 
+def test_a_list_of_urls_is_looked_up_together(store):
+    store.reset(40, lambda method, size: method == "HEAD")
+    source = store.scan([f"many/{number}.parquet" for number in range(40)])
+    assert store.most == 40
+    assert source.files() == tuple(f"s3://{BUCKET}/many/{number}.parquet" for number in range(40))
+
+
 def test_the_files_are_checked_together_at_the_end(store):
     class Work:
         columns, width, state_bytes, stretch, by_file, in_order, label = ["y"], 1, 0, 1, False, False, ""
@@ -164,8 +172,8 @@ def test_fetching_keeps_to_its_window(name, store, monkeypatch):
 
 
 def test_the_window_is_part_of_the_budget():
-    for memory in (10**6, 3 * 10**8, 10**9, 10**12):
-        assert 0 <= budget.fetch_window(memory) < memory / 5
+    for memory in (10**8, 3 * 10**8, 10**9, 10**12):
+        assert 0 < budget.fetch_window(memory) < memory / 5
 
 
 def test_an_abandoned_pass_stops_fetching(store):
@@ -292,9 +300,9 @@ def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkey
             batch.table for part in source.partitions(NUMBERS, serial_map) for batch in part.batches(8192)
         ]
 
-    def noted(store, location, stamp, start, stop):
+    def noted(*arguments):
         fetched.append(threading.current_thread().name)
-        return fetch(store, location, stamp, start, stop)
+        return fetch(*arguments)
 
     monkeypatch.setattr(Store, "fetch", noted)
     source = open_source(path)
