@@ -14,8 +14,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from bigreg.errors import DataError
+from bigreg.sources.contents import Contents
 from bigreg.sources.delta import DeltaPart, Snapshot
-from bigreg.sources.fetching import Contents
 from bigreg.sources.identity import refuse_repeats
 from bigreg.sources.logged import DELTA, LoggedTable, TableFinder
 from bigreg.sources.names import (
@@ -109,7 +109,10 @@ def _find_all(locations: list[str], stores: list[Store], finder: TableFinder) ->
     places = list(zip(locations, stores, strict=True))
     urls = {public_location(location): store for location, store in places if store.scheme}
     fixed = {_split_pattern(url)[0] if _WILDCARD.search(url) else url: store for url, store in urls.items()}
-    tasks: list[Callable[[], Any]] = [*(partial(find, *place) for place in places), *finder.lookups_above(fixed)]
+    tasks: list[Callable[[], Any]] = [
+        *(partial(find, *place) for place in places),
+        *finder.lookups_above(fixed),
+    ]
     return at_once(tasks, REQUESTS if urls else 1)[: len(places)]
 
 

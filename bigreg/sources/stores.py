@@ -334,7 +334,11 @@ def _web_options(options: Mapping[str, Any]) -> dict[str, Any]:
         "encoded": True,
         **options,
         "headers": {**_nested(options, "headers"), "Accept-Encoding": "identity"},
-        "client_kwargs": {"requote_redirect_url": False, "read_bufsize": 1 << 21, **_nested(options, "client_kwargs")},
+        "client_kwargs": {
+            "requote_redirect_url": False,
+            "read_bufsize": 1 << 21,
+            **_nested(options, "client_kwargs"),
+        },
     }
 
 

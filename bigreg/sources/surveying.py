@@ -8,7 +8,8 @@ from typing import NamedTuple
 from bigreg import storage
 from bigreg.sources.base import ParallelMap, map_in_groups, serial_map
 from bigreg.sources.columns import check_names
-from bigreg.sources.fetching import LEAST_REQUEST, Contents, Order
+from bigreg.sources.contents import LEAST_REQUEST, Contents
+from bigreg.sources.fetching import Order
 from bigreg.sources.formats import TINY_FILE, Piece, Reader, open_reader
 from bigreg.sources.identity import fingerprint
 from bigreg.sources.listing import File
@@ -84,9 +85,7 @@ def by_ranges(file: File, stamp: Stamp) -> File:
 
 def order_of(file: File, stamp: Stamp, piece: Piece, token: str) -> Order | None:
     """What to fetch for a piece in the pass `token`. None if its file is at hand."""
-    if not piece.requests or not file.store.is_slow(file.path, stamp[0]):
-        return None
-    return Order(file.path, file.store, stamp, token, piece.start, piece.requests)
+    return Order(file.path, file.store, stamp, token, piece.start, piece.requests) if piece.requests else None
 
 
 def served(file: File, contents: Contents) -> File:
