@@ -1,7 +1,9 @@
 """Small sources and reductions for testing the engine. Workers import this module too."""
 
 import os
+import resource
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +29,7 @@ class Part(Partition):
     faults: int = 0  # How many readings fail after one batch.
     trace: Path | None = None
     stored: bool = True
+    is_file = True
 
     @property
     def origin(self):
@@ -163,3 +166,13 @@ def write_months(folder, number, first=0, rows=6000):
 
 def fit_bits(fit):
     return fit.tidy().rows(), fit.glance().rows()
+
+
+@contextmanager
+def disk_of(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -99,6 +99,17 @@ class Cluster(Workers):
             with suppress(OSError, CancelledError):
                 self._client.run(self._open, _packed(task), on_error="ignore")
 
+    def hold(self, value: object) -> object:
+        # The scheduler drops the results of a caller that is killed.
+        with self._explained():
+            payload = _packed(lambda: value)
+            return [
+                self._client.submit(
+                    self._open, payload, key=f"bigreg-hold-{uuid.uuid4().hex}", workers=[name]
+                )
+                for name in self._client.nthreads()
+            ]
+
     def map(
         self, function: Callable[[Any], Any], items: Sequence[Any], memory: int | None = None
     ) -> list[Any]:

@@ -1,145 +1,217 @@
-"""Decoded batches kept in memory between the passes of an iterated fit."""
+"""Decoded batches kept in scratch files between the passes of a fit.
+
+The first reading of a partition decodes all the kept columns, and records its batches. Every pass cuts its
+own batches from those, whether they are decoded or played back, so no result depends on what was recorded.
+"""
 
 import threading
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
-from bigreg.engine import budget
+from bigreg import storage
+from bigreg.engine.budget import batch_rows
 from bigreg.engine.options import Execution
+from bigreg.engine.reading import log
+from bigreg.engine.scratch import ScratchError, ScratchFile, Stored
+from bigreg.errors import BigregError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition, WrappedSource
+from bigreg.sources.batching import joined, sliced
 from bigreg.sources.fetching import Order
 
-_DEFAULT_MEMORY = 500_000_000
-_FILL = 0.6  # Of the free memory: the allocator rounds buffers up, and leaves gaps between them.
-IDLE_SECONDS = 600.0
+_FILES = 8  # In each process, since one file is written by one thread at a time.
 
 
-@contextmanager
-def retained(source: Source, columns: Sequence[str], execution: Execution) -> Iterator[Source]:
-    """`source`, keeping what it decodes of `columns` as far as the memory allows, until the block ends.
+def retained(source: Source, columns: Sequence[str], execution: Execution) -> AbstractContextManager[Source]:
+    """`source`, decoding `columns` only once if that pays, until the block ends."""
+    if not source.costly:
+        return nullcontext(source)
+    return closing(KeptSource(source, columns, batch_rows(max(1, len(columns))), execution))
 
-    Batches stay in the process that read them. They serve later passes of the same columns and
-    width, which therefore see exactly the batches that they would have read. Number the rows of
-    a source before retaining it, not after.
-    """
-    workers = execution.workers()
-    token = uuid.uuid4().hex
-    try:
-        yield _RetainedSource(source, frozenset(columns), token, execution)
-    finally:
-        workers.everywhere(partial(_release, token))
+
+class KeptSource(WrappedSource):
+    """A source that decodes `columns` once, in batches of `max_rows`. Number its rows before, not after."""
+
+    def __init__(self, inner: Source, columns: Sequence[str], max_rows: int, execution: Execution) -> None:
+        super().__init__(inner)
+        self.columns, self._max_rows, self._execution = tuple(columns), max_rows, execution
+        self._store = _Store(uuid.uuid4().hex, execution.scratch)
+        self._holds: list[object] = []
+        self._seen: list[Partition] = []
+        self._rest: Iterator[Partition] | None = None  # Of a stream.
+        self._fault: BigregError | None = None
+        self._planned = False
+
+    def close(self) -> None:
+        """Give up the scratch files, here and on the workers."""
+        self._holds.clear()
+        self._seen.clear()
+        self._store.close()
+
+    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
+        if not set(self.columns).issuperset(columns):
+            return self._inner.partitions(columns, parallel_map)
+        if not self._planned:
+            self._plan(parallel_map)
+        self._holds.append(self._execution.workers().hold(self._store))
+        names = list(dict.fromkeys(columns))
+        whole = self._seen if self._rest is None else self._stream(self._rest)
+        kept = (_KeptPartition(part, names, self._max_rows, self._store, n) for n, part in enumerate(whole))
+        return list(kept) if self._rest is None else kept
+
+    def _plan(self, parallel_map: ParallelMap) -> None:
+        partitions = self._inner.partitions(self.columns, parallel_map)
+        if isinstance(partitions, Sequence):
+            self._seen = list(partitions)
+        else:
+            self._seen, self._rest = [], iter(partitions)
+        self._planned = True
+
+    def _stream(self, rest: Iterator[Partition]) -> Iterator[Partition]:
+        """The partitions that have come, and then the others. A pass may stop anywhere."""
+        for place in count():
+            if place == len(self._seen):
+                if self._fault:
+                    raise self._fault
+                try:
+                    if (partition := next(rest, None)) is None:
+                        return
+                    self._seen.append(self._spilled(partition))
+                except BigregError as error:
+                    if isinstance(error, ScratchError) and not self.one_shot:
+                        self._planned = False  # The next pass runs the query again.
+                        yield from filter(None, [partition])
+                        yield from rest
+                        return
+                    self._fault = error
+                    raise
+            yield self._seen[place]
+
+    def _spilled(self, partition: Partition) -> Partition:
+        """A partition that holds no rows in memory."""
+        if partition.key or partition.dependency is not None:
+            return partition
+        recording = _Recording(self._store.file(0, sparing=not self.one_shot))
+        for batch in partition.batches(self._max_rows):
+            recording.append(batch)
+        return _SpilledPartition(recording, partition.origin, partition.size, partition.rows)
 
 
 class _Store:
-    """What one process keeps for one `retained` block."""
+    """The recordings of one kept source in one process. Sent to another, it becomes the store there."""
 
-    def __init__(self, token: str, room: int) -> None:
-        self.room = room
-        self.batches: dict[Any, list[Batch]] = {}
-        self.whole: set[Any] = set()  # The partitions that are kept.
-        self.lock = threading.Lock()
-        self.used, self.released = threading.Event(), threading.Event()
-        threading.Thread(target=self._expire, args=(token,), name="bigreg-expiry", daemon=True).start()
+    def __init__(self, token: str, folder: str | None) -> None:
+        self._token, self._folder = token, folder
+        self._files: dict[int, ScratchFile] = {}
+        self.recordings: dict[int, _Recording] = {}  # By the place of their partition.
+        self.full = False
 
-    def _expire(self, token: str) -> None:
-        """A caller that is killed never ends its block, and its workers live on."""
-        while not self.released.wait(IDLE_SECONDS):
-            if not self.used.is_set():
-                _release(token)
-            self.used.clear()
+    def file(self, place: int, sparing: bool = True) -> ScratchFile:
+        """The file for a partition. If `sparing`, the store leaves as much of the disk free as it takes."""
+        with _lock:
+            if (file := self._files.get(place % _FILES)) is None:
+                file = self._files[place % _FILES] = ScratchFile(self._folder)
+            taken = sum(each.size for each in self._files.values())
+        if sparing and taken > file.free_bytes():
+            raise ScratchError("Half of the scratch disk's free space is in use.")
+        return file
 
-    def reserve(self, size: int) -> bool:
-        """Take `size` bytes if they are free; a negative size gives them back."""
-        with self.lock:
-            if size > self.room:
-                return False
-            self.room -= size
-            return True
+    def close(self) -> None:
+        self.full = True
+        self.recordings.clear()
+        for file in self._files.values():
+            file.close()
 
-
-_stores: dict[str, _Store] = {}
-_opening = threading.Lock()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _store_here, (self._token, self._folder)
 
 
-def _store(token: str, room: int) -> _Store:
-    with _opening:
-        store = _stores[token] = _stores.get(token) or _Store(token, room)
-    store.used.set()
-    return store
+_lock = threading.Lock()
+_stores: weakref.WeakValueDictionary[str, _Store] = weakref.WeakValueDictionary()  # See `Workers.hold`.
 
 
-def _release(token: str) -> None:
-    with _opening:
-        store = _stores.pop(token, None)
-    if store:
-        store.batches.clear()
-        store.released.set()
-        pa.default_memory_pool().release_unused()
+def _store_here(token: str, folder: str | None) -> _Store:
+    with _lock:
+        return _stores.setdefault(token, _Store(token, folder))
 
 
-@dataclass(frozen=True)
-class _RetainedPartition(WrappedPartition):
-    name: tuple[str, tuple[str, ...], int]  # The store, the columns, and the partition's place.
-    room: int
-    stays = True  # Its tasks should go to the same worker in every pass.
+@dataclass
+class _Recording:
+    """Batches in a scratch file. Sent to another process, it becomes a list of them."""
 
-    def order(self) -> Order | None:
-        store = _stores.get(self.name[0])
-        return None if store and self.name in store.whole else self.inner.order()
+    file: ScratchFile
+    entries: list[tuple[Stored, str, float, Stored | None]] = field(default_factory=list)
+
+    def append(self, batch: Batch) -> None:
+        numbered = batch.row_numbers is not None
+        numbers = self.file.write(np.array([batch.row_numbers, batch.file_rows])) if numbered else None
+        self.entries.append((self.file.write_table(batch.table), batch.origin, batch.progress, numbers))
+
+    def __iter__(self) -> Iterator[Batch]:
+        for table, origin, progress, numbers in self.entries:
+            numbering = () if numbers is None else self.file.read(numbers)
+            yield Batch(self.file.read_table(table), origin, progress, *numbering)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+@dataclass(frozen=True, eq=False)
+class _SpilledPartition(Partition):
+    """Rows of a stream, in the batches in which they were recorded."""
+
+    recording: Iterable[Batch]
+    origin: str = ""
+    size: int = 0
+    rows: int | None = None
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
-        store = _store(self.name[0], self.room)
-        if (found := store.batches.get((self.name, max_rows))) is not None:
-            yield from found
-            return
-        kept: list[Batch] | None = []
-        reserved = 0
-        try:
-            for batch in self.inner.batches(max_rows):
-                if kept is not None and store.reserve(size := batch.table.get_total_buffer_size()):
-                    kept.append(batch)
-                    reserved += size
-                else:
-                    store.reserve(-reserved)
-                    kept, reserved = None, 0
-                yield batch
-            if kept is not None:
-                store.batches[self.name, max_rows], reserved = kept, 0
-                store.whole.add(self.name)
-        finally:
-            store.reserve(-reserved)
+        return iter(self.recording)
 
 
-class _RetainedSource(WrappedSource):
-    def __init__(self, inner: Source, columns: frozenset[str], token: str, execution: Execution) -> None:
-        super().__init__(inner)
-        self._columns, self._token, self._execution = columns, token, execution
-        self._plans: dict[tuple[str, ...], list[Partition]] = {}
+@dataclass(frozen=True, eq=False)
+class _KeptPartition(WrappedPartition):
+    columns: list[str]
+    recorded_rows: int  # In a batch.
+    store: _Store
+    place: int
 
-    def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
-        names = tuple(columns)
-        if names not in self._plans:
-            partitions = self._inner.partitions(columns, parallel_map)
-            if not isinstance(partitions, Sequence) or not self._columns.issuperset(names):
-                return partitions
-            room = self._room(partitions)
-            self._plans[names] = [
-                part if part.key is None else _RetainedPartition(part, (self._token, names, place), room)
-                for place, part in enumerate(partitions)
-            ]
-        return self._plans[names]
+    @property
+    def key(self) -> str | None:
+        key = self.inner.key
+        return key and storage.digest([key, self.columns, self.recorded_rows])
 
-    def _room(self, partitions: Sequence[Partition]) -> int:
-        """What each process has left once its running tasks are served."""
-        memory = self._execution.memory
-        need = budget.Need(budget.BATCH_BYTES)
-        workers = self._execution.workers()
-        slots, at_once = workers.capacity(need, memory) if len(partitions) > 1 else (1, 1)
-        share = (memory or _DEFAULT_MEMORY) // (slots if workers.shares_memory else 1)
-        return int(_FILL * (share - budget.PROCESS_BYTES - at_once * need.task))
+    @property
+    def stays(self) -> bool:
+        return self.inner.is_file
+
+    def order(self) -> Order | None:
+        return None if self.place in self.store.recordings else self.inner.order()
+
+    def batches(self, max_rows: int) -> Iterator[Batch]:
+        whole = self.store.recordings.get(self.place) or self._decoded()
+        batches = (replace(batch, table=batch.table.select(self.columns)) for batch in whole)
+        if max_rows == self.recorded_rows:
+            return batches
+        return joined((part for batch in batches for part in sliced(batch, max_rows)), max_rows)
+
+    def _decoded(self) -> Iterator[Batch]:
+        store, recording = self.store, None
+        for batch in self.inner.batches(self.recorded_rows):
+            try:
+                if self.stays and not store.full:
+                    file = store.file(self.place)
+                    recording = recording or _Recording(file)
+                    recording.append(batch)
+            except ScratchError as error:
+                store.full = True
+                log.warning("some rows will be decoded again in each pass: %s", error)
+            yield batch
+        if recording and not store.full:
+            store.recordings[self.place] = recording

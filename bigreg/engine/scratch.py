@@ -9,19 +9,25 @@ when nothing refers to it any more, or when the process ends in any way.
 """
 
 import math
+import mmap
 import os
+import shutil
 import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bigreg.errors import BigregError
+
+_ALIGNMENT = 64
+_WORTH_MAPPING = 1 << 20  # Bytes. A mapping saves a copy, but holds a file descriptor while it is in use.
 
 
 class ScratchError(BigregError):
@@ -54,13 +60,33 @@ class ScratchFile:
 
     def write(self, array: np.ndarray) -> Stored:
         """Append an array of numbers or of records."""
-        rest = _bytes(np.ascontiguousarray(array))
-        with self._lock, self._explained():
-            offset = self._file.seek(self.size)
-            while rest:
-                rest = rest[self._file.write(rest) :]
-            self.size += array.nbytes
-        return Stored(offset, array.dtype, array.shape)
+        return Stored(self._append([_bytes(np.ascontiguousarray(array))]), array.dtype, array.shape)
+
+    def write_table(self, table: pa.RecordBatch) -> Stored:
+        """Append rows of any types, as the bytes of an Arrow stream."""
+        sink = _Buffers()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_batch(table)
+        return Stored(self._append(sink.parts), np.dtype(np.uint8), (sum(map(len, sink.parts)),))
+
+    def read_table(self, stored: Stored) -> pa.RecordBatch:
+        """The rows that `write_table` wrote. Only the columns that are then used take memory."""
+        if len(stored) < _WORTH_MAPPING:
+            return pa.ipc.open_stream(pa.py_buffer(self.read(stored))).read_next_batch()
+        before = stored.offset % mmap.ALLOCATIONGRANULARITY
+        with self._explained():
+            mapped = mmap.mmap(
+                self._file.fileno(),
+                before + len(stored),
+                access=mmap.ACCESS_READ,
+                offset=stored.offset - before,
+            )
+        return pa.ipc.open_stream(pa.py_buffer(mapped)[before:]).read_next_batch()
+
+    def free_bytes(self) -> int:
+        """The room that is left on its disk."""
+        with self._explained():
+            return shutil.disk_usage(self.folder or tempfile.gettempdir()).free
 
     def read(self, stored: Stored, start: int = 0, stop: int | None = None) -> np.ndarray:
         """A copy of `array[start:stop]`."""
@@ -75,6 +101,15 @@ class ScratchFile:
                 rest = rest[count:]
         return array
 
+    def _append(self, parts: Sequence[memoryview]) -> int:
+        with self._lock, self._explained():
+            offset = self._file.seek(self.size + -self.size % _ALIGNMENT)
+            for rest in parts:
+                while rest:
+                    rest = rest[self._file.write(rest) :]
+            self.size = self._file.tell()
+        return offset
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -84,6 +119,18 @@ class ScratchFile:
                 f"Cannot use a scratch file in {self.folder or tempfile.tempdir or 'the temporary folder'}: "
                 f"{error.strerror or error}. Free some space, or give scratch= another folder."
             ) from None
+
+
+class _Buffers:
+    """A file for Arrow to write to, which only notes the buffers, and so copies no column."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self.parts: list[memoryview] = []
+
+    def write(self, data: Any) -> None:
+        self.parts.append(memoryview(data))
 
 
 def _bytes(array: np.ndarray) -> memoryview:

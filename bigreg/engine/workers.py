@@ -24,7 +24,6 @@ class Workers(ABC):
 
     remote: bool  # Tasks run in other processes.
     tasks_per_slot: int  # More tasks share the work more evenly, and cost more to schedule.
-    shares_memory = False  # `memory=` is divided among its processes.
 
     @abstractmethod
     def __str__(self) -> str: ...
@@ -51,6 +50,10 @@ class Workers(ABC):
     def everywhere(self, task: Callable[[], Any]) -> None:
         """Tidy up in every process that runs tasks. The task must bear repeating."""
         task()
+
+    def hold(self, value: object) -> object:
+        """Keep a copy of `value` alive in every process that runs tasks, while the answer is kept here."""
+        return value
 
     def compute(self, tree: Tree, job: Job, slots: int, progress: Progress) -> Result:
         """Run the tree as a dask graph."""

@@ -197,6 +197,11 @@ class Source(ABC):
     name: str  # For messages.
     one_shot: bool = False  # Its rows can be read only once.
 
+    @property
+    def costly(self) -> bool:
+        """Whether reading it again would take much longer than reading a copy on a local disk."""
+        return False
+
     @abstractmethod
     def column_names(self) -> list[str]:
         """Every column."""
@@ -260,6 +265,10 @@ class WrappedSource(Source):
 
     def __init__(self, inner: Source) -> None:
         self.name, self.one_shot, self._inner = inner.name, inner.one_shot, inner
+
+    @property
+    def costly(self) -> bool:
+        return self._inner.costly
 
     def column_names(self) -> list[str]:
         return self._inner.column_names()

@@ -45,6 +45,10 @@ class ChainSource(Source):
         self.name = " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more"
         self.one_shot = any(part.one_shot for part in self.parts)
 
+    @property
+    def costly(self) -> bool:
+        return any(part.costly for part in self.parts)
+
     def column_names(self) -> list[str]:
         shared = set.intersection(*(set(part.column_names()) for part in self.parts))
         return [name for name in self.parts[0].column_names() if name in shared]

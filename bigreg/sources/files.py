@@ -92,6 +92,13 @@ class FileSource(Source):
         """The files in order."""
         return self._description.members()
 
+    @cached_property
+    def costly(self) -> bool:
+        if any(file.store.scheme for file in self.members):
+            return True
+        with open_reader(self._header[0], self.options) as reader:
+            return reader.format == "csv"
+
     def describe(self) -> Files:
         given = self._description
         return dataclasses.replace(given, fingerprints=self._fingerprints or given.fingerprints)

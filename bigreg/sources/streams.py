@@ -135,6 +135,10 @@ class StreamSource(Source):
         # A column of the model may be passed through too, and a later frame may hold fractions in it.
         self._widens = verbatim is not None and not frames.has_schema
 
+    @property
+    def costly(self) -> bool:
+        return not self._frames.stored
+
     @cached_property
     def _first(self) -> Any:
         for frame in self._frames.peek():

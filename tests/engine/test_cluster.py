@@ -30,7 +30,9 @@ from engine_parts import (
 )
 
 import bigreg
-from bigreg.engine import Execution, Run, cluster, map_rows, reduce, retained
+from bigreg.engine import Execution, Run, cluster, map_rows, reduce
+from bigreg.engine.budget import batch_rows
+from bigreg.engine.retention import KeptSource
 from bigreg.errors import BigregError, DataError
 
 SYNC = Execution.of(scheduler="sync")
@@ -133,19 +135,25 @@ def test_rows_are_mapped_in_order_and_a_huge_partition_in_stretches(execution, t
     assert len(decoded(tmp_path / "trace")) < 100
 
 
-def test_batches_are_retained_on_the_workers_and_freed(client, execution, tmp_path):
-    def stores():
+@pytest.mark.parametrize("ending", ["the call ends", "the caller is lost"])
+def test_workers_keep_batches_in_their_own_folders_for_a_while(client, tmp_path, ending):
+    def stores(dask_worker):
         from bigreg.engine.retention import _stores
 
-        return len(_stores)
+        folders = {file.folder for store in _stores.values() for file in store._files.values()}
+        assert folders <= {dask_worker.local_directory}
+        return len(folders)
 
-    source = Parts.of(2, trace=tmp_path / "trace")
-    with retained(source, ["x"], execution) as kept:
+    source = Parts.of(6, trace=tmp_path / "trace")
+    with Client(client.scheduler.address, set_as_default=False) as caller:
+        execution = Execution.of(scheduler=caller)
+        kept = KeptSource(source, ["x"], batch_rows(1), execution)
         results = [bits(reduce(Total(), kept, execution)) for _ in range(5)]
         assert any(client.run(stores).values())
-    assert len(decoded(tmp_path / "trace")) <= 8
+        kept.close() if ending == "the call ends" else caller.close()
+        wait_until(lambda: not any(client.run(stores).values()))
+    assert len(decoded(tmp_path / "trace")) <= 24  # An idle worker may take another's task.
     assert results == [bits(reduce(Total(), source, SYNC))] * 5
-    assert not any(client.run(stores).values())
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv", "polars", "dask", "large frame", "split"])

@@ -1,4 +1,3 @@
-import gc
 import io
 import os
 import signal
@@ -22,11 +21,9 @@ from bigreg.engine import (
     Together,
     progress,
     reduce,
-    retained,
-    retention,
     single_threaded_blas,
 )
-from bigreg.engine.budget import BATCH_BYTES, PROCESS_BYTES, Need, batch_rows, cores
+from bigreg.engine.budget import Need, batch_rows, cores
 from bigreg.engine.tree import divide, leaves_of, walk
 from bigreg.errors import DataError, ModelError, OptionError
 from bigreg.sources import retries
@@ -321,43 +318,3 @@ def test_memory_is_a_size(memory, size):
 def test_wrong_options_are_refused(options, message):
     with pytest.raises(OptionError, match=message):
         Execution.of(**options)
-
-
-def test_retained_batches_are_decoded_once_and_freed(tmp_path):
-    source, execution = Parts.of(6, trace=tmp_path / "trace"), Execution.of(memory="2GB")
-    with retained(source, ["x"], execution) as kept:
-        results = [bits(reduce(Total(), kept, execution)) for _ in range(3)]
-        batch = weakref.ref(next(kept.partitions(["x"], None)[0].batches(batch_rows(1))))
-        assert batch() is not None
-    assert len(decoded(tmp_path / "trace")) == 12
-    assert results == [bits(reduce(Total(), source, execution))] * 3
-    gc.collect()
-    assert batch() is None
-
-
-def test_retained_batches_are_freed_when_no_pass_comes_back(monkeypatch):
-    monkeypatch.setattr(retention, "IDLE_SECONDS", 0.01)
-    with retained(Parts.of(1), ["x"], Execution()) as kept:
-        batches = list(map(weakref.ref, kept.partitions(["x"], None)[0].batches(100)))
-        wait_until(lambda: batches[0]() is None)
-        assert bits(reduce(Total(), kept, SYNC)) == bits(reduce(Total(), Parts.of(1), SYNC))
-
-
-def test_a_pool_of_processes_frees_what_it_retained():
-    def stores():
-        from bigreg.engine.retention import _stores
-
-        return len(_stores)
-
-    execution = Execution.of(scheduler="processes", memory="4GB")
-    with retained(Parts.of(4), ["x"], execution) as kept:
-        assert reduce(Probe(stores), kept, execution).state == {1}
-    assert reduce(Probe(stores), Parts.of(4), execution).state == {0}
-
-
-def test_only_what_fits_is_retained(tmp_path):
-    # Each partition is two batches of 80 bytes.
-    execution = Execution.of(scheduler="sync", memory=PROCESS_BYTES + Need(BATCH_BYTES).task + 700)
-    with retained(Parts.of(6, trace=tmp_path / "trace"), ["x"], execution) as kept:
-        assert bits(reduce(Total(), kept, execution)) == bits(reduce(Total(), kept, execution))
-    assert {number for number, _ in decoded(tmp_path / "trace")[12:]} == {2, 3, 4, 5}

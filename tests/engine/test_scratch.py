@@ -1,23 +1,12 @@
 import os
-import resource
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from engine_parts import disk_of
 
 import bigreg
 from bigreg.engine import ScratchError, ScratchFile
-
-
-@contextmanager
-def disk_of(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_arrays_come_back_whole_or_in_slices(tmp_path):

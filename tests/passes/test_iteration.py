@@ -137,17 +137,6 @@ def test_the_bits_do_not_depend_on_how_it_runs(large, tmp_path):
         assert fits(scheduler=client) == wanted
 
 
-def test_decoded_columns_are_kept_as_memory_allows(large, monkeypatch):
-    from bigreg.sources.parquet import ParquetReader
-
-    reads, read = [], ParquetReader.read
-    monkeypatch.setattr(ParquetReader, "read", lambda *arguments: reads.append(1) or read(*arguments))
-    bigreg.glm("yes ~ x + z", large[1], "binomial", memory="2GB")
-    assert len(reads) == 2 * 8  # The sample, and the first pass.
-    fit = bigreg.glm("yes ~ x + z", large[1], "binomial", memory="200MB")
-    assert len(reads) == 2 * 8 + 8 + 8 * fit.glance()["iterations"][0]
-
-
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog", "cauchit"])
 def test_complete_separation(link):
     x = np.random.default_rng(3).normal(size=500)
