@@ -8,7 +8,7 @@ from sources.support import read, written
 
 from bigreg import inspect, lm, load
 from bigreg.errors import DataError
-from bigreg.sources import files, scan
+from bigreg.sources import scan, surveying
 from bigreg.sources.delimited import reader
 
 X, Y = [3, 1, 4, 1, 5, 9, 2, 6], [2.5, 7.25, 1.5, 8, 2.75, 8.5, 1.25, 8]
@@ -65,7 +65,7 @@ def test_a_doubtful_last_row_is_refused_until_the_user_decides(last, tmp_path):
 
 @pytest.mark.parametrize("label", ["Total", ""])
 def test_totals_of_a_file_that_is_read_in_pieces(label, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_SMALL_FILE", 0)
+    monkeypatch.setattr(surveying, "_SMALL_FILE", 0)
     monkeypatch.setattr(reader, "piece_size", lambda total: 20_000)
     path = written(tmp_path, CLEAN + rows() * 499 + f"{label},{500 * sum(X)},{500 * sum(Y)}\n")
     with pytest.raises(DataError, match=r"line 4002: .*skip_footer=1"):

@@ -9,7 +9,7 @@ from sources.support import batches, partitions, read, written
 
 from bigreg import inspect
 from bigreg.errors import BigregError, DataError
-from bigreg.sources import files, scan
+from bigreg.sources import scan, surveying
 from bigreg.sources.delimited import reader, text
 from bigreg.sources.delimited.layout import Layout
 
@@ -20,7 +20,7 @@ SEEDS = range(40)
 def cut_small(monkeypatch, rng):
     """Make pieces, blocks and the look backwards tiny, so that every kind of boundary turns up."""
     size = rng.choice([7, 30, 200])
-    monkeypatch.setattr(files, "_SMALL_FILE", 0)
+    monkeypatch.setattr(surveying, "_SMALL_FILE", 0)
     monkeypatch.setattr(reader, "piece_size", lambda total: size)
     monkeypatch.setattr(reader, "_BLOCK", rng.choice([1, 16, 500]))
     monkeypatch.setattr(text, "_PEEK", rng.choice([2, 5, 64]))
@@ -93,7 +93,7 @@ def test_a_large_file_is_shared_out(tmp_path):
 
 def test_a_cut_inside_an_overlong_quote_is_refused(tmp_path, monkeypatch):
     path = written(tmp_path, 'x,g\n1,"' + "2,b\n" * 20_000 + '"\n')
-    monkeypatch.setattr(files, "_SMALL_FILE", 0)
+    monkeypatch.setattr(surveying, "_SMALL_FILE", 0)
     monkeypatch.setattr(reader, "piece_size", lambda total: 40_000)
     monkeypatch.setattr(text, "LONGEST_QUOTE", 1000)
     with pytest.raises(DataError, match="line 2: a quote is opened"):

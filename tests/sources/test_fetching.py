@@ -220,6 +220,11 @@ def test_what_is_cached_is_not_fetched(store, tmp_path):
     assert store.sent() < 1 << 18
 
 
+def test_a_fit_of_several_passes_fetches_its_rows_once(store):
+    bigreg.glm("I(y > 0) ~ .", store.scan("groups"), family="binomial")
+    assert store.sent() < 1.1 * (store.folder / "groups").stat().st_size
+
+
 def test_each_request_is_retried_by_itself(store, monkeypatch):
     monkeypatch.setattr(retries, "RETRY_WAITS", (0.001,) * 4)
     partitions, tries = store.scan("groups", "http").partitions(NUMBERS, serial_map), Counter()
