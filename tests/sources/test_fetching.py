@@ -220,9 +220,12 @@ def test_what_is_cached_is_not_fetched(store, tmp_path):
     assert store.sent() < 1 << 18
 
 
-def test_a_fit_of_several_passes_fetches_its_rows_once(store):
+def test_the_later_passes_of_a_fit_fetch_nothing(store, caplog):
+    caplog.set_level("INFO", "bigreg")
+    late = []
+    store.hook = lambda method, start: late.append(method) if "rows from" in caplog.text else None
     bigreg.glm("I(y > 0) ~ .", store.scan("groups"), family="binomial")
-    assert store.sent() < 1.1 * (store.folder / "groups").stat().st_size
+    assert caplog.text.count("rows from") > 1 and set(late) == {"HEAD"}
 
 
 def test_each_request_is_retried_by_itself(store, monkeypatch):
