@@ -5,7 +5,9 @@ no bigreg, a worker that lacks it can say so, and dask's logs never show a task'
 may hold credentials.
 """
 
+import io
 import os
+import pickle
 import socket
 import uuid
 import weakref
@@ -37,6 +39,7 @@ distributed = import_extra("distributed", "cluster", "Running on a cluster")
 CONNECT_SECONDS = 5.0
 _PLANNED_HERE = 4  # So few items are planned sooner by this process's threads.
 _ROWS_INSIDE = 1_000_000
+_WORTH_SHARING = 100_000  # Bytes.
 _WORKER_SHARE = 0.6  # Of a worker's memory limit: beyond it, dask starts to spill.
 
 
@@ -55,6 +58,7 @@ class Cluster(Workers):
         self._address = self._client.scheduler.address
         self._open = _opener()
         self._threads: list[str] = []  # A worker's address for each of its threads.
+        self._shared: dict[int, Any] = {}  # Futures, by the identity of their values.
 
     def __str__(self) -> str:
         return f"on the cluster at {self._address}"
@@ -98,6 +102,19 @@ class Cluster(Workers):
         if self._client.status == "running":
             with suppress(OSError, CancelledError):
                 self._client.run(self._open, _packed(task), on_error="ignore")
+
+    @contextmanager
+    def sharing(self, work: object) -> Iterator[None]:
+        # As the input of tasks it is copied once to each worker, and made again if they are all lost.
+        future = None
+        if len(cloudpickle.dumps(work)) > _WORTH_SHARING and id(work) not in self._shared:
+            with self._explained():
+                future = self._shared[id(work)] = self._submit("share", lambda: work)
+        try:
+            yield
+        finally:
+            if future is not None:
+                self._shared.pop(id(work)).release()
 
     def hold(self, value: object) -> object:
         # The scheduler drops the results of a caller that is killed.
@@ -161,6 +178,13 @@ class Cluster(Workers):
         if home is not None and self._threads:
             place = {"workers": [self._threads[home % len(self._threads)]], "allow_other_workers": True}
         key = f"bigreg-{kind}-{uuid.uuid4().hex}"
+        if self._shared:
+            pickler = _Referring(dict(self._shared))
+            pickler.dump(task)
+            task, inputs = (
+                partial(_resolved, pickler.file.getvalue(), len(pickler.used)),
+                [*pickler.used, *inputs],
+            )
         payload = _packed(partial(_call, task))
         # Rows in memory must travel, and only a few tasks' worth are under way at once.
         quiet = {"distributed.admin.large-graph-warning-threshold": 2**62}
@@ -207,6 +231,31 @@ def _packed(task: Callable[..., Any]) -> bytes:
     pickled = cloudpickle.dumps(task)
     # Lists of files shrink manyfold; anything larger is rows, which would hardly shrink.
     return zlib.compress(pickled, 1 if len(pickled) < _ROWS_INSIDE else 0)
+
+
+class _Referring(cloudpickle.Pickler):
+    """Pickles a shared value as its place among the futures `used`."""
+
+    def __init__(self, shared: dict[int, Any]) -> None:
+        super().__init__(file := io.BytesIO())
+        self.file, self._shared = file, shared
+        self.used: list[Any] = []
+
+    def persistent_id(self, value: object) -> int | None:
+        if id(value) not in self._shared:
+            return None
+        self.used.append(self._shared[id(value)])
+        return len(self.used) - 1
+
+
+def _resolved(task: bytes, count: int, *inputs: Any) -> Any:
+    """Run a task whose first `count` inputs are the shared values that it refers to."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Any:
+            return inputs[place]
+
+    return Unpickler(io.BytesIO(task)).load()(*inputs[count:])
 
 
 def _opener() -> Callable[..., Any]:

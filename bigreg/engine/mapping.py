@@ -33,6 +33,7 @@ def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Genera
         closing(plan.progress),
         single_threaded_blas(),
         plan.fetching(),
+        plan.workers.sharing(row_map),
         closing(run(partial(_apply, row_map, plan.compiled), plan)) as mapped,
     ):
         for result, rows, work in mapped:

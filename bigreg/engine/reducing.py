@@ -44,6 +44,7 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
         single_threaded_blas(),
         plan.fetching(cache),
         plan.workers.running(plan.control, plan.slots),
+        plan.workers.sharing(reduction),
     ):
         result = _run(plan, job)
     if result is None:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import count
 from typing import Any
@@ -50,6 +50,10 @@ class Workers(ABC):
     def everywhere(self, task: Callable[[], Any]) -> None:
         """Tidy up in every process that runs tasks. The task must bear repeating."""
         task()
+
+    def sharing(self, work: object) -> AbstractContextManager[None]:
+        """The span of tasks that all refer to `work`. If it is large, it need not travel with each."""
+        return nullcontext()
 
     def hold(self, value: object) -> object:
         """Keep a copy of `value` alive in every process that runs tasks, while the answer is kept here."""

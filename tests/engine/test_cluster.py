@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -60,6 +61,17 @@ def test_same_bits_as_one_thread(execution, source):
     expected = bits(reduce(Total(), source, SYNC))
     assert bits(reduce(Total(), source, execution)) == expected
     assert bits(reduce(Total(), Parts(iter(source.parts)), execution)) == expected
+
+
+def test_large_work_travels_once_a_pass(execution, monkeypatch):
+    sizes, packed = [], cluster._packed
+    monkeypatch.setattr(
+        cluster, "_packed", lambda task: sizes.append(len(payload := packed(task))) or payload
+    )
+    ballast = os.urandom(300_000)
+    assert reduce(Probe(partial(len, ballast)), Parts.of(20), execution).state == {300_000}
+    assert len(sizes) > 20
+    assert sum(size > 300_000 for size in sizes) == 1
 
 
 def test_the_active_client_is_used_unless_a_scheduler_is_named(client):
