@@ -78,7 +78,7 @@ class _EachBatch(RowMap[tuple[Any, int]]):
 
     @property
     def width(self) -> int:
-        return 2 * self.reduction.width  # Several states wait for their turn, each as large as a batch.
+        return 3 * self.reduction.width  # Several states wait for their turn, each as large as a batch.
 
     @property
     def label(self) -> str:
