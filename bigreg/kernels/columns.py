@@ -5,12 +5,21 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from bigreg.kernels.compiler import Address, Array, FromNumba, OutVector, kernel
+from bigreg.kernels.compiler import Address, Array, FromNumba, OutVector, kernel, loop_kernel
 
 Columns: TypeAlias = Annotated[np.ndarray, Array("uint64", 2)]  # A row for each column.
 
 _TYPES = {np.dtype(name): number for number, name in enumerate(["float64", "float32", "int64", "int32"])}
-carray: Any = FromNumba("carray")
+
+
+class _Carray(FromNumba):
+    def __call__(self, address: int, size: int, dtype: Any) -> np.ndarray:
+        return np.frombuffer(
+            (np.ctypeslib.as_ctypes_type(dtype) * int(size)).from_address(int(address)), dtype
+        )
+
+
+carray: Any = _Carray("carray")
 
 
 class _Owner(np.ndarray):
@@ -53,12 +62,12 @@ def _table(arrays: Sequence[np.ndarray], rows: int) -> Columns:
     return np.asarray(table)
 
 
-@kernel
+@loop_kernel
 def _pointer(address: Address) -> Address:
     return address
 
 
-@kernel
+@loop_kernel
 def doubles_of(columns: Columns, place: int) -> np.ndarray:
     """Inside a kernel, one of `double_columns`."""
     return carray(_pointer(columns[place, 0]), columns[place, 1], np.float64)

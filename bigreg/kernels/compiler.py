@@ -8,9 +8,10 @@ no others than those of its file and of `columns`.
 import pickle
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import cache, partial, update_wrapper
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -39,12 +40,22 @@ OutIntegers: TypeAlias = Annotated[np.ndarray, Array("int64", written=True)]
 Address: TypeAlias = Annotated[int, "voidptr"]
 
 _SCALARS = {int: "int64", float: "float64", bool: "boolean"}
+_SHORT_LOOP = 50_000  # Numbers in the arguments of a call that may be interpreted.
+_INTERPRETED_SECONDS = 0.2  # In all. Loading numba takes twice as long, and compiling far longer.
 _lock = threading.RLock()
 
 
 def kernel(function: F) -> F:
     """Compile `function` when it is first called, from Python or from a kernel. Its arithmetic is strict."""
     return cast(F, _Kernel(function, False))
+
+
+def loop_kernel(function: F) -> F:
+    """A kernel that Python interprets while its work is slight, so that small data needs no numba.
+
+    Its arithmetic is strict, and so gives the same bits either way.
+    """
+    return cast(F, _LoopKernel(function, False))
 
 
 def summing_kernel(function: F) -> F:
@@ -72,6 +83,28 @@ class _Kernel:
         return self._compiled
 
 
+class _LoopKernel(_Kernel):
+    spent = 0.0
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled or _LoopKernel.spent > _INTERPRETED_SECONDS:
+            return super().__call__(*arguments)
+        # Tables that are written may be mostly spare room.
+        hints = self._function.__annotations__.values()
+        read = (own for own, hint in zip(arguments, hints, strict=False) if not _is_written(hint))
+        if sum(map(np.size, read)) > _SHORT_LOOP:
+            return super().__call__(*arguments)
+        started = time.thread_time()
+        with np.errstate(all="ignore"):
+            result = self._function(*arguments)
+        _LoopKernel.spent += time.thread_time() - started
+        return result
+
+
+def _is_written(hint: Any) -> bool:
+    return any(isinstance(own, Array) and own.written for own in get_args(hint))
+
+
 class FromNumba:
     """One of numba's own functions, which kernels can name before numba is loaded."""
 
@@ -87,6 +120,9 @@ class FromNumba:
 
 class _Prefetch:
     """Inside a kernel, `prefetch(address)` asks for a line of memory without waiting. Any address will do."""
+
+    def __call__(self, address: int) -> None:
+        pass
 
     @cached_property
     def _numba_type_(self) -> Any:

@@ -5,7 +5,16 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from bigreg.kernels.columns import Columns, doubles_of
-from bigreg.kernels.compiler import Array, Integers, OutIntegers, OutTable, Table, Vector, kernel, prefetch
+from bigreg.kernels.compiler import (
+    Array,
+    Integers,
+    OutIntegers,
+    OutTable,
+    Table,
+    Vector,
+    loop_kernel,
+    prefetch,
+)
 
 Words: TypeAlias = Annotated[np.ndarray, Array("uint64")]
 OutWords: TypeAlias = Annotated[np.ndarray, Array("uint64", written=True)]
@@ -15,6 +24,7 @@ OutSlots: TypeAlias = Annotated[np.ndarray, Array("uint32", written=True)]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE = np.uint64(1)
 _AHEAD = 16  # Rows. Asking for them early halves the time in a table that is far larger than the cache.
+_TILE = 256  # Rows, whose sums stay in cache from one column to the next.
 _FIRST_ROOM = 1024
 
 
@@ -38,13 +48,16 @@ class KeyIndex:
     def number(self, keys: np.ndarray) -> np.ndarray:
         """The place of each key. New ones get the next places."""
         keys, places, done = np.ascontiguousarray(keys), np.empty(len(keys), np.int64), 0
+        before = self._count
         while True:
             count, self._count = _number(
                 keys[done:], self._known, self._count, self._slots, self._shift, places[done:]
             )
             if (done := done + count) == len(keys):
                 return places
-            old, room = self.keys, 2 * len(self._known)
+            # The other keys are taken to be new as often as these were, which spares most doublings.
+            expected = before + (self._count - before) * len(keys) // max(done, 1)
+            old, room = self.keys, 1 << max(expected - 1, self._count).bit_length()
             self._known, self._slots = np.empty(room, np.uint64), np.zeros(2 * room, np.uint32)
             _number(old, self._known, 0, self._slots, self._shift, np.empty(len(old), np.int64))
 
@@ -60,7 +73,7 @@ class KeyIndex:
         return 65 - len(self._slots).bit_length()
 
 
-@kernel
+@loop_kernel
 def _number(
     keys: Words, known: OutWords, count: int, slots: OutSlots, shift: int, places: OutIntegers
 ) -> tuple[int, int]:
@@ -80,7 +93,7 @@ def _number(
     return len(keys), count
 
 
-@kernel
+@loop_kernel
 def _find(keys: Words, known: Words, slots: Slots, shift: int, places: OutIntegers) -> None:
     mask = np.uint64(len(slots) - 1)
     for i in range(len(keys)):
@@ -90,17 +103,20 @@ def _find(keys: Words, known: Words, slots: Slots, shift: int, places: OutIntege
         places[i] = np.int64(slots[slot]) - 1
 
 
-@kernel
+@loop_kernel
 def add_scaled_columns(places: Integers, scales: Vector, columns: Columns, sums: OutTable) -> None:
     """Add a one and each row of the columns, times its scale, to the row of `sums` at its place."""
-    for i in range(np.uint64(len(places))):
-        place, scale = np.uint64(places[i]), scales[i]
-        sums[place, 0] += scale
+    for first in range(0, len(places), _TILE):
+        own, weights = places[first : first + _TILE], scales[first : first + _TILE]
+        for i in range(len(own)):
+            sums[np.uint64(own[i]), 0] += weights[i]
         for j in range(len(columns)):
-            sums[place, j + 1] += scale * doubles_of(columns, j)[i]
+            column = doubles_of(columns, j)[first : first + _TILE]
+            for i in range(len(own)):
+                sums[np.uint64(own[i]), j + 1] += weights[i] * column[i]
 
 
-@kernel
+@loop_kernel
 def add_at(places: Integers, rows: Table, sums: OutTable) -> None:
     """Add each of the rows to the row of `sums` at its place."""
     start, size = np.int64(sums.ctypes.data), 8 * rows.shape[1]

@@ -68,6 +68,7 @@ fit = bigreg.lm("y ~ x + g * k", {str(path)!r})
 fit.summary(), fit.anova(), fit.predict({str(path)!r}).to_dicts()
 bigreg.glm("count ~ x + g", {str(path)!r}, family="poisson")
 bigreg.cv("y ~ x + g", {str(path)!r}).tidy(), bigreg.lm_by("y ~ x", {str(path)!r}, "g").tidy()
+bigreg.lm("y ~ x | g + k", {str(path)!r}, subset="x > 10002").tidy(cluster_by="g")
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
