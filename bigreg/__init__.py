@@ -9,53 +9,53 @@ from typing import TYPE_CHECKING, Any
 from bigreg.errors import BigregError, DataError, FormulaError, ModelError, OptionError
 
 if TYPE_CHECKING:
+    from bigreg.api.fitting import glm as glm
+    from bigreg.api.fitting import lm as lm
+    from bigreg.api.fitting import lm_by as lm_by
+    from bigreg.api.fitting import load as load
+    from bigreg.api.fitting import rlm as rlm
+    from bigreg.api.inspecting import inspect as inspect
+    from bigreg.api.model import AbsorbedModel as AbsorbedModel
+    from bigreg.api.model import AutoregressiveModel as AutoregressiveModel
+    from bigreg.api.model import GeneralisedModel as GeneralisedModel
+    from bigreg.api.model import LinearModel as LinearModel
+    from bigreg.api.model import Model as Model
+    from bigreg.api.model import RobustModel as RobustModel
+    from bigreg.api.validating import cv as cv
     from bigreg.engine import prune_cache as prune_cache
     from bigreg.errors import ConvergenceError as ConvergenceError
     from bigreg.errors import SeparationError as SeparationError
-    from bigreg.models.absorbed import AbsorbedModel as AbsorbedModel
-    from bigreg.models.autoregressive import AutoregressiveModel as AutoregressiveModel
-    from bigreg.models.base import Model as Model
-    from bigreg.models.by_group import lm_by as lm_by
-    from bigreg.models.comparing import anova as anova
-    from bigreg.models.cv import cv as cv
-    from bigreg.models.glm import GeneralisedModel as GeneralisedModel
-    from bigreg.models.glm import glm as glm
-    from bigreg.models.inspecting import inspect as inspect
-    from bigreg.models.linear import LinearModel as LinearModel
-    from bigreg.models.lm import lm as lm
-    from bigreg.models.loading import load as load
-    from bigreg.models.merging import merge as merge
-    from bigreg.models.rlm import RobustModel as RobustModel
-    from bigreg.models.rlm import rlm as rlm
-    from bigreg.models.row_output import CheckedOutput as CheckedOutput
-    from bigreg.models.row_output import RowStream as RowStream
+    from bigreg.model.merging import merge as merge
     from bigreg.output.table import Table as Table
+    from bigreg.prediction.row_output import CheckedOutput as CheckedOutput
+    from bigreg.prediction.row_output import RowStream as RowStream
+    from bigreg.selection.comparing import anova as anova
     from bigreg.sources import scan as scan
     from bigreg.sources import split as split
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _MODULES = {
     "ConvergenceError": "errors",
     "SeparationError": "errors",
-    "GeneralisedModel": "models.glm",
-    "RobustModel": "models.rlm",
-    "glm": "models.glm",
-    "rlm": "models.rlm",
-    "AbsorbedModel": "models.absorbed",
-    "AutoregressiveModel": "models.autoregressive",
-    "LinearModel": "models.linear",
-    "Model": "models.base",
-    "CheckedOutput": "models.row_output",
-    "RowStream": "models.row_output",
+    "Model": "api.model",
+    "LinearModel": "api.model",
+    "GeneralisedModel": "api.model",
+    "RobustModel": "api.model",
+    "AbsorbedModel": "api.model",
+    "AutoregressiveModel": "api.model",
+    "lm": "api.fitting",
+    "glm": "api.fitting",
+    "rlm": "api.fitting",
+    "lm_by": "api.fitting",
+    "load": "api.fitting",
+    "cv": "api.validating",
+    "inspect": "api.inspecting",
+    "anova": "selection.comparing",
+    "merge": "model.merging",
+    "RowStream": "prediction.row_output",
+    "CheckedOutput": "prediction.row_output",
     "Table": "output.table",
-    "inspect": "models.inspecting",
-    "lm": "models.lm",
-    "anova": "models.comparing",
-    "cv": "models.cv",
-    "lm_by": "models.by_group",
-    "merge": "models.merging",
-    "load": "models.loading",
     "prune_cache": "engine",
     "scan": "sources",
     "split": "sources",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from bigreg.design.learning import learn
-from bigreg.engine import Execution
+from bigreg.engine import Execution, Runner
 from bigreg.expressions.variables import compile_variable, evaluate
 from bigreg.sources.base import Batch, Partition, Source
 
@@ -46,9 +46,14 @@ class CutTable(Source):
         return [Piece(table.slice(first, self.rows)) for first in range(0, len(table), self.rows)]
 
 
+def learned(expressions, source, known=None):
+    with Runner(lambda: source, SERIAL) as runner:
+        return runner.run(learn(expressions, source, known))
+
+
 def compute(expression, table, rows=10**9, on=None):
     """A variable learned from `table`, and its values there or `on` another table."""
     source = CutTable(table, rows)
-    basis = learn([expression], source, SERIAL)
+    basis = learned([expression], source)
     variable = compile_variable(expression, expression, source.table.schema, basis)
     return variable, evaluate([variable], basis, source.table if on is None else CutTable(on).table)[0]

@@ -14,7 +14,6 @@ from bigreg.engine import Reduction, RowMap
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, Partition, Source
 from bigreg.sources.retries import TransientError
-from bigreg.storage import record
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,6 @@ class Parts(Source):
         return self.parts
 
 
-@record("test total")
 @dataclass(frozen=True)
 class Total(Reduction):
     """A sum, and a text that spells out the order of absorbing and merging."""
@@ -110,7 +108,7 @@ class Total(Reduction):
 
 @dataclass(frozen=True)
 class Probe(Reduction):
-    """The set of what `function` gives inside the tasks. Not a record, so never cached."""
+    """The set of what `function` gives inside the tasks."""
 
     function: object
     columns: tuple = ("x",)

@@ -1,6 +1,7 @@
 """Imports point toward the algebra, also those inside functions."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -10,31 +11,27 @@ ROOT = Path(__file__).parents[1]
 MODULES = sorted(path.relative_to(ROOT) for path in (ROOT / "bigreg").rglob("*.py"))
 
 PUBLIC_API = "__init__"
-OPEN_TO_ALL = {"errors", "lazy", "sanitize", "storage", "__version__"}
-BELOW_MOMENTS = {"kernels", "linalg", "formula", "sources", "engine", "expressions", "design"}
-BELOW_PASSES = BELOW_MOMENTS | {"moments", "inference", "selection"}
-MAY_IMPORT = {
-    "errors": set(),
-    "lazy": set(),
-    "sanitize": set(),
-    "storage": set(),
-    "kernels": set(),
-    "linalg": {"kernels"},
-    "formula": set(),
-    "sources": set(),
-    "output": set(),
-    "engine": {"sources", "kernels"},
-    "expressions": {"formula", "linalg", "kernels"},
-    "design": BELOW_MOMENTS,
-    "moments": BELOW_MOMENTS,
-    "inference": BELOW_MOMENTS | {"moments"},
-    "selection": BELOW_PASSES,
-    "passes": BELOW_PASSES,
-    "models": BELOW_PASSES | {"passes", "output"},
-    PUBLIC_API: BELOW_PASSES | {"passes", "output", "models"},
-    "cli": {PUBLIC_API, "output"},
-    "__main__": {"cli"},
-}
+# A package may import from the layers before its own.
+LAYERS = [
+    {"sanitize", "lazy", "__version__"},
+    {"errors"},
+    {"storage", "kernels", "formula"},
+    {"linalg", "sources", "output", "expressions"},
+    {"engine"},
+    {"design"},
+    {"moments"},
+    {"inference"},
+    {"scoring"},
+    {"covariance"},
+    {"model"},
+    {"estimators", "tables", "prediction"},
+    {"selection"},
+    {"diagnostics", "validation"},
+    {"api"},
+    {PUBLIC_API},
+]
+MAY_IMPORT = {name: set().union(*LAYERS[:place]) for place, layer in enumerate(LAYERS) for name in layer}
+MAY_IMPORT |= {"cli": {PUBLIC_API, "output", "storage", *LAYERS[0], *LAYERS[1]}, "__main__": {"cli"}}
 
 
 def imported_names(source, package):
@@ -60,11 +57,11 @@ def imported_names(source, package):
 
 def violations(source, module):
     own = Path(module.parts[1]).stem
-    allowed = MAY_IMPORT[own] | OPEN_TO_ALL | {own}
+    allowed = MAY_IMPORT[own] | {own}
     found = []
     for line, name in imported_names(source, ".".join(module.parts[:-1])):
         top, second, *_ = [*name.split("."), PUBLIC_API]
-        layer = second if second in MAY_IMPORT.keys() | OPEN_TO_ALL else PUBLIC_API
+        layer = second if second in MAY_IMPORT else PUBLIC_API
         if top == "bigreg" and layer not in allowed:
             found.append(f"{module}:{line} imports {name}")
     return found
@@ -78,15 +75,26 @@ def test_imports_follow_the_layers():
     assert [v for module in MODULES for v in violations((ROOT / module).read_text("utf-8"), module)] == []
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {".".join(module.with_suffix("").parts).removesuffix(".__init__"): module for module in MODULES}
+    imports = {own: set() for own in paths}
+    for own, module in paths.items():
+        for _, name in imported_names((ROOT / module).read_text("utf-8"), ".".join(module.parts[:-1])):
+            holders = [name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1)]
+            if name != "bigreg.__version__":
+                imports[own] |= set([holder for holder in holders if holder in paths][:1]) - {own}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(MODULES)
+
+
 @pytest.mark.parametrize(
     "source",
     [
         "import bigreg\nbigreg.lm()",
         "from bigreg import lm",
-        "from bigreg import models",
+        "from bigreg import model",
         "from ..sources.base import Batch",
         "def late():\n    import bigreg.engine",
-        "importlib.import_module('bigreg.models')",
+        "importlib.import_module('bigreg.model')",
     ],
 )
 def test_every_form_of_import_is_seen(source):

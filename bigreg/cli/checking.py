@@ -7,7 +7,6 @@ import click
 import bigreg
 from bigreg.cli.options import (
     formatted,
-    method,
     model_argument,
     optional_data,
     running,
@@ -27,7 +26,7 @@ def diagnose(model_file: str, data: Any, form: str, running: dict[str, Any]) -> 
 
     It reads the fit's files again. Give DATA only if they have moved.
     """
-    found = method(bigreg.load(model_file), "diagnose")(data=data, **running)
+    found = bigreg.load(model_file).diagnose(data=data, **running)
     extra = {name: getattr(found, name) for name in ("findings", "influential", "residual_quantiles")}
     show(found, form, **extra)
 
@@ -54,11 +53,7 @@ def augment(
     \b
       bigreg augment fare.bigreg --keep id -o rows.parquet
     """
-    model = bigreg.load(model_file)
-    compute, asked = method(model, "augment"), {"dfbetas": True} if dfbetas else {}
-    if dfbetas and not hasattr(model, "influential"):
-        raise click.UsageError("A robust fit has no measures of influence; leave out --dfbetas.")
-    write_rows(compute, out, form, data=data, keep=keep, **asked, **running)
+    write_rows(bigreg.load(model_file).augment, out, form, data=data, keep=keep, dfbetas=dfbetas, **running)
 
 
 @click.command()
@@ -79,7 +74,7 @@ def report(model_file: str, data: Any, out: str, running: dict[str, Any]) -> Non
 
     It reads the fit's files again. Give DATA only if they have moved.
     """
-    method(bigreg.load(model_file), "report")(out, data=data, **running)
+    bigreg.load(model_file).report(out, data=data, **running)
 
 
 @click.command()
@@ -105,5 +100,5 @@ def plot(
 
     Most kinds read the fit's files again. Give DATA only if they have moved.
     """
-    draw = method(bigreg.load(model_file), "plot")
+    draw = bigreg.load(model_file).plot
     draw(kind, terms or None, data=data, **asked, **running)

@@ -17,7 +17,4 @@ def effects(model_file: str, effect: str | None, form: str) -> None:
       bigreg fit "wage ~ age | worker + firm" panel/ -o wage.bigreg
       bigreg effects wage.bigreg --effect firm --format csv
     """
-    model = bigreg.load(model_file)
-    if not hasattr(model, "effects"):
-        raise bigreg.ModelError(f"{model.call} absorbs no effects; name them after a |, as in y ~ x | firm.")
-    show(model.effects(effect), form)
+    show(bigreg.load(model_file).effects(effect), form)

@@ -7,7 +7,7 @@ import click
 
 import bigreg
 from bigreg.cli.model_options import covariance, deliver, forcing, modelling, saved_to, stepping
-from bigreg.cli.options import bundle, data_argument, formatted, method, running
+from bigreg.cli.options import bundle, data_argument, formatted, running
 
 _FAMILIES = "gaussian, binomial, poisson, gamma, inverse.gaussian, quasibinomial, quasipoisson or quasi"
 # Each fitting function, with the options that choose it and go to it.
@@ -67,16 +67,11 @@ def fit(formula: str, data: Any, out: str | None, form: str, step: bool, **given
     search = given["stepping"] | ({"force": given["force"]} if given["force"] else {})
     if search and not step:
         raise click.UsageError(f"{_flags(search)} needs --step.")
-    if step and (clash := {"by", "psi", "ar1"} & kind.keys()):
-        raise click.UsageError(f"--step cannot go with {_flags(clash)}.")
-    if errors and (clash := {"by", "ar1"} & kind.keys()):
-        raise click.UsageError(f"{_flags(errors)} cannot go with {_flags(clash)}.")
+    if (step or errors) and "by" in kind:
+        raise click.UsageError(f"{_flags(errors or ['step'])} cannot go with --by.")
 
-    function = _function(kind)
-    model = getattr(bigreg, function)(formula, data, **kind, **given["modelling"], **engine)
-    if step:
-        model = method(model, "step")(**search, **(engine if function == "glm" else {}))
-    deliver(method(model, "with_vcov")(**errors, **engine) if errors else model, out, form)
+    model = getattr(bigreg, _function(kind))(formula, data, **kind, **given["modelling"], **errors, **engine)
+    deliver(model.step(**search, **engine) if step else model, out, form, **engine)
 
 
 def _function(kind: dict[str, Any]) -> str:

@@ -75,17 +75,14 @@ covariance = bundle(
 )
 
 
-def refit_options(model: Any, data: Any, running: dict[str, Any]) -> dict[str, Any]:
-    """The arguments for reading the fit's rows, if this model needs them to test its terms."""
-    return {"data": data, **running} if isinstance(model, bigreg.GeneralisedModel) else {}
-
-
-def deliver(model: Any, out: str | None, form: str) -> None:
+def deliver(model: Any, out: str | None, form: str, **reading: Any) -> None:
     """Save a model if asked to, and print its summary, after the steps that chose it if there were any."""
+    if model.errors.kind.robust:
+        model = model.with_vcov(**reading)
     summary, extra = model.summary(), {"formula": model.formula, "run": model.run}
     if out:
         model.save(out)
-    if getattr(model, "path", None):
+    if model.path:
         extra["steps"] = model.steps
         if form == "text":
             show(model.steps, form)

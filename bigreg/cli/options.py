@@ -13,14 +13,6 @@ import click
 import bigreg
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-# The commands that take a saved model, and the method that each needs.
-_NEEDS = {
-    name: {"collinearity": "vif", "merge": "extend"}.get(name, name)
-    for name in (
-        *("summary", "predict", "accuracy", "effects", "anova", "drop1", "wald", "collinearity", "prune"),
-        *("step", "subsets", "diagnose", "report", "plot", "augment", "merge", "extend"),
-    )
-}
 
 
 def bundle(name: str, *options: Decorator) -> Decorator:
@@ -184,16 +176,6 @@ def show(result: Any, form: str, **extra: Any) -> None:
     text = render(result, form, extra)
     # CSV is UTF-8, as in files. Text is for the terminal, in its encoding.
     click.echo(text.encode() if form == "csv" else text, nl=False)
-
-
-def method(model: Any, name: str) -> Callable[..., Any]:
-    """A method that only some kinds of model have."""
-    if not hasattr(model, name):
-        usable = [command for command, needed in _NEEDS.items() if hasattr(model, needed)]
-        raise bigreg.ModelError(
-            f"This kind of model has no {name}: {model.call}. Its commands are {', '.join(usable)}."
-        )
-    return getattr(model, name)
 
 
 def writable(_: click.Context, __: click.Parameter, path: str | None) -> str | None:

@@ -9,7 +9,6 @@ from bigreg.cli.model_options import deliver, saved_to
 from bigreg.cli.options import (
     data_argument,
     formatted,
-    method,
     model_argument,
     models_argument,
     running,
@@ -21,16 +20,16 @@ from bigreg.cli.unusable import report_left_out
 @models_argument
 @saved_to
 @formatted
-def merge(model_files: tuple[str, ...], out: str | None, form: str) -> None:
+@running
+def merge(model_files: tuple[str, ...], out: str | None, form: str, running: dict[str, Any]) -> None:
     """Combine models into the fit of all their rows.
 
-    They must share their formula and options, and no file. No data is read.
+    They must share their formula and options, and no file. Least squares reads no data.
 
     \b
       bigreg merge east.bigreg west.bigreg -o all.bigreg
     """
-    models: list[Any] = [bigreg.load(path) for path in model_files]
-    deliver(bigreg.merge(*models), out, form)
+    deliver(bigreg.merge(*map(bigreg.load, model_files), **running), out, form, **running)
 
 
 @click.command()
@@ -47,7 +46,7 @@ def extend(model_file: str, data: Any, out: str | None, form: str, running: dict
     \b
       bigreg extend fare.bigreg trips/2026-04.parquet -o fare.bigreg
     """
-    model: Any = bigreg.load(model_file)
-    extended = method(model, "extend")(data, **running)
-    report_left_out(model.partial.counts, extended.partial.counts)
-    deliver(extended, out, form)
+    model = bigreg.load(model_file)
+    extended = model.extend(data, **running)
+    report_left_out(model.estimate.counts, extended.estimate.counts)
+    deliver(extended, out, form, **running)

@@ -11,7 +11,6 @@ from bigreg.cli.model_options import covariance
 from bigreg.cli.options import (
     FORMS,
     formatted,
-    method,
     model_argument,
     optional_data,
     running,
@@ -70,22 +69,22 @@ def summary(
 
     Residuals and robust errors read the fit's files again. Give DATA only if they have moved.
     """
-    model, asked = bigreg.load(model_file), covariance | ({"residuals": True} if residuals else {})
-    if data and not asked:
+    if data and not (covariance or residuals):
         raise click.UsageError("DATA is read only for --residuals, --vcov or --cluster-by.")
-    if asked and not hasattr(model, "vcov"):
-        raise bigreg.ModelError(
-            f"This kind of model has no standard errors of other kinds, and no residual block: {model.call}."
-        )
-    options = {**asked, "data": data, **running} if asked else {}
-    show(method(model, "summary")(**options), form, run=getattr(model, "run", None))
+    model = bigreg.load(model_file)
+    show(model.summary(residuals, **covariance, data=data, **running), form, run=model.run)
 
 
 @click.command()
 @model_argument
 @row_options
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add lower and upper.")
-@click.option("--scale", type=click.Choice(["response", "link"]), help="For a glm. By default, response.")
+@click.option(
+    "--scale",
+    type=click.Choice(["response", "link"]),
+    default="response",
+    help="For a glm. By default, response.",
+)
 @click.option("--level", default=0.95, show_default=True, help="The interval's level.")
 @unseen_levels
 @optional_data
@@ -95,7 +94,6 @@ def predict(
     data: Any,
     out: str | None,
     form: str | None,
-    scale: str | None,
     running: dict[str, Any],
     **asked: Any,
 ) -> None:
@@ -108,10 +106,6 @@ def predict(
       bigreg predict fare.bigreg new.csv --interval prediction --keep id -o scored.parquet
     """
     model = bigreg.load(model_file)
-    if scale:
-        if not isinstance(model, bigreg.GeneralisedModel):
-            raise click.UsageError("--scale is for a model fitted with --family.")
-        asked["scale"] = scale
 
     def checked(out: Any, **arguments: Any) -> Any:
         return model.predict(out=bigreg.CheckedOutput(out, check_predicted), **arguments)
@@ -127,5 +121,5 @@ def predict(
 @running
 def accuracy(model_file: str, data: Any, unseen: str, form: str, running: dict[str, Any]) -> None:
     """Measure prediction errors on DATA, or on the fit's own."""
-    measure = method(bigreg.load(model_file), "accuracy")
+    measure = bigreg.load(model_file).accuracy
     show(measure(data, unseen=unseen, **running), form)

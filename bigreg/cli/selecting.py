@@ -12,7 +12,6 @@ from bigreg.cli.model_options import (
     forcing,
     modelling,
     number_or_text,
-    refit_options,
     saved_to,
     stepping,
 )
@@ -20,7 +19,6 @@ from bigreg.cli.options import (
     bundle,
     data_argument,
     formatted,
-    method,
     model_argument,
     moved_data,
     running,
@@ -48,18 +46,12 @@ def step(
 ) -> None:
     """Choose among a saved model's terms stepwise.
 
-    Only a glm reads its data again.
+    Least squares with classical errors reads no data.
     """
-    model = bigreg.load(model_file)
-    search = method(model, "step")
+    reading = {"data": given["data"], **given["running"]}
     with redirect_stdout(sys.stderr):
-        chosen = search(
-            force=force,
-            trace=trace,
-            **given["stepping"],
-            **refit_options(model, given["data"], given["running"]),
-        )
-    deliver(chosen, out, form)
+        chosen = bigreg.load(model_file).step(force=force, trace=trace, **given["stepping"], **reading)
+    deliver(chosen, out, form, **reading)
 
 
 @click.command()
@@ -69,9 +61,13 @@ def step(
 @click.option("--correlation", default=0.9, show_default=True, help="The most that two predictors may have.")
 @click.option("--dominance", default=0.95, show_default=True, help="The largest share of rows in one level.")
 @forcing
-def prune(model_file: str, out: str | None, form: str, **asked: Any) -> None:
+@moved_data
+@running
+def prune(
+    model_file: str, out: str | None, form: str, data: Any, running: dict[str, Any], **asked: Any
+) -> None:
     """Drop near-constant and highly correlated predictors."""
-    deliver(method(bigreg.load(model_file), "prune")(**asked), out, form)
+    deliver(bigreg.load(model_file).prune(**asked, data=data, **running), out, form, data=data, **running)
 
 
 @click.command()
@@ -88,7 +84,7 @@ def subsets(
     model_file: str, out: str | None, form: str, subsetting: dict[str, Any], size: int | str, **asked: Any
 ) -> None:
     """List the best subsets of a saved model's terms."""
-    found = method(bigreg.load(model_file), "subsets")(**subsetting, **asked)
+    found = bigreg.load(model_file).subsets(**subsetting, **asked)
     if out:
         found.model(size).save(out)
     show(found, form)

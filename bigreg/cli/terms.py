@@ -5,10 +5,9 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.model_options import covariance, number_or_text, refit_options
+from bigreg.cli.model_options import covariance, number_or_text
 from bigreg.cli.options import (
     formatted,
-    method,
     model_argument,
     models_argument,
     moved_data,
@@ -23,24 +22,27 @@ _MEASURES = ("vif", "condition-indices", "correlations", "partial-correlations")
 @models_argument
 @click.option("--type", "kind", type=click.Choice(["1", "2", "3", "overall"]), help="By default, 1.")
 # Without the options for reading, whose --type would clash with this one.
-@click.option("--data", multiple=True, metavar="DATA", help="A glm's files, if they have moved.")
+@click.option("--data", multiple=True, metavar="DATA", help="The fit's files, if they have moved.")
+@click.option("--test", type=click.Choice(["F", "Chisq"], case_sensitive=False), help="By default, R's.")
 @formatted
 @running
 def anova(
-    model_files: tuple[str, ...], kind: str | None, data: tuple[str, ...], form: str, running: dict[str, Any]
+    model_files: tuple[str, ...],
+    kind: str | None,
+    data: tuple[str, ...],
+    test: str | None,
+    form: str,
+    running: dict[str, Any],
 ) -> None:
     """Print an analysis of variance, or compare nested models.
 
-    Only the table of one glm reads data.
+    A glm, and robust errors, may read the fit's files again.
     """
     if kind and len(model_files) > 1:
         raise click.UsageError("--type is for the table of one model.")
     model, *others = map(bigreg.load, model_files)
-    if others:
-        show(bigreg.anova(model, *others), form)
-    else:
-        options = refit_options(model, list(data) or None, running)
-        show(method(model, "anova")(kind or 1, **options), form)
+    options: dict[str, Any] = {"test": test, "data": list(data) or None, **running}
+    show(bigreg.anova(model, *others, **options) if others else model.anova(kind or 1, **options), form)
 
 
 @click.command()
@@ -51,13 +53,12 @@ def anova(
 @formatted
 @moved_data
 @running
-def drop1(model_file: str, criterion: str | float, form: str, **given: Any) -> None:
+def drop1(model_file: str, criterion: str | float, form: str, data: Any, running: dict[str, Any]) -> None:
     """Test leaving out each term of a saved model.
 
-    Only a glm reads its data again.
+    Least squares reads no data.
     """
-    model = bigreg.load(model_file)
-    show(method(model, "drop1")(criterion=criterion, **refit_options(model, **given)), form)
+    show(bigreg.load(model_file).drop1(criterion=criterion, data=data, **running), form)
 
 
 @click.command()
@@ -75,7 +76,7 @@ def wald(model_file: str, hypotheses: tuple[str, ...], data: Any, form: str, **g
     \b
       bigreg wald fare.bigreg "km = 1.6" borough --cluster-by driver
     """
-    test = method(bigreg.load(model_file), "wald")
+    test = bigreg.load(model_file).wald
     show(test(*hypotheses, data=data, **given["covariance"], **given["running"]), form)
 
 
@@ -84,9 +85,41 @@ def wald(model_file: str, hypotheses: tuple[str, ...], data: Any, form: str, **g
 @click.option("--measure", type=click.Choice(_MEASURES), default="vif", help="By default, vif.")
 @click.option("--center", is_flag=True, help="For condition indices: centre the columns first.")
 @formatted
-def collinearity(model_file: str, measure: str, center: bool, form: str) -> None:
+@moved_data
+@running
+def collinearity(
+    model_file: str, measure: str, center: bool, form: str, data: Any, running: dict[str, Any]
+) -> None:
     """Print variance inflation, condition indices or correlations."""
     if center and measure != "condition-indices":
         raise click.UsageError("--center needs --measure condition-indices.")
-    compute = method(bigreg.load(model_file), measure.replace("-", "_"))
-    show(compute(center=True) if center else compute(), form)
+    model = bigreg.load(model_file)
+    measures = {
+        "vif": lambda: model.vif(),
+        "condition-indices": lambda: model.condition_indices(center),
+        "correlations": lambda: model.correlations(data=data, **running),
+        "partial-correlations": lambda: model.partial_correlations(data=data, **running),
+    }
+    show(measures[measure](), form)
+
+
+@click.command()
+@model_argument
+@click.option("--first-stage", metavar="COLUMN", help="Print the first stage of this column instead.")
+@formatted
+@moved_data
+@running
+def instruments(
+    model_file: str, first_stage: str | None, form: str, data: Any, running: dict[str, Any]
+) -> None:
+    """Test a saved model's instruments.
+
+    \b
+      bigreg fit "wage ~ age | school ~ distance" people/ -o wage.bigreg
+      bigreg instruments wage.bigreg
+    """
+    model = bigreg.load(model_file)
+    if first_stage:
+        show(model.first_stage()[first_stage].summary(data=data, **running), form)
+    else:
+        show(model.instrument_tests(data=data, **running), form)

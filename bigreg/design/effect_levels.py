@@ -21,10 +21,8 @@ from bigreg.expressions.vectors import Vector
 from bigreg.kernels.numbering import KeyIndex
 from bigreg.lazy import cached_property
 from bigreg.sanitize import ADDED_APOSTROPHE
-from bigreg.storage import record
 
 
-@record("effect labels")
 @dataclass(frozen=True, eq=False)
 class Labels:
     """Plain or wide numbers, or the bytes of some texts with the places where they start."""
@@ -89,7 +87,6 @@ class Labels:
         return self.arrow.cast(pa.large_string())
 
 
-@record("effect levels")
 @dataclass(frozen=True, eq=False)
 class Levels:
     """The levels of one effect: for each of its variables, a label for each level."""
@@ -156,15 +153,13 @@ def check_whole(spec: Spec, effects: Sequence[Sequence[pa.Array]], origin: str) 
             if not timed and (fractions := values != np.rint(values)).any():
                 raise FormulaError(
                     f"{label} has fractions in {origin}, such as {values[fractions.argmax()]:g}, and what "
-                    "follows the | is absorbed, with a level for each value; it is not an instrument, as in "
-                    f"ivreg. If its values are levels, write factor({label})."
+                    "follows the | is absorbed, with a level for each value; an instrument is written as in "
+                    f"y ~ x | d ~ {label}, not as in ivreg. If its values are levels, write factor({label})."
                 )
 
 
-def effect_rows(
-    spec: Spec, table: pa.RecordBatch, origin: str, drop_weightless: bool
-) -> tuple[Rows, list[list[pa.Array]]]:
-    """The usable rows, and on them each effect's columns: numbers or text, without nulls."""
+def effect_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:
+    """The usable rows of a model with absorbed effects."""
     formula = spec.formula
     labels = dict.fromkeys(label for term in formula.absorbed for label in term)
     read = {label: key_column(spec.variables[label], spec.basis, table) for label in labels}
@@ -178,9 +173,12 @@ def effect_rows(
         **rows.values,
         **{label: Coded(np.negative(gap.view(np.int8)), ()) for label, gap in gaps.items()},
     }
-    rows = usable(replace(rows, spec=spec, values=values), table)
-    if drop_weightless and (weights := rows.weights) is not None and not weights.all():
-        rows = rows.take(np.flatnonzero(weights))
+    return usable(replace(rows, spec=spec, values=values, keys=columns), table)
+
+
+def effect_columns(rows: Rows) -> list[list[pa.Array]]:
+    """Each effect's columns on some of `effect_rows`: numbers or text, without nulls."""
+    columns = rows.keys
     if rows.index is not None:
         columns = {label: column.take(from_numpy(rows.index)) for label, column in columns.items()}
-    return rows, [[columns[label] for label in term] for term in formula.absorbed]
+    return [[columns[label] for label in term] for term in rows.spec.formula.absorbed]

@@ -21,7 +21,6 @@ from bigreg.expressions.variables import Variable, compile_variable, evaluate
 from bigreg.expressions.vectors import Vector
 from bigreg.formula import Constant, Operation, Unary, deparse
 from bigreg.lazy import cached_property
-from bigreg.storage import record
 
 # Dates are grouped as days and times as nanoseconds, which is far quicker than spelling them out.
 _EXPRESSIONS = {"date": "as.numeric({})", "time": "epoch_ns({})"}
@@ -31,7 +30,6 @@ _EPOCH = datetime(1970, 1, 1)
 Key: TypeAlias = Any
 
 
-@record("group keys")
 @dataclass(frozen=True)
 class Keys:
     """A factor for each part of the key, labelled by its column or expression."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigreg.design.quantiles import QuantileSearch
-from bigreg.engine import Execution, Reduction, Together, reduce
+from bigreg.engine import Program, Reduction, Together
 from bigreg.errors import DataError
 from bigreg.expressions.arrow import Column
 from bigreg.expressions.basis import Basis, Request
@@ -21,12 +21,9 @@ from bigreg.expressions.variables import describe_inputs
 from bigreg.expressions.vectors import Vector, numbers
 from bigreg.formula import Name, column_names
 from bigreg.sources.base import Batch, Source
-from bigreg.storage import record
 
 
-def learn(
-    expression_texts: Iterable[str], source: Source, execution: Execution, known: Basis | None = None
-) -> Basis:
+def learn(expression_texts: Iterable[str], source: Source, known: Basis | None = None) -> Program[Basis]:
     """All that the expressions need to know of the data, taken from `known` where it is there.
 
     Every pass serves all the transforms that can use it. There is none if nothing learns, one for
@@ -63,7 +60,7 @@ def learn(
                 steps.append(searches.setdefault(request, new).reduction)
             else:
                 steps.append(_REDUCTIONS[request.statistic](argument, request.parameters))
-        states = reduce(Together(tuple(steps)), source, execution).state
+        states = yield Together(tuple(steps))
         for request, step, state in zip(requests, steps, states, strict=True):
             if request.statistic != "quantiles":
                 basis[request.key] = step.answer(state)
@@ -74,7 +71,6 @@ def learn(
                 basis[request.key] = request.adjust(search.result)
 
 
-@record("learned argument")
 @dataclass(frozen=True)
 class _Argument:
     """The expression that a transform learns from, as a function of a batch."""
@@ -123,7 +119,6 @@ def _check_present(expression: str, count: float | None) -> None:
         raise DataError(f"{expression} is missing in every row, so nothing can be learned from it.")
 
 
-@record("moments")
 @dataclass(frozen=True)
 class _Moments:
     """The mean is `origin + offset`, so that its rounding does not enter the sum of squares."""
@@ -150,7 +145,6 @@ class _Learner(Reduction[Any]):
         return self.argument.columns
 
 
-@record("learn moments")
 class _LearnMoments(_Learner):
     def start(self) -> _Moments:
         return _Moments()
@@ -196,7 +190,6 @@ class _LearnMoments(_Learner):
         return tuple(found[name] for name in self.parameters)
 
 
-@record("learn polynomials")
 class _LearnPolynomials(_Learner):
     def start(self) -> Quadrature:
         return Quadrature.of(np.zeros(0), self.parameters[0] + 1)
@@ -217,7 +210,6 @@ class _LearnPolynomials(_Learner):
         return tuple(state.recurrence())
 
 
-@record("learn levels")
 class _LearnLevels(_Learner):
     def start(self) -> tuple[Level, ...]:
         return ()

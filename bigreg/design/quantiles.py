@@ -9,7 +9,7 @@ Every pass settles at least ten more bits, so no data takes more than seven.
 
     search = QuantileSearch(values, columns, (0.25, 0.5))
     while not search.done:
-        search = search.advance(reduce(search.reduction, source, execution).state)
+        search = search.advance((yield search.reduction))
 """
 
 import math
@@ -22,7 +22,6 @@ import numpy as np
 from bigreg.engine import Reduction
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch
-from bigreg.storage import record
 
 FIRST_CELLS = 1 << 16
 LATER_CELLS = 1 << 20  # Shared by the windows of a pass, though each gets `_LEAST_CELLS`.
@@ -34,7 +33,6 @@ Window = tuple[int, int]
 _EVERYTHING: Window = (0, (1 << 64) - 1)
 
 
-@record("histogram")
 @dataclass(frozen=True, eq=False)
 class Histogram:
     """Sorted, distinct `cells`, which are keys less their last `shift` bits, and their counts."""
@@ -66,7 +64,6 @@ class Histogram:
         return self.of(cells.take(order), np.append(self.counts, other.counts).take(order), shift, limit)
 
 
-@record("count by leading bits")
 @dataclass(frozen=True)
 class CountCells(Reduction[Any]):
     """The reduction of one pass: a histogram of the values in each window. NaN is skipped."""
@@ -106,8 +103,7 @@ class CountCells(Reduction[Any]):
 class QuantileSearch:
     """The search for some quantiles of `values(batch)`, between two of its passes.
 
-    `values` must be picklable and give the same numbers in every pass. If it is a record too, the
-    passes can be cached.
+    `values` must be picklable and give the same numbers in every pass.
     """
 
     values: Callable[[Batch], np.ndarray]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
 import numpy as np
@@ -29,6 +29,8 @@ class Rows:
     index: np.ndarray | None  # Which of them these are; None for all.
     n_missing: int  # Those left out for a missing value.
     missing: Mapping[str, int]  # The same by column, where a row may count more than once.
+    # The columns that name the levels of absorbed effects, on all rows of the batch.
+    keys: Mapping[str, pa.Array] = field(default_factory=dict, kw_only=True)
 
     def __len__(self) -> int:
         return self.n_read if self.index is None else len(self.index)
@@ -75,6 +77,11 @@ class Rows:
         """The rows at the places `chosen`."""
         values = {key: _take(values, chosen) for key, values in self.values.items()}
         return replace(self, values=values, index=chosen if self.index is None else self.index.take(chosen))
+
+    def weighted(self) -> Self:
+        """The rows whose weight is not zero."""
+        weights = self.weights
+        return self if weights is None or weights.all() else self.take(np.flatnonzero(weights))
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """A value for each row of the batch, from one for each of these rows: NaN for the others."""

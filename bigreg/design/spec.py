@@ -1,23 +1,23 @@
 """What a model asks of the data."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import pyarrow as pa
 
+from bigreg.design.coding import Coding, code
 from bigreg.design.contrasts import contrast_name
 from bigreg.errors import FormulaError, OptionError, suggestion
+from bigreg.expressions.values import Level
 from bigreg.expressions.variables import Basis, Variable, compile_variable
 from bigreg.formula import Formula
 from bigreg.lazy import cached_property
-from bigreg.storage import record
 
 # The keys of these two among the variables. No expression is spelled like them.
 WEIGHTS, SUBSET = "<weights>", "<subset>"
 
 
-@record("spec")
 @dataclass(frozen=True, eq=False)
 class Spec:
     """A formula with its compiled variables.
@@ -30,6 +30,8 @@ class Spec:
     variables: dict[str, Variable]
     basis: Basis
     group: str | None = None  # The part of the subset that picks a group's rows, and outlasts an update.
+    contrasts: Mapping[str, str] = field(default_factory=dict)  # Those asked for, by the factors' labels.
+    left_out: tuple[int, ...] = ()  # Columns of the model matrix that a test of terms holds at zero.
 
     @classmethod
     def compile(
@@ -77,6 +79,14 @@ class Spec:
         """About how many numbers a row becomes."""
         return max(len(self.columns), sum(len(variable.suffixes) for variable in self.variables.values()))
 
+    def coding(self, levels: Mapping[str, Sequence[Level]]) -> Coding:
+        """The columns of the model, given the levels that the data holds."""
+        return code(self.formula, self.variables, levels, self.contrasts)
+
+    def with_formula(self, formula: Formula) -> Self:
+        """The spec of a formula inside this one, on the same rows."""
+        return replace(self, formula=formula, left_out=())
+
     def for_new_data(self, also: Iterable[str] = ()) -> Self:
         """What a prediction needs: the predictors and offsets, and the variables `also`."""
         terms = (*self.formula.terms, *self.formula.absorbed, self.formula.offsets, also)
@@ -93,11 +103,15 @@ class Spec:
         if len(self.response.suffixes) > 1:
             raise FormulaError(f"The response {self.response.label} has several columns; fit one at a time.")
 
-    def contrasts(self, given: Mapping[str, str] | None) -> dict[str, str]:
-        """A user's choice of contrasts, by the labels of the factors."""
+    def with_contrasts(self, given: Mapping[str, str] | None) -> Self:
+        """This spec with a user's choice of contrasts."""
         if not isinstance(given, Mapping | None):
             raise OptionError('contrasts must map factors to contrasts, such as {"region": "sum"}.')
-        named = (label for term in (*self.formula.terms, self.formula.unused) for label in term)
+        named = (
+            label
+            for term in (*self.formula.terms, *self.formula.instruments, self.formula.unused)
+            for label in term
+        )
         factors = {label for label in named if self.variables[label].kind != "number"}
         chosen = {}
         for name, kind in (given or {}).items():
@@ -108,4 +122,4 @@ class Spec:
                     + suggestion(str(name), sorted(factors))
                 )
             chosen[label] = contrast_name(kind)
-        return chosen
+        return replace(self, contrasts=chosen)

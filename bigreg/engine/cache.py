@@ -41,19 +41,14 @@ class Cache:
     question: str  # A fingerprint of all but the data that affects a state.
 
     @classmethod
-    def open(cls, folder: str, reduction: Reduction[Any], max_rows: int, compiled: bool) -> Self | None:
-        """None if the reduction is not a record, and so has no fingerprint."""
+    def open(cls, folder: str, reduction: Reduction[Any], max_rows: int, compiled: bool) -> Self:
         try:
             os.makedirs(folder, exist_ok=True)
         except OSError as error:
             raise OptionError(
                 f"Cannot use {folder} as the cache ({error.strerror}); give a folder that can be written to."
             ) from error
-        try:
-            return cls(folder, storage.digest((__version__, max_rows, compiled, reduction))[:20])
-        except (KeyError, TypeError):
-            log.debug("%s cannot be cached", type(reduction).__name__)
-            return None
+        return cls(folder, storage.digest((__version__, max_rows, compiled, reduction))[:20])
 
     def name(self, leaf: Leaf) -> str | None:
         """The name of a leaf's entry. None for rows in memory."""

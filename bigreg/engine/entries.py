@@ -1,6 +1,6 @@
 """The file of a cache entry.
 
-It holds what a container of `bigreg.storage` holds, but an entry may stand for only milliseconds of
+It holds JSON and arrays, as a model file does, but an entry may stand for only milliseconds of
 work, so it is laid out for speed: a checksum, a line of JSON, and the arrays' bytes. Nor is it
 flushed to the disk, since one that a power cut tears fails its checksums and is computed again.
 """
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from bigreg.storage import decode, encode
+from bigreg.storage.codec import decode, encode
 
 
 class Damaged(Exception):
@@ -56,7 +56,7 @@ def read_entry(path: str) -> Any:
                 if file.readinto(content) != array.nbytes or zlib.crc32(content) != crc:
                     raise Damaged
             return decode(json.loads(encoded), arrays.__getitem__)
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, ImportError) as error:
             raise Damaged from error
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -65,6 +65,11 @@ class Execution:
             progress,
             scratch,
         )
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> Self:
+        """The same, of a call that has other options too."""
+        return cls.of(**{name: options[name] for name in Options.__annotations__ if name in options})
 
     def workers(self) -> Workers:
         """What runs the next pass."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from bigreg.sources.base import Batch
-from bigreg.storage import record
 
 S = TypeVar("S")
 T_co = TypeVar("T_co", covariant=True)
@@ -56,7 +55,7 @@ class Work:
 
 
 class Reduction(Work, ABC, Generic[S]):
-    """A summary of rows that can be made in pieces. If it is a `@record`, its states are cached."""
+    """A summary of rows that can be made in pieces. Its fields are the key of its cached states."""
 
     @abstractmethod
     def start(self) -> S:
@@ -80,7 +79,47 @@ class RowMap(Work, ABC, Generic[T_co]):
     def __call__(self, batch: Batch) -> T_co: ...
 
 
-@record("together")
+@dataclass(frozen=True, eq=False)
+class Wrapper(Reduction[Any]):
+    """A reduction that is like `inner`, in all that a subclass does not override."""
+
+    inner: Reduction[Any]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.inner.columns
+
+    @property
+    def width(self) -> int:
+        return self.inner.width
+
+    @property
+    def state_bytes(self) -> int:
+        return self.inner.state_bytes
+
+    @property
+    def stretch(self) -> int:
+        return self.inner.stretch
+
+    @property
+    def label(self) -> str:
+        return self.inner.label
+
+    @property
+    def by_file(self) -> bool:
+        return self.inner.by_file
+
+    @property
+    def in_order(self) -> bool:
+        return self.inner.in_order
+
+    def start(self) -> Any:
+        return self.inner.start()
+
+    def merge(self, left: Any, right: Any) -> Any:
+        return self.inner.merge(left, right)
+
+
 @dataclass(frozen=True)
 class Together(Reduction[tuple[Any, ...]]):
     """Reductions that share one pass. Each sees the columns of all; the state is a tuple of theirs."""
@@ -126,7 +165,6 @@ class Together(Reduction[tuple[Any, ...]]):
         return tuple(each.merge(a, b) for each, a, b in zip(self.reductions, left, right, strict=True))
 
 
-@record("run")
 @dataclass(frozen=True)
 class Run:
     """What one or more passes read. Rows of partitions reused from the cache are not counted as read."""

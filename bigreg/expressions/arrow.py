@@ -20,7 +20,6 @@ from bigreg.expressions.canonical import (
 from bigreg.expressions.levels import Order, level_label, positions
 from bigreg.expressions.values import Level
 from bigreg.expressions.vectors import KIND_WORDS, SECONDS_A_DAY, Kind, Vector, logical, numbers, recode
-from bigreg.storage import record
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _NUMBER_TYPES = {
@@ -31,7 +30,6 @@ _NUMBER_TYPES = {
 _ONE_OR_NAN = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
 
 
-@record("column")
 @dataclass(frozen=True)
 class Column:
     """What a column was when the model was fitted. Later data is read as the same kind."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from bigreg.expressions.values import Level
 from bigreg.formula import format_number
-from bigreg.storage import record
 
 
 def level_label(level: Level) -> str:
@@ -34,7 +33,6 @@ def positions(levels: Iterable[Level], table: Sequence[Level]) -> list[int]:
     return [place[level] if level in place else place.get(level_label(level), -1) for level in levels]
 
 
-@record("level order")
 @dataclass(frozen=True)
 class Order:
     """How to sort the levels of a factor, whichever of them turn up."""

@@ -15,7 +15,6 @@ import numpy as np
 from bigreg.expressions.basis import Basis, Request, recall
 from bigreg.expressions.calls import check_width, function
 from bigreg.expressions.vectors import Misuse, Vector, matrix, numbers
-from bigreg.storage import record
 
 MAX_DEGREE = 100
 _CHUNK = 32_768  # Rows: few enough for the processor's cache, and enough that threads seldom wait.
@@ -30,7 +29,6 @@ class Recurrence(NamedTuple):
     b: tuple[float, ...]
 
 
-@record("quadrature")
 @dataclass(frozen=True, eq=False)
 class Quadrature:
     """At most `size` weighted points, at `origin + nodes`, that stand for any number of values.

@@ -14,12 +14,10 @@ from bigreg.expressions.interpreter import Interpreter, parse
 from bigreg.expressions.levels import Order, level_label, positions
 from bigreg.expressions.values import Coded, Level, Values
 from bigreg.formula import Name, column_names, walk
-from bigreg.storage import record
 
 __all__ = ["Basis", "Variable", "compile_variable", "evaluate", "level_label"]
 
 
-@record("variable")
 @dataclass(frozen=True)
 class Variable:
     """One expression of a model, and what its values are like."""

@@ -1,20 +1,20 @@
 """Model formulas: their terms, labels and variables, as R's `terms` and `update` give them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 from bigreg.errors import FormulaError, suggestion
 from bigreg.formula.expansion import MAX_TERMS, Expansion, Term, is_dot
 from bigreg.formula.nodes import Call, Expr, Group, Name, Operation, Unary, error_at, walk
 from bigreg.formula.parser import parse_expression
 from bigreg.formula.printing import deparse
-from bigreg.storage import record
 
 Labels = tuple[str, ...]
+_WORDS = {"effects": "effects to absorb", "endogenous": "endogenous terms", "instruments": "instruments"}
 
 
-@record("formula")
 @dataclass(frozen=True)
 class Formula:
     """A term is the labels of its variables, so `":".join(term)` is R's term label."""
@@ -27,48 +27,81 @@ class Formula:
     expressions: dict[str, str]  # Each variable's label and lossless text, in R's order of variables.
     text: str
     unused: Labels = ()  # Variables in no term, as z in `y ~ . - z`. R still drops the rows that miss them.
+    endogenous: tuple[Labels, ...] = ()  # Those of `terms` that are instrumented.
+    instruments: tuple[Labels, ...] = ()  # The terms after the second ~.
 
     def with_terms(self, terms: Iterable[Sequence[str]], intercept: bool | None = None) -> "Formula":
-        """The formula that spells out `terms` in this order, with the same response, offsets and effects."""
-        terms = [tuple(term) for term in terms]
+        """The formula that spells out `terms` in this order, with the same response, offsets and effects.
+
+        It keeps the instruments if it has an endogenous term.
+        """
+        terms, instrumented = [tuple(term) for term in terms], set(map(frozenset, self.endogenous))
         intercept = self.intercept if intercept is None else intercept
-        used = [label for term in (*terms, self.offsets, *self.absorbed) for label in term]
+        endogenous = [term for term in terms if frozenset(term) in instrumented]
+        exogenous = [term for term in terms if frozenset(term) not in instrumented]
+        instruments = self.instruments if endogenous else ()
+        used = [
+            label
+            for term in (*exogenous, self.offsets, *self.absorbed, *endogenous, *instruments)
+            for label in term
+        ]
         for label in used:
             if label not in self.expressions:
                 raise FormulaError(f"{label} is not in the formula{suggestion(label, self.expressions)}")
         expressions = {label: self.expressions[label] for label in filter(None, [self.response, *used])}
-        right = " + ".join([*map(_spell, terms), *self.offsets]) or "1"
+        right = " + ".join([*map(_spell, exogenous), *self.offsets]) or "1"
         text = (f"{self.response} ~ " if self.response else "~") + right + ("" if intercept else " - 1")
-        if self.absorbed:
-            text += " | " + " + ".join(map(_spell, self.absorbed))
-        ordered = _in_order(map(frozenset, terms), expressions)
-        return replace(
-            self, terms=ordered, intercept=intercept, expressions=expressions, text=text, unused=()
+        for mark, part in ((" | ", self.absorbed), (" | ", endogenous), (" ~ ", instruments)):
+            text += mark + " + ".join(map(_spell, part)) if part else ""
+        ordered = [
+            _in_order(map(frozenset, part), expressions)
+            for part in ([*exogenous, *endogenous], endogenous, instruments)
+        ]
+        return Formula(
+            self.response,
+            ordered[0],
+            intercept,
+            self.offsets,
+            self.absorbed,
+            expressions,
+            text,
+            (),
+            *ordered[1:],
         )
 
 
+class _Sides(NamedTuple):
+    """The parts of `response ~ terms | effects | endogenous ~ instruments`."""
+
+    whole: Expr
+    response: Expr | None
+    terms: Expr
+    effects: Expr | None = None
+    endogenous: Expr | None = None
+    instruments: Expr | None = None
+
+
 def parse_formula(text: str, dot_columns: Sequence[str] = ()) -> Formula:
-    """Expand a formula. `.` stands for `dot_columns`, less those of the response and absorbed effects."""
-    whole, left, right, effects = _sides(text)
-    expansion = Expansion(text)
-    taken = {node.name for side in (left, effects) if side for node in walk(side) if isinstance(node, Name)}
+    """Expand a formula. `.` stands for `dot_columns`, less those that the other parts name."""
+    sides, expansion = _sides(text), Expansion(text)
+    others = filter(None, (sides.response, sides.effects, sides.endogenous, sides.instruments))
+    taken = {node.name for side in others for node in walk(side) if isinstance(node, Name)}
 
     @cache
     def dot() -> list[Term]:
         return [frozenset([expansion.variable(Name(name))]) for name in dot_columns if name not in taken]
 
-    return _build(expansion, whole, left, right, effects, dot, None)
+    return _build(expansion, sides, {"terms": dot})
 
 
 def update_formula(formula: Formula, text: str) -> Formula:
-    """R's update.formula: on each side of `text`, `.` stands for that side of `formula`."""
-    whole, left, right, effects = _sides(text)
-    expansion = Expansion(text)
+    """R's update.formula: in each part of `text`, `.` or nothing stands for that part of `formula`."""
+    sides, expansion = _sides(text), Expansion(text)
     if formula.response is not None:
-        old = parse_expression(formula.expressions[formula.response])
-        left = old if left is None or is_dot(left) else _substitute(left, old)
+        old, left = parse_expression(formula.expressions[formula.response]), sides.response
+        sides = sides._replace(response=old if left is None or is_dot(left) else _substitute(left, old))
 
-    def recall(terms: tuple[Labels, ...], others: Labels = ()) -> list[Term]:
+    def recall(terms: Sequence[Labels], others: Labels = ()) -> list[Term]:
         labels = set(others).union(*terms)
         for label, expression in formula.expressions.items():
             if label in labels:
@@ -79,59 +112,81 @@ def update_formula(formula: Formula, text: str) -> Formula:
         expansion.offsets.update(dict.fromkeys(formula.offsets))
         if not formula.intercept:
             expansion.set_intercept(False)
-        return recall(formula.terms, formula.offsets + formula.unused)
+        terms = [term for term in formula.terms if not (sides.endogenous and term in formula.endogenous)]
+        return recall(terms, formula.offsets + formula.unused)
 
-    new = _build(expansion, whole, left, right, effects or Name("."), dot, lambda: recall(formula.absorbed))
-    return new.with_terms(new.terms)
+    dots = {"terms": dot, "effects": lambda: recall(formula.absorbed)}
+    dots |= {
+        "endogenous": lambda: recall(formula.endogenous),
+        "instruments": lambda: recall(formula.instruments),
+    }
+    parts = sides._replace(effects=sides.effects or Name("."))
+    if formula.instruments and not sides.instruments:
+        parts = parts._replace(endogenous=Name("."), instruments=Name("."))
+    new = _build(expansion, parts, dots)
+    # An endogenous term that was subtracted from the dot goes.
+    dotted = not sides.instruments and any(map(is_dot, walk(sides.terms)))
+    left_in = (
+        expansion.expand(sides.terms, dot) if dotted and new.endogenous else map(frozenset, new.endogenous)
+    )
+    gone = set(map(frozenset, new.endogenous)).difference(left_in)
+    return new.with_terms(term for term in new.terms if frozenset(term) not in gone)
 
 
-def _sides(text: str) -> tuple[Expr, Expr | None, Expr, Expr | None]:
-    """The whole formula, its response, its terms and its absorbed effects."""
+def _sides(text: str) -> _Sides:
     match whole := parse_expression(text):
         case Unary("~", right):
-            left = None
+            left, instruments = None, None
         case Operation(("~",), (first, right)):
-            left = first
+            left, instruments = first, None
+        case Operation(("~", "~"), (first, Operation(("|", *_)) as right, last)):
+            left, instruments = first, last
         case Operation(("~", *_), (_, _, extra, *_)):
-            raise error_at(text, extra.start, "A formula has only one ~.")
+            raise error_at(
+                text, extra.start, "A formula has only one ~, unless it has instruments: y ~ x | d ~ z."
+            )
         case _:
             raise error_at(text, whole.start, "A formula needs a ~ after its response, as in y ~ x + g.")
-    match right:
-        case Operation(("|",), (terms, effects)):
-            return whole, left, terms, effects
-        case Operation(("|", "|", *_), (_, _, extra, *_)):
-            raise error_at(text, extra.start, "A formula has only one |; join absorbed effects with +.")
-    return whole, left, right, None
+    barred = isinstance(right, Operation) and set(right.operators) == {"|"}
+    terms, *parts = right.operands if isinstance(right, Operation) and barred else [right]
+    endogenous = parts.pop() if instruments and parts else None
+    if len(parts) > 1:
+        raise error_at(text, parts[1].start, "A formula has only one |; join absorbed effects with +.")
+    if isinstance(instruments, Operation) and "|" in instruments.operators:
+        raise error_at(text, instruments.start, "Effects come before the instruments: y ~ x | firm | d ~ z.")
+    return _Sides(whole, left, terms, parts[0] if parts else None, endogenous, instruments)
 
 
-def _build(
-    expansion: Expansion,
-    whole: Expr,
-    left: Expr | None,
-    right: Expr,
-    effects: Expr | None,
-    dot: Callable[[], list[Term]],
-    effects_dot: Callable[[], list[Term]] | None,
-) -> Formula:
-    response = expansion.variable(left) if left else None
+def _build(expansion: Expansion, sides: _Sides, dots: Mapping[str, Callable[[], list[Term]]]) -> Formula:
+    """`dots` gives the terms that `.` stands for, in the parts where it may stand."""
+    response = expansion.variable(sides.response) if sides.response else None
     # R keeps an offset even if it is subtracted, and drops the response from the right side.
     terms = [
         term
-        for term in expansion.expand(right, dot)
+        for term in expansion.expand(sides.terms, dots["terms"])
         if expansion.offsets.keys().isdisjoint(term) and term != {response}
     ]
-    if len(terms) > MAX_TERMS:
-        raise expansion.too_many_terms(right)
     intercept, offsets = expansion.intercept, tuple(expansion.offsets)
 
-    def no_dot() -> list[Term]:
-        raise expansion.fail(effects or whole, "'.' cannot stand after |; name the effects to absorb.")
+    def part(name: str, expr: Expr | None) -> list[Term]:
+        def no_dot() -> list[Term]:
+            raise expansion.fail(expr or sides.whole, f"'.' cannot stand after |; name the {_WORDS[name]}.")
 
-    absorbed = expansion.expand(_combinations(effects), effects_dot or no_dot) if effects else {}
-    if effects and len(expansion.offsets) > len(offsets):
-        raise expansion.fail(effects, "An offset cannot be absorbed; put it before the |.")
+        found = list(expansion.expand(expr, dots.get(name, no_dot))) if expr else []
+        if expr and len(expansion.offsets) > len(offsets):
+            raise expansion.fail(expr, "An offset cannot be absorbed or instrumented; put it before the |.")
+        return found
+
+    absorbed = part("effects", sides.effects and _combinations(sides.effects))
+    endogenous = part("endogenous", sides.endogenous)
+    terms = [*(term for term in terms if term not in endogenous), *endogenous]
+    if len(terms) > MAX_TERMS:
+        raise expansion.too_many_terms(sides.terms)
+    instruments = part("instruments", sides.instruments)
+    if sides.instruments:
+        instruments = _excluded(expansion, sides.instruments, response, terms, endogenous, instruments)
     expressions = expansion.expressions
-    used = {response, *offsets}.union(*terms, *absorbed)
+    used = {response, *offsets}.union(*terms, *absorbed, *instruments)
     return Formula(
         response=response,
         terms=_in_order(terms, expressions),
@@ -139,9 +194,36 @@ def _build(
         offsets=offsets,
         absorbed=_in_order(absorbed, expressions),
         expressions=expressions,
-        text=deparse(whole),
+        text=deparse(sides.whole),
         unused=tuple(label for label in expressions if label not in used),
+        endogenous=_in_order(endogenous, expressions),
+        instruments=_in_order(instruments, expressions),
     )
+
+
+def _excluded(
+    expansion: Expansion,
+    place: Expr,
+    response: str | None,
+    terms: list[Term],
+    endogenous: list[Term],
+    instruments: list[Term],
+) -> list[Term]:
+    """The instruments that are not regressors. An endogenous variable may stand in no other kind of term."""
+    instrumented = [frozenset([response or ""]), *endogenous]
+    for term in (*(term for term in terms if term not in endogenous), *instruments):
+        if inside := next((other for other in instrumented if other <= term), None):
+            raise expansion.fail(
+                place,
+                f"{':'.join(sorted(inside))} is endogenous, so {':'.join(sorted(term))} is too; name it only "
+                "between the last | and the second ~, and give it an instrument.",
+            )
+    excluded = [term for term in instruments if term not in terms]
+    if not (endogenous and excluded):
+        raise expansion.fail(
+            place, "There are too few instruments: each endogenous term needs one that is no regressor."
+        )
+    return excluded
 
 
 def _in_order(terms: Iterable[Term], variables: Iterable[str]) -> tuple[Labels, ...]:

@@ -5,15 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.inference.distributions import f_test, ratio, t_p_value, t_quantile
+from bigreg.inference.distributions import ratio, t_p_value, t_quantile
 from bigreg.inference.fit import Columns, Fit
-from bigreg.linalg.triangular import column_norms, solve_upper
-from bigreg.storage import record
-
-_SINGULAR = 1e-12  # An eigenvalue's share of the largest, below which it is rounding.
+from bigreg.linalg.triangular import column_norms
 
 
-@record("covariance")
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """The covariance of the coefficients that are not aliased: root @ middle @ root.T."""
@@ -30,6 +26,16 @@ class Covariance:
     @property
     def matrix(self) -> np.ndarray:
         return (self.root if self.middle is None else self.root @ self.middle) @ self.root.T
+
+    @property
+    def signed_roots(self) -> tuple[np.ndarray, np.ndarray]:
+        """P and N such that the covariance is P P' - N N'. Only clusters of several ways give N columns."""
+        if self.middle is None or not np.isfinite(self.middle).all():
+            return self.root * (1.0 if self.middle is None else np.nan), self.root[:, :0]
+        values, vectors = np.linalg.eigh(self.middle)
+        scaled = self.root @ (vectors * np.sqrt(abs(values)))
+        negative = values < -1e-12 * values.max(initial=0)
+        return scaled[:, ~negative], scaled[:, negative]
 
     @property
     def std_errors(self) -> np.ndarray:
@@ -61,20 +67,3 @@ def confidence_limits(fit: Fit, covariance: Covariance, level: float) -> Columns
 def covariance_matrix(fit: Fit, covariance: Covariance) -> np.ndarray:
     """With a row and a column of NaN for each aliased coefficient, as R's `vcov`."""
     return fit.spread(fit.spread(covariance.matrix).T)
-
-
-def overall_wald(fit: Fit, covariance: Covariance) -> dict[str, float]:
-    """The Wald F test of all coefficients but the intercept, under a robust covariance.
-
-    It is NaN if their covariance is singular, as it is with fewer clusters than coefficients.
-    """
-    assert covariance.middle is not None
-    tested = slice(int(fit.coding.intercept), None)
-    effects = solve_upper(covariance.root[tested, tested], fit.solution.estimates[tested])
-    middle, total = covariance.middle[tested, tested], np.nan
-    if len(effects) and np.isfinite(middle).all():
-        values, vectors = np.linalg.eigh(middle)
-        if values[0] > _SINGULAR * values[-1]:
-            total = np.sum((effects @ vectors) ** 2 / values)
-    statistic, p_value = f_test(total, len(effects), 1.0, covariance.df)
-    return {"statistic": float(statistic), "p_value": float(p_value)}

@@ -15,7 +15,7 @@ from bigreg.moments.recode import coded_columns
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class ColumnMoments:
     """The columns of [X y] without the intercept, centred whether or not the model has one."""
 
     means: np.ndarray
@@ -26,7 +26,16 @@ class Moments:
     @classmethod
     def of(cls, fit: Fit, partial: Partial) -> Self:
         first, root = int(fit.coding.intercept), np.sqrt(partial.factor.weights.sum())
-        matrix, tolerance = coded_columns(partial, fit.coding)[:, first:], fit.tolerance
+        return cls._of(coded_columns(partial, fit.coding)[:, first:], fit.tolerance, first, root)
+
+    @classmethod
+    def of_centred(cls, fit: Fit) -> Self:
+        """The moments of columns from which absorbed effects have been taken out."""
+        matrix = np.vstack([np.zeros(len(fit.factor)), fit.factor])
+        return cls._of(matrix, fit.tolerance, 0, np.sqrt(fit.counts.nobs))
+
+    @classmethod
+    def _of(cls, matrix: np.ndarray, tolerance: Tolerance, first: int, root: float) -> Self:
         norms = column_norms(matrix[1:])
         varies = norms > np.append(tolerance.rounding[first:], 0)
         scale = np.where(varies, norms, np.inf)
@@ -58,13 +67,13 @@ def _response_first(matrix: np.ndarray) -> np.ndarray:
     return np.roll(matrix, 1, axis=(0, 1))
 
 
-def standardized(fit: Fit, moments: Moments, covariance: Covariance) -> Columns:
-    """Standard deviations of the response for one standard deviation of each column."""
-    first, scale = int(fit.coding.intercept), moments.sds[:-1] / (moments.sds[-1] or np.nan)
+def standardized(fit: Fit, covariance: Covariance, scales: np.ndarray) -> Columns:
+    """The coefficients but the intercept, each times its scale."""
+    first = int(fit.coding.intercept)
     return {
         "term": np.array(fit.coding.names[first:], dtype=str),
-        "estimate": fit.coefficients[first:] * scale,
-        "std_error": fit.spread(covariance.std_errors)[first:] * scale,
+        "estimate": fit.coefficients[first:] * scales,
+        "std_error": fit.spread(covariance.std_errors)[first:] * scales,
     }
 
 

@@ -1,17 +1,16 @@
 """The least-squares solution of a formula on a partial, and the measures of the whole fit."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from bigreg.design.coding import Coding, code
+from bigreg.design.coding import Coding
 from bigreg.design.spec import Spec
 from bigreg.inference.distributions import f_test, ratio
 from bigreg.linalg.estimable import null_directions
 from bigreg.linalg.solve import Solution, Tolerance, solve
-from bigreg.linalg.triangular import column_norms
+from bigreg.linalg.triangular import column_norms, triangle
 from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.recode import model_factor
 
@@ -28,17 +27,48 @@ class Fit:
     tolerance: Tolerance
     solution: Solution
     counts: Counts
+    absorbed: int = 0  # The rank of the effects that have been taken out of the columns.
 
     @classmethod
-    def of(cls, spec: Spec, partial: Partial, contrasts: Mapping[str, str]) -> Self:
+    def of(cls, spec: Spec, partial: Partial) -> Self:
         """Fit the spec's formula, which may be any that lies inside the one that made `partial`."""
-        coding = code(spec.formula, spec.variables, partial.levels, contrasts)
+        coding = spec.coding(partial.levels)
         factor, tolerance = model_factor(partial, coding)
-        return cls(coding, factor, tolerance, solve(factor, tolerance, partial.counts.nobs), partial.counts)
+        return cls.solved(coding, factor, tolerance.without(spec.left_out), partial.counts)
+
+    @classmethod
+    def solved(
+        cls, coding: Coding, factor: np.ndarray, tolerance: Tolerance, counts: Counts, absorbed: int = 0
+    ) -> Self:
+        return cls(
+            coding, factor, tolerance, solve(factor, tolerance, counts.nobs - absorbed), counts, absorbed
+        )
+
+    def combined(self, coding: Coding, combinations: np.ndarray) -> Self:
+        """The fit of the columns X `combinations`, which `coding` names."""
+        factor = triangle(np.column_stack([self.factor[:, :-1] @ combinations, self.factor[:, -1]]))
+        return self.solved(coding, factor, self.tolerance.combined(combinations), self.counts, self.absorbed)
+
+    def with_coefficients(self, coefficients: np.ndarray) -> Self:
+        """This fit with other coefficients, which are NaN where a column is to count as aliased."""
+        solution, aliased = self.solution, np.isnan(coefficients)
+        if not np.array_equal(solution.kept, np.flatnonzero(~aliased)):
+            exact = Tolerance(*np.zeros((2, len(aliased))))
+            solution = solve(self.factor, exact.without(np.flatnonzero(aliased)), self.max_rank)
+        return replace(self, solution=replace(solution, estimates=coefficients[solution.kept]))
+
+    @property
+    def max_rank(self) -> int:
+        return self.counts.nobs - self.absorbed
+
+    @property
+    def rank(self) -> int:
+        """The number of parameters, absorbed ones included."""
+        return self.solution.rank + self.absorbed
 
     @property
     def df_residual(self) -> int:
-        return self.counts.nobs - self.solution.rank
+        return self.counts.nobs - self.rank
 
     @property
     def variance(self) -> float:
@@ -48,6 +78,11 @@ class Fit:
     @property
     def coefficients(self) -> np.ndarray:
         return self.spread(self.solution.estimates)
+
+    @property
+    def aliased(self) -> list[str]:
+        """The names of the columns that have no estimate."""
+        return [self.coding.names[column] for column in np.flatnonzero(np.isnan(self.coefficients))]
 
     @property
     def residual_rounding(self) -> float:

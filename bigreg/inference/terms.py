@@ -11,7 +11,7 @@ from bigreg.linalg.moves import Workspace
 
 def workspace_of(fit: Fit) -> Workspace:
     """The fit's columns, none of them entered."""
-    return Workspace(fit.factor, fit.tolerance, fit.counts.nobs)
+    return Workspace(fit.factor, fit.tolerance, fit.max_rank)
 
 
 def containment(terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:

@@ -7,14 +7,11 @@ from typing import Self, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from bigreg.storage import record
-
 Pair: TypeAlias = tuple[int, int]
 _GLANCE = 2000
 _SAMPLED = 32  # One cell in so many usually shows that a well-filled table is connected.
 
 
-@record("cells")
 @dataclass(frozen=True, eq=False)
 class Cells:
     """Pairs of levels. Until they are gathered, a pair may come more than once."""

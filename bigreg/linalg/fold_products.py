@@ -20,14 +20,12 @@ from bigreg.kernels.products import add_runs
 from bigreg.linalg.block import WIDE, new_tile
 from bigreg.linalg.stacked import StackedFactor, runs_by_key
 from bigreg.linalg.unlocked import dpstrf, dsyrk
-from bigreg.storage import record
 
 _SAFE_SHARE = 5e-4  # Of a batch's sums of squares, that each half must keep in any direction.
 _TINY, _HUGE = 1e-200, 1e250  # Sums of squares beyond these have underflowed or may overflow.
 _ORIGIN_SAMPLE = 15
 
 
-@record("fold products")
 @dataclass(frozen=True, eq=False)
 class FoldProducts(StackedFactor):
     """A stacked factor of plain numbers whose `within` holds cross-products, on and below the diagonal."""

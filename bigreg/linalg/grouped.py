@@ -6,10 +6,8 @@ from typing import Self
 import numpy as np
 
 from bigreg.linalg.triangular import is_triangle, triangle
-from bigreg.storage import record
 
 
-@record("grouped factor")
 @dataclass(frozen=True, eq=False)
 class GroupedFactor:
     """The triangular factor of [A X], where A indicates groups and so has a diagonal block.

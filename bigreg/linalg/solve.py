@@ -1,14 +1,13 @@
 """Decide which columns of a triangular factor are aliased, and solve for the rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bigreg.linalg.triangular import column_norms, invert_upper, solve_upper
-from bigreg.storage import record
 
 
-@record("tolerance")
 @dataclass(frozen=True, eq=False)
 class Tolerance:
     """How well each column is known, in its own units.
@@ -23,6 +22,16 @@ class Tolerance:
 
     def __getitem__(self, columns: np.ndarray | None) -> "Tolerance":
         return Tolerance(self.rounding[columns], self.floor[columns])
+
+    def without(self, columns: Sequence[int] | np.ndarray) -> "Tolerance":
+        """The tolerance under which `columns` count as aliased too."""
+        floor = self.floor.copy()
+        floor[list(columns)] = np.inf
+        return Tolerance(self.rounding, floor)
+
+    def combined(self, combinations: np.ndarray) -> "Tolerance":
+        """The tolerance of linear combinations of the columns."""
+        return Tolerance(self.rounding @ abs(combinations), self.floor @ abs(combinations))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,8 @@ from bigreg.kernels.columns import checked_codes, code_columns, double_columns
 from bigreg.linalg.block import Strip
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.linalg.triangular import triangle
-from bigreg.storage import record
 
 
-@record("stacked factor")
 @dataclass(frozen=True, eq=False)
 class StackedFactor:
     """A `GroupedFactor` for each problem, all with the same cells and columns. A cell may be empty."""

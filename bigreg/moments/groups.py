@@ -14,7 +14,6 @@ from bigreg.moments.dealing import deal
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.stack import KeyedRows, Stack
-from bigreg.storage import record
 
 _PARTIAL_BYTES = 2000  # The Python objects of a partial.
 _FEW_KEYS = 16  # In a small job, so few are not worth loading the kernels for.
@@ -23,7 +22,6 @@ _WORTH_A_CALL = (
 )
 
 
-@record("group summaries")
 @dataclass(frozen=True, eq=False)
 class Summaries:
     """A partial for each key, or else one stack of all keys, which costs no Python call for each."""

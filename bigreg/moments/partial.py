@@ -14,14 +14,12 @@ from bigreg.linalg.block_qr import Grouping, factor_rows
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.moments.layout import Layout
 from bigreg.moments.row_order import RowOrder
-from bigreg.storage import record
 
 # A monomial on the rows where some factors take the levels of a cell, and zero elsewhere.
 Column: TypeAlias = tuple[Monomial, Term, Cell]
 RESPONSE: Column = ((("<response>", 0),), (), ())
 
 
-@record("counts")
 @dataclass(frozen=True)
 class Counts:
     """What became of the rows."""
@@ -42,6 +40,15 @@ class Counts:
             nobs, len(rows) - nobs, rows.n_missing, rows.missing, log_weights, RowOrder.of(rows, weights)
         )
 
+    def alike(self, other: Self) -> bool:
+        """Whether the sums of the response and of the weights' logs are the same, in whatever order."""
+        if abs(self.log_weights - other.log_weights) > 1e-9 * (self.nobs + abs(self.log_weights)):
+            return False
+        ours, theirs = self.order, other.order
+        if not (ours and theirs):
+            return True
+        return not max(abs(ours.total - theirs.total), abs(ours.size - theirs.size)) > 1e-9 * ours.size
+
     def __add__(self, other: Self) -> Self:
         missing = {
             n: self.missing.get(n, 0) + other.missing.get(n, 0) for n in {**self.missing, **other.missing}
@@ -58,7 +65,6 @@ class Counts:
         )
 
 
-@record("partial")
 @dataclass(frozen=True, eq=False)
 class Partial:
     """A grouped factor with the meaning of its columns. Its groups are the cells of `grouped_by`."""

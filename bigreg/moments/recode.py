@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -58,6 +59,22 @@ def recoded(dense: np.ndarray, keys: Sequence[Column], coding: Coding) -> np.nda
                 result[columns] = rows.sum(axis=0)
     result[-1] = dense[keys.index(RESPONSE)]
     return result
+
+
+def with_response(partial: Partial, coding: Coding, column: np.ndarray) -> Partial:
+    """The partial whose response is a combination of the columns of `coding`. It has no order of rows."""
+    keys, old, groups = (
+        dense_columns(partial.grouped_by, partial.groups, partial.columns),
+        partial.factor,
+        len(partial.groups),
+    )
+    shares = column @ recoded(np.eye(len(keys)), keys, coding)[:-1]
+    own, place = shares[1 + groups :], partial.columns.index(RESPONSE)
+    origin, means, within = old.origin.copy(), old.means.copy(), old.within.copy()
+    origin[place], within[:, place] = shares[0] + old.origin @ own, old.within @ own
+    means[:, place] = shares[1 : 1 + groups] + old.means @ own
+    factor = replace(old, origin=origin, means=means, within=within)
+    return replace(partial, counts=replace(partial.counts, order=None), factor=factor)
 
 
 def model_factor(partial: Partial, coding: Coding) -> tuple[np.ndarray, Tolerance]:

@@ -11,10 +11,8 @@ from scipy.linalg import blas
 
 from bigreg.design.rows import Rows
 from bigreg.expressions.values import Coded
-from bigreg.storage import record
 
 
-@record("row order")
 @dataclass(frozen=True)
 class RowOrder:
     """Sums of the response, which hold in any format and batches, and give away no row."""

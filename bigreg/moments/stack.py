@@ -20,7 +20,6 @@ from bigreg.linalg.stacked import StackedFactor
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import RESPONSE, Column, Partial
 from bigreg.moments.tallies import Tallies
-from bigreg.storage import record
 
 # Every group has room for the levels of all, so a stack suits only factors with few levels, or few groups.
 _FEW_LEVELS = 64
@@ -119,7 +118,6 @@ class KeyedRows:
         factor.add_rows(keys.take(self.codes), own_cells, self.numbers, columns[start:], strips, self.weights)
 
 
-@record("stack")
 @dataclass(frozen=True, eq=False)
 class Stack:
     """A stacked factor with the meaning of its problems, cells and columns. It merges by label."""

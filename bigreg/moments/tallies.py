@@ -12,12 +12,10 @@ from bigreg.design.rows import Rows, all_rows, sift
 from bigreg.expressions.arrow import from_numpy
 from bigreg.expressions.values import Coded, Level
 from bigreg.moments.partial import Counts, Partial
-from bigreg.storage import record
 
 _FIXED = (("nobs",), ("n_zero_weight",), ("n_missing",), ("log_weights",))
 
 
-@record("tallies")
 @dataclass(frozen=True, eq=False)
 class Tallies:
     """Sums by key. After the fixed ones come ("missing", column) and ("level", factor, level)."""

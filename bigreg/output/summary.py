@@ -1,6 +1,6 @@
 """The printed summary of a model, laid out as R lays out its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,12 +66,13 @@ class Summary:
             return lines
         name = "R-squared" if facts["intercept"] else "R-squared (uncentred)"
         p_value = numbers.format_p_values([facts["p_value"]], COEFFICIENT_DIGITS)[0] or "NA"
+        wald = "df_wald" in facts  # Under robust errors, with degrees of freedom of its own.
         return [
             *lines,
             f"Multiple {name}:  {_brief(facts['r_squared'])},\t"
             f"Adjusted {name}:  {_brief(facts['adj_r_squared'])} ",
-            f"F-statistic: {_brief(facts['statistic'])} on {_count(facts['df'])} and {df_residual} DF,  "
-            f"p-value: {p_value}",
+            f"{'Wald ' * wald}F-statistic: {_brief(facts['statistic'])} on {_count(facts['df'])} and "
+            f"{_count(facts['df_wald']) if wald else df_residual} DF,  p-value: {p_value}",
         ]
 
     def missing_lines(self) -> list[str]:
@@ -106,3 +107,18 @@ def _count(value: float) -> str:
 def _brief(value: float | None) -> str:
     text = "NaN" if value is None else f"{value:.{COEFFICIENT_DIGITS}g}".replace("inf", "Inf")
     return text.rjust(COEFFICIENT_DIGITS + 1)
+
+
+class Summaries(Table):
+    """A table of several responses' coefficients, which prints as their summaries, as R's `summary.mlm`."""
+
+    def __init__(self, columns: Mapping[str, Any], summaries: Mapping[str, Summary]) -> None:
+        super().__init__(columns)
+        self.summaries = summaries
+
+    def __repr__(self) -> str:
+        return "\n".join(f"Response {visible(name)} :\n{own!r}" for name, own in self.summaries.items())
+
+    def _repr_html_(self) -> str:
+        parts = (paragraphs([f"Response {name}"]) + own._repr_html_() for name, own in self.summaries.items())
+        return f"<div>{''.join(parts)}</div>"

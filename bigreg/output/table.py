@@ -45,6 +45,10 @@ class Table:
             raise ValueError("The columns of a table must have one length.")
         self._kinds = {name: _kind(columns[name], values) for name, values in self.columns.items()}
 
+    @staticmethod
+    def of_row(row: Mapping[str, Any], title: str = "", notes: Sequence[str] = ()) -> "Table":
+        return Table({name: [value] for name, value in row.items()}, title, notes)
+
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
 

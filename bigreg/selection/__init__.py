@@ -1,1 +1,1 @@
-"""Pure functions from a factor to sub-models and shrunken ones."""
+"""Tests of terms, searches among the models inside a fit, and shrinkage."""

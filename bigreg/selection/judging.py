@@ -1,6 +1,6 @@
 """How the models of a search are scored. The search itself knows only the `Judge` protocol."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -8,9 +8,8 @@ import numpy as np
 
 from bigreg.design.coding import contrasted_factors
 from bigreg.design.spec import Spec
-from bigreg.inference.fit import Fit
+from bigreg.inference.fit import Columns, Fit
 from bigreg.inference.terms import workspace_of
-from bigreg.moments.partial import Partial
 from bigreg.selection.scope import Chosen
 
 
@@ -21,6 +20,9 @@ class Scores:
     rank: np.ndarray
     deviance: np.ndarray
     misfit: np.ndarray  # Minus twice the log-likelihood, up to a constant. A criterion adds its penalty.
+    tests: Columns | None = (
+        None  # The `statistic` and `p_value` of moves, if they are not F tests of deviance.
+    )
 
 
 class Judge(Protocol):
@@ -83,9 +85,9 @@ class LeastSquaresJudge:
     with all the candidates. Where those are coded otherwise than the fit's, they are made afresh.
     """
 
-    def __init__(self, spec: Spec, partial: Partial, contrasts: Mapping[str, str], fit: Fit) -> None:
-        self.nobs = fit.counts.nobs
-        self._spec, self._partial, self._contrasts, self._terms = spec, partial, contrasts, Terms(fit)
+    def __init__(self, spec: Spec, fit: Fit, inner_fit: Callable[[Spec], Fit]) -> None:
+        self.nobs, self._absorbed = fit.counts.nobs, fit.absorbed
+        self._spec, self._inner_fit, self._terms = spec, inner_fit, Terms(fit)
         self._contrasted = contrasted_factors(spec.formula, spec.variables) if fit.coding.levels else None
         # Among perfect fits rounding must not choose, so they tie and the penalty does.
         self._least = max(fit.residual_rounding**2, 1e-300)
@@ -107,7 +109,9 @@ class LeastSquaresJudge:
         formula = replace(self._spec.formula, terms=tuple(terms[place] for place in places))
         if contrasted_factors(formula, self._spec.variables) == [self._contrasted[p] for p in places]:
             return self._terms
-        return Terms(Fit.of(replace(self._spec, formula=formula), self._partial, self._contrasts), places)
+        return Terms(self._inner_fit(self._spec.with_formula(formula)), places)
 
     def _scores(self, rank: np.ndarray, rss: np.ndarray) -> Scores:
-        return Scores(rank, rss, self.nobs * np.log(np.maximum(rss, self._least) / self.nobs))
+        return Scores(
+            rank + self._absorbed, rss, self.nobs * np.log(np.maximum(rss, self._least) / self.nobs)
+        )

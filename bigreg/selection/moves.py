@@ -29,7 +29,18 @@ class Moves:
         parts = [own]
         parts += [judge.dropping(chosen, drop)] if drop else []
         parts += [judge.adding(chosen, add)] if add else []
-        scores = Scores(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(own)))
+        tests = [part.tests for part in parts if part.tests]
+        scores = Scores(
+            np.concatenate([part.rank for part in parts]),
+            np.concatenate([part.deviance for part in parts]),
+            np.concatenate([part.misfit for part in parts]),
+            {
+                name: np.concatenate([[np.nan], *(own[name] for own in tests)])
+                for name in ("statistic", "p_value")
+            }
+            if tests
+            else None,
+        )
         signs = np.repeat([0, -1, 1], [1, len(drop), len(add)])
         return cls(chosen, np.array([-1, *drop, *add]), signs, scores, judge.nobs)
 
@@ -46,7 +57,9 @@ class Moves:
         return self.scores.misfit + penalty * self.scores.rank
 
     def f_tests(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each on the variance of the larger of the two models."""
+        """The judge's own tests, or else F tests on the variance of the larger of the two models."""
+        if tests := self.scores.tests:
+            return tests["statistic"], tests["p_value"]
         larger = np.where(self.signs > 0, np.arange(len(self.signs)), 0)
         df_residual = self.nobs - self.scores.rank[larger]
         statistic = ratio(ratio(self.sum_sq, self.df), ratio(self.scores.deviance[larger], df_residual))
@@ -88,11 +101,3 @@ class Moves:
         if tested:
             table["statistic"], table["p_value"] = (values[rows] for values in self.f_tests())
         return table
-
-
-def single_terms(
-    scope: Scope, judge: Judge, chosen: Chosen, drop: Sequence[int], add: Sequence[int], penalty: float
-) -> Columns:
-    """The table of `drop1` or `add1`."""
-    moves = Moves.of(judge, chosen, judge.score(chosen), drop, add)
-    return moves.table(scope, list(range(len(moves.places))), penalty, signed=False, tested=True)

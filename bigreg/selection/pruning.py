@@ -8,7 +8,7 @@ import numpy as np
 from bigreg.design.contrasts import INDICATORS
 from bigreg.design.spec import Spec
 from bigreg.errors import OptionError
-from bigreg.inference.collinearity import Moments
+from bigreg.inference.collinearity import ColumnMoments
 from bigreg.inference.fit import Columns, Fit
 from bigreg.moments.partial import Partial
 from bigreg.selection.scope import Chosen, Scope
@@ -25,8 +25,8 @@ def prune(
             raise OptionError(f"{name} must be above 0 and at most 1, such as 0.9, not {value!r}.")
     mains = [place for place, term in enumerate(spec.formula.terms) if len(term) == 1]
     alone = replace(spec, formula=spec.formula.with_terms([spec.formula.terms[p] for p in mains], True))
-    fit = Fit.of(alone, partial, dict.fromkeys(partial.levels, INDICATORS))
-    moments = Moments.of(fit, partial)
+    fit = Fit.of(replace(alone, contrasts=dict.fromkeys(partial.levels, INDICATORS)), partial)
+    moments = ColumnMoments.of(fit, partial)
 
     gone: dict[int, tuple[str, float | None]] = {}
     bases = {}

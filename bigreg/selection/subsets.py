@@ -1,7 +1,7 @@
 """The best subsets of each size, with the measures that leaps reports."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -13,8 +13,8 @@ from bigreg.design.contrasts import INDICATORS
 from bigreg.design.spec import Spec
 from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.distributions import ratio
-from bigreg.inference.fit import Columns, Fit
-from bigreg.moments.partial import Partial
+from bigreg.inference.fit import Columns
+from bigreg.model.estimate import Estimate
 from bigreg.selection.branch_bound import OnProgress, exhaust
 from bigreg.selection.judging import LeastSquaresJudge, Terms
 from bigreg.selection.ledger import Ledger
@@ -51,12 +51,14 @@ class SubsetSearch:
         n_terms = len(self.scope.everything)
         return range(len(self.scope.forced) + 1, min(self.nvmax or n_terms, n_terms) + 1)
 
-    def run(self, spec: Spec, partial: Partial, fit: Fit, on_progress: OnProgress) -> list[Chosen]:
+    def run(self, estimate: Estimate, on_progress: OnProgress) -> list[Chosen]:
         """The subsets found, by size and then from the best."""
+        spec, fit = estimate.spec, estimate.fit
         forced, everything = self.scope.forced, self.scope.everything
         new_ledger = Ledger(len(everything), self.sizes, self.nbest, _needs(spec), fit.residual_rounding**2)
         if fit.coding.levels and not spec.formula.intercept:
-            fit = _with_every_level(spec, partial)
+            # Whichever factor comes first in a subset then brings the constant with it.
+            fit = estimate.inner_fit(replace(spec, contrasts=dict.fromkeys(fit.coding.levels, INDICATORS)))
         terms, ledger = Terms(fit), deepcopy(new_ledger)
         greedy = _Greedy(terms, ledger, forced)
         if self.method == "backward":
@@ -87,11 +89,6 @@ def _needs(spec: Spec) -> np.ndarray:
             if contrasted and (margin := terms[place] - {label}):
                 pairs.append((place, next(other for other, term in enumerate(terms) if margin <= term)))
     return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
-
-
-def _with_every_level(spec: Spec, partial: Partial) -> Fit:
-    """Without an intercept, whichever factor comes first in a subset brings the constant with it."""
-    return Fit.of(spec, partial, dict.fromkeys(partial.levels, INDICATORS))
 
 
 class _Greedy:
@@ -147,16 +144,10 @@ class _Greedy:
         return int(places[ascending(rss)[0]]), float(rss.min())
 
 
-def measures(
-    scope: Scope,
-    subsets: Sequence[Chosen],
-    spec: Spec,
-    partial: Partial,
-    contrasts: Mapping[str, str],
-    fit: Fit,
-) -> Columns:
+def measures(scope: Scope, subsets: Sequence[Chosen], estimate: Estimate) -> Columns:
     """R-squared, Cp and BIC as leaps defines them, with the rank for the number of coefficients."""
-    judge = LeastSquaresJudge(spec, partial, contrasts, fit)
+    fit = estimate.fit
+    judge = LeastSquaresJudge(estimate.spec, fit, estimate.inner_fit)
     null, *scores = (judge.score(chosen) for chosen in ((), *subsets))
     rank = np.concatenate([score.rank for score in scores])
     rss = np.concatenate([score.deviance for score in scores])

@@ -9,13 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition
 from bigreg.sources.columns import check_zone, conform, is_verbatim, kind, merged_levels, widest_field
 
 
-@storage.record("chain")
 @dataclass(frozen=True)
 class Chain:
     """The descriptions of the parts."""

@@ -27,7 +27,6 @@ _AS_FRAME = "pass the table as a frame, such as polars.scan_delta(path)"
 _FETCHERS = 16
 
 
-@storage.record("delta table")
 @dataclass(frozen=True)
 class DeltaTable:
     """What the log says of a table's columns."""

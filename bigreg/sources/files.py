@@ -31,7 +31,6 @@ _OUTPUT_COLUMNS = {"fitted", "(Intercept)"}  # One of them is in each file of ro
 _JURY = 8  # The number of files, spread over the list, from which types are judged.
 
 
-@storage.record("files")
 @dataclass(frozen=True)
 class Files:
     """Which files a source reads, and how."""

@@ -23,7 +23,6 @@ from bigreg.sources.columns import blank_rows, from_numpy, kind
 from bigreg.sources.hashing import key_hashes, row_uniforms
 
 
-@storage.record("split")
 @dataclass(frozen=True)
 class Share:
     """The rows of a source whose uniform number is at least `low` and below `high`."""

@@ -28,7 +28,6 @@ _TYPE_SYNONYMS = {
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 
 
-@storage.record("read options")
 @dataclass(frozen=True)
 class ReadOptions:
     """The arguments of `scan`. None leaves a matter to be guessed."""

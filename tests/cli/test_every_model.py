@@ -48,19 +48,16 @@ def run(arguments):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_command_works_or_names_those_that_do(kind):
+def test_a_command_works_or_says_what_the_model_lacks(kind):
     KINDS[kind]().save("m.bigreg")
     # A report is slow to draw, and has tests of its own.
     names = [name for name in TAKE_A_MODEL if name != "report" or kind not in ("lm", "refined")]
     results = {name: run(f"{name} m.bigreg {ARGUMENTS.get(name, '')}") for name in names}
-    working = {name for name, result in results.items() if result.exit_code == 0}
-    offers = [r.stderr.partition("Its commands are ")[2] for r in results.values() if r.exit_code]
+    refused = {name: result.stderr for name, result in results.items() if result.exit_code}
+    assert all("does not have" in message for message in refused.values()), refused
+    assert not refused.keys() & {"summary", "predict", "extend", "merge"}
     if kind in ("lm", "refined"):
-        assert set(names) - working == {"effects"}
-    else:
-        assert {frozenset(offer.strip(".\n").split(", ")) for offer in offers if offer} == {
-            frozenset(working)
-        }
+        assert refused.keys() == {"effects", "instruments"}
 
 
 @pytest.mark.parametrize(
@@ -107,9 +104,9 @@ def test_a_loaded_model_spares_its_own_files(kind, rows):
     (KINDS | others)[kind]().save("m.bigreg")
     model, before = bigreg.load("m.bigreg"), Path("rows.csv").read_bytes()
     writers = [model.save, lambda path: model.predict("new.csv", out=path)]
-    if hasattr(model, "report"):
+    if kind not in ("by", "shrunk"):
         writers.append(lambda path: model.report(path, data="new.csv"))
-    if hasattr(model, "augment") and kind != "extended by a frame":
+    if kind not in ("by", "extended by a frame"):
         writers.append(lambda path: model.augment(data="new.csv", out=path))
     for write in writers:
         with pytest.raises(bigreg.OptionError, match="part of the data"):

@@ -227,4 +227,4 @@ def test_fit_by_group(months, tmp_path):
     assert document["run"] == fits.run
     assert run("summary", model)[0] == f"{fits.summary()}\n"
     assert pl.read_csv(run("predict", model, months)[0].encode()).equals(fits.predict(months))
-    assert "has no extend" in run("extend", model, months, status=1)[1]
+    assert "counted twice" in run("extend", model, months, status=1)[1]

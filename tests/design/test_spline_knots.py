@@ -35,6 +35,10 @@ def test_a_natural_spline_needs_one_knot_inside():
 def test_a_model_keeps_the_knots_that_it_holds():
     fit = bigreg.lm("y ~ ns(x, 4)", ROWS)
     basis = dict.fromkeys(fit.spec.basis, (0.0, 0.0, 10.5, 40.0, 40.0))
-    held = bigreg.lm("y ~ ns(x, 4)", ROWS, basis=replace(fit, spec=replace(fit.spec, basis=basis)))
+    held = bigreg.lm(
+        "y ~ ns(x, 4)",
+        ROWS,
+        basis=replace(fit, estimate=replace(fit.estimate, spec=replace(fit.spec, basis=basis))),
+    )
     spelt = bigreg.lm("y ~ ns(x, knots = c(0, 10.5, 40))", ROWS)
     np.testing.assert_allclose(held.model_matrix(), spelt.model_matrix())

@@ -3,13 +3,13 @@ import random
 from datetime import date, datetime
 from pathlib import Path
 
+import cut_table
 import numpy as np
 import pyarrow as pa
 import pytest
-from cut_table import SERIAL, CutTable, compute
+from cut_table import CutTable, compute
+from stored_values import encoded_and_decoded
 
-from bigreg import storage
-from bigreg.design.learning import learn
 from bigreg.errors import BigregError, DataError, FormulaError
 from bigreg.expressions.calls import FUNCTIONS
 from bigreg.expressions.values import Coded
@@ -45,10 +45,9 @@ def levels_of(variable, values):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["expression"])
 def test_values_are_those_of_r(case, tmp_path):
     source = CutTable(TABLE, rows=5)
-    basis = learn([case["expression"]], source, SERIAL)
+    basis = cut_table.learned([case["expression"]], source)
     variable = compile_variable("v", case["expression"], SCHEMA, basis)
-    storage.write(tmp_path / "v", "test", (variable, basis))
-    stored = storage.read(tmp_path / "v", "test")
+    stored = encoded_and_decoded((variable, basis))
     assert stored == (variable, basis)
     variable, basis = stored
     [values] = evaluate([variable], basis, TABLE)

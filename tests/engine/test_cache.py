@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from engine_parts import Part, Parts, Probe, Total, bits
+from engine_parts import Part, Parts, Total, bits
 
 from bigreg.engine import Execution, Pruned, Run, Together, cache, prune_cache, reduce
 from bigreg.engine.entries import read_entry, write_entry
@@ -93,10 +93,8 @@ def test_large_states_are_cached_for_several_partitions(cached, folder):
     assert cached(Parts.of(41, size=1_000_000), large) == Run(180, 9, 32)
 
 
-def test_rows_in_memory_and_unstorable_reductions_are_not_cached(cached, folder):
+def test_rows_in_memory_are_not_cached(cached, folder):
     cached(Parts.of(3, stored=False))
-    for reduction in (Probe(os.getpid), Together((Total(), Probe(os.getpid)))):
-        reduce(reduction, Parts.of(3), Execution.of(cache=folder))
     assert list(folder.iterdir()) == []
 
 

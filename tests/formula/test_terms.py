@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
+from stored_values import encoded_and_decoded
 
-from bigreg import storage
 from bigreg.errors import FormulaError
 from bigreg.formula import parse_formula, update_formula
 
@@ -75,10 +75,9 @@ def test_expressions_keep_digits_that_labels_lose():
     assert update_formula(formula, ". ~ .").expressions == formula.expressions
 
 
-def test_a_formula_can_be_stored(tmp_path):
+def test_a_formula_can_be_stored():
     formula = parse_formula("log(y) ~ a * b - c + offset(w) | g")
-    storage.write(tmp_path / "f", "test", formula)
-    assert storage.read(tmp_path / "f", "test") == formula
+    assert encoded_and_decoded(formula) == formula
 
 
 def test_thousands_of_terms():

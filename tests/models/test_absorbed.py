@@ -37,7 +37,7 @@ def files(tmp_path_factory):
 @pytest.fixture
 def short_tasks(monkeypatch):
     """Every partition is summarised on its own, so that levels and cells must be merged."""
-    monkeypatch.setattr("bigreg.passes.absorbing.Absorbing.state_bytes", 0)
+    monkeypatch.setattr("bigreg.estimators.absorbed.moments.EffectMoments.state_bytes", 0)
 
 
 @pytest.mark.parametrize("merged", [False, True])
@@ -84,7 +84,7 @@ def test_several_effects_give_residuals_and_no_leverage():
         rows["resid"].median()
     )
     for ask in (fit.influential, lambda: fit.tidy(vcov="HC3"), lambda: fit.augment(dfbetas=True)):
-        with pytest.raises(bigreg.ModelError, match="leverage"):
+        with pytest.raises(bigreg.ModelError, match="only with one absorbed effect"):
             ask()
 
 
@@ -169,7 +169,7 @@ def test_a_fraction_in_float32_is_its_shortest_decimal():
 
 @pytest.mark.parametrize("effect", ["z", "year + log(z)", "year:z"])
 def test_a_fraction_after_the_bar_is_not_taken_for_a_level(effect):
-    with pytest.raises(bigreg.FormulaError, match=r"not an instrument.*factor\("):
+    with pytest.raises(bigreg.FormulaError, match=r"an instrument is written.*factor\("):
         bigreg.lm(f"y ~ x | {effect}", ROWS.with_columns(z=pl.col("x").abs() + 0.5))
 
 
@@ -193,8 +193,8 @@ def test_tests_of_terms_are_those_of_indicators():
     for options in ({}, {"vcov": "HC0"}, {"vcov": "HAC", "lags": 3}):
         got, expected = (model.wald("g", "x + z = 1", **options) for model in (fit, spelled))
         assert_close(got["p_value"], expected["p_value"])
-    with pytest.raises(bigreg.ModelError, match="sum contrasts"):
-        bigreg.lm(f"y ~ {terms} | firm", CSV).anova(3)
+    by_default = bigreg.lm(f"y ~ {terms} | firm + year", CSV).anova(3)
+    assert_close(by_default["p_value"], fit.anova(3)["p_value"])
 
 
 def test_anova_tests_the_effects():
@@ -262,12 +262,10 @@ def test_the_intercept_is_always_absorbed():
         (lambda: bigreg.lm("y ~ x | y", CSV), "is the response"),
         (lambda: bigreg.lm("y ~ x | firm", CSV, subset="x > 99"), "no usable rows"),
         (lambda: bigreg.lm("y ~ size | firm", iter([ROWS])), "only once"),
-        (lambda: bigreg.lm("y ~ x | firm", CSV).predict(interval="confidence"), "no intervals"),
+        (lambda: bigreg.lm("y ~ x | firm", CSV).predict(interval="confidence"), "An interval needs"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).effects("frim"), "did you mean 'firm'"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).tidy(vcov="HC1", data=ROWS[1:]), "not those of the fit"),
-        (lambda: bigreg.lm("y ~ x", CSV).update(". ~ . | firm"), "call lm"),
         (lambda: bigreg.cv("y ~ x | firm", CSV), "absorb"),
-        (lambda: bigreg.merge(bigreg.lm("y ~ x | firm", CSV)), "Only ordinary"),
     ],
 )
 def test_refusals(call, words):

@@ -91,8 +91,8 @@ def test_random_sparse_designs_like_indicators(seed, route, monkeypatch):
 
 
 def test_many_levels_in_text_over_many_tasks(tmp_path, monkeypatch):
-    monkeypatch.setattr("bigreg.passes.absorbing._LOOSE_CELLS", 1000)
-    monkeypatch.setattr("bigreg.passes.absorbing.Absorbing.state_bytes", 0)
+    monkeypatch.setattr("bigreg.estimators.absorbed.moments._LOOSE_CELLS", 1000)
+    monkeypatch.setattr("bigreg.estimators.absorbed.moments.EffectMoments.state_bytes", 0)
     monkeypatch.setattr("bigreg.linalg.effects._BLOCK_CELLS", 1000)
     rng = np.random.default_rng(2)
     rows, _ = planted(rng, a=rng.integers(30_000, size=150_000), b=rng.integers(5_000, size=150_000))

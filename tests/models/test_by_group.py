@@ -102,7 +102,7 @@ def test_groups_of_very_different_sizes_and_many_columns(route):
 def test_levels_nested_in_groups_leave_the_stack(route):
     frame = make_rows(3000, 30).sort("key").with_columns(c=pl.format("{}{}", "key", "b"))
     fits = bigreg.lm_by("y ~ flag + x * c", pieces(frame), "key")
-    assert fits.summaries.partials
+    assert fits.estimate.summaries.partials
     check_each(fits, frame, "y ~ flag + x * c")
 
 

@@ -148,7 +148,7 @@ def test_refusals_of_questions_and_sources():
     fit = bigreg.glm("yes ~ x", DATA, "binomial")
     with pytest.raises(bigreg.OptionError, match="scale must be"):
         fit.predict(scale="odds")
-    with pytest.raises(bigreg.OptionError, match="has prediction intervals"):
+    with pytest.raises(bigreg.ModelError, match="A prediction interval needs"):
         fit.predict(interval="prediction")
     with pytest.raises(bigreg.DataError, match="only once"):
         bigreg.glm("yes ~ x", iter([DATA, DATA]), "binomial")

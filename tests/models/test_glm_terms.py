@@ -6,7 +6,6 @@ import pytest
 from glm_cases import COMPLETE, DATA, PATH, R, assert_like_r, name_of
 
 import bigreg
-from bigreg.passes import glm_refits
 
 
 @pytest.fixture(scope="module", params=R["tables"], ids=name_of)
@@ -48,7 +47,7 @@ def test_several_models(case, passes):
 @pytest.mark.parametrize("case", R["steps"], ids=name_of)
 def test_step_follows_r(case, estimating, monkeypatch):
     if estimating:  # As on many rows.
-        monkeypatch.setattr(glm_refits, "_CHEAP", 0)
+        monkeypatch.setattr("bigreg.selection.deviance._CHEAP", 0)
     fit = bigreg.glm(case["formula"], COMPLETE, case["family"], case["link"])
     best, path = fit.step(case["direction"], case["criterion"]), case["path"]
     wanted = {"term": path["term"], "residual_deviance": path["deviance"], "criterion": path["criterion"]}
@@ -118,7 +117,7 @@ def test_what_cannot_be_compared():
         (fit("yes ~ I(x^2)"), "not nested"),
         (fit("yes ~ x + g", link="probit"), "family or link"),
         (fit("yes ~ x + g", DATA), "different rows"),
-        (bigreg.lm("yes ~ x + g", COMPLETE), "only with other fits by glm"),
+        (bigreg.lm("yes ~ x + g", COMPLETE), "differ in their estimator"),
     ]:
         with pytest.raises(bigreg.BigregError, match=message):
             bigreg.anova(small, other)

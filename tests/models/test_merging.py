@@ -136,10 +136,10 @@ def test_extending_by_few_rows_or_none():
             fit.extend(unusable)
 
 
-def test_a_stored_covariance_is_not_carried_over():
+def test_the_kind_of_errors_is_carried_over():
     fit = bigreg.lm("y ~ x", FIRST).with_vcov("HC1")
     for joint in (fit.extend(SECOND), bigreg.merge(fit, bigreg.lm("y ~ x", SECOND).with_vcov("HC1"))):
-        same_fit(joint, bigreg.lm("y ~ x", BOTH))
+        same_fit(joint, bigreg.lm("y ~ x", BOTH, vcov="HC1"))
 
 
 @pytest.mark.parametrize(
@@ -168,10 +168,13 @@ def test_numbers_made_from_different_orders_of_levels_are_refused():
 
 def test_other_kinds_of_thing_are_refused():
     fit = bigreg.lm("y ~ x", FIRST)
-    for others, message in [([bigreg.lm_by("y ~ x", SECOND, "a")], "Only ordinary"), (["m.bigreg"], "load")]:
+    for others, message in [
+        ([bigreg.lm_by("y ~ x", SECOND, "a")], "different estimators"),
+        (["m.bigreg"], "load"),
+    ]:
         with pytest.raises(bigreg.BigregError, match=message):
             bigreg.merge(fit, *others)
-    with pytest.raises(bigreg.ModelError, match="Only ordinary"):
+    with pytest.raises(bigreg.ModelError, match="different estimators"):
         bigreg.merge(bigreg.glm("y ~ x", SECOND, family="gaussian"), fit)
     with pytest.raises(bigreg.OptionError, match="Give the models"):
         bigreg.merge()

@@ -12,7 +12,7 @@ from row_data import ROWS, close, cut, simulated
 from scipy.special import ndtr
 
 import bigreg
-from bigreg.models.plotting import KINDS
+from bigreg.diagnostics.plots.plot import KINDS
 from bigreg.output.figures import MODEL, TREND
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -92,7 +92,7 @@ def test_coefficient_intervals_follow_the_stored_covariance():
     close(segments[:, :, 0], model.tidy(0.9).select("conf_low", "conf_high")[1:])
 
 
-@pytest.mark.parametrize("kind", KINDS[1:])
+@pytest.mark.parametrize("kind", list(KINDS)[1:])
 def test_names_stay_text(kind, tmp_path):
     data = simulated(60).select(
         pl.col("y").alias(r"$\bad$"), pl.col("x").alias("_$x^$"), g=pl.col("g") + "$_$\x1b"

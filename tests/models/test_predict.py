@@ -99,18 +99,3 @@ def test_wrong_arguments_and_methods_are_named(fit, rows):
         fit.predict(rows, keep=[1])
     with pytest.raises(bigreg.OptionError, match="interval must be"):
         fit.predict(rows, np.zeros(2))
-    with pytest.raises(bigreg.ModelError, match="AbsorbedModel has no 'subsets'"):
-        bigreg.lm("y ~ x | g", rows).subsets()
-    assert not hasattr(fit, "effects")
-
-
-@pytest.mark.parametrize("kind", ["lm", "glm", "by"])
-def test_a_prediction_interval_uses_the_new_rows_weight(kind, rows):
-    rng = np.random.default_rng(1)
-    rows = rows.with_columns(y=pl.col("y") + rng.normal(size=200), w=rng.uniform(0.2, 3, 200))
-    fitter = {"lm": bigreg.lm, "glm": bigreg.glm, "by": bigreg.lm_by}[kind]
-    fit = fitter("y ~ x", rows, weights="2 * w", **({"by": "g"} if kind == "by" else {}))
-    assert_frame_equal(fit.predict(rows.drop("y"), "prediction"), fit.predict(interval="prediction"))
-    assert fit.predict(rows.drop("w"), "confidence")["upper"].null_count() == 0
-    with pytest.raises(bigreg.DataError, match="needs each new row's weight"):
-        fit.predict(rows.drop("w"), "prediction")

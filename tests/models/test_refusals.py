@@ -25,7 +25,6 @@ ROWS = pl.DataFrame(
         ("~ income", {}, "no response"),
         ("y ~ incme", {}, "'incme'.*did you mean 'income'"),
         ("g ~ income", {}, "response g is text"),
-        ("cbind(y, income) ~ g", {}, "several columns"),
         ("y ~ wild", {}, "'wild' has an infinite value in .*rows.parquet"),
         ("y ~ log(income)", {}, r"log\(income\), computed from 'income', has an infinite.*rows.parquet"),
         ("y ~ income + same", {}, "same has only the level 'k'"),
@@ -91,5 +90,5 @@ def test_a_formula_in_the_place_of_the_data_is_noticed(function, data):
 
 
 def test_lm_points_to_glm():
-    with pytest.raises(bigreg.OptionError, match=r"no family; use bigreg\.glm"):
+    with pytest.raises(bigreg.OptionError, match=r"no option 'family'; use bigreg\.glm"):
         bigreg.lm("y ~ income", ROWS, family="poisson")

@@ -84,7 +84,7 @@ def test_refusals():
         bigreg.rlm("y ~ x", DATA, "tukey")
     with pytest.raises(bigreg.OptionError, match="k must be"):
         bigreg.rlm("y ~ x", DATA, k=0)
-    with pytest.raises(bigreg.OptionError, match="HC3 rests on"):
+    with pytest.raises(bigreg.ModelError, match="HC3 needs"):
         bigreg.rlm("y ~ x", DATA).tidy(vcov="HC3")
     with pytest.raises(bigreg.ConvergenceError, match="after 2 iterations"):
         bigreg.rlm("y ~ x", DATA, max_iterations=2)

@@ -6,8 +6,8 @@ import pytest
 from row_data import ANSWERS, ROWS, close, cut, fitted, simulated
 
 import bigreg
+from bigreg.covariance import cluster_sums
 from bigreg.engine import ScratchFile
-from bigreg.passes import cluster_sums
 
 ASKED = {
     **{f"HC{number}": {"vcov": f"HC{number}"} for number in range(4)},
@@ -136,11 +136,11 @@ def test_a_stored_covariance_is_saved_and_needs_no_pass(tmp_path, passes):
     assert passes() == 0
 
 
-def test_derived_models_lose_a_stored_covariance():
+def test_derived_models_keep_the_kind_of_errors():
     plain = fitted("slopes")
     model = plain.with_vcov("HC3")
-    close(errors(model.submodel("y ~ x + z")), errors(plain.submodel("y ~ x + z")))
-    close(errors(model.extend(ROWS)), errors(plain.extend(ROWS)))
+    close(errors(model.submodel("y ~ x + z")), errors(plain.submodel("y ~ x + z").with_vcov("HC3")))
+    close(errors(model.extend(ROWS)), errors(plain.extend(ROWS).with_vcov("HC3")))
 
 
 def test_the_overall_test_is_null_with_fewer_clusters_than_coefficients():
@@ -169,7 +169,7 @@ def test_the_summary_shares_its_pass(passes):
         ({"vcov": "HC1", "lags": 2}, "Lags belong"),
         ({"lags": -1}, "whole number"),
         ({"cluster_by": ["firm", "year", "g"]}, "one column or two"),
-        ({"cluster": "firm"}, "did you mean 'cluster_by'"),
+        ({"cluster": "firm"}, "use cluster_by="),
         ({"cluster_by": "frim"}, "did you mean 'firm'"),
         ({"cluster_by": "long"}, "too long to tell apart"),
         ({"cluster_by": "one"}, "two or more"),
@@ -182,7 +182,7 @@ def test_refusals(options, message):
 
 
 def test_a_shrunk_model_says_that_it_has_no_errors():
-    with pytest.raises(bigreg.OptionError, match="no standard errors; leave out vcov="):
+    with pytest.raises(bigreg.ModelError, match="needs standard errors"):
         fitted("numbers").ridge(0.1).tidy(vcov="HC1")
 
 

@@ -6,7 +6,8 @@ import pytest
 from row_data import ANSWERS, ROWS, close, cut, fitted, simulated
 
 import bigreg
-from bigreg.passes.added import curvature
+from bigreg.diagnostics.added_columns import curvature
+from bigreg.model.fitted import ask
 
 
 @pytest.fixture(params=[(name, rows) for name in ANSWERS for rows in (1000, 47)], ids=str)
@@ -36,7 +37,7 @@ def test_tests_equal_those_of_r(case):
     close(shape["skewness"] + shape["excess_kurtosis"], answers["shape"])
     close(model.residual_quantiles([0, 0.1, 0.5, 0.75, 1])["resid"], answers["quantiles"])
     close(model.loocv()["press"], [answers["press"]])
-    curves = model._ask(curvature(model._fit, model._row_scorer()), None, {})
+    curves = ask(model, curvature(model.estimate.fit, model.estimate.row_scorer()), {})
     close(curves["statistic"][:2], [answers["curve_fitted"], answers["curve_x"]])
     close(model.diagnose()["p_value"][5], answers["bonferroni"])
     if "boxcox" in answers:

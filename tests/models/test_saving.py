@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import bigreg
-from bigreg import storage
+from bigreg.storage.container import FORMAT_VERSION
 
 
 def fitted(n):
@@ -56,7 +56,7 @@ def test_damage_anywhere_is_refused_or_harmless(path):
     ("member", "old", "new"),
     [
         ("contents.json", b'"nobs": 50', b'"nobs": "50"'),
-        ("contents.json", b'"robust": null', b'"robust": 1'),
+        ("contents.json", b'"covariance": null', b'"covariance": 1'),
         ("contents.json", b'"checksum"', b'"other"'),
         ("0.npy", b"<f8", b"<i8"),
     ],
@@ -107,9 +107,10 @@ def test_a_file_of_every_format_and_kind_still_gives_its_answers(path):
     np.testing.assert_allclose(fitted, np.array(answers["fitted"], float), rtol=1e-9)
 
 
-def test_the_current_format_has_such_files():
-    assert (FIXTURES / f"format-{storage.FORMAT_VERSION}" / "linear.bigreg").exists()
-    assert (FIXTURES / f"format-{storage.FORMAT_VERSION}" / "files" / "csv.bigreg").exists()
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+def test_every_format_has_such_files(version):
+    assert (FIXTURES / f"format-{version}" / "linear.bigreg").exists()
+    assert (FIXTURES / f"format-{version}" / "files" / "csv.bigreg").exists()
 
 
 FROM_FILES = [

@@ -1,10 +1,10 @@
 from fractions import Fraction
 
+import cut_table
 import numpy as np
 import pytest
-from cut_table import SERIAL, CutTable, compute
+from cut_table import CutTable, compute
 
-from bigreg.design.learning import learn
 from bigreg.errors import DataError
 
 RNG = np.random.default_rng(0)
@@ -22,26 +22,26 @@ COLUMNS = {"x": RNG.normal(size=200), "z": RNG.random(200), "k": RNG.integers(0,
 )
 def test_transforms_share_their_passes(expressions, count):
     source = CutTable(COLUMNS, 64)
-    learn(expressions, source, SERIAL)
+    cut_table.learned(expressions, source)
     assert source.passes == count
 
 
 def test_a_known_basis_is_reused_as_far_as_it_goes():
-    known = learn(["poly(scale(x), 2)", "scale(k)"], CutTable(COLUMNS), SERIAL)
+    known = cut_table.learned(["poly(scale(x), 2)", "scale(k)"], CutTable(COLUMNS))
     other = CutTable({name: values[:50] for name, values in COLUMNS.items()})
-    reused = learn(["poly(scale(x), degree = 2)"], other, SERIAL, known)
+    reused = cut_table.learned(["poly(scale(x), degree = 2)"], other, known)
     assert other.passes == 0
     assert len(reused) == 2 and reused.items() < known.items()
-    assert learn(["scale(k)", "scale(z)"], other, SERIAL, known).keys() - known.keys()
+    assert cut_table.learned(["scale(k)", "scale(z)"], other, known).keys() - known.keys()
     assert other.passes == 1
 
 
 def test_a_one_shot_source_is_refused_before_reading():
     source = CutTable(COLUMNS)
     source.one_shot = True
-    assert learn(["log(z)"], source, SERIAL) == {}
+    assert cut_table.learned(["log(z)"], source) == {}
     with pytest.raises(DataError, match=r"scale\(x\) must read all rows.*only once"):
-        learn(["log(z)", "scale(x)"], source, SERIAL)
+        cut_table.learned(["log(z)", "scale(x)"], source)
     assert source.passes == 0
 
 
@@ -66,7 +66,7 @@ def test_scale_keeps_its_digits_far_from_zero():
     exact = [Fraction(value) for value in x]
     mean = sum(exact) / len(x)
     sd = float(sum((value - mean) ** 2 for value in exact) / (len(x) - 1)) ** 0.5
-    [learned] = learn(["scale(x)"], CutTable({"x": x}, 7), SERIAL).values()
+    [learned] = cut_table.learned(["scale(x)"], CutTable({"x": x}, 7)).values()
     assert learned == pytest.approx((float(mean), sd), rel=1e-15)
 
 

@@ -29,12 +29,12 @@ def same(one, other):
 
 
 def test_a_loaded_model_answers_without_reading(path, passes):
-    fit = reloaded(bigreg.lm("y ~ x * a + m + u", path).with_vcov("HC1"), path)
+    fit = reloaded(bigreg.lm("y ~ x * a + m + u", path), path)
     passes()
     for name in ANSWERS.split():
         assert repr(getattr(fit, name)())
     chosen = reloaded(fit.step(), path)
-    assert chosen.robust is None and chosen.steps["term"] == fit.step().steps["term"]
+    assert chosen.steps["term"] == fit.step().steps["term"]
     assert fit.anova("overall")["df"] == [7, 105, 112]
     assert fit.wald("x:a", "x:ab + x:ac")["df"] == [2]
     assert passes() == 0

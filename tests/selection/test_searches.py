@@ -11,6 +11,10 @@ from bigreg.selection.scope import Scope
 from bigreg.selection.stepwise import Rule, search
 
 
+def inner_fit(model, formula):
+    return model.estimate.inner_fit(model.spec.with_formula(formula))
+
+
 def random_fit(seed, rows=60):
     """Correlated numbers, and by turns factors, aliased columns and no intercept."""
     rng = np.random.default_rng(seed)
@@ -31,7 +35,7 @@ def test_exhaustive_search_equals_brute_force(seed):
     found = fit.subsets(None, 3, force=force).tidy()
     for size in range(len(force) + 1, len(terms) + 1):
         every = [
-            fit._inner(fit.spec.formula.with_terms(chosen))._fit.solution.rss
+            inner_fit(fit, fit.spec.formula.with_terms(chosen)).solution.rss
             for chosen in combinations(terms, size)
             if not force or ("x1",) in chosen
         ]
@@ -58,7 +62,9 @@ def test_exhaustive_search_survives_raw_polynomials():
         "y ~ " + " + ".join(powers), pl.DataFrame({"x": x, "y": np.sin(3 * x) + np.cos(90 * x) / 99})
     )
     for size, rss in fit.subsets().tidy().select("size", "rss").rows():
-        every = (fit.submodel("y ~ " + "+".join(c))._fit.solution.rss for c in combinations(powers, size))
+        every = (
+            fit.submodel("y ~ " + "+".join(c)).estimate.fit.solution.rss for c in combinations(powers, size)
+        )
         assert rss == pytest.approx(min(every), rel=1e-7)
 
 
@@ -95,7 +101,7 @@ def test_the_search_takes_any_judge():
         nobs = len(ROWS)
 
         def each(self, models):
-            solutions = [fit._inner(scope.formula_of(chosen))._fit.solution for chosen in models]
+            solutions = [inner_fit(fit, scope.formula_of(chosen)).solution for chosen in models]
             rss = np.array([solution.rss for solution in solutions])
             return Scores(np.array([s.rank for s in solutions]), rss, self.nobs * np.log(rss / self.nobs))
 
@@ -135,8 +141,8 @@ def test_prune_drops_constants_rarities_and_copies():
 @pytest.mark.parametrize("seed", range(7))
 def test_the_lasso_path_meets_the_optimality_conditions(seed):
     fit = random_fit(seed, 6 if seed == 6 else 60)
-    path, factor, first = fit.lasso(), fit._fit.factor, int(fit._coding.intercept)
-    x, n = factor[first:, first:-1], fit.partial.counts.nobs
+    path, factor, first = fit.lasso(), fit.estimate.fit.factor, int(fit.estimate.coding.intercept)
+    x, n = factor[first:, first:-1], fit.nobs
     scale = np.linalg.norm(x, axis=0) * np.sqrt(n)
     for penalty, estimates in zip(path["penalty"], path.estimates[:, first:], strict=True):
         pull = (factor[first:, -1] - x @ estimates) @ x / np.maximum(scale, 1e-300) / penalty
@@ -150,7 +156,7 @@ def test_shrunk_models_predict_and_save(tmp_path):
         model.save(tmp_path / "m")
         for fitted in (model.predict(), bigreg.load(tmp_path / "m").predict(ROWS)):
             assert fitted["fitted"].to_list() == pytest.approx(fit.predict()["fitted"].to_list(), abs=1e-7)
-    with pytest.raises(bigreg.OptionError, match="no standard errors"):
+    with pytest.raises(bigreg.ModelError, match="needs standard errors"):
         fit.ridge().best.predict(interval="confidence")
 
 

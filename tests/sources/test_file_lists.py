@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from sources.support import partitions, read, written
+from stored_values import encoded_and_decoded
 
 import bigreg
-from bigreg import storage
 from bigreg.errors import DataError
 from bigreg.sources import TransientError, concat, open_source, scan, serial_map, split
 
@@ -150,10 +150,9 @@ def test_a_description_pins_its_files_and_options(tmp_path, monkeypatch):
     written(tmp_path, "x,y,k\n3,4,b\n", "more.csv")
     monkeypatch.chdir(tmp_path)
     source = concat([scan("data", sep="^", na=-9), split("more.csv", 0.999)[0]])
-    storage.write("saved", "model", source.describe())
+    described = encoded_and_decoded(source.describe())
     written(tmp_path, "x^y\n7^7\n", "data/k=a/2.csv")
     monkeypatch.chdir("/")
-    described = storage.read(tmp_path / "saved", "model")
     assert read(described) == {"x": [1, 2, 3], "y": [None, 5, 4], "k": ["a", "a", "b"]}
     (tmp_path / "more.csv").unlink()
     assert open_source(described).files() == source.files()

@@ -20,9 +20,10 @@ import pytest
 from deltalake import write_deltalake
 from moto.server import ThreadedMotoServer
 from sources.support import partitions, read
+from stored_values import encoded, encoded_and_decoded
 
 import bigreg
-from bigreg import inspect, storage
+from bigreg import inspect
 from bigreg.engine import reading
 from bigreg.errors import BigregError, DataError
 from bigreg.sanitize import public_url
@@ -124,9 +125,8 @@ def test_credentials_appear_nowhere(in_url, options, tmp_path, caplog):
     prefix = f"s3://{KEY}:{SECRET}@" if in_url else "s3://"
     given = options["client_kwargs"] if in_url else options
     source = scan(f"{prefix}trips/data", storage_options=given)
-    storage.write(tmp_path / "saved", "model", source.describe())
     shown = [source, source.name, source.describe(), source.files(), inspect(source), partitions(source)]
-    shown.append(zipfile.ZipFile(tmp_path / "saved").read("contents.json"))
+    shown.append(encoded(source.describe())[0])
     for url, extra in (("trips/none", {}), ("nowhere/a.csv", {}), ("trips/data", {"pasword": SECRET})):
         with pytest.raises(BigregError) as raised:
             read(scan(prefix + url, storage_options=given | extra))
@@ -134,7 +134,7 @@ def test_credentials_appear_nowhere(in_url, options, tmp_path, caplog):
     assert KEY not in repr(shown) + caplog.text
     assert "secret+word" not in repr(shown) + caplog.text
     # The endpoint was saved, and the credentials now come from the environment.
-    assert read(open_source(storage.read(tmp_path / "saved", "model"))) == read(source)
+    assert read(open_source(encoded_and_decoded(source.describe()))) == read(source)
 
 
 def test_a_server_that_is_down_invites_a_retry():

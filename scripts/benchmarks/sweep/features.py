@@ -60,7 +60,7 @@ class Feature:
 
     @property
     def contenders(self) -> list[Contender]:
-        ours: list[Contender] = [Python(API, self._run, ["bigreg.models.lm", "polars"], self.prepare)]
+        ours: list[Contender] = [Python(API, self._run, ["bigreg.api.fitting", "polars"], self.prepare)]
         if self.command:
             ours.append(Command(COMMAND, self._arguments))
         return [*ours, self.peer] if self.peer else ours

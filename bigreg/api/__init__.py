@@ -1,0 +1,1 @@
+"""The fitting functions, the classes of their results, and saving."""

@@ -1,0 +1,204 @@
+"""The functions that make models."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from bigreg.api import collections as collections  # Its classes are those of two kinds of estimate.
+from bigreg.api.model import Model
+from bigreg.covariance.kinds import ErrorKind, FitOptions
+from bigreg.design.key_columns import bare_names, columns_read
+from bigreg.design.keys import Keys
+from bigreg.design.preparing import as_expression, open_data, prepare
+from bigreg.engine import Execution, Options, Runner
+from bigreg.errors import OptionError, check_choice
+from bigreg.estimators.linear import Linear
+from bigreg.expressions.variables import Basis
+from bigreg.model.estimator import Estimator, estimate_on
+from bigreg.model.fitted import (
+    OwnErrors,
+    checked,
+    covariance_program,
+)
+from bigreg.model.public import public
+from bigreg.model.row_set import RowSet
+from bigreg.sources import Source
+from bigreg.storage import PathLike
+
+
+@public()
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    refine: bool = False,
+    ar1: bool = False,
+    **options: Unpack[FitOptions],
+) -> Model:
+    """Fit a linear model as R's `lm` does, in one pass and in memory that does not grow with the rows.
+
+    `data` is a path, folder, glob, URL or a list of them, a frame, an iterable of frames, or
+    `bigreg.scan(...)`. `weights` and `subset` are R expressions. `contrasts` maps factors to
+    "treatment", "sum", "helmert" or "poly". Transforms that learn from the data, such as `poly`, cost
+    earlier passes over their own columns, unless `basis` is a model that has learned them.
+
+    `y ~ x | firm + year` absorbs effects, and `y ~ x | d ~ z` or `y ~ x | firm | d ~ z` instruments d by z.
+    `cbind(y1, y2) ~ x` gives a mapping from each response to its model. `ar1=True` lets the errors follow a
+    first-order autoregression in the order of the rows. `refine=True` corrects the coefficients to the limit
+    of float64, in one more pass.
+
+    `vcov`, `cluster_by` and `lags` give the model robust errors, as `with_vcov` does. The other options are
+    `scheduler`, `cache`, `memory`, `scratch` and `progress`.
+    """
+    check_choice("refine", refine, (False, True))
+    check_choice("ar1", ar1, (False, True))
+    return fit(
+        Linear(refine, ar1), formula, open_data(formula, data), weights, subset, contrasts, basis, options
+    )
+
+
+@public()
+def glm(
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
+    link: str | None = None,
+    *,
+    variance: str | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    max_iterations: int = 200,
+    tolerance: float | None = None,
+    **options: Unpack[FitOptions],
+) -> Model:
+    """Fit a generalised linear model as R's `glm` does, in memory that does not grow with the rows.
+
+    `family` is "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial",
+    "quasipoisson", or "quasi" with a `variance`. `link` is one of R's, by default the family's own.
+    A binomial response is 0 or 1, a condition, text with two levels of which the second is the success,
+    a proportion with the trials as `weights`, or `cbind(successes, failures)`.
+
+    Each iteration is a pass. Large data starts from the fit of a sample, and then takes two to four.
+    The fit has converged when the fitted values are within `tolerance` of their limit, as a share of the
+    residuals: by default 1e-6, or 1e-10 up to 100,000 rows. Otherwise it raises `ConvergenceError`, or
+    `SeparationError` if some outcomes are predicted perfectly. The other arguments are those of `lm`.
+    """
+    from bigreg.estimators.glm.estimator import Glm
+    from bigreg.estimators.glm.families import Family
+    from bigreg.estimators.irls import Limits
+
+    estimator = Glm(Family.of(family, link, variance), Limits.of(max_iterations, tolerance))
+    return fit(estimator, formula, open_data(formula, data), weights, subset, contrasts, basis, options)
+
+
+@public()
+def rlm(
+    formula: str,
+    data: Any,
+    psi: str = "huber",
+    *,
+    k: float | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    max_iterations: int = 500,
+    tolerance: float | None = None,
+    **options: Unpack[FitOptions],
+) -> Model:
+    """Fit a linear model that resists outliers in the response, as `MASS::rlm` does.
+
+    `psi` is "huber" or "bisquare", and `k` its tuning constant, by default 1.345 or 4.685. The scale is the
+    exact MAD of the residuals, and `weights` are inverse variances. One pass fits least squares, and each
+    iteration near the solution takes one more. The other arguments are those of `glm`.
+    """
+    from bigreg.estimators.irls import Limits
+    from bigreg.estimators.rlm.estimator import Rlm
+    from bigreg.estimators.rlm.psi import Psi
+
+    estimator = Rlm(Psi.of(psi, k), Limits.of(max_iterations, tolerance))
+    return fit(estimator, formula, open_data(formula, data), weights, subset, contrasts, basis, options)
+
+
+@public()
+def lm_by(
+    formula: str,
+    data: Any,
+    by: str | Sequence[str],
+    *,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    **options: Unpack[Options],
+) -> collections.GroupModels:
+    """Fit a linear model to each group of rows, as R's `split` and `lm` do, in one pass.
+
+    `by` gives one or several columns or expressions, whose columns `.` leaves out. Each group has its own
+    levels. Unlike in R, transforms such as `poly` learn from the rows of all groups, so that coefficients
+    compare. The other arguments are those of `lm`. Memory grows with the groups, and not with the rows.
+    """
+    from bigreg.estimators.groups.estimator import LinearByGroup
+
+    source = open_data(formula, data)
+    keys = keys_by(by, source)
+    return fit(LinearByGroup(keys), formula, source, weights, subset, contrasts, basis, options, keys.columns)
+
+
+def load(path: PathLike) -> Model:
+    """Read a model that `save` wrote. A damaged file, or one from a newer bigreg, is refused."""
+    from bigreg.api.saving import read
+
+    return Model.of(**read(path))
+
+
+def fit(
+    estimator: Estimator,
+    formula: str,
+    source: Source,
+    weights: str | None,
+    subset: str | None,
+    contrasts: Mapping[str, str] | None,
+    basis: Model | None,
+    options: Mapping[str, Any],
+    reserved: Sequence[str] = (),
+) -> Any:
+    """The model that an estimator gives for a user's arguments. `.` leaves out the columns `reserved`."""
+    kind = ErrorKind.of(options) or ErrorKind()
+    with Runner(lambda: source, Execution.among(options)) as runner:
+        clusters = columns_read(
+            as_expression("cluster_by", by, source.column_names()) for by in kind.cluster_by
+        )
+        source.schema(clusters)  # Refuses an unknown column before the fit.
+        spec = prepare(formula, runner, weights, subset, basis_of(basis), reserved).with_contrasts(contrasts)
+        if kind.robust:
+            runner.keep([*spec.columns, *clusters])
+        estimate = checked(estimate_on(runner, estimator, spec))
+        model = Model.of(estimator, estimate, RowSet.of(source, runner.read), OwnErrors(kind))
+        if kind.robust:
+            runner.run(covariance_program(model, runner))
+    return model
+
+
+def keys_by(by: object, source: Source) -> Keys:
+    """The keys that a user gave as `by`."""
+    given = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
+    if not given or not all(isinstance(name, str) for name in given) or len(set(given)) < len(given):
+        raise OptionError('by must name a column, or several different ones, such as ["region", "year"].')
+    texts = [as_expression("by", text, source.column_names()) for text in given]
+    source.expect_codes(bare_names(texts))
+    return Keys.of(texts, source.schema(columns_read(texts)))
+
+
+def basis_of(model: Model | None) -> Basis | None:
+    """What the transforms of the model given as `basis=` learned."""
+    if not isinstance(model, Model | None):
+        raise OptionError(
+            f"basis must be a fitted model, not a {type(model).__name__}; bigreg.load reads one."
+        )
+    return None if model is None else model.spec.basis

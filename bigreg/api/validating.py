@@ -1,0 +1,132 @@
+"""The one pass of cross-validation, which keeps a factor for each fold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Unpack
+
+import numpy as np
+
+from bigreg.api.fitting import basis_of
+from bigreg.api.model import Model
+from bigreg.design.key_columns import bare_names, columns_read, compile_key, key_parts
+from bigreg.design.learning import learn
+from bigreg.design.preparing import as_expression, open_data, prepare
+from bigreg.design.spec import Spec
+from bigreg.engine import (
+    Execution,
+    Options,
+    Program,
+    Run,
+    Runner,
+)
+from bigreg.errors import DataError, OptionError
+from bigreg.estimators.linear import Linear
+from bigreg.estimators.ols import LinearEstimate
+from bigreg.expressions.variables import Variable, compile_variable
+from bigreg.formula import parse_formula
+from bigreg.model.estimator import refuse_effects
+from bigreg.model.fitted import checked
+from bigreg.model.public import public
+from bigreg.model.row_set import RowSet
+from bigreg.moments.partial import Partial
+from bigreg.moments.working import check_usable
+from bigreg.sources import Source, numbered, row_uniforms
+from bigreg.validation.errors import merged
+from bigreg.validation.folds import MAX_FOLDS, FoldFactors, Folds, FoldState, RowHashes
+from bigreg.validation.results import CrossValidation
+
+
+@public()
+def cv(
+    formula: str | Sequence[str],
+    data: Any,
+    folds: int | str = 10,
+    seed: int = 0,
+    *,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    **options: Unpack[Options],
+) -> CrossValidation:
+    """Read `data` once, keeping a factor for each fold. The other arguments are those of `lm`.
+
+    `folds` is their number, a row's fold following from `seed` and its place in the data, or it names a
+    column. A list of formulas shares the pass, the folds, and the rows that are complete for all of them.
+    """
+    execution, source = Execution.of(**options), open_data(formula, data)
+    texts: list[Any] = list(formula) if isinstance(formula, list | tuple) and formula else [formula]
+    column, count = _checked_folds(folds, seed, source)
+    with Runner(lambda: source if column else numbered(source), execution) as runner:
+        parsed = [parse_formula(text) for text in texts if isinstance(text, str)]
+        expressions = (text for each in parsed for text in each.expressions.values())
+        learned = (basis_of(basis) or {}) | runner.run(learn(expressions, source, basis_of(basis)))
+        reserved = column.columns if column else ()
+        specs = _on_shared_rows([prepare(text, runner, weights, subset, learned, reserved) for text in texts])
+        terms = tuple(term for spec in specs for term in spec.formula.terms)
+        chosen = (
+            specs[0].with_formula(replace(specs[0].formula, terms=terms)).with_contrasts(contrasts).contrasts
+        )
+        runner.read = Run()
+        reduction = FoldFactors(Folds(specs[0], count, int(seed), column), tuple(specs))
+        reduction, (dealt, incomplete) = runner.run(_deal(reduction, source.name))
+
+    rows, models = RowSet.of(source, runner.read), []
+    for number, fit in enumerate(reduction.fits):
+        whole = merged([Partial(incomplete), *(own[number] for own in dealt.values())], fit.layout)
+        whole = replace(whole, counts=replace(whole.counts, order=incomplete.order))  # Not fold by fold.
+        check_usable(whole.counts, fit.spec, source.name)
+        models.append(
+            Model.of(Linear(), checked(LinearEstimate(replace(fit.spec, contrasts=chosen), whole)), rows)
+        )
+    held_out = {fold: partials for fold, partials in dealt.items() if partials[0].counts.nobs}
+    if len(held_out) < 2:
+        raise DataError(
+            f"All usable rows of {source.name} are in one fold; cross-validation needs two or more."
+        )
+    return CrossValidation(tuple(models), reduction.folds, held_out)
+
+
+def _on_shared_rows(specs: Sequence[Spec]) -> list[Spec]:
+    """The specs with the variables of all, so that they use the rows that are complete for all."""
+    if len({spec.formula.response for spec in specs}) > 1:
+        raise OptionError("The formulas must have one response, or their errors cannot be compared.")
+    for spec in specs:
+        refuse_effects("cv", spec)
+    specs[0].check_response()
+    variables = {key: variable for spec in specs for key, variable in spec.variables.items()}
+    learned = {key: answer for spec in specs for key, answer in spec.basis.items()}
+    return [Spec(spec.formula, variables, learned) for spec in specs]
+
+
+def _deal(reduction: FoldFactors, name: str) -> Program[tuple[FoldFactors, FoldState]]:
+    """The pass over the folds. Rows so few that the hash leaves a fold empty are dealt again, evenly."""
+    folds, found = reduction.folds, reduction.partials((yield reduction))
+    sizes = [partials[0].counts.nobs for partials in found[0].values()]
+    if folds.column or np.count_nonzero(sizes) in (0, folds.count):
+        return reduction, found
+    if sum(sizes) < folds.count:
+        raise DataError(
+            f"{name} has {sum(sizes):,} usable row(s), too few for {folds.count:,} folds; give at "
+            "most one fold for each row, which is leave-one-out."
+        )
+    hashing = RowHashes(folds)
+    reduction = replace(reduction, folds=hashing.balanced((yield hashing)))
+    return reduction, reduction.partials((yield reduction))
+
+
+def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable | None, int]:
+    """The variable that gives the folds, if there is one, and their number, or a guess of it."""
+    row_uniforms(np.arange(0), seed)  # Refuses a bad seed before the pass.
+    if isinstance(folds, str):
+        key = as_expression("folds", folds, source.column_names())
+        source.expect_codes(bare_names([key]))
+        schema = source.schema(columns_read([key]))
+        text = ":".join(f"factor({compile_key(part, schema).expression})" for part in key_parts(key))
+        return compile_variable(key, text, schema, {}), 10
+    if not isinstance(folds, Integral) or not 2 <= int(folds) <= MAX_FOLDS:
+        raise OptionError(
+            f"folds must be a column's name or a number from 2 to {MAX_FOLDS:,}, not {folds!r}."
+        )
+    return None, int(folds)

@@ -1,0 +1,1 @@
+"""Robust covariances of the coefficients."""

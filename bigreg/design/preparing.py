@@ -1,0 +1,74 @@
+"""From a user's formula and data to a spec, which every fitting function starts with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from bigreg.design.learning import learn
+from bigreg.design.spec import SUBSET, WEIGHTS, Spec
+from bigreg.engine import Runner
+from bigreg.errors import FormulaError, OptionError
+from bigreg.expressions.variables import Basis
+from bigreg.formula import (
+    Formula,
+    Name,
+    coded_columns,
+    column_names,
+    parse_expression,
+    parse_formula,
+    quote_name,
+)
+from bigreg.sources import Source, open_source
+
+
+def open_data(formula: object, data: Any) -> Source:
+    """The source of a fit, unless the formula and the data have changed places. A path may begin with ~."""
+    if isinstance(data, str) and "~" in data[1:] and "~" not in str(formula)[1:]:
+        raise OptionError(f"The formula comes first and the data second; put {data!r} first.")
+    return open_source(data)
+
+
+def prepare(
+    formula: str,
+    runner: Runner,
+    weights: str | None = None,
+    subset: str | None = None,
+    basis: Basis | None = None,
+    reserved: Sequence[str] = (),
+) -> Spec:
+    """Parse and compile a model, after the passes that its transforms need. `.` leaves out `reserved`."""
+    if not isinstance(formula, str):
+        raise OptionError(f'The formula must be text such as "y ~ x + g", not a {type(formula).__name__}.')
+    source = runner.source
+    names = source.column_names()
+    given = {WEIGHTS: ("weights", weights), SUBSET: ("subset", subset)}
+    extras = {
+        key: as_expression(option, text, names) for key, (option, text) in given.items() if text is not None
+    }
+
+    left_out = {*source.index_columns(), *reserved}
+    if WEIGHTS in extras and isinstance(column := parse_expression(extras[WEIGHTS]), Name):
+        left_out.add(column.name)
+    parsed = parse_formula(formula, [name for name in names if name not in left_out])
+    if parsed.response is None:
+        raise FormulaError(f"The formula {parsed.text} has no response; put one before the ~.")
+    return compile_spec(parsed, extras, runner, basis)
+
+
+def compile_spec(formula: Formula, extras: dict[str, str], runner: Runner, known: Basis | None) -> Spec:
+    """`extras` are the expressions of variables beside the formula's, such as the weights."""
+    expressions, source = formula.expressions | extras, runner.source
+    present = set(source.column_names())
+    used = (name for text in expressions.values() for name in column_names(parse_expression(text), present))
+    effects = (f"factor({formula.expressions[label]})" for term in formula.absorbed for label in term)
+    source.expect_codes(coded_columns([*expressions.values(), *effects]))
+    schema = source.schema(list(dict.fromkeys(used)))
+    return Spec.compile(formula, expressions, schema, runner.run(learn(expressions.values(), source, known)))
+
+
+def as_expression(option: str, text: object, columns: Sequence[str]) -> str:
+    """What a user gave as weights or subset. A column's name needs no backticks."""
+    if not isinstance(text, str):
+        raise OptionError(
+            f"{option} must be a column's name or an R expression in text, not a {type(text).__name__}."
+        )
+    return quote_name(text) if text in columns else text

@@ -1,0 +1,1 @@
+"""Residuals, influence, checks, plots and the report."""

@@ -1,0 +1,131 @@
+"""Plain words on what stands out in a model's checks.
+
+With many rows every test rejects, and with few a large effect may be chance. So a finding needs both: an
+effect large enough to matter, and a p-value below `_LEVEL`.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+_LEVEL = 0.01
+_SHARE = 0.01  # Of a sum of squares.
+_POWER_SHARE = 0.02
+_CORRELATION = 0.1
+_SKEWNESS, _KURTOSIS = 1.0, 2.0
+_COOKS_D = 0.5
+_LEVERAGE = 0.99
+_OPTIMISM = 1.1
+_INFLATION = 10**0.5  # Of a standard error: a VIF of 10.
+_NOTHING = "No check shows an effect large enough to matter."
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Checks:
+    """The results of the checks, as plain data; None for those that the model does not have.
+
+    A row's `place` says where it is, in words.
+    """
+
+    rows: int
+    inflation: dict[str, Any]  # The columns of `vif`.
+    aliased: list[str]
+    curve: Row | None = None  # The square that explains most.
+    power: Row | None = None
+    variance: Row | None = None
+    serial: Row | None = None
+    shape: Row | None = None
+    optimism: float | None = None  # The leave-one-out RMSE over that of the fit.
+    influential: dict[str, Any] | None = None  # Columns.
+    outlier: Row | None = None
+    lever: Row | None = None
+
+
+def findings(checks: Checks) -> list[str]:
+    """Sentences on the findings, those that bias the coefficients first."""
+    kinds = (_of_the_form, _of_single_rows, _of_the_errors, _of_the_columns)
+    return [finding for kind in kinds for finding in kind(checks)] or [_NOTHING]
+
+
+def _matters(result: Row, effect: str, least: float) -> bool:
+    return abs(result[effect]) >= least and result["p_value"] < _LEVEL
+
+
+def _of_the_form(checks: Checks) -> Iterator[str]:
+    if (curve := checks.curve) and _matters(curve, "share", _SHARE):
+        yield (
+            f"The residuals curve against {curve['term']}: its square would explain {curve['share']:.0%} of "
+            "their variance. Try poly(), ns() or a transformation."
+        )
+    if (power := checks.power) and _matters(power, "share", _POWER_SHARE):
+        nearest = round(2 * power["best"]) / 2
+        if nearest != 1:
+            form = {0: "its logarithm", 0.5: "its square root", -1: "its reciprocal"}
+            yield (
+                f"Box-Cox prefers the power {power['best']:.2f} of the response. "
+                f"Try {form.get(nearest, f'the power {nearest:g}')}."
+            )
+    if checks.optimism and checks.optimism >= _OPTIMISM:
+        yield (
+            f"Rows that are left out are predicted {checks.optimism - 1:.0%} worse than the fit suggests. "
+            "Try fewer terms, or ridge regression."
+        )
+
+
+def _of_single_rows(checks: Checks) -> Iterator[str]:
+    if (outlier := checks.outlier) and outlier["p_value"] < _LEVEL:
+        yield (
+            f"The largest outlier ({outlier['place']}) lies "
+            f"{abs(outlier['student_resid']):,.1f} standard deviations from the fit, too far for "
+            f"{checks.rows:,} normal errors. Check its values."
+        )
+    if (top := checks.influential) and top["place"] and top["cooks_d"][0] >= _COOKS_D:
+        yield (
+            f"One row ({top['place'][0]}) moves the coefficients by more than their "
+            f"uncertainty: its Cook's distance is {top['cooks_d'][0]:.3g}. Compare the fit without it, "
+            "by update(exclude=)."
+        )
+    if (lever := checks.lever) and lever["hat"] >= _LEVERAGE:
+        yield (
+            f"One row ({lever['place']}) has a leverage of {lever['hat']:.3g}, so it "
+            "decides a coefficient alone. Look for a level with one row, or an extreme value."
+        )
+
+
+def _of_the_errors(checks: Checks) -> Iterator[str]:
+    if (variance := checks.variance) and _matters(variance, "r_squared", _SHARE):
+        yield (
+            f"The variance is not constant: the predictors explain {variance['r_squared']:.0%} of the "
+            "variation in the squared residuals. Use robust standard errors, such as HC3."
+        )
+    if (serial := checks.serial) and _matters(serial, "autocorrelation", _CORRELATION):
+        yield (
+            f"Neighbouring residuals have a correlation of {serial['autocorrelation']:.2f}. If the rows are "
+            "in order of time or in groups, use HAC or clustered standard errors."
+        )
+    shape = checks.shape
+    if shape and (_matters(shape, "skewness", _SKEWNESS) or _matters(shape, "excess_kurtosis", _KURTOSIS)):
+        yield (
+            f"The residuals are far from normal (skewness {shape['skewness']:.3g}, excess kurtosis "
+            f"{shape['excess_kurtosis']:.3g}). That matters for prediction intervals, and with many rows "
+            "hardly for the tests of the coefficients."
+        )
+
+
+def _of_the_columns(checks: Checks) -> Iterator[str]:
+    if checks.aliased:
+        yield f"Other columns explain {_listed(checks.aliased)} exactly, so there is no estimate for that."
+    inflation = zip(checks.inflation["se_inflation"], checks.inflation["term"], strict=True)
+    if inflated := sorted((pair for pair in inflation if _INFLATION <= pair[0] < math.inf), reverse=True):
+        yield (
+            f"Collinearity widens the standard errors of {_listed([term for _, term in inflated])}, up to "
+            f"{inflated[0][0]:,.1f} times. That is usual with powers and interactions, and does not "
+            "harm predictions."
+        )
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")

@@ -1,0 +1,1 @@
+"""The plots of a model. matplotlib loads only when one is asked for."""

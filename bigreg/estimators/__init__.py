@@ -1,0 +1,1 @@
+"""The ways to estimate a model. Each is a module or a folder."""

@@ -1,0 +1,100 @@
+"""Robust errors with absorbed effects, under the small-sample factors that are fixest's default."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigreg.covariance.kinds import ErrorKind
+from bigreg.covariance.sandwich import meat
+from bigreg.design.key_columns import columns_read
+from bigreg.engine import Execution, Wrapper, once, through, together
+from bigreg.estimators.absorbed.scoring import Effect, WithinScored
+from bigreg.inference.coefficients import Covariance
+from bigreg.inference.fit import Fit
+from bigreg.scoring.measures import Measure, Question
+from bigreg.scoring.scorer import Scored, Scorer
+
+
+def sandwich(
+    effects: Sequence[Effect], kind: ErrorKind, fit: Fit, scorer: Scorer, execution: Execution
+) -> Question[Covariance]:
+    """HC1 and clustered errors count neither singletons, nor the levels of effects that nest in a cluster."""
+    question, ways = meat(kind, fit, scorer, execution), kind.cluster_by
+    if not ways:
+        found = yield from question
+        rows, df = _counted(effects, fit, [False] * len(effects))
+        return found.covariance(fit, df, found.usual_factors(rows, df))
+    nestings = [once(_Nesting(number, by)) for number in range(len(effects)) for by in ways]
+    found, *nested = yield from through(
+        together(question, *nestings), lambda each: once(_WithoutSingletons(each))
+    )
+    rows, df = _counted(
+        effects, fit, [any(ways) for ways in np.reshape(list(map(bool, nested)), (len(effects), -1))]
+    )
+    fewest = min(found.clusters)
+    factor = fewest / (fewest - 1) * ((rows - 1) / df if kind.name == "HC1" else 1)
+    covariance = found.covariance(fit, fit.df_residual, [factor] * len(found.parts))
+    return _semidefinite(covariance, fit.solution.r) if len(ways) > 1 else covariance
+
+
+def _counted(effects: Sequence[Effect], fit: Fit, nested: Sequence[bool] | np.ndarray) -> tuple[int, int]:
+    """The rows and the residual df, counting a constant and all but one level of each effect."""
+    rows = int(effects[0].shared.sum())
+    levels = [
+        int(np.count_nonzero(own.shared)) for own, within in zip(effects, nested, strict=True) if not within
+    ]
+    df = rows - fit.solution.rank - 1 - sum(size - 1 for size in levels)
+    return rows, df if df > 0 else fit.df_residual  # Ignoring the components can leave fixest none.
+
+
+def _semidefinite(covariance: Covariance, r: np.ndarray) -> Covariance:
+    """The covariance with negative eigenvalues raised to zero, as fixest mends two-way clusters."""
+    assert covariance.middle is not None
+    if not (np.linalg.eigvalsh(covariance.middle) < 0).any():
+        return covariance
+    values, vectors = np.linalg.eigh(covariance.matrix)
+    lacking = r @ vectors * np.sqrt(np.maximum(-values, 0))
+    return replace(covariance, middle=covariance.middle + lacking @ lacking.T)
+
+
+@dataclass(frozen=True, eq=False)
+class _WithoutSingletons(Wrapper):
+    """A measure of the rows that are not alone in a level."""
+
+    def absorb(self, state: Any, scored: WithinScored) -> Any:
+        pairs = zip(scored.scorer.effects, scored.rows.places, strict=True)
+        alone = np.logical_or.reduce([effect.shared.take(places) == 0 for effect, places in pairs])
+        return self.inner.absorb(state, scored.take(np.flatnonzero(~alone)) if alone.any() else scored)
+
+
+@dataclass(frozen=True, eq=False)
+class _Nesting(Measure):
+    """The levels of an effect that were met, each with its cluster; False once a level has two."""
+
+    effect: int
+    by: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return columns_read([self.by])
+
+    def of(self, scored: Any) -> Any:
+        from bigreg.covariance.clusters import cluster_keys
+
+        places = scored.rows.places[self.effect]
+        return _paired(places, cluster_keys(scored, self.by)) if len(places) else None
+
+    def absorb(self, state: Any, scored: Scored) -> Any:
+        return state if state is False else super().absorb(state, scored)
+
+    def joined(self, left: Any, right: Any) -> Any:
+        return left and right and _paired(*map(np.concatenate, zip(left, right, strict=True)))
+
+
+def _paired(places: np.ndarray, keys: np.ndarray) -> Any:
+    size = places.max() + 1
+    clusters, met = np.empty(size, keys.dtype), np.zeros(size, bool)
+    clusters[places], met[places] = keys, True
+    return np.array_equal(clusters.take(places), keys) and (np.flatnonzero(met), clusters[met])

@@ -1,0 +1,127 @@
+"""The estimate of a generalised linear model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bigreg.estimators.glm.families import Family
+from bigreg.estimators.glm.likelihood import Likelihood
+from bigreg.estimators.glm.scoring import GlmInfluence, GlmScorer, MeanPrediction
+from bigreg.estimators.glm.summary import GlmSummary
+from bigreg.inference.coefficients import Covariance
+from bigreg.model.estimate import Deviance, PlainEstimate, PredictionRequest
+from bigreg.model.parts import (
+    COEFFICIENTS,
+    COVARIANCE,
+    DEVIANCE,
+    INFLUENCE,
+    INTERVALS,
+    LEAST_SQUARES,
+    LEVERAGE,
+    NOISE,
+    RESIDUALS,
+    SCORES,
+    SUMS_OF_SQUARES,
+    Part,
+)
+from bigreg.model.row_set import Checksum
+from bigreg.output.summary import Summary
+from bigreg.output.table import Table
+from bigreg.scoring.per_row import RowValues
+from bigreg.scoring.scorer import Scorer
+
+_Z_HEADERS = {"statistic": "z value", "p_value": "Pr(>|z|)"}
+_OF_LEAST_SQUARES = "diagnose() has the checks that suit a glm"
+
+
+@dataclass(frozen=True, eq=False)
+class GlmEstimate(PlainEstimate):
+    """Its partial is that of the last working problem, so its `fit` has the Pearson statistic for an RSS."""
+
+    family: Family
+    likelihood: Likelihood
+    null_deviance: float
+
+    kind, noun = "glm", "a glm"
+    remedies: ClassVar[Mapping[Part, str]] = {
+        NOISE: 'ask for interval="confidence", which covers the mean',
+        **dict.fromkeys([RESIDUALS, LEAST_SQUARES], _OF_LEAST_SQUARES),
+        SUMS_OF_SQUARES: "step() searches by deviance",
+    }
+
+    @property
+    def parts(self) -> frozenset[Part]:
+        linear = (self.family.name, self.family.link_name) == ("gaussian", "identity")
+        always = {COEFFICIENTS, COVARIANCE, SCORES, INTERVALS, DEVIANCE, LEVERAGE, INFLUENCE}
+        return frozenset(always | ({NOISE, RESIDUALS} if linear else set()))
+
+    @property
+    def noise(self) -> float:
+        """The dispersion."""
+        return self.family.dispersion(self.fit)
+
+    @property
+    def deviance(self) -> Deviance:
+        found, family = self.likelihood, self.family
+        return Deviance(
+            found.deviance,
+            found.slack,
+            self.null_deviance,
+            found.log_likelihood,
+            self.noise,
+            family.fixed_dispersion,
+            family.name == "gaussian",
+            f"{family.r_name}, link: {family.link_name}",
+        )
+
+    def classical(self) -> Covariance:
+        if self.family.fixed_dispersion:
+            return Covariance(self.fit.solution.inverse, np.inf)
+        return super().classical()
+
+    def statistics(self) -> dict[str, Any]:
+        fit, counts, found = self.fit, self.counts, self.likelihood
+        parameters = fit.rank + (not self.family.fixed_dispersion)
+        return {
+            "null_deviance": self.null_deviance,
+            "df_null": counts.nobs - fit.coding.intercept,
+            "log_lik": found.log_likelihood,
+            "aic": 2 * parameters - 2 * found.log_likelihood,
+            "bic": float(np.log(counts.nobs)) * parameters - 2 * found.log_likelihood,
+            "deviance": found.deviance,
+            "df_residual": fit.df_residual,
+            "nobs": counts.nobs,
+            "n_missing": counts.n_missing,
+            "dispersion": self.noise,
+            "iterations": found.iterations,
+        }
+
+    def summary(self, usual: Summary, covariance: Covariance) -> Summary:
+        table = Table(usual.coefficients.columns, headers=_Z_HEADERS if np.isinf(covariance.df) else None)
+        statistics = usual.statistics | {"family": self.family.r_name, "link": self.family.link_name}
+        return GlmSummary(**vars(replace(usual, coefficients=table, statistics=statistics)))
+
+    @property
+    def checksum(self) -> Checksum:
+        deviance, slack = self.likelihood.deviance, self.likelihood.slack
+        rounding = np.sqrt(deviance + slack) - np.sqrt(max(deviance - slack, 0)) + self.fit.residual_rounding
+        return Checksum(self.counts.nobs, deviance, float(rounding))
+
+    def scorer(self) -> Scorer:
+        plain = super().scorer()
+        return GlmScorer(plain.spec, plain.coding, plain.coefficients, family=self.family)
+
+    def predictor(self, request: PredictionRequest) -> tuple[Scorer, RowValues]:
+        """An interval is made on the scale of the link, and its ends are carried over."""
+        scorer, linear = super().predictor(request)
+        return scorer, linear if request.scale == "link" else MeanPrediction(linear, self.family)
+
+    def influence(self, dfbetas: bool = False) -> GlmInfluence:
+        return replace(
+            GlmInfluence.of(self.fit, dfbetas),
+            variance=self.noise,
+            deviance=self.likelihood.deviance,
+            fixed_dispersion=self.family.fixed_dispersion,
+        )

@@ -1,0 +1,75 @@
+"""The estimator of `glm`."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+from bigreg.design.spec import Spec
+from bigreg.engine import Program, Runner, together
+from bigreg.errors import (
+    BigregError,
+)
+from bigreg.estimators.glm.estimate import GlmEstimate
+from bigreg.estimators.glm.families import Family, not_two_outcomes
+from bigreg.estimators.glm.fisher import Outcomes
+from bigreg.estimators.glm.maximum_likelihood import maximise, null_spec, rough_start, with_null_deviance
+from bigreg.estimators.irls import Iterate, Limits
+from bigreg.inference.fit import Fit
+from bigreg.model.estimate import Estimate
+from bigreg.model.estimator import Call, Context, Estimator, refuse_effects
+from bigreg.moments.partial import Partial
+from bigreg.moments.working import check_usable
+
+
+@dataclass(frozen=True)
+class Glm(Estimator):
+    """Maximum likelihood by Fisher scoring, a pass for each iteration."""
+
+    family: Family
+    limits: Limits
+
+    repeats: ClassVar[bool] = True
+
+    @property
+    def call(self) -> Call:
+        return Call("glm", {"family": self.family.r_call})
+
+    def check(self, spec: Spec) -> None:
+        refuse_effects("glm", spec)
+        self.family.check_response(spec)
+
+    def rough(self, spec: Spec) -> Program[tuple[Family, list[Iterate | None]]]:
+        """The family with its outcomes, and starts for the model and for its null model."""
+        family = yield from self._with_outcomes(spec)
+        return family, (yield from together(*(_start(each, family) for each in (spec, null_spec(spec)))))
+
+    def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
+        family, starts = context.start or ((yield from self._with_outcomes(spec)), [None, None])
+        check = partial(check_usable, spec=spec, name=context.data)
+        maximum, null_deviance = yield from with_null_deviance(spec, family, starts, self.limits, check)
+        return GlmEstimate(spec, maximum.partial, family, maximum.likelihood, null_deviance)
+
+    def refit(
+        self, parent: GlmEstimate, spec: Spec, runner: Runner, working: Partial | None = None
+    ) -> Program[Estimate]:
+        """It starts from its solution of the working problem, and must have the parent's null model."""
+        start = Iterate.of(Fit.of(spec, working or parent.partial))
+        maximum = yield from maximise(spec, parent.family, start, self.limits, parent.likelihood.null_model)
+        return GlmEstimate(spec, maximum.partial, parent.family, maximum.likelihood, parent.null_deviance)
+
+    def _with_outcomes(self, spec: Spec) -> Program[Family]:
+        """The family, knowing the two levels of a response that is a factor."""
+        levels = (yield Outcomes(spec)) if spec.response.kind == "factor" else ()
+        if not levels:
+            return self.family  # If there are no rows, the fit will say where they went.
+        ordered = spec.response.sort_levels(levels)
+        if len(ordered) != 2:
+            raise not_two_outcomes(spec.response.label, ordered)
+        return replace(self.family, outcomes=tuple(ordered))
+
+
+def _start(spec: Spec | None, family: Family) -> Program[Iterate | None]:
+    try:
+        return None if spec is None else (yield from rough_start(spec, family))
+    except BigregError:
+        return None

@@ -1,0 +1,241 @@
+"""Maximum likelihood by Fisher scoring: where to start, when a step is too long, and when to stop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigreg.design.spec import Spec
+from bigreg.engine import Program, together
+from bigreg.errors import ConvergenceError, ModelError
+from bigreg.estimators.glm.families import Family
+from bigreg.estimators.glm.fisher import FisherStep
+from bigreg.estimators.glm.likelihood import Likelihood, NullModel
+from bigreg.estimators.glm.separation import SeparationCheck, at_rest
+from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, check_sample, iterate
+from bigreg.inference.fit import Fit
+from bigreg.linalg.triangular import column_norms, solve_upper, triangle
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Counts, Partial
+from bigreg.moments.recode import coded_columns
+
+_R_ITERATIONS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    partial: Partial  # Of the last working problem, whose solution is the estimate.
+    likelihood: Likelihood
+
+
+def null_spec(spec: Spec) -> Spec | None:
+    """The model without terms, if it takes passes of its own to find its deviance."""
+    formula = spec.formula
+    if not formula.terms or (formula.intercept and not formula.offsets):
+        return None
+    return spec.with_formula(formula.with_terms([]))
+
+
+def maximise(
+    spec: Spec,
+    family: Family,
+    start: Iterate | None,
+    limits: Limits,
+    null_model: NullModel | None = None,
+    check: Callable[[Counts], None] | None = None,
+) -> Program[Maximum]:
+    """Fit from `start`; failing that, from the response as R does; failing that, from its mean.
+
+    The first pass finds the `null_model` unless it is given. `check` may refuse the counts of the rows.
+    """
+    problem = _Likelihood(spec, family, null_model, check)
+    trial, count = yield from problem.solve(start, limits)
+    null_model, sums = problem.null_model, trial.found.sums
+    assert null_model is not None
+    deviance = max(sums["deviance"] - trial.decrement, 0.0)
+    log_likelihood = null_model.log_likelihood(
+        family, sums["whole"] - sums["deviance"] + deviance, trial.fit.counts.nobs
+    )
+    slack = 2 * trial.decrement + null_model.rounding(family)
+    likelihood = Likelihood(deviance, slack, log_likelihood, count, null_model)
+    return Maximum(trial.found.partial, likelihood)
+
+
+def with_null_deviance(
+    spec: Spec,
+    family: Family,
+    starts: Sequence[Iterate | None],
+    limits: Limits,
+    check: Callable[[Counts], None] | None = None,
+) -> Program[tuple[Maximum, float]]:
+    """A fit, and the deviance of its intercept and offsets alone, which is found in the same passes.
+
+    `starts` are those of the model and of its `null_spec`.
+    """
+    question, null = maximise(spec, family, starts[0], limits, check=check), null_spec(spec)
+    if null is None:
+        maximum = yield from question
+        likelihood = maximum.likelihood
+        return maximum, likelihood.null_model.deviance if spec.formula.terms else likelihood.deviance
+    maximum, deviance = yield from together(
+        question, _deviance_if_any(null, family, starts[1], limits, check)
+    )
+    return maximum, deviance
+
+
+def _deviance_if_any(
+    null: Spec, family: Family, start: Iterate | None, limits: Limits, check: Callable[[Counts], None] | None
+) -> Program[float]:
+    try:
+        if not null.formula.intercept:
+            found = yield FisherStep(LeastSquares(null), Iterate({}, np.zeros(0)), family)
+            return found.sums.get("deviance", np.nan)
+        return (yield from maximise(null, family, start, limits, check=check)).likelihood.deviance
+    except ConvergenceError:
+        return np.nan
+
+
+def rough_start(spec: Spec, family: Family) -> Program[Iterate]:
+    """The fit of a sample, as far as the sample can tell."""
+    trial, _ = yield from _Approximate(spec, family, None, check_sample).solve(None, Limits(_R_ITERATIONS))
+    return _shrunk(trial.fit) if family.separable else Iterate.of(trial.fit)
+
+
+class _Likelihood(Problem):
+    """Fisher scoring as a problem for `iterate`."""
+
+    def __init__(
+        self, spec: Spec, family: Family, null_model: NullModel | None, check: Callable[[Counts], None] | None
+    ) -> None:
+        self.spec, self.family, self.null_model, self._check = spec, family, null_model, check
+        self._plain = LeastSquares(spec)
+        self._trials = 0
+        # Where a mean can pass through a pole the deviance has many valleys, and shorter steps than R's, or
+        # another start, would end in another.
+        self._as_r = (self.family.variance_name, self.family.link_name) == ("constant", "inverse")
+        self._first: Trial | None = None  # Of the present start.
+        self._ceiling = np.inf  # A start is false if its deviance is above this many null deviances.
+
+    def solve(self, start: Iterate | None, limits: Limits) -> Program[tuple[Trial, int]]:
+        formula = self.spec.formula
+        if start is not None:
+            self._ceiling = 2
+            try:
+                return (yield from iterate(self, start, limits, doubtful=True))
+            except FalseStart:
+                self._first = None
+        self._ceiling = 2 if formula.intercept and not (formula.offsets or self._as_r) else np.inf
+        try:
+            return (yield from iterate(self, None, limits))
+        except FalseStart:
+            self._ceiling = np.inf
+        try:
+            return (yield from iterate(self, self._constant(), limits))
+        except FalseStart:
+            raise ConvergenceError(
+                f"No coefficients were found that give every row a mean that the {self.family.name} family "
+                f"allows under the {self.family.link_name} link; try another link."
+            ) from None
+
+    def _constant(self) -> Iterate:
+        """The coefficients that come nearest to giving every row the mean response."""
+        if self._first is None or self.null_model is None:
+            raise FalseStart
+        fit, partial = self._first.fit, self._first.found.partial
+        solution = fit.solution
+        sums = coded_columns(partial, fit.coding)[0, solution.kept] * np.sqrt(partial.factor.weights.sum())
+        ones = (
+            np.eye(1, solution.rank)[0]
+            if fit.coding.intercept
+            else solution.inverse @ (sums @ solution.inverse)
+        )
+        with np.errstate(all="ignore"):
+            return Iterate(
+                fit.coding.levels,
+                fit.spread(ones * self.family.link.of(np.array([self.null_model.mean])), 0.0),
+            )
+
+    def trial(self, point: Iterate | None, base: Trial | None) -> Program[Trial | None]:
+        self._trials += 1  # A good start settles in two, and is spared the watch for separation.
+        watched = self.family.edges or (self.family.separable and self._trials > 2)
+        last_step = base.step if base and watched else None
+        found = yield FisherStep(self._plain, point, self.family, last_step, not self.null_model)
+        if not found.in_bounds:
+            return None
+        if self._check:
+            self._check(found.partial.counts)
+        null_model = self.null_model = self.null_model or found.aside
+        trial = Trial.of(point, found, Fit.of(self.spec, found.partial))
+        self._first = self._first or trial
+        self._check_finite(trial, base, null_model.mean)
+        fresh = point is not None and (base is None or base.step is None)
+        if fresh and found.sums["deviance"] > self._ceiling * null_model.deviance > 0:
+            return None
+        return None if self._separation.lost_columns(trial, base) else trial
+
+    @property
+    def _separation(self) -> SeparationCheck:
+        assert self._first is not None
+        return SeparationCheck(self.family, self.spec.response.label, self._first.fit)
+
+    def _check_finite(self, trial: Trial, base: Trial | None, mean: float) -> None:
+        self._separation.check_mean(mean)
+        self._separation.check(trial, base)
+
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
+        assert self.null_model is not None
+        if base is None or not at_rest(trial):
+            return False
+        if trial.decrement <= trial.fit.residual_rounding**2 + 1e-12 * self.null_model.rounding(self.family):
+            return True
+        # The estimate lies one step on, and steps shrink at least as fast as they have. The weights lag by
+        # that step, as R's do, so by default it must meet R's own limit.
+        allowed = tolerance**2 * trial.found.sums["deviance"]
+        if base.step is None or trial.decrement > min(1e4 * allowed, np.sqrt(allowed * base.decrement)):
+            return False
+        # Sums over all rows hide a rare level that is still on its way, but its standard error does not.
+        now, before = (each.fit.spread(column_norms(each.fit.solution.inverse.T)) for each in (trial, base))
+        return not (abs(now - before) > 5 * np.sqrt(tolerance) * now).any()
+
+    def overshot(self, trial: Trial, base: Trial) -> bool:
+        # The deviance alone cannot say: near the top its changes drown in rounding, and it is capped for
+        # rows that are fitted very badly. So the slope along the step must have turned, too.
+        assert base.step is not None and trial.step is not None
+        if trial.decrement <= base.decrement / 4 or (self._as_r and self._trials <= _R_ITERATIONS):
+            return False
+        turned = -trial.inner(base.step, trial.step)
+        rose = trial.found.sums["deviance"] > base.found.sums["deviance"]
+        return turned > (0 if rose else 0.8 * base.decrement)
+
+    def failure(self, base: Trial, reason: str) -> ConvergenceError:
+        return self._separation.diagnosis(base) or super().failure(base, reason)
+
+
+class _Approximate(_Likelihood):
+    """The fit of a sample, which stops once a step is within a standard error.
+
+    So a level without events in the sample ends with about half an expected event, not at infinity.
+    """
+
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
+        return trial.decrement <= self.family.dispersion(trial.fit)
+
+    def _check_finite(self, trial: Trial, base: Trial | None, mean: float) -> None:
+        if mean in self.family.link.asymptotes:
+            raise ModelError("The sample has one outcome.")
+
+
+def _shrunk(fit: Fit) -> Iterate:
+    """Draw the effects of indicators toward zero, by a prior of unit variance.
+
+    A level that is rare in the sample could otherwise start so far out that Newton's step from it explodes.
+    """
+    coding, solution = fit.coding, fit.solution
+    only_factors = [len(term.variables) == len(term.contrasts) > 0 for term in coding.terms]
+    indicator = np.array(only_factors, dtype=bool)[coding.assign]
+    if coding.intercept:  # Numbers that are zero or one have the same sum as their squares.
+        columns = fit.factor[:, 1:-1]
+        indicator[1:] |= np.isclose(fit.factor[0, 0] * columns[0], column_norms(columns) ** 2, 1e-9, 0)
+    prior = np.eye(solution.rank, solution.rank + 1)[indicator[solution.kept]]
+    both = triangle(np.vstack([np.column_stack([solution.r, solution.effects]), prior]))
+    return Iterate(coding.levels, fit.spread(solve_upper(both[:-1, :-1], both[:-1, -1]), 0.0))

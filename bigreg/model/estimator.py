@@ -1,0 +1,114 @@
+"""What every estimator is, and how one is run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from bigreg.design.spec import SUBSET, WEIGHTS, Spec
+from bigreg.engine import Execution, Program, Reduction, Run, Runner, known, once, through, together
+from bigreg.errors import FormulaError
+from bigreg.model.estimate import Estimate
+from bigreg.moments.least_squares import LeastSquares
+from bigreg.moments.partial import Partial
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an estimator may know beside its spec."""
+
+    data: str  # The name of the rows, for messages.
+    execution: Execution
+    start: Any = None  # The answer of `rough` on a sample, if there is one.
+
+    @classmethod
+    def of(cls, runner: Runner) -> Self:
+        return cls(runner.source.name, runner.execution)
+
+
+@dataclass(frozen=True)
+class Call:
+    """An estimator's call as R would print it: its function, and its arguments before and after the data."""
+
+    function: str
+    before: Mapping[str, object] = field(default_factory=dict)
+    after: Mapping[str, object] = field(default_factory=dict)
+
+    def text(self, spec: Spec, data: str) -> str:
+        parts = {"formula": spec.formula.text, **self.before, "data": data}
+        for name, key in (("subset", SUBSET), ("weights", WEIGHTS)):
+            if key in spec.variables:
+                parts[name] = spec.variables[key].label
+        arguments = (f"{name} = {value}" for name, value in {**parts, **self.after}.items())
+        return f"{self.function}({', '.join(arguments)})"
+
+
+class Estimator(ABC):
+    """A way to estimate a model: a frozen dataclass of its settings, whose `fit` is a program."""
+
+    @property
+    @abstractmethod
+    def call(self) -> Call: ...
+
+    @abstractmethod
+    def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
+        """The estimate of `spec`, on whichever rows the program is run."""
+
+    def check(self, spec: Spec) -> None:
+        """Refuse, before any pass, a spec that it cannot fit."""
+        spec.check_response()
+        refuse_effects(self.call.function, spec)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it always takes several passes, so that the rows are worth keeping."""
+        return False
+
+    @property
+    def ordered(self) -> bool:
+        """Whether its estimate depends on the order of the rows."""
+        return False
+
+    def rough(self, spec: Spec) -> Program[Any]:
+        """A start for `fit`, from a sample of large data. If it fails, `fit` does without."""
+        return known(None)
+
+    def refit(
+        self, parent: Any, spec: Spec, runner: Runner, working: Partial | None = None
+    ) -> Program[Estimate]:
+        """The estimate of some of the terms of `parent`, on its rows. It may start from `working` moments."""
+        inside = parent.inside(spec)
+        return self.fit(spec, Context.of(runner)) if inside is None else known(inside)
+
+    @property
+    def inherited(self) -> "Estimator":
+        """The estimator of the models that follow from one of its own."""
+        return self
+
+
+def estimate_on(
+    runner: Runner,
+    estimator: Estimator,
+    spec: Spec,
+    beside: Program[Any] | None = None,
+    each_pass: Callable[[Reduction[Any]], Program[Any]] = once,
+) -> Estimate:
+    """Run an estimator, with a program `beside` it that shares its passes. `runner.read` then counts them."""
+    estimator.check(spec)
+    if estimator.repeats:
+        runner.keep(spec.columns)
+    start = runner.on_sample(through(estimator.rough(spec), each_pass), LeastSquares(spec))
+    fit = through(estimator.fit(spec, Context(runner.source.name, runner.execution, start)), each_pass)
+    runner.read = Run()
+    return runner.run(together(beside or known(None), fit))[1]
+
+
+def refuse_effects(function: str, spec: Spec) -> None:
+    """Refuse a formula with a part after |."""
+    if spec.formula.instruments:
+        raise FormulaError(f"{function} takes no instruments, which only lm does; leave out the second ~.")
+    if spec.formula.absorbed:
+        effects = " + ".join(":".join(f"factor({label})" for label in term) for term in spec.formula.absorbed)
+        raise FormulaError(
+            f"{function} cannot absorb the effects after |; give them as terms, as in ... + {effects}."
+        )

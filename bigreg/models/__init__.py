@@ -1,1 +1,0 @@
-"""The fitting functions and their thin result objects."""

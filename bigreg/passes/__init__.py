@@ -1,1 +1,0 @@
-"""The reductions and row maps that the engine runs."""

@@ -1,0 +1,93 @@
+"""The methods that apply a model to each row of some data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Unpack
+
+from bigreg.design.new_rows import new_rows
+from bigreg.engine import Execution, Options
+from bigreg.errors import ModelError, check_choice
+from bigreg.model.estimate import PredictionRequest
+from bigreg.model.fitted import Fitted, covariance_of
+from bigreg.model.parts import (
+    COEFFICIENTS,
+    COVARIANCE,
+    INTERVALS,
+)
+from bigreg.model.public import public
+from bigreg.prediction.row_output import Out, per_row
+from bigreg.scoring.per_row import ModelColumns
+from bigreg.sources import Source
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@public()
+def predict(
+    model: Fitted,
+    data: Any = None,
+    interval: str | None = None,
+    level: float = 0.95,
+    *,
+    scale: str = "response",
+    unseen: str = "error",
+    keep: str | Sequence[str] = (),
+    out: Out = None,
+    **options: Unpack[Options],
+) -> "pl.DataFrame | None":
+    """Predict each row of `data`, in order and in one pass; null where a predictor is missing.
+
+    `interval` is "confidence" or "prediction", and adds `lower` and `upper` to `fitted`, under the model's
+    own errors. A weighted fit's prediction interval uses each row's weight. `scale="link"` gives a glm's
+    linear predictor. Without `data`, these are the rows of the fit, null where the fit left them out. A level
+    that the fit never met, or a prediction that it does not determine, is an error, or with `unseen="null"`
+    gives nulls. `keep` names columns to pass through. With `out`, the rows are streamed to that Parquet or
+    CSV file, and nothing is returned.
+    """
+    check_choice("interval", interval, (None, "none", "confidence", "prediction"))
+    check_choice("scale", scale, ("response", "link"))
+    estimate, interval = model.estimate, None if interval == "none" else interval
+    request, source = request_for(model, data, unseen, interval)
+    covariance = (
+        covariance_of(model, options) if interval and {COVARIANCE, INTERVALS} <= estimate.parts else None
+    )
+    scorer, values = estimate.predictor(replace(request, level=level, scale=scale, covariance=covariance))
+    checksum = estimate.checksum if data is None else None
+    return per_row(model.rows, scorer, values, source, checksum, keep, out, Execution.of(**options))
+
+
+@public(COEFFICIENTS)
+def model_matrix(
+    model: Fitted,
+    data: Any = None,
+    *,
+    unseen: str = "error",
+    keep: str | Sequence[str] = (),
+    out: Out = None,
+    **options: Unpack[Options],
+) -> "pl.DataFrame | None":
+    """R's `model.matrix`, with a row for each input row. The arguments are those of `predict`.
+
+    With absorbed effects, the columns are less their effects.
+    """
+    estimate, names = model.estimate, model.estimate.coding.names
+    if len(set(names)) < len(names):
+        raise ModelError("Two columns of the model matrix have one name; rename a column of the data.")
+    request, source = request_for(model, data, unseen)
+    scorer = replace(estimate.predictor(request)[0], null=None)
+    checksum = estimate.checksum if data is None else None
+    return per_row(
+        model.rows, scorer, ModelColumns(names), source, checksum, keep, out, Execution.of(**options)
+    )
+
+
+def request_for(
+    model: Fitted, data: Any, unseen: str, interval: str | None = None
+) -> tuple[PredictionRequest, Source]:
+    """What to ask of the estimate for new `data`, or else for the fit's rows, and the source of those."""
+    check_choice("unseen", unseen, ("error", "null"))
+    if data is None:
+        return PredictionRequest(None, unseen == "null", interval), model.rows.open()
+    spec, source = new_rows(model.spec, data, interval, model.estimate.further_variables)
+    return PredictionRequest(spec, unseen == "null", interval), source

@@ -1,0 +1,156 @@
+"""A fitted model applied to batches: what every pass after the fit starts from."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from bigreg.design.coding import Coding
+from bigreg.design.matrix import Matrix, Multiplier
+from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.spec import Spec
+from bigreg.lazy import cached_property
+from bigreg.moments.layout import Layout
+from bigreg.sources.base import Batch
+
+_WHOLE_LEVERAGE = 1 - 1e-11  # Above this, what is left to one is rounding.
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A batch's usable rows under a model. The quantities are computed when first asked for.
+
+    Later passes know a model through these alone. One that is not plain least squares overrides
+    `fitted`, `weights`, `residuals` and `tally`, or supplies a `matrix` of other columns.
+    """
+
+    scorer: "Scorer"
+    batch: Batch
+    matrix: Matrix
+
+    @property
+    def rows(self) -> Rows:
+        return self.matrix.rows
+
+    @property
+    def model_matrix(self) -> Matrix:
+        """The rows in the formula's own terms, where `matrix` has other columns."""
+        return self.matrix
+
+    @cached_property
+    def response(self) -> np.ndarray:
+        """What `fitted` predicts."""
+        return self.rows.response
+
+    @cached_property
+    def linear(self) -> np.ndarray:
+        """The linear predictor, offset included."""
+        product, offset = self.scorer.coefficients.vector(self.matrix), self.rows.offset
+        return product if offset is None else product + offset
+
+    @cached_property
+    def fitted(self) -> np.ndarray:
+        """The prediction on the scale of the response."""
+        return self.linear
+
+    @property
+    def prior_weights(self) -> np.ndarray | None:
+        """The rows' own weights, which for counts of successes and failures include the trials."""
+        return self.rows.weights
+
+    @cached_property
+    def weights(self) -> np.ndarray | None:
+        """Those of the least-squares problem that the coefficients solve: a GLM's working weights."""
+        return self.rows.weights
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """Those of the same problem: a GLM's working residuals."""
+        return self.rows.response - self.linear
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """What multiplies each row of the matrix in the estimating equations."""
+        return self.residuals if self.weights is None else self.weights * self.residuals
+
+    @cached_property
+    def pearson(self) -> np.ndarray:
+        """The residuals on the scale on which they have one variance."""
+        return self.residuals if self.weights is None else np.sqrt(self.weights) * self.residuals
+
+    @cached_property
+    def deviance_residuals(self) -> np.ndarray:
+        """Those whose squares add up to the deviance."""
+        return self.pearson
+
+    @cached_property
+    def leverage(self) -> np.ndarray:
+        """The diagonal of the hat matrix."""
+        leverage = self.unweighted_leverage()
+        if self.weights is not None:
+            leverage *= self.weights
+        leverage[leverage > _WHOLE_LEVERAGE] = 1
+        return leverage
+
+    def unweighted_leverage(self) -> np.ndarray:
+        return self.scorer.whitener.squared_norms(self.matrix)
+
+    @cached_property
+    def inflation(self) -> np.ndarray:
+        """1 / (1 - leverage), by which a residual grows when its row is left out. NaN at leverage one."""
+        rest = 1 - self.leverage
+        rest[rest == 0] = np.nan
+        return np.reciprocal(rest, out=rest)
+
+    def take(self, chosen: np.ndarray) -> Self:
+        """The rows at the places `chosen`."""
+        return replace(self, matrix=self.matrix.take(chosen))
+
+    def tally(self) -> np.ndarray:
+        """The number of rows that count and their loss, which add up to those of a `Checksum`."""
+        count = len(self.rows) if self.weights is None else np.count_nonzero(self.weights)
+        return np.array([count, np.dot(self.scores, self.residuals)])
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Scores the rows that `spec` admits: the fit's own, or with `Spec.for_new_data` any complete ones."""
+
+    spec: Spec
+    coding: Coding
+    coefficients: Multiplier
+    drop_unseen: bool = False
+    drop_weightless: bool = field(default=False, kw_only=True)
+    whitening: np.ndarray | None = field(default=None, kw_only=True)  # The matrix of `whitener`, if needed.
+    null: Multiplier | None = field(default=None, kw_only=True)  # `null_directions`, to check new rows.
+
+    def __call__(self, batch: Batch) -> Scored:
+        return Scored(self, batch, self.matrix(batch))
+
+    def matrix(self, batch: Batch) -> Matrix:
+        rows = usable_rows(self.spec, batch.table, batch.origin)
+        rows = rows.weighted() if self.drop_weightless else rows
+        return self.estimable(Matrix.of(self.coding, rows, self.drop_unseen))
+
+    def estimable(self, matrix: Matrix) -> Matrix:
+        """The rows whose predictions the fit determines. Others are treated like an unseen level."""
+        if self.null is None:
+            return matrix
+        chosen = matrix.estimable(self.null.times(matrix), self.drop_unseen)
+        return matrix if len(chosen) == len(matrix.rows) else matrix.take(chosen)
+
+    @property
+    def width(self) -> int:
+        """About how many numbers a row becomes."""
+        return self.spec.width
+
+    @cached_property
+    def whitener(self) -> Multiplier:
+        """The map from the matrix to the columns of the estimating equations, made orthonormal."""
+        assert self.whitening is not None
+        return Multiplier.of(self.coding, self.whitening)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """How to accumulate the columns of the matrix as a partial."""
+        return Layout.of(self.spec.formula, self.spec.variables)
