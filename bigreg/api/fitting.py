@@ -171,13 +171,13 @@ def fit(
     """The model that an estimator gives for a user's arguments. `.` leaves out the columns `reserved`."""
     kind = ErrorKind.of(options) or ErrorKind()
     with Runner(lambda: source, Execution.among(options)) as runner:
-        clusters = columns_read(
-            as_expression("cluster_by", by, source.column_names()) for by in kind.cluster_by
-        )
+        keys = [as_expression("cluster_by", by, source.column_names()) for by in kind.cluster_by]
+        source.expect_codes(bare_names(keys))
+        runner.keep(clusters := columns_read(keys))
         source.schema(clusters)  # Refuses an unknown column before the fit.
         spec = prepare(formula, runner, weights, subset, basis_of(basis), reserved).with_contrasts(contrasts)
         if kind.robust:
-            runner.keep([*spec.columns, *clusters])
+            runner.keep(spec.columns)
         estimate = checked(estimate_on(runner, estimator, spec))
         model = Model.of(estimator, estimate, RowSet.of(source, runner.read), OwnErrors(kind))
         if kind.robust:

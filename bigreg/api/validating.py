@@ -61,8 +61,11 @@ def cv(
     with Runner(lambda: source if column else numbered(source), execution) as runner:
         parsed = [parse_formula(text) for text in texts if isinstance(text, str)]
         expressions = (text for each in parsed for text in each.expressions.values())
-        learned = (basis_of(basis) or {}) | runner.run(learn(expressions, source, basis_of(basis)))
         reserved = column.columns if column else ()
+        read = [*_columns_named(texts, [weights, subset], source), *reserved]
+        learned = (basis_of(basis) or {}) | runner.run_before(
+            learn(expressions, source, basis_of(basis)), read
+        )
         specs = _on_shared_rows([prepare(text, runner, weights, subset, learned, reserved) for text in texts])
         terms = tuple(term for spec in specs for term in spec.formula.terms)
         chosen = (
@@ -130,3 +133,12 @@ def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable |
             f"folds must be a column's name or a number from 2 to {MAX_FOLDS:,}, not {folds!r}."
         )
     return None, int(folds)
+
+
+def _columns_named(formulas: list[Any], extras: list[Any], source: Source) -> list[str]:
+    """The columns that some formulas, weights and subsets read. What is not text is refused later."""
+    names = source.column_names()
+    parsed = [parse_formula(text, names) for text in formulas if isinstance(text, str)]
+    texts = [text for formula in parsed for text in formula.expressions.values()]
+    texts += [as_expression("", text, names) for text in extras if isinstance(text, str)]
+    return [name for name in columns_read(texts) if name in names]

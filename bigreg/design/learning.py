@@ -47,11 +47,6 @@ def learn(expression_texts: Iterable[str], source: Source, known: Basis | None =
         if reused := {r.key: known[r.key] for r in requests if known and r.key in known}:
             basis |= reused
             continue
-        if source.one_shot:
-            raise DataError(
-                f"{texts[0]} must read all rows before the fit does, but {source.name} can be read only "
-                "once; write it to a file, spell out the constants, or pass an earlier model as basis."
-            )
         steps: list[Any] = []
         for request in requests:
             argument = _Argument.of(request.expression, describe_inputs(request.expression, schema), basis)

@@ -51,18 +51,28 @@ def prepare(
     parsed = parse_formula(formula, [name for name in names if name not in left_out])
     if parsed.response is None:
         raise FormulaError(f"The formula {parsed.text} has no response; put one before the ~.")
-    return compile_spec(parsed, extras, runner, basis)
+    return compile_spec(parsed, extras, runner, basis, reserved)
 
 
-def compile_spec(formula: Formula, extras: dict[str, str], runner: Runner, known: Basis | None) -> Spec:
-    """`extras` are the expressions of variables beside the formula's, such as the weights."""
+def compile_spec(
+    formula: Formula,
+    extras: dict[str, str],
+    runner: Runner,
+    known: Basis | None,
+    reserved: Sequence[str] = (),
+) -> Spec:
+    """`extras` are the expressions of variables beside the formula's, such as the weights.
+
+    The fit will read the columns `reserved` too.
+    """
     expressions, source = formula.expressions | extras, runner.source
     present = set(source.column_names())
     used = (name for text in expressions.values() for name in column_names(parse_expression(text), present))
     effects = (f"factor({formula.expressions[label]})" for term in formula.absorbed for label in term)
     source.expect_codes(coded_columns([*expressions.values(), *effects]))
     schema = source.schema(list(dict.fromkeys(used)))
-    return Spec.compile(formula, expressions, schema, runner.run(learn(expressions.values(), source, known)))
+    basis = runner.run_before(learn(expressions.values(), source, known), [*schema.names, *reserved])
+    return Spec.compile(formula, expressions, schema, basis)
 
 
 def as_expression(option: str, text: object, columns: Sequence[str]) -> str:

@@ -7,7 +7,6 @@ from bigreg.engine.options import Execution, Options
 from bigreg.engine.programs import Program, known, once, through, together
 from bigreg.engine.protocols import Outcome, Reduction, RowMap, Run, Together, Work, Wrapper
 from bigreg.engine.reducing import reduce
-from bigreg.engine.retention import retained
 from bigreg.engine.runner import Runner
 from bigreg.engine.scratch import ScratchError, ScratchFile, Stored
 
@@ -32,7 +31,6 @@ __all__ = [
     "once",
     "prune_cache",
     "reduce",
-    "retained",
     "single_threaded_blas",
     "through",
     "together",

@@ -8,7 +8,6 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -16,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from bigreg import storage
-from bigreg.engine.budget import batch_rows
 from bigreg.engine.options import Execution
 from bigreg.engine.reading import log
 from bigreg.engine.scratch import ScratchError, ScratchFile, Stored
@@ -28,25 +26,24 @@ from bigreg.sources.fetching import Order
 _FILES = 8  # In each process, since one file is written by one thread at a time.
 
 
-def retained(source: Source, columns: Sequence[str], execution: Execution) -> AbstractContextManager[Source]:
-    """`source`, decoding `columns` only once if that pays, until the block ends."""
-    if not source.costly:
-        return nullcontext(source)
-    return closing(KeptSource(source, columns, batch_rows(max(1, len(columns))), execution))
-
-
 class KeptSource(WrappedSource):
     """A source that decodes `columns` once, in batches of `max_rows`. Number its rows before, not after."""
 
     def __init__(self, inner: Source, columns: Sequence[str], max_rows: int, execution: Execution) -> None:
         super().__init__(inner)
         self.columns, self._max_rows, self._execution = tuple(columns), max_rows, execution
+        self._schema = inner.schema(columns)
         self._store = _Store(uuid.uuid4().hex, execution.scratch)
         self._holds: list[object] = []
         self._seen: list[Partition] = []
         self._rest: Iterator[Partition] | None = None  # Of a stream.
         self._fault: BigregError | None = None
         self._planned = False
+
+    def serves(self, columns: Sequence[str]) -> bool:
+        """Whether it has `columns`, read as the source would now read them, which `expect_codes` changes."""
+        is_current = self.one_shot or self._schema.equals(self.schema(self.columns), check_metadata=True)
+        return is_current and set(self.columns).issuperset(columns)
 
     def close(self) -> None:
         """Give up the scratch files, here and on the workers."""
@@ -55,8 +52,6 @@ class KeptSource(WrappedSource):
         self._store.close()
 
     def partitions(self, columns: Sequence[str], parallel_map: ParallelMap) -> Iterable[Partition]:
-        if not set(self.columns).issuperset(columns):
-            return self._inner.partitions(columns, parallel_map)
         if not self._planned:
             self._plan(parallel_map)
         self._holds.append(self._execution.workers().hold(self._store))

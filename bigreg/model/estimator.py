@@ -95,7 +95,7 @@ def estimate_on(
 ) -> Estimate:
     """Run an estimator, with a program `beside` it that shares its passes. `runner.read` then counts them."""
     estimator.check(spec)
-    if estimator.repeats:
+    if estimator.repeats or spec.formula.absorbed:
         runner.keep(spec.columns)
     start = runner.on_sample(through(estimator.rough(spec), each_pass), LeastSquares(spec))
     fit = through(estimator.fit(spec, Context(runner.source.name, runner.execution, start)), each_pass)

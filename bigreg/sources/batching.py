@@ -35,10 +35,11 @@ def sliced(batch: Batch, max_rows: int) -> Iterator[Batch]:
     """Any number of rows as batches of equal length."""
     rows, step = len(batch.table), even_step(len(batch.table), max_rows)
     for start in range(0, rows, step):
-        yield batch if step == rows else _part(batch, start, min(start + step, rows))
+        yield batch if step == rows else rows_between(batch, start, min(start + step, rows))
 
 
-def _part(batch: Batch, start: int, stop: int) -> Batch:
+def rows_between(batch: Batch, start: int, stop: int) -> Batch:
+    """A slice of a batch."""
     numbers = (None if each is None else each[start:stop] for each in (batch.row_numbers, batch.file_rows))
     share = (stop - start) / len(batch.table)
     return Batch(batch.table.slice(start, stop - start), batch.origin, batch.progress * share, *numbers)

@@ -9,7 +9,7 @@ import pytest
 from engine_parts import Parts, Probe, Total, bits, decoded, disk_of
 
 import bigreg
-from bigreg.engine import Execution, ScratchError, reduce, retained
+from bigreg.engine import Execution, ScratchError, reduce
 from bigreg.engine.budget import batch_rows
 from bigreg.engine.retention import KeptSource
 from bigreg.sources import open_source
@@ -30,6 +30,15 @@ ROWS = pl.DataFrame(
 FITS = {
     "glm": lambda data, **options: bigreg.glm("y ~ x + g", data, "poisson", weights="w", **options),
     "rlm": lambda data, **options: bigreg.rlm("y ~ x + g", data, **options),
+    "refine": lambda data, **options: bigreg.lm("y ~ x + g", data, refine=True, **options),
+    "learning": lambda data, **options: bigreg.lm(
+        "y ~ poly(x, 2) + ns(z, 3)", data, subset="w > 1.1", **options
+    ),
+    "learning glm": lambda data, **options: bigreg.glm("y ~ scale(x) + .", data, "poisson", **options),
+    "groups": lambda data, **options: bigreg.lm_by("y ~ poly(x, 2)", data, "g", **options),
+    "absorbed": lambda data, **options: bigreg.lm("y ~ x | firm + year", data, **options),
+    "errors": lambda data, **options: bigreg.lm("y ~ x", data, cluster_by="firm", **options),
+    "learning, errors": lambda data, **options: bigreg.lm("y ~ poly(x, 2)", data, cluster_by="g", **options),
 }
 
 
@@ -52,10 +61,15 @@ def test_csv_is_parsed_once(fit, files, monkeypatch):
     monkeypatch.setattr(Parser, "parse", lambda *given: parsed.append(rows := parse(*given)) or rows)
     model = fit(files)
     agree(model, fit(ROWS))
-    assert sum(map(len, parsed)) <= 2 * len(ROWS)  # The sample, and the first pass.
+    assert sum(map(len, parsed)) == len(ROWS)
 
 
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
+def test_a_stream_that_can_be_read_only_once_serves(fit):
+    agree(fit(ROWS.iter_slices(7000)), fit(ROWS))
+
+
+@pytest.mark.parametrize("name", ["glm", "learning"])
 @pytest.mark.parametrize("room", [0, 400_000])
 def test_a_full_disk_changes_no_bit(name, room, files):
     for data in (files, bigreg.split(files)[0], ROWS.lazy()):
@@ -65,7 +79,7 @@ def test_a_full_disk_changes_no_bit(name, room, files):
 
 
 def test_a_stream_serves_passes_of_any_columns_and_width():
-    with retained(open_source(ROWS.iter_slices(7000)), ["x", "g"], Execution()) as kept:
+    with closing(KeptSource(open_source(ROWS.iter_slices(7000)), ["x", "g"], 1 << 18, Execution())) as kept:
         next(iter(kept.partitions(["g"], serial_map)))  # As a sample, which stops early.
         for columns, rows in [(["x", "g"], 1 << 18), (["g"], 1000), (["x"], 30_000)]:
             tables = [b.table for part in kept.partitions(columns, serial_map) for b in part.batches(rows)]
@@ -74,11 +88,21 @@ def test_a_stream_serves_passes_of_any_columns_and_width():
 
 
 def test_a_full_disk_stops_a_stream(tmp_path):
-    execution = Execution.of(scratch=tmp_path)
-    with disk_of(1000), retained(open_source(ROWS.iter_slices(7000)), ["x"], execution) as kept:
-        for _ in range(2):  # A later pass must not take the rest for the whole.
-            with pytest.raises(ScratchError, match=f"{tmp_path}.*scratch="):
-                reduce(Total(), kept, execution)
+    with disk_of(1000), pytest.raises(ScratchError, match=f"{tmp_path}.*scratch="):
+        FITS["glm"](ROWS.iter_slices(7000), scratch=tmp_path)
+
+
+def test_a_fault_that_the_sample_meets_in_a_stream_is_raised():
+    with pytest.raises(bigreg.DataError, match="'x' is of type text"):
+        FITS["glm"](iter([ROWS, ROWS.cast({"x": pl.String}), ROWS]))
+
+
+def test_a_stream_serves_cross_validation_that_learns():
+    formulas = ["y ~ poly(x, 2)", "y ~ g"]
+    found, expected = (
+        bigreg.cv(formulas, data, weights="w").score() for data in (ROWS.iter_slices(7000), ROWS)
+    )
+    np.testing.assert_allclose(found["rmse"], expected["rmse"])
 
 
 def test_local_parquet_is_not_copied(tmp_path, monkeypatch):

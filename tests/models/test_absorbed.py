@@ -261,7 +261,6 @@ def test_the_intercept_is_always_absorbed():
         (lambda: bigreg.lm("y ~ x | poly(z, 2)", CSV), "several columns"),
         (lambda: bigreg.lm("y ~ x | y", CSV), "is the response"),
         (lambda: bigreg.lm("y ~ x | firm", CSV, subset="x > 99"), "no usable rows"),
-        (lambda: bigreg.lm("y ~ size | firm", iter([ROWS])), "only once"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).predict(interval="confidence"), "An interval needs"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).effects("frim"), "did you mean 'firm'"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).tidy(vcov="HC1", data=ROWS[1:]), "not those of the fit"),

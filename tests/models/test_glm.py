@@ -150,5 +150,3 @@ def test_refusals_of_questions_and_sources():
         fit.predict(scale="odds")
     with pytest.raises(bigreg.ModelError, match="A prediction interval needs"):
         fit.predict(interval="prediction")
-    with pytest.raises(bigreg.DataError, match="only once"):
-        bigreg.glm("yes ~ x", iter([DATA, DATA]), "binomial")

@@ -79,7 +79,5 @@ def test_derived_models_have_coefficients_of_their_own(rows):
 
 
 def test_refusals(rows):
-    with pytest.raises(bigreg.DataError, match="only once"):
-        bigreg.lm("y ~ x", iter([rows]), refine=True)
     with pytest.raises(bigreg.OptionError, match="refine must be"):
         bigreg.lm("y ~ x", rows, refine="yes")

@@ -36,15 +36,6 @@ def test_a_known_basis_is_reused_as_far_as_it_goes():
     assert other.passes == 1
 
 
-def test_a_one_shot_source_is_refused_before_reading():
-    source = CutTable(COLUMNS)
-    source.one_shot = True
-    assert cut_table.learned(["log(z)"], source) == {}
-    with pytest.raises(DataError, match=r"scale\(x\) must read all rows.*only once"):
-        cut_table.learned(["log(z)", "scale(x)"], source)
-    assert source.passes == 0
-
-
 @pytest.mark.parametrize("rows", [777, 10**6])
 @pytest.mark.parametrize("name", ["uniform", "far from zero", "sorted", "skewed", "21 values"])
 def test_polynomials_of_degree_20_are_orthonormal(name, rows):
