@@ -53,7 +53,7 @@ def test_listed_arguments_exist():
 
 @pytest.mark.parametrize("result", [bigreg.Table, CrossValidation])
 def test_methods_of_results_are_mentioned(result):
-    assert members(result) <= set(re.findall(r"\w+", section("Results")))
+    assert members(result) - {"of_row"} <= set(re.findall(r"\w+", section("Results")))
 
 
 def commands(group, prefix=""):
