@@ -14,7 +14,7 @@ from bigreg.design.identifiers import scrambled
 from bigreg.engine import ScratchFile, Stored
 from bigreg.kernels.columns import double_columns
 from bigreg.kernels.numbering import KeyIndex, add_at, add_scaled_columns
-from bigreg.linalg.block import Strip
+from bigreg.linalg.one_hot import OneHot
 
 SMALL_BYTES = 8_000_000
 _PART_BITS = 5
@@ -34,7 +34,7 @@ class Scores(NamedTuple):
 
     @classmethod
     def of(
-        cls, keys: np.ndarray, scores: np.ndarray, numbers: Sequence[np.ndarray], strips: Sequence[Strip]
+        cls, keys: np.ndarray, scores: np.ndarray, numbers: Sequence[np.ndarray], one_hots: Sequence[OneHot]
     ) -> Self:
         """Those of one batch, given each row's key."""
         index, scores = KeyIndex(), np.ascontiguousarray(scores, float).reshape(len(keys))
@@ -42,16 +42,20 @@ class Scores(NamedTuple):
         sums = np.zeros((len(index), 1 + len(numbers)))
         add_scaled_columns(places, scores, double_columns(numbers, len(keys)), sums)
         entries, start = [(keys[:0], places[:0], scores[:0])], 0
-        for strip in strips:
-            if len(index) * strip.size <= 2 * len(keys):
-                table = Strip(places, len(index), scores).cross(strip)
+        for one_hot in one_hots:
+            if len(index) * one_hot.size <= 2 * len(keys):
+                table = OneHot(places, len(index), scores).cross(one_hot)
                 rows, cells = np.nonzero(table)
                 entries.append((index.keys.take(rows), start + cells, table[rows, cells]))
             else:
                 entries.append(
-                    (keys, start + strip.codes, scores if strip.values is None else scores * strip.values)
+                    (
+                        keys,
+                        start + one_hot.codes,
+                        scores if one_hot.values is None else scores * one_hot.values,
+                    )
                 )
-            start += strip.size
+            start += one_hot.size
         return cls(index.keys, sums, *map(np.concatenate, zip(*entries, strict=True)))
 
     def take(self, clusters: np.ndarray, entries: np.ndarray) -> Self:

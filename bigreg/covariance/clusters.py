@@ -30,7 +30,7 @@ class _Summing(Measure):
     by: tuple[str, ...]
     n_numbers: int
     n_cells: int
-    n_strips: int
+    n_one_hots: int
     room: int
     scratch: str | None
 
@@ -42,15 +42,15 @@ class _Summing(Measure):
 
     @property
     def width(self) -> int:
-        return len(ways_of(self.by)) * (self.n_numbers + 3 * self.n_strips)
+        return len(ways_of(self.by)) * (self.n_numbers + 3 * self.n_one_hots)
 
     def of(self, scored: Scored) -> list[Scores] | None:
         if not len(scored.rows):
             return None
         keys, whitener = {text: cluster_keys(scored, text) for text in self.by}, scored.scorer.whitener
-        numbers, strips = whitener.numbers(scored.matrix), whitener.strips(scored.matrix)
+        numbers, one_hots = whitener.numbers(scored.matrix), whitener.one_hots(scored.matrix)
         crossed = (combined_keys([keys[text] for text in way]) for way in ways_of(self.by))
-        return [Scores.of(own, scored.scores, numbers, strips) for own in crossed]
+        return [Scores.of(own, scored.scores, numbers, one_hots) for own in crossed]
 
     def absorb(self, state: None, scored: Scored) -> list[Scores] | None:
         return self.of(scored)

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from bigreg.expressions.values import Coded, Level
-from bigreg.linalg.block import joint_codes, split_codes
+from bigreg.linalg.one_hot import joint_codes, split_codes
 
 K = TypeVar("K")
 Cell: TypeAlias = tuple[Level, ...]

@@ -13,7 +13,7 @@ from bigreg.errors import DataError, suggestion
 from bigreg.expressions.values import Coded
 from bigreg.expressions.variables import level_label
 from bigreg.lazy import cached_property
-from bigreg.linalg.block import Strip, joint_codes, predictor
+from bigreg.linalg.one_hot import OneHot, joint_codes, predictor
 from bigreg.sanitize import before_csv
 
 _CHUNK = 1 << 17  # Numbers of a product worked on at once, so that they stay in cache.
@@ -98,10 +98,10 @@ class CellTable(NamedTuple):
     monomial: Monomial
     effects: np.ndarray
 
-    def strip(self, matrix: Matrix) -> Strip:
+    def one_hot(self, matrix: Matrix) -> OneHot:
         """What multiplies the effects: a column for every cell."""
         cells = joint_codes([matrix.codes[label] for label in self.term.contrasts], self.term.sizes)
-        return Strip(cells, len(self.effects), matrix.rows.product(self.monomial) if self.monomial else None)
+        return OneHot(cells, len(self.effects), matrix.rows.product(self.monomial) if self.monomial else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,16 +139,16 @@ class Multiplier:
 
     @property
     def cell_rows(self) -> np.ndarray:
-        """What multiplies the columns of `strips`."""
+        """What multiplies the columns of `one_hots`."""
         return np.vstack([np.zeros((0, self.width)), *(table.effects for table in self.tables)])
 
     def numbers(self, matrix: Matrix) -> list[np.ndarray]:
         """The columns of the terms without factors."""
         return [matrix.rows.product(monomial) for monomial in self.monomials]
 
-    def strips(self, matrix: Matrix) -> list[Strip]:
+    def one_hots(self, matrix: Matrix) -> list[OneHot]:
         """The other terms, with a column for every cell."""
-        return [table.strip(matrix) for table in self.tables]
+        return [table.one_hot(matrix) for table in self.tables]
 
     def times(self, matrix: Matrix) -> np.ndarray:
         """X B, a row for each row."""
@@ -163,11 +163,11 @@ class Multiplier:
         for table in self.tables:
             label, *others = table.term.contrasts
             if others:
-                terms.append((table.strip(matrix), table.effects[:, 0]))
+                terms.append((table.one_hot(matrix), table.effects[:, 0]))
             else:  # Reordering the table spares recoding the rows.
                 effects = table.effects[matrix.lookups[label], 0]
                 values = rows.product(table.monomial) if table.monomial else None
-                terms.append((Strip(rows.factor(label).codes, len(effects), values), effects))
+                terms.append((OneHot(rows.factor(label).codes, len(effects), values), effects))
         return predictor(len(rows), self.constant[0], self.numbers(matrix), self.slopes[:, 0], terms)
 
     def squared_norms(self, matrix: Matrix) -> np.ndarray:
@@ -185,7 +185,7 @@ class Multiplier:
 
     def chunks(self, matrix: Matrix, least: int = 512) -> Iterator[tuple[slice, np.ndarray]]:
         """X B, in runs of rows that stay in cache, or else in runs of `least` rows."""
-        size, numbers, strips = len(matrix.rows), self.numbers(matrix), self.strips(matrix)
+        size, numbers, one_hots = len(matrix.rows), self.numbers(matrix), self.one_hots(matrix)
         step = max(_CHUNK // max(self.width, len(numbers), 4), least)
         block = np.ones((1 + len(numbers), min(step, size)))
         for first in range(0, size, step):
@@ -195,9 +195,9 @@ class Multiplier:
                 out[:] = column[chunk]
             for columns, panel in self._panels:
                 np.matmul(dense[: len(panel)].T, panel, out=product[:, columns])
-            for strip, table in zip(strips, self.tables, strict=True):
-                effects = table.effects.take(strip.codes[chunk], axis=0)
-                product += effects if strip.values is None else effects * strip.values[chunk, None]
+            for one_hot, table in zip(one_hots, self.tables, strict=True):
+                effects = table.effects.take(one_hot.codes[chunk], axis=0)
+                product += effects if one_hot.values is None else effects * one_hot.values[chunk, None]
             yield chunk, product
 
     @cached_property
@@ -239,9 +239,9 @@ class Narrowed:
     def cells(self, matrix: Matrix) -> list[np.ndarray]:
         """For each term with factors, the row of `far` that each row takes."""
         cells, start = [], 0
-        for strip in self.near.strips(matrix) if len(self.far) else ():
-            cells.append(strip.codes + start if start else strip.codes)
-            start += strip.size
+        for one_hot in self.near.one_hots(matrix) if len(self.far) else ():
+            cells.append(one_hot.codes + start if start else one_hot.codes)
+            start += one_hot.size
         return cells
 
     @cached_property

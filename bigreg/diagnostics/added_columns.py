@@ -28,8 +28,8 @@ def _projections(scored: Scored, z: np.ndarray, other: np.ndarray) -> np.ndarray
     weighted = z if scored.weights is None else z * scored.weights
     cross = np.dot(np.array([other, np.ones(size), *whitener.numbers(scored.matrix)]), weighted.T)
     cells = [np.zeros((0, len(z)))]
-    for strip in whitener.strips(scored.matrix):
-        indicators = strip.transposed()
+    for one_hot in whitener.one_hots(scored.matrix):
+        indicators = one_hot.transposed()
         cells.append(np.column_stack([indicators @ row for row in weighted]))  # Sooner than transposing z.
     inside = whitener.number_rows.T @ cross[1:] + whitener.cell_rows.T @ np.vstack(cells)
     return np.vstack([np.vecdot(weighted, z), cross[0], inside])

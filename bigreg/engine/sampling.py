@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from bigreg.engine.allowance import allowance
 from bigreg.engine.budget import (
     BATCH_BYTES,
     KERNEL_BYTES,
@@ -48,6 +49,7 @@ class Sample:
     batches: Sequence[Batch] = ()
     threads: int = 1
     compiled: bool = False  # The route of the whole job.
+    memory: int | None = None
 
     @classmethod
     def of(cls, work: Work, source: Source, execution: Execution) -> "Sample":
@@ -71,12 +73,12 @@ class Sample:
         step = even_step(max((len(head.table) for head in heads), default=0), wanted // _PIECES + count)
         batches = [part for head in heads for part in sliced(head, step)]
         threads = 1 if execution.scheduler == "sync" else min(cores(), len(batches))
-        return cls(batches, threads, is_large(partitions, width))
+        return cls(batches, threads, is_large(partitions, width), execution.memory)
 
     def reduce(self, reduction: Reduction[T]) -> T:
         if not self.batches:
             raise DataError("There is no sample.")
-        with route(self.compiled):
+        with route(self.compiled), allowance(self.memory):
             return reduce_apart(reduction, self.batches, self.threads)
 
 

@@ -10,8 +10,8 @@ from bigreg.engine import Program
 from bigreg.errors import DataError
 from bigreg.estimators.ols import LinearEstimate
 from bigreg.linalg import compensated
-from bigreg.linalg.block import Strip
 from bigreg.linalg.compensated import SLICES, Double, add, sliced_double, times
+from bigreg.linalg.one_hot import OneHot
 from bigreg.linalg.triangular import solve_upper
 from bigreg.model.estimator import Context
 from bigreg.scoring.measures import Measure, Question, on_scored_rows
@@ -42,7 +42,7 @@ class _Gradient(Measure):
         b, rows, weights = scored.scorer.coefficients, scored.rows, scored.weights
         if not len(rows):
             return None
-        numbers, strips = [np.ones(len(rows)), *b.numbers(scored.matrix)], b.strips(scored.matrix)
+        numbers, one_hots = [np.ones(len(rows)), *b.numbers(scored.matrix)], b.one_hots(scored.matrix)
         offsets = [] if rows.offset is None else [rows.offset]
         columns = np.array([*numbers, *offsets, rows.response], dtype=float)
         bounds = compensated.bounds(columns)
@@ -52,18 +52,20 @@ class _Gradient(Measure):
         found = []  # For each chunk and kind of sum, a few terms that add up to it.
         step = min(_CHUNK // len(columns), compensated.MOST_TERMS)
         for chunk in (slice(first, first + step) for first in range(0, len(rows), step)):
-            slices, cells = compensated.sliced(columns[:, chunk], bounds), [s.rows(chunk) for s in strips]
+            slices, cells = compensated.sliced(columns[:, chunk], bounds), [s.rows(chunk) for s in one_hots]
             slices = slices.reshape(SLICES * len(columns), -1)
             residual = compensated.joined(np.dot(to_residual, slices))
-            for strip, table in zip(cells, b.tables, strict=True):
-                effects = -table.effects.take(strip.codes), 0.0
-                residual = add(residual, effects if strip.values is None else times(effects, strip.values))
+            for one_hot, table in zip(cells, b.tables, strict=True):
+                effects = -table.effects.take(one_hot.codes), 0.0
+                residual = add(
+                    residual, effects if one_hot.values is None else times(effects, one_hot.values)
+                )
             residual = compensated.two_sum(*residual)
             score = residual if weights is None else times(residual, weights[chunk])
             parts = sliced_double(score)
             products = np.dot(parts, slices.T).reshape(-1, len(columns)).T[: len(numbers)]
             squares = np.sum(score[0] * residual[0]).reshape(1, 1)
-            found.append([squares, products, *(_cell_sums(strip, score, parts) for strip in cells)])
+            found.append([squares, products, *(_cell_sums(one_hot, score, parts) for one_hot in cells)])
         totals = [compensated.total(np.hstack(terms)) for terms in zip(*found, strict=True)]
         return np.hstack([high for high, _ in totals]), np.hstack([low for _, low in totals])
 
@@ -71,11 +73,11 @@ class _Gradient(Measure):
         return add(left, right)
 
 
-def _cell_sums(strip: Strip, score: Double, parts: np.ndarray) -> np.ndarray:
+def _cell_sums(one_hot: OneHot, score: Double, parts: np.ndarray) -> np.ndarray:
     """For each cell, terms that add up to its product with the score, whose slices are `parts`."""
-    if strip.values is not None:
-        parts = sliced_double(times(score, strip.values))
-    return Strip(strip.codes, strip.size).cross_dense(parts)
+    if one_hot.values is not None:
+        parts = sliced_double(times(score, one_hot.values))
+    return OneHot(one_hot.codes, one_hot.size).cross_dense(parts)
 
 
 def _gradient(coding: Coding) -> Question[tuple[np.ndarray, float]]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigreg.errors import DataError
-from bigreg.linalg.block import Block, Strip
+from bigreg.linalg.block import Block
 from bigreg.linalg.cholesky_qr import TooLarge, Unsuited, cholesky_qr
 from bigreg.linalg.grouped import GroupedFactor
+from bigreg.linalg.one_hot import OneHot
 from bigreg.linalg.triangular import triangle
 
 _SMALL_WORK = 1_000_000  # Up to about this many flops, Householder QR beats the guard's fixed cost.
@@ -41,21 +42,21 @@ def factor_rows(
     sample = np.array([column[:: -(-n // _ORIGIN_SAMPLE)] for column in numbers], dtype=float)
     origin = np.sort(sample)[:, sample.shape[1] // 2].copy()
 
-    strips = [Strip(grouping.codes, grouping.size) for grouping in groupings]
+    one_hots = [OneHot(grouping.codes, grouping.size) for grouping in groupings]
     moved = []
     for number, grouping in enumerate(groupings):
         for slope in grouping.slopes:
             centres = np.empty(grouping.size)
             centres[grouping.codes] = slope
             values = slope - centres.take(grouping.codes)
-            moved.append((number, len(strips), centres))
-            strips.append(Strip(grouping.codes, grouping.size, values))
+            moved.append((number, len(one_hots), centres))
+            one_hots.append(OneHot(grouping.codes, grouping.size, values))
 
-    block = Block(strips, numbers, origin, weights)
+    block = Block(one_hots, numbers, origin, weights)
     factor = _factor_block(block, len(groupings))
     starts = block.starts - block.starts[1]
-    for indicators, strip, centres in moved:
-        columns = starts[strip] + np.arange(len(centres))
+    for indicators, one_hot, centres in moved:
+        columns = starts[one_hot] + np.arange(len(centres))
         if indicators == 0:
             factor.means[np.arange(len(centres)), columns] += centres
         else:
@@ -66,7 +67,7 @@ def factor_rows(
 
 
 def _factor_block(block: Block, n_indicators: int) -> GroupedFactor:
-    size = block.width - block.strips[0].size
+    size = block.width - block.one_hots[0].size
     try:
         if block.n_rows > size and block.n_rows * size * (size + 10) > _SMALL_WORK:
             weights, means, within = cholesky_qr(block, n_indicators)
@@ -85,7 +86,7 @@ def _factor_block(block: Block, n_indicators: int) -> GroupedFactor:
 
 
 def _householder(block: Block) -> GroupedFactor:
-    groups, x = replace(block.strips[0], values=block.weights), block.to_dense()
+    groups, x = replace(block.one_hots[0], values=block.weights), block.to_dense()
     weights = groups.sums(None)
     means = np.zeros((groups.size, len(x)))
     for _ in range(2):  # The second centring removes the rounding of the first.
@@ -102,19 +103,19 @@ def _pieces(block: Block, rows: int) -> Iterator[tuple[Block, np.ndarray]]:
     """Runs of rows without their empty columns, each with the places of the columns that it keeps."""
     for first in range(0, block.n_rows, rows):
         piece = block.rows(slice(first, first + rows))
-        strips, kept = [], []
-        for strip, start in zip(piece.strips, block.starts, strict=False):
-            met, codes = np.unique(strip.codes, return_inverse=True)
-            strips.append(Strip(codes, len(met), strip.values))
+        one_hots, kept = [], []
+        for one_hot, start in zip(piece.one_hots, block.starts, strict=False):
+            met, codes = np.unique(one_hot.codes, return_inverse=True)
+            one_hots.append(OneHot(codes, len(met), one_hot.values))
             kept.append(start + met)
         yield (
-            replace(piece, strips=strips),
+            replace(piece, one_hots=one_hots),
             np.concatenate([*kept, np.arange(block.starts[-1], block.width)]),
         )
 
 
 def _merged(block: Block, factors: Iterator[tuple[GroupedFactor, np.ndarray]]) -> GroupedFactor:
-    groups = block.strips[0].size
+    groups = block.one_hots[0].size
     size = block.width - groups
     total = GroupedFactor(np.zeros(groups), np.zeros(size), np.zeros((groups, size)), np.zeros((size, size)))
     for factor, kept in factors:

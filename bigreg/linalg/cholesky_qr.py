@@ -45,9 +45,9 @@ class _Gram:
 
     @classmethod
     def of(cls, block: Block) -> Self:
-        weights, numbers, strips = block.cross_products()
+        weights, numbers, one_hots = block.cross_products()
         groups = len(weights)
-        return cls(block, weights, *_bordered(strips[:groups], strips[groups:], numbers))
+        return cls(block, weights, *_bordered(one_hots[:groups], one_hots[groups:], numbers))
 
     def with_residuals(self, coefficients: np.ndarray) -> Self:
         """Add the combinations of the groups and columns that `coefficients` gives."""
@@ -132,7 +132,7 @@ _NO_PIVOTS = _Pivots(np.zeros(0, np.intp), np.zeros((0, 0)))
 
 
 def cholesky_qr(block: Block, n_indicators: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights, means and within-group rows of a block whose first strips are indicators."""
+    """The weights, means and within-group rows of a block whose first one-hot terms are indicators."""
     gram = _Gram.of(block)
     squares, groups = gram.squares.diagonal(), len(gram.weights)
     vanishing = np.flatnonzero(squares[len(squares) - len(block.numbers) :] < _TINY).tolist()
@@ -166,7 +166,7 @@ def _redundant_indicators(gram: _Gram, n_indicators: int) -> tuple[_Pivots, np.n
     """
     block = gram.block
     if block.weights is not None:
-        gram = _Gram.of(Block(block.strips[:n_indicators], [], np.zeros(0)))
+        gram = _Gram.of(Block(block.one_hots[:n_indicators], [], np.zeros(0)))
     indicators = np.arange(block.starts[n_indicators] - block.starts[1])
     pivots = gram.cholesky(_NO_PIVOTS, indicators, _REDUNDANT_SHARE)
     offsets, slopes = gram.regression(pivots)

@@ -9,8 +9,8 @@ import numpy as np
 from bigreg.errors import DataError
 from bigreg.kernels import by_key
 from bigreg.kernels.columns import checked_codes, code_columns, double_columns
-from bigreg.linalg.block import Strip
 from bigreg.linalg.grouped import GroupedFactor
+from bigreg.linalg.one_hot import OneHot
 from bigreg.linalg.triangular import triangle
 
 
@@ -52,12 +52,12 @@ class StackedFactor:
         cells: np.ndarray | None,
         numbers: Sequence[np.ndarray],
         places: np.ndarray,
-        strips: Sequence[Strip],
+        one_hots: Sequence[OneHot],
         weights: np.ndarray | None,
     ) -> None:
-        """Add rows in place. `places` and the strips' codes are among the columns."""
+        """Add rows in place. `places` and the one-hot terms' codes are among the columns."""
         (width, n_cells, count), rows = self.means.shape, len(problems)
-        values = [np.ones(rows) if strip.values is None else strip.values for strip in strips]
+        values = [np.ones(rows) if one_hot.values is None else one_hot.values for one_hot in one_hots]
         assert len(places) == len(numbers) and all(len(a) == rows for a in (cells, weights) if a is not None)
         by_key.add_rows(
             *self._transposed(),
@@ -66,7 +66,7 @@ class StackedFactor:
             np.zeros(0) if weights is None else np.ascontiguousarray(weights, float),
             double_columns(numbers, rows),
             checked_codes(places, width),
-            code_columns([strip.codes for strip in strips], [width] * len(strips), rows),
+            code_columns([one_hot.codes for one_hot in one_hots], [width] * len(one_hots), rows),
             double_columns(values, rows),
         )
         if not np.isfinite(self.within.diagonal()).all():

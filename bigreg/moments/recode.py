@@ -10,7 +10,7 @@ import numpy as np
 from bigreg.design.cells import Cell
 from bigreg.design.coding import CodedTerm, Coding, Monomial, Term
 from bigreg.errors import ModelError
-from bigreg.linalg.block import joint_codes
+from bigreg.linalg.one_hot import joint_codes
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.triangular import column_norms, is_triangle, triangle
 from bigreg.moments.partial import RESPONSE, Column, Partial

@@ -14,8 +14,8 @@ from bigreg.design.rows import Rows
 from bigreg.expressions.calls import MAX_COLUMNS
 from bigreg.expressions.values import Coded
 from bigreg.lazy import cached_property
-from bigreg.linalg.block import Strip
 from bigreg.linalg.grouped import GroupedFactor
+from bigreg.linalg.one_hot import OneHot
 from bigreg.linalg.stacked import StackedFactor
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import RESPONSE, Column, Partial
@@ -108,14 +108,16 @@ class KeyedRows:
 
     def add_to(self, factor: StackedFactor, columns: np.ndarray, cells: np.ndarray, keys: np.ndarray) -> None:
         """Add the rows in place, given where their columns, cells and keys belong."""
-        strips, start, first = [], 0, self.first[0]
+        one_hots, start, first = [], 0, self.first[0]
         for monomial, term in self.blocks:
             codes, met = self.cells[term]
             values = self.rows.product(monomial) if monomial else None
-            strips.append(Strip(columns[start:].take(codes), len(factor.means), values))
+            one_hots.append(OneHot(columns[start:].take(codes), len(factor.means), values))
             start += len(met)
         own_cells = None if first is None else cells.take(first)
-        factor.add_rows(keys.take(self.codes), own_cells, self.numbers, columns[start:], strips, self.weights)
+        factor.add_rows(
+            keys.take(self.codes), own_cells, self.numbers, columns[start:], one_hots, self.weights
+        )
 
 
 @dataclass(frozen=True, eq=False)

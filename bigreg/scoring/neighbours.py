@@ -9,7 +9,7 @@ import numpy as np
 
 from bigreg.design.matrix import Narrowed
 from bigreg.errors import DataError
-from bigreg.linalg.block import Strip
+from bigreg.linalg.one_hot import OneHot
 from bigreg.moments.partial import Counts
 from bigreg.moments.row_order import RowOrder
 from bigreg.scoring.measures import Measure
@@ -120,7 +120,7 @@ class Neighbouring(Measure):
         result, pairs = np.zeros((self.size, self.size)), np.zeros(n_cells * n_cells)
         result[:width, :width] = cross
         for own in rows.cells:
-            result[width:, :width] += Strip(own, n_cells, rows.scales).transposed() @ around
+            result[width:, :width] += OneHot(own, n_cells, rows.scales).transposed() @ around
         starts = [own * n_cells for own in rows.cells]
         for lag in (lag for lag in weights if lag < count):
             values = rows.scales[lag:] * rows.scales[: count - lag] * weights[lag]

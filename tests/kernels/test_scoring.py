@@ -5,20 +5,20 @@ import pyarrow as pa
 
 import bigreg
 from bigreg.kernels.route import route
-from bigreg.linalg.block import Strip, predictor
+from bigreg.linalg.one_hot import OneHot, predictor
 
 
 def test_the_predictor_is_the_product_with_the_spelled_out_matrix():
     rng, n = np.random.default_rng(0), 2_500
     numbers = [rng.normal(size=n), rng.normal(size=n).astype("f4"), rng.integers(0, 9, n, np.int8)]
-    strips = [Strip(rng.integers(0, 3, n), 3, numbers[1]), Strip(rng.integers(0, 40, n), 40)]
-    slopes, effects = rng.normal(size=3), [rng.normal(size=strip.size) for strip in strips]
+    one_hots = [OneHot(rng.integers(0, 3, n), 3, numbers[1]), OneHot(rng.integers(0, 40, n), 40)]
+    slopes, effects = rng.normal(size=3), [rng.normal(size=one_hot.size) for one_hot in one_hots]
     found = []
     for compiled in (False, True):
         with route(compiled):
-            found.append(predictor(n, 2.0, numbers, slopes, list(zip(strips, effects, strict=True))))
+            found.append(predictor(n, 2.0, numbers, slopes, list(zip(one_hots, effects, strict=True))))
     x = np.column_stack(
-        [*numbers, np.eye(3)[strips[0].codes] * numbers[1][:, None], np.eye(40)[strips[1].codes]]
+        [*numbers, np.eye(3)[one_hots[0].codes] * numbers[1][:, None], np.eye(40)[one_hots[1].codes]]
     )
     np.testing.assert_allclose(found[1], 2 + x @ np.concatenate([slopes, *effects]), atol=1e-13)
     assert np.array_equal(*found)

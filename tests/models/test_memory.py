@@ -48,7 +48,7 @@ def test_no_batch_is_left_in_a_reference_cycle(use, suffix, tmp_path):
 
 
 @pytest.mark.parametrize("scheduler", ["sync", "threads"])
-@pytest.mark.parametrize("fit", [bigreg.lm])
+@pytest.mark.parametrize("fit", [bigreg.lm, bigreg.glm, bigreg.rlm])
 def test_levels_that_outgrow_the_budget_are_refused_before_their_matrices_are_made(fit, scheduler):
     codes = np.arange(50_000)
     rows = pl.DataFrame({"y": np.sin(codes), "a": codes % 2_500, "b": codes // 20})

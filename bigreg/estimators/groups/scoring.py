@@ -42,9 +42,9 @@ class Picker:
             (slopes.reshape(count, width), groups, column)
             for slopes, column in zip(b.slopes, b.numbers(matrix), strict=True)
         ]
-        for table, strip in zip(b.tables, b.strips(matrix), strict=True):
-            effects = table.effects.reshape(strip.size * count, width)
-            terms.append((effects, strip.codes * count + groups, strip.values))
+        for table, one_hot in zip(b.tables, b.one_hots(matrix), strict=True):
+            effects = table.effects.reshape(one_hot.size * count, width)
+            terms.append((effects, one_hot.codes * count + groups, one_hot.values))
         step = max(1, _CHUNK // max(1, width))
         for chunk in (slice(first, first + step) for first in range(0, len(groups), step)):
             product = b.constant.reshape(count, width).take(groups[chunk], axis=0)

@@ -59,7 +59,7 @@ class RobustStep(Reweighting):
             return StepSums(self.moments_of(Working(rows, errors, weights)), sums, aside=sizes)
         scores = psi if roots is None else psi * roots
         numbers = [scores.sum(), *(np.dot(column, scores) for column in self.multiplier.numbers(matrix))]
-        cells = [strip.sums(scores) for strip in self.multiplier.strips(matrix)]
+        cells = [one_hot.sums(scores) for one_hot in self.multiplier.one_hots(matrix)]
         sums["gradient"] = np.concatenate([numbers, *cells])  # In the order of a multiplier's rows.
         return StepSums(sums=sums, aside=sizes)
 
