@@ -52,9 +52,6 @@ class _Summing(Measure):
         crossed = (combined_keys([keys[text] for text in way]) for way in ways_of(self.by))
         return [Scores.of(own, scored.scores, numbers, one_hots) for own in crossed]
 
-    def absorb(self, state: None, scored: Scored) -> list[Scores] | None:
-        return self.of(scored)
-
     def merge(self, left: list[ClusterSums] | None, right: list[Scores] | None) -> list[ClusterSums]:
         total = left or [
             ClusterSums(self.n_numbers, self.n_cells, self.room, self.scratch) for _ in ways_of(self.by)

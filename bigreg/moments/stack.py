@@ -17,9 +17,9 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.linalg.one_hot import OneHot
 from bigreg.linalg.stacked import StackedFactor
+from bigreg.moments.key_counts import KeyCounts
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import RESPONSE, Column, Partial
-from bigreg.moments.tallies import Tallies
 
 # Every group has room for the levels of all, so a stack suits only factors with few levels, or few groups.
 _FEW_LEVELS = 64
@@ -57,7 +57,7 @@ class KeyedRows:
     weights: np.ndarray | None
     keys: tuple[Key, ...]
     codes: np.ndarray  # Each row's place among the keys.
-    tallies: Tallies  # Without the levels.
+    tallies: KeyCounts  # Without the levels.
 
     @cached_property
     def factors(self) -> dict[str, Coded]:
@@ -127,13 +127,13 @@ class Stack:
     keys: tuple[Key, ...] = ()
     cells: tuple[Cell, ...] = ()
     columns: tuple[Column, ...] = ()
-    tallies: Tallies = field(default_factory=Tallies.empty)
+    tallies: KeyCounts = field(default_factory=KeyCounts.empty)
     factor: StackedFactor = field(default_factory=lambda: StackedFactor.zeros(0, 0, 0))
 
     @classmethod
     def of_one(cls, key: Key, partial: Partial, layout: Layout) -> Self:
         one = partial.regrouped(first_grouping(layout)) if partial.groups else partial
-        return cls((key,), one.groups, one.columns, Tallies.of_one(one), StackedFactor.of_one(one.factor))
+        return cls((key,), one.groups, one.columns, KeyCounts.of_one(one), StackedFactor.of_one(one.factor))
 
     @classmethod
     def merged(cls, stacks: Sequence[Self], layout: Layout, in_place: bool = False) -> Self | None:
@@ -173,7 +173,7 @@ class Stack:
             return None
         factor, shape = stacks[0].factor, (len(columns), len(cells), len(keys))
         factor = factor if in_place and shape == factor.means.shape else factor.grown(*shape)
-        tallies = Tallies.summed([stack.tallies for stack in stacks], key_places, len(keys))
+        tallies = KeyCounts.summed([stack.tallies for stack in stacks], key_places, len(keys))
         places = list(zip(column_places, cell_places, key_places, strict=True))
         return cls(keys, cells, columns, tallies, factor), [*places[1:]]
 

@@ -47,7 +47,7 @@ class Measure(Reduction[Any]):
         return None
 
     def absorb(self, state: Any, scored: Scored) -> Any:
-        return self.merge(state, self.of(scored))
+        return self.of(scored) if self.in_order else self.merge(state, self.of(scored))
 
     def merge(self, left: Any, right: Any) -> Any:
         return right if left is None else left if right is None else self.joined(left, right)

@@ -49,9 +49,9 @@ RECORDS = {
     "point": ("estimators.irls:Iterate", "levels coefficients"),
     "shrinkage": ("selection.shrinkage:Shrinkage", "method values l1_ratio"),
     "group keys": ("design.keys:Keys", "variables"),
-    "group summaries": ("moments.groups:Summaries", "stack partials n_missing_key"),
+    "group summaries": ("moments.by_key:MomentsByKey", "stack partials n_missing_key"),
     "stack": ("moments.stack:Stack", "keys cells columns tallies factor"),
-    "tallies": ("moments.tallies:Tallies", "names sums"),
+    "tallies": ("moments.key_counts:KeyCounts", "names sums"),
     "stacked factor": ("linalg.stacked:StackedFactor", "weights origin means within"),
     # Moments
     "partial": ("moments.partial:Partial", "counts levels grouped_by groups columns factor"),

@@ -18,14 +18,14 @@ from bigreg.kernels.route import is_compiled
 from bigreg.lazy import cached_property
 from bigreg.linalg.block import WIDE
 from bigreg.linalg.fold_products import FoldProducts
+from bigreg.moments.by_key import MomentsByKey
 from bigreg.moments.dealing import deal
-from bigreg.moments.groups import Summaries
+from bigreg.moments.key_counts import KeyCounts
 from bigreg.moments.layout import Layout
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.row_order import RowOrder
 from bigreg.moments.stack import KeyedRows, Stack
-from bigreg.moments.tallies import Tallies
 from bigreg.sources import Batch, row_uniforms
 from bigreg.validation.errors import Trained
 
@@ -113,7 +113,7 @@ class _FoldMoments:
     """The cross-products of the batches that pass the guard of `FoldProducts`, and the others' moments."""
 
     products: Stack = field(default_factory=Stack)
-    others: Summaries = field(default_factory=Summaries)
+    others: MomentsByKey = field(default_factory=MomentsByKey)
 
     @property
     def count(self) -> int:
@@ -140,11 +140,11 @@ class _FoldMoments:
         return type(self)(self.products, others.merge(other._rooted(layout), layout))
 
     def partials(self, layout: Layout) -> dict[Level, Partial]:
-        others = Summaries(partials=dict(self.others.items(layout)))
+        others = MomentsByKey(partials=dict(self.others.items(layout)))
         return self._rooted(layout).merge(others, layout).partials
 
-    def _rooted(self, layout: Layout) -> Summaries:
-        return Summaries(partials=dict(Summaries(self.products).items(layout)))
+    def _rooted(self, layout: Layout) -> MomentsByKey:
+        return MomentsByKey(partials=dict(MomentsByKey(self.products).items(layout)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,7 +196,7 @@ class FoldFactors(Reduction[Any]):
     def _parts(self, state: _State, rows: Rows, batch: Batch) -> list[tuple[KeyedRows, Stack | None]]:
         """For each formula, the rows by fold and their cross-products."""
         folds, weights, parts = self.folds.of(rows, batch), rows.weights, []
-        tallies = Tallies.of(rows, weights, folds.codes, len(folds.levels))
+        tallies = KeyCounts.of(rows, weights, folds.codes, len(folds.levels))
         for fit, earlier in zip(self.fits, state[0], strict=True):
             own = replace(rows, spec=fit.spec)
             keyed = KeyedRows(fit.layout, own, own.target, weights, folds.levels, folds.codes, tallies)

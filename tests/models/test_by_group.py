@@ -57,7 +57,7 @@ def route(request, monkeypatch):
     """Which way the batches of `pieces` are summarised."""
     share = {"stacked": 1, "partials": 0, "mixed": 0.5}[request.param]
     monkeypatch.setattr(
-        "bigreg.moments.groups._belong_in_a_stack", lambda rows: 1e3 * rows.response.sum() % 1 < share
+        "bigreg.moments.by_key._belong_in_a_stack", lambda rows: 1e3 * rows.response.sum() % 1 < share
     )
 
 

@@ -14,7 +14,7 @@ from bigreg.estimators.absorbed.scoring import Effect, WithinScored
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Fit
 from bigreg.scoring.measures import Measure, Question
-from bigreg.scoring.scorer import Scored, Scorer
+from bigreg.scoring.scorer import Scorer
 
 
 def sandwich(
@@ -71,10 +71,15 @@ class _WithoutSingletons(Wrapper):
 
 @dataclass(frozen=True, eq=False)
 class _Nesting(Measure):
-    """The levels of an effect that were met, each with its cluster; False once a level has two."""
+    """The cluster of each level of an effect, and whether it was met; False once a level has two clusters.
+
+    A batch's state is its rows' levels and clusters, and the number of levels.
+    """
 
     effect: int
     by: str
+
+    in_order = True
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -83,18 +88,14 @@ class _Nesting(Measure):
     def of(self, scored: Any) -> Any:
         from bigreg.covariance.clusters import cluster_keys
 
-        places = scored.rows.places[self.effect]
-        return _paired(places, cluster_keys(scored, self.by)) if len(places) else None
+        places, size = scored.rows.places[self.effect], len(scored.scorer.effects[self.effect].counts)
+        return (places, cluster_keys(scored, self.by), size) if len(places) else None
 
-    def absorb(self, state: Any, scored: Scored) -> Any:
-        return state if state is False else super().absorb(state, scored)
-
-    def joined(self, left: Any, right: Any) -> Any:
-        return left and right and _paired(*map(np.concatenate, zip(left, right, strict=True)))
-
-
-def _paired(places: np.ndarray, keys: np.ndarray) -> Any:
-    size = places.max() + 1
-    clusters, met = np.empty(size, keys.dtype), np.zeros(size, bool)
-    clusters[places], met[places] = keys, True
-    return np.array_equal(clusters.take(places), keys) and (np.flatnonzero(met), clusters[met])
+    def merge(self, left: Any, right: Any) -> Any:
+        if left is False or right is None:
+            return left
+        places, keys, size = right
+        clusters, met = left or (np.empty(size, keys.dtype), np.zeros(size, bool))
+        new = np.flatnonzero(~met.take(places))
+        clusters[places.take(new)], met[places.take(new)] = keys.take(new), True
+        return np.array_equal(clusters.take(places), keys) and (clusters, met)

@@ -25,7 +25,7 @@ from bigreg.model.parts import (
     Part,
 )
 from bigreg.model.row_set import Checksum
-from bigreg.moments.groups import Summaries
+from bigreg.moments.by_key import MomentsByKey
 from bigreg.moments.partial import Counts
 from bigreg.moments.working import check_usable
 
@@ -61,7 +61,7 @@ class GroupEstimates(Estimate):
     """The moments of every group."""
 
     keys: Keys
-    summaries: Summaries
+    summaries: MomentsByKey
 
     kind, noun = "by", "a set of models by group"
     parts = frozenset({INTERVALS, NOISE})

@@ -17,7 +17,7 @@ from bigreg.linalg.estimable import null_directions
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.stacked import triangles
 from bigreg.linalg.stacked_solve import Solutions, solve_each, stacked_norms
-from bigreg.moments.groups import Summaries
+from bigreg.moments.by_key import MomentsByKey
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import Partial
 from bigreg.moments.recode import column_tolerance, dense_columns, recoded
@@ -100,7 +100,7 @@ class Groups:
     """The groups sorted into those that share a coding, and those that have none."""
 
     spec: Spec
-    summaries: Summaries
+    summaries: MomentsByKey
 
     @cached_property
     def layout(self) -> Layout:

@@ -13,10 +13,10 @@ from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
 from bigreg.expressions.arrow import from_numpy
 from bigreg.lazy import cached_property
-from bigreg.moments.groups import Summaries
+from bigreg.moments.by_key import MomentsByKey
+from bigreg.moments.key_counts import KeyCounts
 from bigreg.moments.layout import Layout
 from bigreg.moments.stack import KeyedRows
-from bigreg.moments.tallies import Tallies
 from bigreg.sources.base import Batch
 from bigreg.storage import unsaved
 
@@ -47,15 +47,15 @@ class ByGroup(Reduction[Any]):
     def width(self) -> int:
         return max(self.spec.width, self.layout.width) + len(self.keys.columns)
 
-    def start(self) -> Summaries:
-        return Summaries()
+    def start(self) -> MomentsByKey:
+        return MomentsByKey()
 
-    def merge(self, left: Summaries, right: Summaries) -> Summaries:
+    def merge(self, left: MomentsByKey, right: MomentsByKey) -> MomentsByKey:
         merged = left.merge(right, self.layout)
         self._check_room(*merged.size)
         return merged
 
-    def absorb(self, state: Summaries, batch: Batch) -> Summaries:
+    def absorb(self, state: MomentsByKey, batch: Batch) -> MomentsByKey:
         table = batch.table
         codes, keys = self.keys.encode(table)
         if n_missing_key := int(np.count_nonzero(codes < 0)):
@@ -67,7 +67,7 @@ class ByGroup(Reduction[Any]):
         codes, keys = occupied(codes, keys)
         rows = usable_rows(self.spec, table, batch.origin)
         used, weights = codes if rows.index is None else codes.take(rows.index), rows.weights
-        tallies = Tallies.of(rows, weights, used, len(keys)).with_incomplete(rows, table, codes)
+        tallies = KeyCounts.of(rows, weights, used, len(keys)).with_incomplete(rows, table, codes)
         keyed_rows = KeyedRows(self.layout, rows, rows.target, weights, keys, used, tallies)
         state = state.absorb(keyed_rows, self._check_room)
         self._check_room(*state.size)

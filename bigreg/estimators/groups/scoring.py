@@ -24,7 +24,7 @@ _NO_MODEL, _UNSEEN = (-1, 0), (-2, 0)
 
 
 @dataclass(frozen=True, eq=False)
-class Picker:
+class GroupMultiplier:
     """A matrix B for each of `count` groups, side by side. A row is multiplied by its own group's alone."""
 
     multiplier: Multiplier
@@ -59,24 +59,26 @@ class Predictor:
     """The predictions of groups that share a coding and a rank."""
 
     coding: Coding
-    coefficients: Picker
-    roots: Picker | None  # Of the covariances, for an interval; they and `noise` are scaled by its quantile.
+    coefficients: GroupMultiplier
+    roots: (
+        GroupMultiplier | None
+    )  # Of the covariances, for an interval; they and `noise` are scaled by its quantile.
     noise: np.ndarray
-    null: Picker | None  # The groups' `null_directions`, to check new rows.
+    null: GroupMultiplier | None  # The groups' `null_directions`, to check new rows.
 
     @classmethod
     def of(cls, fits: Sequence[Fits], interval: str | None, level: float, new: bool) -> Self:
         coding, estimates = fits[0].coding, [each.spread(each.solutions.estimates, 0.0) for each in fits]
-        coefficients = Picker.of(coding, np.vstack(estimates)[..., None])
+        coefficients = GroupMultiplier.of(coding, np.vstack(estimates)[..., None])
         null = None
         if new and fits[0].deficient:
-            null = Picker.of(coding, np.vstack([each.null_directions() for each in fits]))
+            null = GroupMultiplier.of(coding, np.vstack([each.null_directions() for each in fits]))
         if interval is None:
             return cls(coding, coefficients, None, np.zeros(0), null)
         reach = np.concatenate([each.quantiles(level) * np.sqrt(each.variance) for each in fits])
         roots = np.vstack([each.spread(each.solutions.inverse, 0.0) for each in fits]) * reach[:, None, None]
         noise = reach**2 * (interval == "prediction")
-        return cls(coding, coefficients, Picker.of(coding, roots), noise, null)
+        return cls(coding, coefficients, GroupMultiplier.of(coding, roots), noise, null)
 
     def matrix(self, rows: Rows, groups: np.ndarray, drop_unseen: bool) -> Matrix:
         """The rows that can be predicted. `groups` has an entry for each row of the batch."""

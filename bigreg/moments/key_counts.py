@@ -17,7 +17,7 @@ _FIXED = (("nobs",), ("n_zero_weight",), ("n_missing",), ("log_weights",))
 
 
 @dataclass(frozen=True, eq=False)
-class Tallies:
+class KeyCounts:
     """Sums by key. After the fixed ones come ("missing", column) and ("level", factor, level)."""
 
     names: tuple[tuple[Any, ...], ...]

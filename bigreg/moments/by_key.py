@@ -23,7 +23,7 @@ _WORTH_A_CALL = (
 
 
 @dataclass(frozen=True, eq=False)
-class Summaries:
+class MomentsByKey:
     """A partial for each key, or else one stack of all keys, which costs no Python call for each."""
 
     stack: Stack = field(default_factory=Stack)
