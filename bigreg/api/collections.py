@@ -22,6 +22,7 @@ from bigreg.model.parts import COEFFICIENTS
 from bigreg.model.public import public
 from bigreg.output.summary import Summaries
 from bigreg.output.table import Table
+from bigreg.tables.coefficients import exponentiated
 
 if TYPE_CHECKING:
     import polars as pl
@@ -84,12 +85,13 @@ class GroupModels(Model, Mapping[Any, Model], kind="by"):
             return self.of(Linear(), self.estimate.member(level), self.rows)
 
     @public()
-    def tidy(self, level: float = 0.95) -> "pl.DataFrame":  # type: ignore[override]
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":  # type: ignore[override]
         """The keys, and then each group's `tidy`. A group without a model has nulls for each term."""
         from bigreg.estimators.groups.tables import tidy
 
         t_quantile(level, 1)  # Refuses a wrong level even if no group has a model.
-        return tidy(self.estimate.groups, self.estimate.keys, list(self._levels.values()), level)
+        frame = tidy(self.estimate.groups, self.estimate.keys, list(self._levels.values()), level)
+        return exponentiated(frame, exponentiate)
 
     @public()
     def glance(self) -> "pl.DataFrame":  # type: ignore[override]
@@ -164,9 +166,12 @@ class ResponseModels(Model, Mapping[str, Model], kind="responses"):
         return {name: model.coef() for name, model in self.items()}
 
     @public()
-    def tidy(self, level: float = 0.95, **options: Unpack[CovarianceOptions]) -> "pl.DataFrame":
+    def tidy(
+        self, level: float = 0.95, *, exponentiate: bool = False, **options: Unpack[CovarianceOptions]
+    ) -> "pl.DataFrame":
         """The `response`, and then its `tidy`."""
-        return self._stacked([model.tidy(level) for model in self.with_vcov(**options).values()])
+        frames = [model.tidy(level) for model in self.with_vcov(**options).values()]
+        return exponentiated(self._stacked(frames), exponentiate)
 
     @public()
     def glance(self, **options: Unpack[CovarianceOptions]) -> "pl.DataFrame":

@@ -79,6 +79,7 @@ def summary(
 @model_argument
 @row_options
 @click.option("--interval", type=click.Choice(["confidence", "prediction"]), help="Add lower and upper.")
+@click.option("--se", is_flag=True, help="Add std_error.")
 @click.option(
     "--scale",
     type=click.Choice(["response", "link"]),

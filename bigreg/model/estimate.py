@@ -60,7 +60,12 @@ class PredictionRequest:
     interval: str | None = None
     level: float = 0.95
     scale: str = "response"
-    covariance: Any = None  # The model's own, if there is an interval.
+    covariance: Any = None  # The model's own, if there is an interval or a standard error.
+    se: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("fitted", *(("lower", "upper") if self.interval else ()), *(["std_error"] * self.se))
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,8 +209,8 @@ class Estimate(ABC):
     def predictor(self, request: PredictionRequest) -> tuple[Scorer, RowValues]:
         """The scorer and the values of `predict`."""
         scorer, band = self.scorer(), None
-        if request.interval:
-            self.require("An interval", INTERVALS)
+        if request.interval or request.se:
+            self.require("An interval" if request.interval else "se=True", INTERVALS)
             if request.interval == "prediction":
                 self.require("A prediction interval", NOISE)
             noise = self.noise if request.interval == "prediction" else 0.0
@@ -214,7 +219,7 @@ class Estimate(ABC):
             null = self.data_fit.null_directions() if COVARIANCE in self.parts else None
             checks = None if null is None else Multiplier.of(scorer.coding, null)
             scorer = replace(scorer, spec=request.new_rows, drop_unseen=request.drop_unseen, null=checks)
-        return scorer, Prediction(band)
+        return scorer, Prediction(request.names, band)
 
     @property
     def further_variables(self) -> Sequence[Variable]:

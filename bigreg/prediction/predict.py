@@ -30,6 +30,7 @@ def predict(
     interval: str | None = None,
     level: float = 0.95,
     *,
+    se: bool = False,
     scale: str = "response",
     unseen: str = "error",
     keep: str | Sequence[str] = (),
@@ -39,8 +40,10 @@ def predict(
     """Predict each row of `data`, in order and in one pass; null where a predictor is missing.
 
     `interval` is "confidence" or "prediction", and adds `lower` and `upper` to `fitted`, under the model's
-    own errors. A weighted fit's prediction interval uses each row's weight. `scale="link"` gives a glm's
-    linear predictor. Without `data`, these are the rows of the fit, null where the fit left them out. A level
+    own errors. A weighted fit's prediction interval uses each row's weight. `se=True` adds the `std_error`
+    of `fitted`, as R's `se.fit`. `scale="link"` gives a glm's linear predictor.
+
+    Without `data`, these are the rows of the fit, null where the fit left them out. A level
     that the fit never met, or a prediction that it does not determine, is an error, or with `unseen="null"`
     gives nulls. `keep` names columns to pass through. With `out`, the rows are streamed to that Parquet or
     CSV file, and nothing is returned.
@@ -49,10 +52,9 @@ def predict(
     check_choice("scale", scale, ("response", "link"))
     estimate, interval = model.estimate, None if interval == "none" else interval
     request, source = request_for(model, data, unseen, interval)
-    covariance = (
-        covariance_of(model, options) if interval and {COVARIANCE, INTERVALS} <= estimate.parts else None
-    )
-    scorer, values = estimate.predictor(replace(request, level=level, scale=scale, covariance=covariance))
+    if (interval or se) and {COVARIANCE, INTERVALS} <= estimate.parts:
+        request = replace(request, covariance=covariance_of(model, options))
+    scorer, values = estimate.predictor(replace(request, level=level, scale=scale, se=bool(se)))
     checksum = estimate.checksum if data is None else None
     return per_row(model.rows, scorer, values, source, checksum, keep, out, Execution.of(**options))
 

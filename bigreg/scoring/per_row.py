@@ -63,7 +63,7 @@ class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray, Counts]]):
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """An interval around the linear predictor."""
+    """The standard error of the linear predictor, and an interval around it."""
 
     roots: tuple[Multiplier, Multiplier]  # The `signed_roots` of the coefficients' covariance.
     quantile: float
@@ -74,31 +74,34 @@ class Band:
         plus, minus = (Multiplier.of(fit.coding, fit.spread(root, 0.0)) for root in covariance.signed_roots)
         return cls((plus, minus), t_quantile(level, covariance.df), variance)
 
-    def reach(self, scored: Scored) -> np.ndarray:
-        (plus, minus), weights = self.roots, scored.rows.weights
+    def squared_errors(self, scored: Scored) -> np.ndarray:
+        plus, minus = self.roots
         variance = plus.squared_norms(scored.matrix)
         if minus.width:
             variance -= minus.squared_norms(scored.matrix)
             variance[variance < 0] = np.nan
-        if self.variance:
-            with np.errstate(divide="ignore"):
-                variance += self.variance if weights is None else self.variance / weights
-        return self.quantile * np.sqrt(variance)
+        return variance
+
+    def reach(self, squared_errors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            noise = self.variance / weights if self.variance and weights is not None else self.variance
+        return self.quantile * np.sqrt(squared_errors + noise)
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
+    names: Sequence[str] = ("fitted",)  # Then maybe "lower" and "upper", and then maybe "std_error".
     band: Band | None = None
-
-    @property
-    def names(self) -> Sequence[str]:
-        return ("fitted", "lower", "upper") if self.band else ("fitted",)
 
     def __call__(self, scored: Scored) -> Iterable[np.ndarray]:
         yield scored.linear
         if self.band:
-            reach = self.band.reach(scored)
-            yield from (scored.linear - reach, scored.linear + reach)
+            squares = self.band.squared_errors(scored)
+            if "lower" in self.names:
+                reach = self.band.reach(squares, scored.rows.weights)
+                yield from (scored.linear - reach, scored.linear + reach)
+            if "std_error" in self.names:
+                yield np.sqrt(squares)
 
 
 @dataclass(frozen=True)

@@ -61,15 +61,24 @@ def summary_of(model: Fitted, covariance: Covariance, quartiles: Sequence[float]
 
 
 @public()
-def tidy(model: Fitted, level: float = 0.95, **options: Unpack[CovarianceOptions]) -> "pl.DataFrame":
+def tidy(
+    model: Fitted, level: float = 0.95, *, exponentiate: bool = False, **options: Unpack[CovarianceOptions]
+) -> "pl.DataFrame":
     """A row for each coefficient, with its test and confidence limits if the model has standard errors.
 
-    An aliased coefficient has nulls. The options are those of `vcov`.
+    An aliased coefficient has nulls. `exponentiate=True` gives the estimates and limits as ratios, such as
+    odds ratios, and like broom leaves the errors and tests as they are. The options are those of `vcov`.
     """
     if COVARIANCE not in model.estimate.parts and not ErrorKind.of(options):
-        return overview(model).to_polars()
+        return exponentiated(overview(model).to_polars(), exponentiate)
     covariance, fit = covariance_of(model, options), model.estimate.fit
-    return Table(coefficient_tests(fit, covariance) | confidence_limits(fit, covariance, level)).to_polars()
+    table = Table(coefficient_tests(fit, covariance) | confidence_limits(fit, covariance, level))
+    return exponentiated(table.to_polars(), exponentiate)
+
+
+def exponentiated(frame: "pl.DataFrame", wanted: bool) -> "pl.DataFrame":
+    names = [name for name in ("estimate", "conf_low", "conf_high") if wanted and name in frame]
+    return frame.with_columns(frame[name].exp() for name in names)
 
 
 @public()

@@ -89,12 +89,14 @@ class MeanPrediction:
     def __call__(self, scored: Scored) -> Iterable[np.ndarray]:
         link = self.family.link
         eta, *ends = self.linear(scored)
+        errors = [ends.pop()] if "std_error" in self.names else []
         if ends and (link.positive or self.family.link_name == "inverse"):
             # Past zero these links turn back or change sign, so the interval stops there.
             ends = [np.where(end * eta > 0, end, 0 * eta) for end in ends]
         with np.errstate(all="ignore"):
             means = [link.mean(values) for values in (eta, *ends)]
-        return [means[0], np.minimum(*means[1:]), np.maximum(*means[1:])] if ends else means
+            errors = [error * abs(link.slope(eta, means[0])) for error in errors]
+        return ([means[0], np.minimum(*means[1:]), np.maximum(*means[1:])] if ends else means) + errors
 
 
 @dataclass(frozen=True, eq=False)

@@ -96,10 +96,7 @@ class GroupEstimates(Estimate):
         """A row whose key is missing, or whose group has no model, gets nulls."""
         from bigreg.estimators.groups.scoring import GroupScorer, GroupValues
 
-        spec, new = request.new_rows or self.spec, request.new_rows is not None
-        scorer = GroupScorer.of(
-            spec, self.groups, self.keys, request.interval, request.level, request.drop_unseen, new
-        )
+        scorer = GroupScorer.of(request.new_rows or self.spec, self.groups, self.keys, request)
         return scorer, GroupValues(scorer.names)
 
     @cached_property

@@ -1,7 +1,7 @@
 """Each row predicted by its own group's model. These stand in for the scorer and the values of `PerRow`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Self
 
@@ -14,6 +14,7 @@ from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
 from bigreg.estimators.groups.fits import Fits, Groups
+from bigreg.model.estimate import PredictionRequest
 from bigreg.model.row_set import Checksum
 from bigreg.moments.dealing import deal
 from bigreg.sanitize import before_csv
@@ -60,25 +61,28 @@ class Predictor:
 
     coding: Coding
     coefficients: GroupMultiplier
-    roots: (
-        GroupMultiplier | None
-    )  # Of the covariances, for an interval; they and `noise` are scaled by its quantile.
-    noise: np.ndarray
     null: GroupMultiplier | None  # The groups' `null_directions`, to check new rows.
+    names: Sequence[str]
+    roots: GroupMultiplier | None = None  # Of the covariances, for an interval or a standard error.
+    noise: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    quantiles: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
-    def of(cls, fits: Sequence[Fits], interval: str | None, level: float, new: bool) -> Self:
+    def of(cls, fits: Sequence[Fits], request: PredictionRequest) -> Self:
         coding, estimates = fits[0].coding, [each.spread(each.solutions.estimates, 0.0) for each in fits]
         coefficients = GroupMultiplier.of(coding, np.vstack(estimates)[..., None])
         null = None
-        if new and fits[0].deficient:
+        if request.new_rows and fits[0].deficient:
             null = GroupMultiplier.of(coding, np.vstack([each.null_directions() for each in fits]))
-        if interval is None:
-            return cls(coding, coefficients, None, np.zeros(0), null)
-        reach = np.concatenate([each.quantiles(level) * np.sqrt(each.variance) for each in fits])
-        roots = np.vstack([each.spread(each.solutions.inverse, 0.0) for each in fits]) * reach[:, None, None]
-        noise = reach**2 * (interval == "prediction")
-        return cls(coding, coefficients, GroupMultiplier.of(coding, roots), noise, null)
+        if not (request.interval or request.se):
+            return cls(coding, coefficients, null, request.names)
+        sigma = np.concatenate([np.sqrt(each.variance) for each in fits])
+        roots = np.vstack([each.spread(each.solutions.inverse, 0.0) for each in fits]) * sigma[:, None, None]
+        noise = sigma**2 * (request.interval == "prediction")
+        quantiles = np.concatenate([each.quantiles(request.level) for each in fits])
+        return cls(
+            coding, coefficients, null, request.names, GroupMultiplier.of(coding, roots), noise, quantiles
+        )
 
     def matrix(self, rows: Rows, groups: np.ndarray, drop_unseen: bool) -> Matrix:
         """The rows that can be predicted. `groups` has an entry for each row of the batch."""
@@ -95,13 +99,15 @@ class Predictor:
             fitted[chunk] = product[:, 0] if offset is None else product[:, 0] + offset[chunk]
         if self.roots is None:
             return [fitted]
-        squares, weights = self.noise.take(groups), matrix.rows.weights
+        squares, noise, weights = np.empty(len(groups)), self.noise.take(groups), matrix.rows.weights
         if weights is not None:
             with np.errstate(divide="ignore"):
-                np.divide(squares, weights, out=squares, where=squares > 0)
+                np.divide(noise, weights, out=noise, where=noise > 0)
         for chunk, product in self.roots.chunks(matrix, groups):
-            squares[chunk] += np.einsum("ij,ij->i", product, product)
-        return [fitted, fitted - np.sqrt(squares), fitted + np.sqrt(squares)]
+            squares[chunk] = np.einsum("ij,ij->i", product, product)
+        reach = self.quantiles.take(groups) * np.sqrt(squares + noise)
+        values = {"lower": fitted - reach, "upper": fitted + reach, "std_error": np.sqrt(squares)}
+        return [fitted, *(values[name] for name in self.names[1:])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,28 +135,19 @@ class GroupScorer:
     checksum: Checksum  # Of the fit's rows in all the groups that have a model.
 
     @classmethod
-    def of(
-        cls,
-        spec: Spec,
-        groups: Groups,
-        keys: Keys,
-        interval: str | None,
-        level: float,
-        drop_unseen: bool,
-        new: bool,
-    ) -> Self:
+    def of(cls, spec: Spec, groups: Groups, keys: Keys, request: PredictionRequest) -> Self:
         predictors: list[Predictor] = []
         places, sums = dict.fromkeys(groups.failed, _NO_MODEL), np.zeros(3)
         for _, alike in groupby(groups.fits(), lambda fits: (fits.coding, len(fits.solutions.kept))):
             fits = list(alike)
             members = (key for each in fits for key in each.keys)
             places.update((key, (len(predictors), place)) for place, key in enumerate(members))
-            predictors.append(Predictor.of(fits, interval, level, new))
+            predictors.append(Predictor.of(fits, request))
             for each in fits:
                 sums += each.nobs.sum(), each.solutions.rss.sum(), np.square(each.residual_rounding).sum()
         checksum = Checksum(int(sums[0]), sums[1], np.sqrt(sums[2]))
         variables = spec.variables | {f"<key {variable.label}>": variable for variable in keys.variables}
-        names = ("fitted", "lower", "upper") if interval else ("fitted",)
+        names, drop_unseen = request.names, request.drop_unseen
         return cls(replace(spec, variables=variables), keys, predictors, places, names, drop_unseen, checksum)
 
     @property
