@@ -100,6 +100,10 @@ class Levels:
     def __add__(self, other: Self) -> Self:
         return type(self)(tuple(a + b for a, b in zip(self.labels, other.labels, strict=True)))
 
+    def __len__(self) -> int:
+        first = self.labels[0]
+        return len(first.data) if first.offsets is None else len(first.offsets) - 1
+
     @property
     def columns(self) -> list[pa.Array]:
         return [labels.arrow for labels in self.labels]
@@ -133,7 +137,17 @@ def _before_csv(column: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(column.cast(pa.large_string()), ADDED_APOSTROPHE, r"\1\2")
 
 
+def effect_names(spec: Spec) -> list[str]:
+    """Such as `firm:year`, and for a slope `firm[[year]]`."""
+    return [":".join(term) + (slope or "") for term, slope in spec.formula.effects]
+
+
 def check_effects(spec: Spec) -> None:
+    for slope in filter(None, (slope for _, slope in spec.formula.effects)):
+        if spec.variables[slope].kind == "factor":
+            raise FormulaError(
+                f"{slope[2:-2]} is text or a factor, and has no slope; cross it, as in firm:year."
+            )
     for label in (label for term in spec.formula.absorbed for label in term):
         if len(spec.variables[label].suffixes) > 1:
             raise FormulaError(f"{label} has several columns and cannot be absorbed; put it before the |.")
@@ -143,7 +157,7 @@ def check_effects(spec: Spec) -> None:
 
 def check_whole(spec: Spec, effects: Sequence[Sequence[pa.Array]], origin: str) -> None:
     """Refuse to absorb fractions that are not marked as levels: `y ~ x | z` may be meant as an instrument."""
-    for term, columns in zip(spec.formula.absorbed, effects, strict=True):
+    for (term, _), columns in zip(spec.formula.effects, effects, strict=True):
         for label, column in zip(term, columns, strict=True):
             variable = spec.variables[label]
             if variable.kind != "number" or not pa.types.is_floating(column.type):
@@ -161,7 +175,7 @@ def check_whole(spec: Spec, effects: Sequence[Sequence[pa.Array]], origin: str) 
 def effect_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:
     """The usable rows of a model with absorbed effects."""
     formula = spec.formula
-    labels = dict.fromkeys(label for term in formula.absorbed for label in term)
+    labels = dict.fromkeys(label for term, _ in formula.effects for label in term)
     read = {label: key_column(spec.variables[label], spec.basis, table) for label in labels}
     columns = {label: column for label, (column, _) in read.items()}
     in_terms = set().union(*formula.terms)
@@ -181,4 +195,19 @@ def effect_columns(rows: Rows) -> list[list[pa.Array]]:
     columns = rows.keys
     if rows.index is not None:
         columns = {label: column.take(from_numpy(rows.index)) for label, column in columns.items()}
-    return [[columns[label] for label in term] for term in rows.spec.formula.absorbed]
+    return [[columns[label] for label in term] for term, _ in rows.spec.formula.effects]
+
+
+def with_places(rows: Rows, places: Sequence[np.ndarray]) -> Rows:
+    """The rows, knowing the number of their level in each effect."""
+    return replace(rows, values={**rows.values, **{f"<place {k}>": own for k, own in enumerate(places)}})
+
+
+def effect_places(rows: Rows) -> list[np.ndarray]:
+    return [rows.number(f"<place {k}>") for k in range(len(rows.spec.formula.absorbed))]
+
+
+def effect_slopes(rows: Rows) -> list[np.ndarray | None]:
+    """What multiplies each effect on some rows, if it is a slope."""
+    slopes = (slope for _, slope in rows.spec.formula.effects)
+    return [np.ascontiguousarray(rows.number(slope), float) if slope else None for slope in slopes]

@@ -68,7 +68,7 @@ def compile_spec(
     expressions, source = formula.expressions | extras, runner.source
     present = set(source.column_names())
     used = (name for text in expressions.values() for name in column_names(parse_expression(text), present))
-    effects = (f"factor({formula.expressions[label]})" for term in formula.absorbed for label in term)
+    effects = (f"factor({formula.expressions[label]})" for term, _ in formula.effects for label in term)
     source.expect_codes(coded_columns([*expressions.values(), *effects]))
     schema = source.schema(list(dict.fromkeys(used)))
     basis = runner.run_before(learn(expressions.values(), source, known), [*schema.names, *reserved])

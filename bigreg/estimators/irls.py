@@ -5,7 +5,7 @@ fits can share their passes, and the same code fits a sample in memory.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from numbers import Integral, Real
@@ -55,6 +55,20 @@ class StepSums:
     peaks: Mapping[str, float] = field(default_factory=dict)  # Of these the largest counts.
     aside: Any = None  # A further state, which the pass merges by its `merge_asides`.
     in_bounds: bool = True  # If the point is not, the rest means nothing.
+
+    def joined(
+        self, other: "StepSums", partial: Callable[[], Partial], merge_asides: Callable[[Any, Any], Any]
+    ) -> "StepSums":
+        """The sums of both sets of rows, given how to merge their partials and their asides."""
+        if not (self.in_bounds and other.in_bounds):
+            return StepSums(in_bounds=False)
+        asides = [side.aside for side in (self, other) if side.aside is not None]
+        return StepSums(
+            partial(),
+            {**self.sums, **{name: self.sums.get(name, 0.0) + x for name, x in other.sums.items()}},
+            {**self.peaks, **{name: max(self.peaks.get(name, x), x) for name, x in other.peaks.items()}},
+            reduce(merge_asides, asides) if asides else None,
+        )
 
 
 class OutOfBounds(DataError):
@@ -109,15 +123,7 @@ class Reweighting(Reduction[StepSums]):
             return StepSums(in_bounds=False)
 
     def merge(self, left: StepSums, right: StepSums) -> StepSums:
-        if not (left.in_bounds and right.in_bounds):
-            return StepSums(in_bounds=False)
-        asides = [side.aside for side in (left, right) if side.aside is not None]
-        return StepSums(
-            self.plain.merge(left.partial, right.partial),
-            {**left.sums, **{name: left.sums.get(name, 0.0) + x for name, x in right.sums.items()}},
-            {**left.peaks, **{name: max(left.peaks.get(name, x), x) for name, x in right.peaks.items()}},
-            reduce(self.merge_asides, asides) if asides else None,
-        )
+        return left.joined(right, lambda: self.plain.merge(left.partial, right.partial), self.merge_asides)
 
     def moments_of(self, working: Working) -> Partial:
         return self.plain.add(self.plain.start(), working)

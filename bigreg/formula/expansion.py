@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from bigreg.errors import FormulaError
-from bigreg.formula.nodes import Call, Constant, Expr, Group, Name, Operation, Unary, error_at, walk
+from bigreg.formula.nodes import Call, Constant, Expr, Group, Name, Operation, Unary, children, error_at, walk
+from bigreg.formula.parser import NO_INDEXING
 from bigreg.formula.printing import deparse
 
 MAX_TERMS = 6_000
+SLOPE = "<slope>"  # The function that marks the variable of an absorbed slope.
 # On the way there may be more terms than at the end, as `-` takes some away.
 _MAX_INTERMEDIATE_TERMS = 50_000
 _MAX_STEPS = 5_000_000
@@ -36,13 +38,17 @@ class Expansion:
         return error_at(self.text, expr.start, message)
 
     def variable(self, expr: Expr) -> str:
-        """Note a variable, and give its label."""
+        """Note a variable, and give its label. That of an absorbed slope is in brackets: [[year]]."""
+        if sloped := isinstance(expr, Call) and expr.function == SLOPE:
+            (expr,) = children(expr)
         for node in walk(expr):
+            if isinstance(node, Call) and node.function in ("[", "[["):
+                raise self.fail(node, NO_INDEXING)
             if is_dot(node):
                 raise self.fail(node, "'.' can stand only as a term of the right side; name the column.")
             if "~" in (node.operators if isinstance(node, Operation) else [getattr(node, "operator", "")]):
                 raise self.fail(node, "A formula has only one ~.")
-        label, exact = deparse(expr), deparse(expr, exact=True)
+        label, exact = f"[[{deparse(expr)}]]" if sloped else deparse(expr), deparse(expr, exact=True)
         if self.expressions.setdefault(label, exact) != exact:
             raise self.fail(expr, f"Two different variables would both be named {label}; rewrite one.")
         if isinstance(expr, Call) and expr.function in ("offset", "stats::offset"):

@@ -11,16 +11,20 @@ MAX_DEPTH = 120
 _LEVELS = ("=", "~", "| ||", "& &&", "not", "== != < > <= >=", "+ -", "* /", "%%", ":", "sign", "^")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 _PREFIX = {"~": "~", "!": "not", "+": "sign", "-": "sign"}
+NO_INDEXING = "A formula cannot index with [ ]; choose rows with subset."
 _TOO_DEEP = f"This is nested more than {MAX_DEPTH} deep; compute a part of it as a column of the data."
 
 
-def parse_expression(text: str) -> Expr:
-    """The tree of an R expression. `=` may stand at its top, as in the hypothesis `a - b = 0`."""
+def parse_expression(text: str, slopes: bool = False) -> Expr:
+    """The tree of an R expression. `=` may stand at its top, as in the hypothesis `a - b = 0`.
+
+    With `slopes`, `firm[year]` and `firm[[year]]` are calls of the functions [ and [[.
+    """
     if not isinstance(text, str):
         raise FormulaError(f"A formula or an expression must be text, not {type(text).__name__}.")
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"The formula is longer than {MAX_LENGTH:,} characters; '.' means all columns.")
-    parser = _Parser(text)
+    parser = _Parser(text, slopes)
     expr = parser.expression(0)
     parser.expect("end")
     # Operators nest to the left without the parser descending, so the finished tree is measured too.
@@ -36,8 +40,8 @@ def _precedence(kind: str) -> int:
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, slopes: bool) -> None:
+        self.text, self.slopes = text, slopes
         self.tokens = list(tokenize(text))[::-1]
         self.depth = 0
 
@@ -59,7 +63,7 @@ class _Parser:
         elif found == "=":
             raise self.fail("A comparison is written ==.")
         elif found == "[":
-            raise self.fail("A formula cannot index with [ ]; choose rows with subset.")
+            raise self.fail(NO_INDEXING)
         else:
             raise self.fail(f"This {found!r} is out of place.")
 
@@ -68,6 +72,8 @@ class _Parser:
         if self.depth > MAX_DEPTH:
             raise self.fail(_TOO_DEEP)
         left = self.operand()
+        if self.slopes and self.next.kind == "[":
+            left = self.bracketed(left, self.tokens.pop())
         while (level := _precedence(self.next.kind)) >= loosest:
             operators: list[str] = []
             operands, start = [left], self.next.start
@@ -99,6 +105,15 @@ class _Parser:
             return Unary(token.kind, self.expression(_PRECEDENCE[_PREFIX[token.kind]] + 1), token.start)
         place = "at the end" if token.kind == "end" else f"before this {token.kind!r}"
         raise self.fail(f"A column, a number or a function is missing {place}.", token)
+
+    def bracketed(self, levels: Expr, opening: Token) -> Expr:
+        doubled = self.next.kind == "[" and self.tokens.pop()
+        inner = self.call("[[" if doubled else "[", opening.start, opening, "]")
+        if doubled:
+            self.expect("]", opening)
+        if not (isinstance(inner, Call) and inner.arguments) or any(inner.keywords):
+            raise self.fail("Between the brackets go the variables that have slopes: firm[year].", opening)
+        return Call(inner.function, (levels, *inner.arguments), (None, *inner.keywords), opening.start)
 
     def call(self, function: str, start: int, opening: Token, closing: str) -> Expr:
         arguments: list[Expr] = []

@@ -38,6 +38,9 @@ def deparse(expr: Expr, exact: bool = False) -> str:
             for operator, operand in zip(operators, operands[1:], strict=True):
                 parts += operator if operator in _UNSPACED else f" {operator} ", deparse(operand, exact)
             return "".join(parts)
+        case Call("[" | "[[" as opening, (levels, *slopes)):
+            listed = ", ".join(deparse(slope, exact) for slope in slopes)
+            return deparse(levels, exact) + opening + listed + "]" * len(opening)
         case Call(function, arguments, keywords):
             parts = [
                 ("" if keyword is None else f"{quote_name(keyword)} = ") + deparse(argument, exact)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from bigreg.errors import FormulaError, suggestion
-from bigreg.formula.expansion import MAX_TERMS, Expansion, Term, is_dot
+from bigreg.formula.expansion import MAX_TERMS, SLOPE, Expansion, Term, is_dot
 from bigreg.formula.nodes import Call, Expr, Group, Name, Operation, Unary, error_at, walk
 from bigreg.formula.parser import parse_expression
 from bigreg.formula.printing import deparse
@@ -23,12 +23,17 @@ class Formula:
     terms: tuple[Labels, ...]
     intercept: bool
     offsets: Labels
-    absorbed: tuple[Labels, ...]  # The effects after `|`.
+    absorbed: tuple[Labels, ...]  # The effects after `|`. Slopes come last, as ("firm", "[[year]]").
     expressions: dict[str, str]  # Each variable's label and lossless text, in R's order of variables.
     text: str
     unused: Labels = ()  # Variables in no term, as z in `y ~ . - z`. R still drops the rows that miss them.
     endogenous: tuple[Labels, ...] = ()  # Those of `terms` that are instrumented.
     instruments: tuple[Labels, ...] = ()  # The terms after the second ~.
+
+    @property
+    def effects(self) -> list[tuple[Labels, str | None]]:
+        """For each absorbed term: the variables that name its levels, and that of its slope if it is one."""
+        return [(term[:-1], term[-1]) if _is_slope(term[-1]) else (term, None) for term in self.absorbed]
 
     def with_terms(self, terms: Iterable[Sequence[str]], intercept: bool | None = None) -> "Formula":
         """The formula that spells out `terms` in this order, with the same response, offsets and effects.
@@ -134,7 +139,7 @@ def update_formula(formula: Formula, text: str) -> Formula:
 
 
 def _sides(text: str) -> _Sides:
-    match whole := parse_expression(text):
+    match whole := parse_expression(text, slopes=True):
         case Unary("~", right):
             left, instruments = None, None
         case Operation(("~",), (first, right)):
@@ -178,6 +183,11 @@ def _build(expansion: Expansion, sides: _Sides, dots: Mapping[str, Callable[[], 
         return found
 
     absorbed = part("effects", sides.effects and _combinations(sides.effects))
+    slopes = [sum(map(_is_slope, term)) for term in absorbed]
+    if sides.effects and slopes and (max(slopes) > 1 or min(slopes)):
+        raise expansion.fail(
+            sides.effects, "Slopes need an effect with intercepts, and cannot be crossed; write firm[year]."
+        )
     endogenous = part("endogenous", sides.endogenous)
     terms = [*(term for term in terms if term not in endogenous), *endogenous]
     if len(terms) > MAX_TERMS:
@@ -228,8 +238,13 @@ def _excluded(
 
 def _in_order(terms: Iterable[Term], variables: Iterable[str]) -> tuple[Labels, ...]:
     """Terms by their degree, and the labels in each by their first appearance in the formula."""
-    place = {label: number for number, label in enumerate(variables)}
-    return tuple(tuple(sorted(term, key=place.__getitem__)) for term in sorted(dict.fromkeys(terms), key=len))
+    place = {label: (_is_slope(label), number) for number, label in enumerate(variables)}
+    ordered = (tuple(sorted(term, key=place.__getitem__)) for term in dict.fromkeys(terms))
+    return tuple(sorted(ordered, key=lambda term: (any(map(_is_slope, term)), len(term))))
+
+
+def _is_slope(label: str) -> bool:
+    return label.startswith("[[")
 
 
 def _spell(term: Labels) -> str:
@@ -238,12 +253,21 @@ def _spell(term: Labels) -> str:
     def is_bare(label: str) -> bool:
         return label.isidentifier() or not isinstance(parse_expression(label), Operation | Unary)
 
+    if _is_slope(term[-1]):
+        return _spell(term[:-1]) + term[-1]
     return ":".join(label if is_bare(label) else f"({label})" for label in term)
 
 
 def _combinations(effects: Expr) -> Expr:
-    """Read fixest's `firm^year` among absorbed effects as `firm:year`."""
-    if not isinstance(effects, Operation) or effects.operators[0] not in "+-^":
+    """Read fixest's `firm^year` among absorbed effects as `firm:year`, and expand its `firm[year]`."""
+    if isinstance(effects, Call) and effects.function in ("[", "[["):
+        levels, *variables = effects.arguments
+        terms = [
+            Operation((":",), (levels, Call(SLOPE, (each,), (None,))), effects.start) for each in variables
+        ]
+        first = levels if effects.function == "[" else terms[0]
+        return Group(Operation(("+",) * len(terms), (first, *terms), effects.start))
+    if not isinstance(effects, Operation) or effects.operators[0] not in "+-^:":
         return effects
     operators = tuple(operator.replace("^", ":") for operator in effects.operators)
     return Operation(operators, tuple(map(_combinations, effects.operands)), effects.start)

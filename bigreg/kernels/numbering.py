@@ -26,14 +26,20 @@ _ONE = np.uint64(1)
 _AHEAD = 16  # Rows. Asking for them early halves the time in a table that is far larger than the cache.
 _TILE = 256  # Rows, whose sums stay in cache from one column to the next.
 _FIRST_ROOM = 1024
+_FEW_SLOTS = 1 << 21  # So many may be mostly empty.
 
 
 class KeyIndex:
-    """The places of distinct uint64 keys. It takes 16 to 32 bytes for each, and grows as they are added."""
+    """The places of distinct uint64 keys. It takes 16 to 32 bytes for each, and grows as they are added.
+
+    Keys that lie close together, as numbered identifiers do, are their own slots and need no hash.
+    """
 
     def __init__(self, keys: np.ndarray | None = None) -> None:
         self._known, self._count = np.empty(_FIRST_ROOM, np.uint64), 0
         self._slots = np.zeros(2 * _FIRST_ROOM, np.uint32)  # A key's place plus one, or zero.
+        self._shift = 0  # What leaves the high bits of a hash that choose a slot; zero without a hash.
+        self._low, self._high = (1 << 64) - 1, 0  # Of the keys.
         if keys is not None:
             self.number(keys)
 
@@ -49,6 +55,10 @@ class KeyIndex:
         """The place of each key. New ones get the next places."""
         keys, places, done = np.ascontiguousarray(keys), np.empty(len(keys), np.int64), 0
         before = self._count
+        if len(keys):
+            self._low, self._high = min(self._low, int(keys.min())), max(self._high, int(keys.max()))
+        if not self._shift and self._high - self._low >= len(self._slots):
+            self._rebuild(len(self._known), len(keys))
         while True:
             count, self._count = _number(
                 keys[done:], self._known, self._count, self._slots, self._shift, places[done:]
@@ -57,20 +67,29 @@ class KeyIndex:
                 return places
             # The other keys are taken to be new as often as these were, which spares most doublings.
             expected = before + (self._count - before) * len(keys) // max(done, 1)
-            old, room = self.keys, 1 << max(expected - 1, self._count).bit_length()
-            self._known, self._slots = np.empty(room, np.uint64), np.zeros(2 * room, np.uint32)
-            _number(old, self._known, 0, self._slots, self._shift, np.empty(len(old), np.int64))
+            self._rebuild(1 << max(expected - 1, self._count).bit_length(), len(keys))
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The place of each key, or -1."""
-        places = np.empty(len(keys), np.int64)
-        _find(np.ascontiguousarray(keys), self._known, self._slots, self._shift, places)
+        keys, places = np.ascontiguousarray(keys), np.empty(len(keys), np.int64)
+        _find(keys, self._known, self._slots, self._shift, places)
+        if (
+            not self._shift
+            and len(keys)
+            and not self._low <= int(keys.min()) <= int(keys.max()) <= self._high
+        ):
+            places[(keys < self._low) | (keys > self._high)] = -1
         return places
 
-    @property
-    def _shift(self) -> int:
-        """What leaves the high bits of a hash that choose a slot."""
-        return 65 - len(self._slots).bit_length()
+    def _rebuild(self, room: int, coming: int) -> None:
+        old, span = self.keys, 1 << (self._high - self._low).bit_length()
+        self._known = np.empty(room, np.uint64)
+        self._known[: len(old)] = old
+        close = span <= max(4 * room, min(16 * coming, _FEW_SLOTS))
+        if not close or self._shift or span > len(self._slots):
+            self._slots = np.zeros(span if close else 2 * room, np.uint32)
+            self._shift = 0 if close else 65 - len(self._slots).bit_length()
+            _number(old, self._known, 0, self._slots, self._shift, np.empty(len(old), np.int64))
 
 
 @loop_kernel
@@ -80,8 +99,12 @@ def _number(
     """Gives how many of the keys were numbered before `known` was full, and how many it then holds."""
     mask = np.uint64(len(slots) - 1)
     for i in range(len(keys)):
-        slot = keys[i] * _GOLDEN >> np.uint64(shift)
-        while slots[slot] and known[slots[slot] - _ONE] != keys[i]:
+        slot = keys[i] & mask
+        if shift:
+            ahead = keys[min(i + _AHEAD, len(keys) - 1)] * _GOLDEN >> np.uint64(shift)
+            prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(ahead))
+            slot = keys[i] * _GOLDEN >> np.uint64(shift)
+        while shift and slots[slot] and known[slots[slot] - _ONE] != keys[i]:
             slot = (slot + _ONE) & mask
         if not slots[slot]:
             if count == len(known):
@@ -97,8 +120,12 @@ def _number(
 def _find(keys: Words, known: Words, slots: Slots, shift: int, places: OutIntegers) -> None:
     mask = np.uint64(len(slots) - 1)
     for i in range(len(keys)):
-        slot = keys[i] * _GOLDEN >> np.uint64(shift)
-        while slots[slot] and known[slots[slot] - _ONE] != keys[i]:
+        slot = keys[i] & mask
+        if shift:
+            ahead = keys[min(i + _AHEAD, len(keys) - 1)] * _GOLDEN >> np.uint64(shift)
+            prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(ahead))
+            slot = keys[i] * _GOLDEN >> np.uint64(shift)
+        while shift and slots[slot] and known[slots[slot] - _ONE] != keys[i]:
             slot = (slot + _ONE) & mask
         places[i] = np.int64(slots[slot]) - 1
 

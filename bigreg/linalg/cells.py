@@ -1,101 +1,31 @@
-"""The occupied cells of two effects: their table, its connected components, and its singletons."""
+"""The cells of absorbed effects: their connected components, their singletons, and their Schur complement."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-Pair: TypeAlias = tuple[int, int]
-_GLANCE = 2000
-_SAMPLED = 32  # One cell in so many usually shows that a well-filled table is connected.
+from bigreg.kernels.effects import add_complement, group, link
+
+_GROUPED = 4_000_000  # Cells that are sorted at once, or a few for each level if that is more.
+_BORDER = 4_000_000  # Entries of the complement's dense columns.
+_MOST_ENTRIES = 4_500_000  # Of its sparse triangle, or a few for each level if that is more.
+_LISTED = 250_000  # Entries between two looks at their number.
 
 
-@dataclass(frozen=True, eq=False)
-class Cells:
-    """Pairs of levels. Until they are gathered, a pair may come more than once."""
+class Cells(NamedTuple):
+    """A run of rows, as the effects see them. Rows that agree may be one cell, and cells may repeat.
 
-    left: np.ndarray
-    right: np.ndarray
-    counts: np.ndarray | None = None  # None if each stands for one row.
-    weights: np.ndarray | None = None  # None if they are the counts.
+    Each effect is a set of columns, one for each level. The levels of all sets are numbered together.
+    """
 
-    def __len__(self) -> int:
-        return len(self.left)
-
-    @property
-    def transposed(self) -> Self:
-        return type(self)(self.right, self.left, self.counts, self.weights)
-
-    @property
-    def repetitive(self) -> bool:
-        """Whether most of the first pairs repeat the one before, as in a sorted panel."""
-        moves = (np.diff(self.left[:_GLANCE]) != 0) | (np.diff(self.right[:_GLANCE]) != 0)
-        return bool(2 * moves.sum() < len(moves))
-
-    def renumbered(self, left: np.ndarray, right: np.ndarray) -> Self:
-        left, right = left.astype(np.int32), right.astype(np.int32)
-        return type(self)(left.take(self.left), right.take(self.right), self.counts, self.weights)
-
-    @classmethod
-    def gathered(cls, runs: Sequence[Self], shape: Pair) -> Self:
-        """Each occupied cell once, in the order of `left` and then `right`."""
-        bits = (shape[1] - 1).bit_length()
-        space = shape[0] << bits
-        narrow = np.int32 if space < 1 << 31 else np.int64
-        keys: np.ndarray = np.concatenate([run.left for run in runs], dtype=narrow)
-        keys <<= bits
-        for run, end in zip(runs, np.cumsum([len(run) for run in runs]), strict=True):
-            keys[end - len(run) : end] |= run.right
-        counts = weights = None
-        if any(run.counts is not None for run in runs):
-            counts = np.concatenate([np.ones(len(run)) if run.counts is None else run.counts for run in runs])
-        if weighed := [run.weights for run in runs if run.weights is not None]:
-            weights = np.concatenate(weighed)
-        if space <= len(keys):
-            counts = np.bincount(keys, counts).astype(float)
-            met = np.flatnonzero(counts)
-            keys, counts, weights = (
-                met,
-                counts[met],
-                None if weights is None else np.bincount(keys, weights)[met],
-            )
-        else:
-            keys, counts, weights = _summed_in_order(keys, counts, weights)
-        right = (keys & ((1 << bits) - 1)).astype(np.int32, copy=False)
-        keys >>= bits
-        return cls(keys.astype(np.int32, copy=False), right, counts, weights)
-
-    def table(self, shape: Pair, counted: bool = False) -> sparse.csr_array:
-        """The weights, or the counts, of gathered cells."""
-        starts = self.left.searchsorted(np.arange(shape[0] + 1, dtype=np.int32))
-        values = self.counts if counted or self.weights is None else self.weights
-        narrow = starts.astype(np.int32) if len(self) < 1 << 31 else starts
-        return sparse.csr_array((values, self.right, narrow), shape)
-
-
-def _summed_in_order(
-    keys: np.ndarray, counts: np.ndarray | None, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    if counts is None and weights is None:
-        keys.sort()
-    else:
-        order = np.argsort(keys)
-        keys = keys.take(order)
-        counts, weights = (None if values is None else values.take(order) for values in (counts, weights))
-        del order
-    first = np.ones(len(keys), bool)
-    np.not_equal(keys[1:], keys[:-1], out=first[1:])
-    repeats = np.flatnonzero(~first)
-    owners = repeats - np.arange(1, len(repeats) + 1)
-
-    def summed(values: np.ndarray | None) -> np.ndarray:
-        totals = np.ones(len(keys) - len(repeats)) if values is None else values[first]
-        np.add.at(totals, owners, 1.0 if values is None else values.take(repeats))
-        return totals
-
-    return keys[first], summed(counts), None if weights is None else summed(weights)
+    levels: np.ndarray  # (sets, cells), as uint32.
+    weights: np.ndarray = np.zeros(0)  # Empty if all are one.
+    values: np.ndarray = np.zeros(
+        (0, 0)
+    )  # (sets, cells) The entries. Without slopes all are one, and none kept.
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,44 +37,97 @@ class Components:
     right: np.ndarray
 
     @classmethod
-    def of(cls, table: sparse.csr_array) -> Self:
-        """Links every column of a row with the first, so that the graph is of the columns alone."""
-        from scipy.sparse.csgraph import connected_components
-
-        first, size = table.indices.take(table.indptr[:-1]), table.shape[1]
-        for step in (_SAMPLED, 1):
-            starts = -(-table.indptr // step)
-            ends = np.repeat(first, np.diff(starts)), table.indices[::step]
-            graph = sparse.coo_array((np.ones(len(ends[0]), bool), ends), (size, size))
-            count, right = connected_components(graph, directed=False)
-            if count == 1:
-                break
-        return cls(count, right.take(first), right)
+    def of(cls, cells: Iterable[Cells], starts: np.ndarray, i: int, j: int) -> Self:
+        """Those of the sets i < j. It stops once the levels of j are linked, since all of i's then are."""
+        parents = np.arange(starts[j + 1], dtype=np.uint32)
+        left, right = slice(*starts[i : i + 2]), slice(*starts[j : j + 2])
+        count = len(parents[right])
+        for run in cells:
+            if (count := count - link(run.levels[i], run.levels[j], parents)) == 1:
+                return cls(1, np.zeros(len(parents[left]), np.int32), np.zeros(len(parents[right]), np.int32))
+        while not np.array_equal(above := parents.take(parents[right]), parents[right]):
+            parents[right] = above
+        numbers = np.unique(above, return_inverse=True)[1].astype(np.int32)
+        return cls(count, numbers.take(parents[left] - starts[j]), numbers)
 
     @property
     def transposed(self) -> Self:
         return type(self)(self.count, self.right, self.left)
 
 
-def without_singletons(counts: Sequence[np.ndarray], cells: Mapping[Pair, Cells]) -> list[np.ndarray]:
-    """The rows that each level keeps, once rows that are alone in a level have been left out repeatedly."""
-    left = [count.astype(np.int64) for count in counts]
-    alone = [np.flatnonzero(count == 1) for count in left]
-    if not any(map(len, alone)):
-        return left
-    # The sum of the partners' numbers, over a level's rows, names the partner when one row is left.
-    partners = {}
-    for (i, j), gathered in cells.items():
-        table = gathered.table((len(left[i]), len(left[j])), counted=True).astype(np.int64)
-        partners[i, j], partners[j, i] = table @ np.arange(len(left[j])), table.T @ np.arange(len(left[i]))
-    effects = range(len(left))
-    while any(map(len, alone)):
-        for i in effects:
-            own, alone[i] = np.unique(alone[i][left[i][alone[i]] == 1]), alone[i][:0]
-            rows = [own if j == i else partners[i, j][own] for j in effects]
-            for (a, b), sums in partners.items():
-                np.subtract.at(sums, rows[a], rows[b])
-            for j, levels in enumerate(rows):
-                np.subtract.at(left[j], levels, 1)
-                alone[j] = np.append(alone[j], levels[left[j][levels] == 1])
-    return left
+def peeled(
+    cells: Iterable[Cells], tallies: np.ndarray, fitted: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """What is left of each level's tallies of rows, once levels that are `fitted` are left out, repeatedly.
+
+    With several tallies, a row's weight less one says which it is in.
+    """
+    tallies, marks = tallies.copy(), np.zeros(len(tallies), np.uint8)  # 1 for going, and 2 for gone.
+    while (going := fitted(tallies) & (marks == 0)).any():
+        marks[going] = 1
+        for run in cells:
+            rows = np.flatnonzero(marks.take(run.levels).max(axis=0) == 1)
+            kinds = run.weights[rows].astype(np.intp) - 1 if tallies.shape[1] > 1 else np.zeros_like(rows)
+            np.subtract.at(tallies, (run.levels[:, rows], kinds), 1)
+        marks[going] = 2
+    return tallies
+
+
+def complement(
+    cells: Iterable[Cells], starts: np.ndarray, counts: np.ndarray, thrifty: bool
+) -> sparse.csr_array | None:
+    """The normal equations of the later sets, with the first eliminated. `counts` are its levels' cells.
+
+    It is None if it outgrows the levels or, if `thrifty`, as soon as it shows that it outgrows the cells.
+    """
+    size, bounds = starts[-1] - starts[1], np.append(0, np.cumsum(counts))
+    span, most = max(_GROUPED, 4 * len(counts)), max(_MOST_ENTRIES, 4 * starts[-1])
+    if counts.max() > span:
+        return None
+    width = max(own for own in starts[-1] - starts[1:] if own * size <= _BORDER)
+    diagonal, border = np.zeros(size), np.zeros((size, width))
+    places, entries = np.empty((2, _MOST_ENTRIES), np.uint32), np.empty(_MOST_ENTRIES)
+    triangle, level, held, listed = sparse.csr_array((size, size)), 0, 0, 0
+    lists: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def summed() -> sparse.csr_array:
+        where, values = (np.concatenate(own, axis=-1) for own in zip(*lists, strict=True))
+        lists.clear()
+        return triangle + sparse.csr_array((values, where.view(np.int32)), (size, size))
+
+    while level < len(counts):
+        low, high = level, bounds.searchsorted(bounds[level] + span, "right") - 1
+        own = bounds[low : high + 1] - bounds[low]
+        grouped = _grouped(cells, low, own, len(starts) - 2)
+        np.subtract(grouped[0], np.uint32(starts[1]), out=grouped[0])
+        while level < high:
+            if held > _MOST_ENTRIES // 2:
+                triangle, held = summed(), 0
+            done, count = add_complement(
+                *grouped, own[level - low :], _LISTED, diagonal, border, places, entries
+            )
+            level, held, listed = level + done, held + count, listed + count
+            if (
+                count > len(entries)
+                or triangle.nnz > most
+                or (thrifty and listed > 2 * bounds[level] + _LISTED // 2)
+            ):
+                return None
+            lists.append((places[:, :count].copy(), entries[:count].copy()))
+    triangle = summed() + sparse.hstack(
+        [sparse.csr_array((size, size - width)), sparse.csr_array(border)], "csr"
+    )
+    return triangle + sparse.diags_array(diagonal, format="csr") + triangle.T
+
+
+def _grouped(
+    cells: Iterable[Cells], low: int, bounds: np.ndarray, sets: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The later sets' part of the cells of some first levels, a row for each, ordered by those levels."""
+    count, cursors = bounds[-1], bounds[:-1].copy()
+    levels, weights, values = np.empty((count, sets), np.uint32), np.zeros(0), np.zeros((0, 0))
+    for run in cells:
+        weights = np.ones(count) if len(run.weights) and not len(weights) else weights
+        values = np.empty((count, sets)) if len(run.values) and not len(values) else values
+        group(*run, low, cursors, levels, weights, values)
+    return levels, weights, values

@@ -62,6 +62,11 @@ class Elimination:
             core, matrix = core[order[:rank] - 1], np.asfortranarray(factor[:rank, :rank])
         return cls(rounds, core, matrix, np.concatenate([*redundant, np.delete(names, core)]))
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether all is factored, so that `redundant` is complete."""
+        return isinstance(self.matrix, np.ndarray) or not len(self.core)
+
     def solve(self, right: np.ndarray, tolerance: float, most: int) -> np.ndarray | None:
         """The arguments and the result are those of `conjugate_gradients`."""
         parts = []
@@ -78,10 +83,13 @@ class Elimination:
         return result
 
     def _solve_core(self, right: np.ndarray, tolerance: float, most: int) -> np.ndarray | None:
+        if not len(self.core):
+            return right
         if isinstance(self.matrix, np.ndarray):
             return solve_upper(self.matrix, solve_upper(self.matrix, right, transposed=True))
-        diagonal = self.matrix.diagonal()[:, None]
-        return conjugate_gradients(self.matrix.dot, lambda r: r / diagonal, right, tolerance, most)
+        return conjugate_gradients(
+            self.matrix.dot, 1 / self.matrix.diagonal()[:, None], right, tolerance, most
+        )
 
 
 def _independent(matrix: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:

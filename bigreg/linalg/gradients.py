@@ -5,34 +5,49 @@ from collections.abc import Callable
 import numpy as np
 
 Operator = Callable[[np.ndarray], np.ndarray]
+_NEAR, _RELAPSE = 1e-9, 1e3
+_PATIENCE = 1e3  # How far behind its schedule a hurried solve may fall.
 
 
 def conjugate_gradients(
-    times: Operator, preconditioned: Operator, right: np.ndarray, tolerance: float, most: int
+    times: Operator,
+    preconditioner: np.ndarray | float,
+    right: np.ndarray,
+    tolerance: float,
+    most: int,
+    hurried: bool = False,
 ) -> np.ndarray | None:
-    """Solve for each column, or give None if they are not all done in `most` iterations.
+    """Solve for each column. None if that takes over `most` iterations or, if `hurried`, looks likely to.
 
     The matrix and the columns are scaled so that their rounding is that of a unit norm. A column is done when
-    its backward error is within `tolerance`.
+    its backward error is within `tolerance`. If the matrix is singular, rounding may put that out of reach:
+    the error then turns back, and the best solution is kept.
     """
     result, places = np.zeros_like(right), np.arange(right.shape[1])
-    x, direction, residual, before = result.copy(), result.copy(), right.copy(), np.ones(len(places))
-    for _ in range(most + 1):
-        done = np.sqrt(_dots(residual, residual)) <= tolerance * (1 + np.sqrt(_dots(x, x)))
-        if done.any():
-            result[:, places[done]] = x[:, done]
+    x, direction, residual = result.copy(), result.copy(), right.copy()
+    before, least = np.ones(len(places)), np.full(len(places), np.inf)
+    for count in range(most + 1):
+        errors = np.sqrt(_dots(residual, residual))
+        reached = errors <= tolerance * (1 + np.sqrt(_dots(x, x)))
+        if (best := (errors < least) & (reached | (errors < _NEAR))).any():
+            result[:, places[best]], least[best] = x[:, best], errors[best]
+        if (done := (reached & (least < np.inf)) | (errors > _RELAPSE * least)).any():
             if done.all():
                 return result
-            x, direction, residual, before, places = (
-                array.compress(~done, axis=-1) for array in (x, direction, residual, before, places)
+            x, direction, residual, before, least, places = (
+                array.compress(~done, axis=-1) for array in (x, direction, residual, before, least, places)
             )
-        step = preconditioned(residual)
+        if hurried and np.minimum(errors[~done], least).max() > _PATIENCE * tolerance ** (count / most):
+            break
+        step = preconditioner * residual
         now = _dots(residual, step)
         direction *= now / before
         direction += step
         product = times(direction)
         if not ((curvature := _dots(direction, product)) > 0).all():
-            break
+            if (least[~(curvature > 0)] == np.inf).any():
+                break
+            least[~(curvature > 0)], curvature = 0, np.where(curvature > 0, curvature, np.inf)
         x += direction * (now / curvature)
         residual -= product * (now / curvature)
         before = now

@@ -108,7 +108,10 @@ def refuse_effects(function: str, spec: Spec) -> None:
     if spec.formula.instruments:
         raise FormulaError(f"{function} takes no instruments, which only lm does; leave out the second ~.")
     if spec.formula.absorbed:
-        effects = " + ".join(":".join(f"factor({label})" for label in term) for term in spec.formula.absorbed)
+        effects = " + ".join(
+            ":".join([*(f"factor({label})" for label in term), *([slope[2:-2]] if slope else [])])
+            for term, slope in spec.formula.effects
+        )
         raise FormulaError(
             f"{function} cannot absorb the effects after |; give them as terms, as in ... + {effects}."
         )

@@ -30,10 +30,13 @@ _CONTENDERS = 4  # Refitted at once.
 def sequential(refits: Refits) -> tuple[np.ndarray, np.ndarray]:
     """The residual degrees of freedom and deviance without terms, and as each is added in turn."""
     whole, everything = refits.model.estimate, refits.scope.everything
+    first = 0 if whole.fit.absorbed and everything else 1  # The null deviance is without absorbed effects.
     rank, deviance = _deviances(
-        refits, [refits.spec(everything[:size]) for size in range(1, len(everything))]
+        refits, [refits.spec(everything[:size]) for size in range(first, len(everything))]
     )
-    rank, deviance = [whole.coding.intercept + whole.fit.absorbed, *rank], [whole.deviance.null, *deviance]
+    if first:
+        null = whole.deviance.null if everything else whole.deviance.residual
+        rank, deviance = [whole.coding.intercept + whole.fit.absorbed, *rank], [null, *deviance]
     if everything:
         rank, deviance = [*rank, whole.fit.rank], [*deviance, whole.deviance.residual]
     return whole.counts.nobs - np.array(rank), np.array(deviance)

@@ -62,7 +62,7 @@ def _may_be_nested(small: Estimate, large: Estimate) -> bool:
     unless ranks or residuals object.
     """
     inner, outer = small.spec.formula, large.spec.formula
-    effects = list(map(set, outer.absorbed))
+    effects = [set(term) for term, slope in outer.effects if not slope]
     terms = [term for term in inner.terms if not any(set(term) <= effect for effect in effects)]
     ours, theirs = set().union(*terms), set().union(*outer.terms)
     moved = set(inner.offsets) ^ set(outer.offsets)
@@ -81,7 +81,8 @@ def _may_be_nested(small: Estimate, large: Estimate) -> bool:
         return False
     if set(inner.absorbed) != set(outer.absorbed):
         return terms == certain and all(
-            any(set(term) <= effect for effect in effects) for term in inner.absorbed
+            term in outer.absorbed or any(set(term) <= effect for effect in effects)
+            for term in inner.absorbed
         )
     # Unless it lacks the intercept that they stand in for, unrelated terms cannot help to span the small one.
     related = [term for term in outer.terms if _columns(large, term) & needed]

@@ -17,7 +17,7 @@ RECORDS = {
     "linear estimate": ("estimators.ols:LinearEstimate", "spec estimates partial rss"),
     "absorbed estimate": (
         "estimators.absorbed.estimate:AbsorbedEstimate",
-        "spec counts levels factor tolerance effects absorbed_rank origin sizes total totals",
+        "spec counts levels factor tolerance effects absorbed_rank origin sizes total totals exact_rank",
     ),
     "ar1 estimate": (
         "estimators.ar1:AutoregressiveEstimate",
@@ -27,6 +27,10 @@ RECORDS = {
     "response estimates": ("estimators.responses:ResponseEstimates", "spec names members"),
     "glm": ("estimators.glm.estimator:Glm", "family limits"),
     "glm estimate": ("estimators.glm.estimate:GlmEstimate", "spec partial family likelihood null_deviance"),
+    "absorbed glm estimate": (
+        "estimators.absorbed.glm_estimate:AbsorbedGlmEstimate",
+        "spec partial family likelihood null_deviance within aside n_aside",
+    ),
     "rlm": ("estimators.rlm.estimator:Rlm", "psi limits"),
     "rlm estimate": ("estimators.rlm.estimator:RobustEstimate", "spec partial psi solution"),
     "shrink": ("selection.shrunk:Shrink", "shrinkage"),
@@ -34,7 +38,8 @@ RECORDS = {
     "lm_by": ("estimators.groups.estimator:LinearByGroup", "keys"),
     "group estimates": ("estimators.groups.estimator:GroupEstimates", "spec keys summaries"),
     # Their parts
-    "effect": ("estimators.absorbed.scoring:Effect", "levels values weights counts shared null"),
+    "effect": ("estimators.absorbed.scoring:Effect", "levels values weights counts shared null sloped"),
+    "levels set aside": ("estimators.absorbed.fisher:SetAside", "levels counts"),
     "effect levels": ("design.effect_levels:Levels", "labels"),
     "effect labels": ("design.effect_levels:Labels", "data offsets"),
     "family": ("estimators.glm.families:Family", "name link_name variance_name outcomes"),

@@ -226,7 +226,9 @@ def test_same_bits_on_any_scheduler_and_from_the_cache(files, tmp_path, short_ta
     runs = [{"scheduler": "sync"}, {"scheduler": "threads"}, {"cache": tmp_path}, {"cache": tmp_path}]
     first, *others = (bigreg.lm("y ~ x + z | firm + year + shift", files, weights="w", **run) for run in runs)
     assert all(fit.tidy().equals(first.tidy()) and fit.effects().equals(first.effects()) for fit in others)
-    assert others[-1].run["partitions_read"] == 0
+    once, again = (bigreg.lm("y ~ x + z | firm", files, weights="w", cache=tmp_path) for _ in range(2))
+    assert again.effects().equals(once.effects())
+    assert again.run["partitions_read"] == 0
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -241,6 +243,40 @@ def test_origin_and_units_do_not_matter():
     plain = bigreg.lm("y ~ x + z | firm + year", rows).tidy()
     moved = rows.with_columns(pl.col("x") + 1e12, pl.col("z") * 1e-100)
     assert_close(bigreg.lm("y ~ x + z | firm + year", moved).tidy()["statistic"], plain["statistic"], 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("effects", "terms"),
+    [
+        ("firm[year]", "firm + firm:I(year - 2000)"),
+        ("firm[year] + year", "firm + firm:I(year - 2000) + factor(year)"),
+        ("shift + firm[[z]]", "shift + firm:z"),
+        ("region^shift[z, log(w)] + firm", "region:shift + region:shift:z + region:shift:log(w) + firm"),
+        ("firm[size] + shift[flag]", "firm + shift + shift:flag"),
+    ],
+)
+def test_slopes_by_level_are_like_interactions(effects, terms, files, tmp_path):
+    fit, plain = (
+        bigreg.lm(f"y ~ x | {effects}", files, weights="w"),
+        bigreg.lm(f"y ~ x + {terms}", CSV, weights="w"),
+    )
+    fit.save(tmp_path / "fit.bigreg")
+    assert_close(fit.tidy().row(0)[1:], plain.tidy().row(1)[1:], 1e-8)
+    assert_close(
+        bigreg.load(tmp_path / "fit.bigreg").predict(ROWS)["fitted"], plain.predict()["fitted"], 1e-8
+    )
+    assert fit.update(". ~ .").coef() == pytest.approx(fit.coef(), rel=1e-10)
+
+
+def test_slopes_are_listed_and_may_be_undetermined():
+    fit = bigreg.lm("y ~ x | firm[year]", CSV)
+    level, slope = (fit.effects(name)["estimate"][0] for name in ("firm", "firm[[year]]"))
+    new = pl.DataFrame({"firm": ["f01", "f31", "f31"], "year": [2020, 2001, 2002], "x": 0})
+    fitted = fit.predict(new, unseen="null")["fitted"]
+    assert fitted[0] == pytest.approx(level + 2020 * slope)
+    assert fitted.is_null().to_list() == [False, False, True]
+    assert fit.update(". ~ . | . - firm[[year]]").formula == "y ~ x | firm"
+    assert bigreg.anova(bigreg.lm("y ~ x | firm", CSV), fit)["df"][1] == 31  # Six firms have one year.
 
 
 def test_as_many_levels_as_rows():
@@ -259,6 +295,10 @@ def test_the_intercept_is_always_absorbed():
         (lambda: bigreg.lm("y ~ x | firm", CSV, ar1=True), "both absorbed effects and ar1"),
         (lambda: bigreg.lm("y ~ x | firm", CSV, refine=True), "both absorbed effects and refine"),
         (lambda: bigreg.lm("y ~ x | poly(z, 2)", CSV), "several columns"),
+        (lambda: bigreg.lm("y ~ x | firm[g]", CSV), "g is text or a factor"),
+        (lambda: bigreg.lm("y ~ x | firm[[z]]", CSV), "need an effect with intercepts"),
+        (lambda: bigreg.lm("y ~ x | firm[]", CSV), "Between the brackets"),
+        (lambda: bigreg.lm("y ~ x[z] | firm", CSV), "cannot index"),
         (lambda: bigreg.lm("y ~ x | y", CSV), "is the response"),
         (lambda: bigreg.lm("y ~ x | firm", CSV, subset="x > 99"), "no usable rows"),
         (lambda: bigreg.lm("y ~ x | firm", CSV).predict(interval="confidence"), "An interval needs"),

@@ -53,7 +53,7 @@ def test_badly_connected_effects(design, size, third):
 
 
 def test_a_complement_that_is_too_large_to_form(monkeypatch):
-    monkeypatch.setattr("bigreg.linalg.effects._SMALL_COMPLEMENT", 0)
+    monkeypatch.setattr("bigreg.linalg.effects.complement", lambda *arguments: None)
     rows, total = planted(np.random.default_rng(1), **band(3_000))
     fitted = bigreg.lm("y ~ x | worker + firm", rows).predict()["fitted"]
     np.testing.assert_allclose(fitted, 2 * rows["x"] + total, rtol=0, atol=1e-9)
@@ -62,20 +62,22 @@ def test_a_complement_that_is_too_large_to_form(monkeypatch):
 @pytest.mark.parametrize("formed", [True, False])
 def test_no_convergence_is_an_error(formed, monkeypatch):
     monkeypatch.setattr("bigreg.linalg.effects.MAX_ITERATIONS", 3)
+    monkeypatch.setattr("bigreg.linalg.effects._QUICK_PRODUCTS", 3)
     if not formed:
-        monkeypatch.setattr("bigreg.linalg.effects._SMALL_COMPLEMENT", 0)
+        monkeypatch.setattr("bigreg.linalg.effects.complement", lambda *arguments: None)
     rows, _ = planted(np.random.default_rng(1), **(core_with_tails(6_000) if formed else band(3_000)))
     with pytest.raises(bigreg.ModelError, match="did not converge in 3 iterations"):
         bigreg.lm("y ~ x | worker + firm", rows)
 
 
-@pytest.mark.parametrize("route", ["dense", "rounds", "iterated"])
+@pytest.mark.parametrize("route", ["dense", "rounds", "sweeps"])
 @pytest.mark.parametrize("seed", range(12))
 def test_random_sparse_designs_like_indicators(seed, route, monkeypatch):
     """So few rows leave levels redundant in ways that components do not show."""
-    if route != "dense":
-        monkeypatch.setattr("bigreg.linalg.elimination._SMALL_CORE", 0 if route == "rounds" else 10**9)
-        monkeypatch.setattr("bigreg.linalg.elimination._DENSE_CORE", 0)
+    if route == "rounds":
+        monkeypatch.setattr("bigreg.linalg.elimination._SMALL_CORE", 0)
+    if route == "sweeps":
+        monkeypatch.setattr("bigreg.linalg.effects.complement", lambda *arguments: None)
     rng = np.random.default_rng(seed)
     count, n = 2 + seed % 4, int(rng.integers(40, 150))
     cells = rng.integers(rng.integers(2, n, size=count), size=(n, count))
@@ -91,9 +93,7 @@ def test_random_sparse_designs_like_indicators(seed, route, monkeypatch):
 
 
 def test_many_levels_in_text_over_many_tasks(tmp_path, monkeypatch):
-    monkeypatch.setattr("bigreg.estimators.absorbed.moments._LOOSE_CELLS", 1000)
-    monkeypatch.setattr("bigreg.estimators.absorbed.moments.EffectMoments.state_bytes", 0)
-    monkeypatch.setattr("bigreg.linalg.effects._BLOCK_CELLS", 1000)
+    monkeypatch.setattr("bigreg.linalg.cells._GROUPED", 1000)
     rng = np.random.default_rng(2)
     rows, _ = planted(rng, a=rng.integers(30_000, size=150_000), b=rng.integers(5_000, size=150_000))
     rows = rows.with_columns(pl.col("a").cast(pl.String))
@@ -105,16 +105,44 @@ def test_many_levels_in_text_over_many_tasks(tmp_path, monkeypatch):
     assert fit.effects("a")["level", "nobs"].rows() == rows["a"].value_counts().sort("a").rows()
 
 
-@pytest.mark.parametrize("formula", ["y ~ x | a + b", "y ~ x + factor(b %% 100) | a"])
-def test_sums_or_cells_that_outgrow_the_memory_are_refused(formula):
+def test_sums_that_outgrow_the_memory_are_refused():
     rng = np.random.default_rng(1)
-    rows, _ = planted(rng, a=rng.integers(9_000, size=400_000), b=rng.integers(500, size=400_000))
+    rows, _ = planted(rng, a=rng.integers(9_000, size=100_000), b=rng.integers(100, size=100_000))
     with pytest.raises(bigreg.ModelError, match="MB of memory; raise memory="):
-        bigreg.lm(formula, rows, memory="40MB")
+        bigreg.lm("y ~ x + factor(b) | a", rows, memory="40MB")
 
 
-def test_repeated_cells_are_gathered_to_fit_the_memory():
+@pytest.mark.parametrize(("formula", "weights"), [("y ~ x | a + b", None), ("y ~ x | a + b[z]", "abs(z)")])
+def test_cells_beyond_the_budget_go_to_scratch_disk(formula, weights, tmp_path):
     rng = np.random.default_rng(1)
-    rows, _ = planted(rng, a=rng.integers(2_000, size=5_000), b=rng.integers(500, size=5_000))
-    tight, free = (bigreg.lm("y ~ x | a + b", pl.concat([rows] * 30), memory=m) for m in ("40MB", None))
+    rows, _ = planted(rng, a=rng.integers(2_000, size=30_000), b=rng.integers(500, size=30_000))
+    parts = list(rows.with_columns(z=np.tile(rng.normal(size=30_000), 4)).iter_slices(50_000))
+    tight, free = (bigreg.lm(formula, parts, weights=weights, memory=m) for m in ("60MB", None))
+    assert tight.coef()["x"] == pytest.approx(2, rel=1e-11)
     assert tight.effects().equals(free.effects())
+    (tmp_path / "file").touch()
+    with pytest.raises(bigreg.BigregError, match="scratch"):
+        bigreg.lm(formula, parts, memory="60MB", scratch=tmp_path / "file" / "folder")
+
+
+def test_the_redundant_levels_of_a_gravity_model():
+    i, j, t = (own.ravel() for own in np.indices((40, 50, 30)))
+    rows, _ = planted(np.random.default_rng(1), i=i, j=j, t=t)
+    fit = bigreg.lm("y ~ x | i^t + j^t + i^j", rows)
+    assert fit.coef()["x"] == pytest.approx(2, rel=1e-11)
+    assert fit.glance()["df_absorbed"][0] == 40 * 50 * 30 - 39 * 49 * 29
+    assert "at most" not in str(fit.summary())
+
+
+def test_a_count_that_is_not_quick_is_a_bound(monkeypatch):
+    """Age, period and cohort have a redundant level of their own in each of 12 regions."""
+    region, period, cohort = (own.ravel() for own in np.indices((12, 5, 6)))
+    rows, total = planted(np.random.default_rng(1), r=region, p=period, c=cohort, a=period - cohort + 5)
+    exact = bigreg.lm("y ~ x | r^p + r^c + r^a", rows)
+    assert exact.glance()["df_absorbed"][0] == 12 * (5 + 6 + 10 - 3)
+    monkeypatch.setattr("bigreg.linalg.redundancy._PROBE_WORK", 0)
+    hasty = bigreg.lm(exact.formula, rows)
+    assert hasty.coef() == exact.coef()
+    assert hasty.glance()["df_absorbed"][0] > exact.glance()["df_absorbed"][0]
+    assert "at most" in str(hasty.summary())
+    np.testing.assert_allclose(hasty.predict(rows)["fitted"], 2 * rows["x"] + total, rtol=0, atol=1e-9)

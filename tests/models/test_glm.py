@@ -116,7 +116,6 @@ def test_other_rows_are_refused():
 @pytest.mark.parametrize(
     ("formula", "arguments", "message"),
     [
-        ("yes ~ x | g", {"family": "binomial"}, r"glm cannot absorb .* factor\(g\)"),
         ("yes ~ x", {"family": "logistic"}, "family must be one of"),
         ("yes ~ x", {"family": "binomial", "link": "logistic"}, "link must be one of"),
         ("yes ~ x", {"family": "poisson", "variance": "mu"}, "variance of its own"),

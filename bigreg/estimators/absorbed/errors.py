@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from bigreg.covariance.kinds import ErrorKind
 from bigreg.covariance.sandwich import meat
-from bigreg.design.key_columns import columns_read
+from bigreg.design.key_columns import columns_read, key_parts
+from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Wrapper, once, through, together
 from bigreg.estimators.absorbed.scoring import Effect, WithinScored
 from bigreg.inference.coefficients import Covariance
@@ -24,29 +26,34 @@ def sandwich(
     question, ways = meat(kind, fit, scorer, execution), kind.cluster_by
     if not ways:
         found = yield from question
-        rows, df = _counted(effects, fit, [False] * len(effects))
+        rows, df = counted(effects, fit)
         return found.covariance(fit, df, found.usual_factors(rows, df))
-    nestings = [once(_Nesting(number, by)) for number in range(len(effects)) for by in ways]
+    plain = [number for number, effect in enumerate(effects) if not effect.sloped]
+    nestings = [_nested(scorer.spec, number, ways) for number in plain]
+    alone = not all(effect.shared.all() for effect in effects)
     found, *nested = yield from through(
-        together(question, *nestings), lambda each: once(_WithoutSingletons(each))
+        together(question, *nestings), lambda each: once(_WithoutSingletons(each) if alone else each)
     )
-    rows, df = _counted(
-        effects, fit, [any(ways) for ways in np.reshape(list(map(bool, nested)), (len(effects), -1))]
-    )
+    rows, df = counted(effects, fit, list(compress(plain, nested)))
     fewest = min(found.clusters)
     factor = fewest / (fewest - 1) * ((rows - 1) / df if kind.name == "HC1" else 1)
     covariance = found.covariance(fit, fit.df_residual, [factor] * len(found.parts))
     return _semidefinite(covariance, fit.solution.r) if len(ways) > 1 else covariance
 
 
-def _counted(effects: Sequence[Effect], fit: Fit, nested: Sequence[bool] | np.ndarray) -> tuple[int, int]:
-    """The rows and the residual df, counting a constant and all but one level of each effect."""
-    rows = int(effects[0].shared.sum())
-    levels = [
-        int(np.count_nonzero(own.shared)) for own, within in zip(effects, nested, strict=True) if not within
-    ]
-    df = rows - fit.solution.rank - 1 - sum(size - 1 for size in levels)
+def counted(effects: Sequence[Effect], fit: Fit, nested: Sequence[int] = ()) -> tuple[int, int]:
+    """The rows and the residual df, counting a constant, all slopes, and all but one level of an effect."""
+    rows, others = int(effects[0].shared.sum()), (own for k, own in enumerate(effects) if k not in nested)
+    df = rows - fit.solution.rank - 1 - sum(int(np.count_nonzero(e.shared)) - (not e.sloped) for e in others)
     return rows, df if df > 0 else fit.df_residual  # Ignoring the components can leave fixest none.
+
+
+def _nested(spec: Spec, effect: int, ways: Sequence[str]) -> Question[bool]:
+    """Whether each level of an effect lies in one cluster, in some way of clustering."""
+    own = {spec.variables[label].expression for label in spec.formula.absorbed[effect]}
+    if any(own.issuperset(key_parts(by)) for by in ways):
+        return True
+    return any((yield from together(*(once(_Nesting(effect, by)) for by in ways))))
 
 
 def _semidefinite(covariance: Covariance, r: np.ndarray) -> Covariance:

@@ -1,7 +1,6 @@
 """The estimate of a linear model with absorbed effects."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -10,13 +9,13 @@ import numpy as np
 from bigreg.covariance.kinds import ErrorKind
 from bigreg.design.coding import Coding
 from bigreg.design.coding_map import coding_map, shared_columns
-from bigreg.design.effect_levels import check_effects
+from bigreg.design.effect_levels import check_effects, effect_names
 from bigreg.design.spec import Spec
-from bigreg.engine import Execution, Program, Reduction, budget
+from bigreg.engine import Execution, Program, Reduction
 from bigreg.errors import DataError, OptionError, suggestion
-from bigreg.estimators.absorbed.moments import EffectMoments
+from bigreg.estimators.absorbed.moments import EffectMoments, EffectSums
 from bigreg.estimators.absorbed.scoring import Effect, WithinScorer
-from bigreg.estimators.absorbed.solving import solve_effects
+from bigreg.estimators.absorbed.solving import EffectSolver, Structure
 from bigreg.estimators.absorbed.within import (
     WithinMoments,
     downdated,
@@ -28,6 +27,7 @@ from bigreg.expressions.values import Level
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
+from bigreg.linalg.effects import TOLERANCE
 from bigreg.linalg.solve import Tolerance
 from bigreg.linalg.triangular import column_norms, triangle
 from bigreg.model.estimate import Estimate
@@ -79,6 +79,7 @@ class AbsorbedEstimate(Estimate):
     sizes: np.ndarray  # For each of those, the norm of all that is subtracted.
     total: float  # The response's sum of squares about its mean.
     totals: np.ndarray = field(default_factory=lambda: np.zeros(0))  # The same for each column of [X y].
+    exact_rank: bool = True  # Otherwise `absorbed_rank` is an upper bound.
 
     kind, noun = "absorbed", "a model with absorbed effects"
     remedies: ClassVar[Mapping[Part, str]] = {
@@ -103,7 +104,8 @@ class AbsorbedEstimate(Estimate):
         return without_intercept(self.regressors)
 
     def solve(self) -> Fit:
-        return Fit.solved(self.coding, self.factor, self.tolerance, self.counts, self.absorbed_rank)
+        tolerance = self.tolerance.without(self.spec.left_out)
+        return Fit.solved(self.coding, self.factor, tolerance, self.counts, self.absorbed_rank)
 
     @property
     def total_squares(self) -> float:
@@ -113,9 +115,7 @@ class AbsorbedEstimate(Estimate):
         return within_statistics(self.fit, self.total)
 
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:
-        terms = zip(self.spec.formula.absorbed, self.effects, strict=True)
-        levels = ", ".join(f"{':'.join(term)} ({len(own.counts):,})" for term, own in terms)
-        notes = [f"Absorbed effects: {levels}, on {self.absorbed_rank} degrees of freedom"]
+        notes = self.effect_notes()
         name = "within_r_squared" if usual.statistics["df"] else "r_squared"
         share = format_number(usual.statistics[name], COEFFICIENT_DIGITS)
         if usual.statistics["df"]:
@@ -123,6 +123,15 @@ class AbsorbedEstimate(Estimate):
         else:
             notes.append(f"R-squared of the effects: {share}")
         return replace(usual, notes=[*notes, *usual.notes])
+
+    def effect_notes(self) -> list[str]:
+        terms = zip(effect_names(self.spec), self.effects, strict=True)
+        levels = ", ".join(f"{name} ({len(own.counts):,})" for name, own in terms)
+        degrees = f"{'' if self.exact_rank else 'at most '}{self.absorbed_rank} degrees of freedom"
+        bound = (
+            "Some redundant levels may not have been counted, so the residual degrees of freedom are a bound"
+        )
+        return [f"Absorbed effects: {levels}, on {degrees}", *([] if self.exact_rank else [bound])]
 
     def sandwich(
         self, kind: ErrorKind, fit: Fit, scorer: Scorer, execution: Execution
@@ -189,44 +198,45 @@ def absorb(
     takes the effects out row by row, so an error in them enters the coefficients only as its square.
     """
     check_effects(spec)
-    spec, execution = with_intercept(spec), context.execution
-    sums = yield posed(EffectMoments(spec, execution.memory or budget.default_memory()))
+    spec = with_intercept(spec)
+    sums = yield posed(EffectMoments.of(spec, context.execution))
+    return (yield from solved(spec, sums, context, posed))[0]
+
+
+def solved(
+    spec: Spec,
+    sums: EffectSums,
+    context: Context,
+    posed: Callable[[Moments[Any]], Reduction[Any]],
+    structure: Structure | None = None,
+    accuracy: float = TOLERANCE,
+) -> Program[tuple[AbsorbedEstimate, Structure]]:
+    """The estimate from the sums of a pass. Unless it takes another, the effects have that `accuracy`."""
     partial = sums.partial
     check_usable(partial.counts, spec, context.data)
     coding = spec.coding(partial.levels)
-
     columns = coded_columns(partial, coding)
     origin = recoded(sums.origin[:, None], sums.columns, coding)[1:, 0]
-    for own in sums.effects:
-        own.table = recoded(own.table, sums.columns, coding)
+    solver = EffectSolver(spec, sums, coding, structure)
     # The means come from the sums, which are already short of the origin and so keep their digits.
-    shifted = np.vstack([sums.effects[0].table[1:].sum(axis=1) / columns[0, 0], columns[1:, 1:]])
+    shifted = np.vstack([solver.totals / columns[0, 0], columns[1:, 1:]])
     norms = column_norms(shifted)
-    with ThreadPoolExecutor(1 if execution.scheduler == "sync" else budget.cores()) as threads:
-        effects, rank, explained = solve_effects(spec, sums, norms, threads.map)
-    sizes = norms + sum(column_norms((e.values * np.sqrt(e.weights)).T) for e in effects)
-    tolerance = within_tolerance(without_intercept(coding), columns[:, 1:-1], sizes[:-1])
-
-    if (factor := downdated(shifted, explained, sizes)) is None:
+    for error in dict.fromkeys([accuracy, TOLERANCE]):
+        effects, explained = solver.solve(norms, error)
+        sizes = norms + sum(column_norms((e.values * np.sqrt(e.weights)).T) for e in effects)
+        if (factor := downdated(shifted, explained, sizes)) is not None:
+            break
+    else:
         factor, nobs = yield posed(WithinMoments(spec, WithinScorer.of(spec, coding, origin, effects)))
         if nobs != partial.counts.nobs:
             raise DataError(
                 f"The rows of {context.data} changed between two passes; fit again when they are stable."
             )
-    totals = column_norms(columns[1:, 1:]) ** 2
-    return AbsorbedEstimate(
-        spec,
-        partial.counts,
-        partial.levels,
-        factor,
-        tolerance,
-        effects,
-        rank,
-        origin,
-        sizes,
-        float(totals[-1]),
-        totals,
-    )
+    tolerance = within_tolerance(without_intercept(coding), columns[:, 1:-1], sizes[:-1])
+    totals, found = column_norms(columns[1:, 1:]) ** 2, solver.structure
+    assert found and factor is not None
+    fields = spec, partial.counts, partial.levels, factor, tolerance, effects, found.rank, origin, sizes
+    return AbsorbedEstimate(*fields, float(totals[-1]), totals, found.exact), found
 
 
 def with_intercept(spec: Spec) -> Spec:
@@ -244,7 +254,7 @@ def effects(model: Fitted, effect: str | None = None) -> "pl.DataFrame":
     import polars as pl
 
     spec, scorer = model.spec, cast(WithinScorer, model.estimate.scorer())
-    terms = {":".join(term): term for term in spec.formula.absorbed}
+    terms = dict(zip(effect_names(spec), (term for term, _ in spec.formula.effects), strict=True))
     if effect is not None and effect not in list(terms):
         raise OptionError(f"{effect!r} is not an absorbed effect{suggestion(str(effect), terms)}")
     constant, frames = np.append(-scorer.slopes, 1) @ scorer.origin, []
@@ -255,5 +265,6 @@ def effects(model: Fitted, effect: str | None = None) -> "pl.DataFrame":
                 [pl.Series(part.text(spec.variables[label])) for part, label in labels], separator=":"
             )
             estimate = scorer.estimates[number] + (0 if number else constant)
-            frames.append(pl.select(effect=pl.lit(name), level=level, estimate=estimate, nobs=own.counts))
+            frame = pl.select(effect=pl.lit(name), level=level, estimate=estimate, nobs=own.counts)
+            frames.append(frame[own.levels.order([spec.variables[label] for label in term])])
     return pl.concat(frames)

@@ -2,37 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from bigreg.design.coding import CodedTerm, Coding, Monomial
-from bigreg.design.effect_levels import Levels, effect_columns, effect_rows
+from bigreg.design.effect_levels import (
+    Levels,
+    effect_columns,
+    effect_names,
+    effect_places,
+    effect_rows,
+    effect_slopes,
+    with_places,
+)
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
+from bigreg.kernels.columns import checked_codes
+from bigreg.kernels.effects import subtract_at
 from bigreg.lazy import cached_property
 from bigreg.moments.layout import Layout, WidthLimit
 from bigreg.scoring.scorer import Scored, Scorer
 from bigreg.sources.base import Batch
 
 _WITHIN = ""  # The one variable of that model, whose suffixes are the names of the coefficients.
-_PLACES = "<places>"  # Among the values of rows: a column for each effect.
 _DETERMINED = 1e-6  # The most that a row's entries of the null vector, each about 1, may add up to.
 
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """One absorbed effect, with its levels in R's order."""
+    """One absorbed effect: an intercept or a slope for each level."""
 
     levels: Levels
     values: np.ndarray  # (columns, levels) What it explains of each column of [X y] less the origin.
-    weights: np.ndarray
+    weights: np.ndarray  # The squared norm of each level's column.
     counts: np.ndarray
     shared: np.ndarray  # The counts without singletons: rows alone in a level, once other such rows are gone.
     null: np.ndarray | None  # Its part of a random null vector, unless every prediction is determined.
+    sloped: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +59,17 @@ class WithinRows(Rows):
     @property
     def places(self) -> list[np.ndarray]:
         """Each row's level in each effect."""
-        return [self.number(_PLACES, effect) for effect in range(len(self.scorer.effects))]
+        return effect_places(self)
 
     @cached_property
     def within(self) -> list[np.ndarray]:
-        origin, effects = self.scorer.origin, self.scorer.effects
-        return [
-            self.subtract(column - origin[place], [effect.values[place] for effect in effects])
-            for place, column in enumerate(self.regressors.columns()[1:])
-        ]
+        scorer, regressors = self.scorer, self.regressors
+        columns = np.empty((scorer.coding.width, len(self)))
+        plain = (self.product(monomial) for monomial, _ in scorer.number_terms)
+        given = regressors.columns()[1:] if scorer.factor_terms.tables else plain
+        for column, origin, out in zip(given, scorer.origin, columns, strict=False):
+            np.subtract(column, origin, out=out, dtype=float)
+        return list(self.subtract(columns, scorer.regressor_effects))
 
     @cached_property
     def unexplained(self) -> np.ndarray:
@@ -66,16 +78,25 @@ class WithinRows(Rows):
         result = -scorer.factor_terms.vector(self.regressors)
         for monomial, place in scorer.number_terms:
             result -= (self.product(monomial) - scorer.origin[place]) * scorer.slopes[place]
-        return self.subtract(result, scorer.estimates)
+        return self.subtract(result[None], [own[:, None] for own in scorer.estimates])[0]
 
     def number(self, label: str, column: int = 0) -> np.ndarray:
         return self.within[column] if label == _WITHIN else super().number(label, column)
 
-    def subtract(self, column: np.ndarray, effects: Sequence[np.ndarray]) -> np.ndarray:
-        """Take each row's values of some effects off `column`, in place."""
-        for values, places in zip(effects, self.places, strict=True):
-            column -= values.take(places)
-        return column
+    def subtract(self, columns: np.ndarray, effects: Sequence[np.ndarray]) -> np.ndarray:
+        return subtract_effects(columns, effects, self.places, effect_slopes(self))
+
+
+def subtract_effects(
+    columns: np.ndarray,
+    effects: Sequence[np.ndarray],
+    places: Sequence[np.ndarray],
+    slopes: Sequence[np.ndarray | None],
+) -> np.ndarray:
+    """Take each row's effects off some columns, in place. An effect has a row for each level."""
+    for table, own, slope in zip(effects, places, slopes, strict=True):
+        subtract_at(checked_codes(own, len(table)), np.zeros(0) if slope is None else slope, table, columns)
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +135,9 @@ class WithinScorer(Scorer):
     slopes: np.ndarray = field(kw_only=True)  # The coefficients, as a vector.
     origin: np.ndarray = field(kw_only=True)
     effects: Sequence[Effect] = field(kw_only=True)
+    aside: Sequence[Levels] = field(
+        default=(), kw_only=True
+    )  # Those of each effect whose rows a glm left out.
 
     @classmethod
     def of(
@@ -123,13 +147,16 @@ class WithinScorer(Scorer):
         origin: np.ndarray,
         effects: Sequence[Effect],
         slopes: np.ndarray | None = None,
+        **others: Any,
     ) -> Self:
         names = tuple(regressors.names[1:])
         variable = replace(spec.response, label=_WITHIN, kind="number", suffixes=names)
         coding = Coding((CodedTerm((_WITHIN,), {}, (len(names),), 0),), {_WITHIN: variable}, {})
         slopes = np.zeros(len(names)) if slopes is None else slopes
         b = Multiplier.of(coding, slopes)
-        return cls(spec, coding, b, regressors=regressors, slopes=slopes, origin=origin, effects=effects)
+        return cls(
+            spec, coding, b, regressors=regressors, slopes=slopes, origin=origin, effects=effects, **others
+        )
 
     def __call__(self, batch: Batch) -> WithinScored:
         rows = effect_rows(self.spec, batch.table, batch.origin)
@@ -140,7 +167,7 @@ class WithinScorer(Scorer):
         columns = effect_columns(rows)
         places = [e.levels.find(own) for e, own in zip(self.effects, columns, strict=True)]
         known = self._known(rows, columns, places)
-        rows = replace(rows, values={**rows.values, _PLACES: np.array(places).T})
+        rows = with_places(rows, places)
         matrix = Matrix.of(
             self.regressors, rows if known.all() else rows.take(np.flatnonzero(known)), self.drop_unseen
         )
@@ -162,6 +189,10 @@ class WithinScorer(Scorer):
         return [np.append(-self.slopes, 1) @ effect.values for effect in self.effects]
 
     @cached_property
+    def regressor_effects(self) -> list[np.ndarray]:
+        return [np.ascontiguousarray(effect.values[:-1].T) for effect in self.effects]
+
+    @cached_property
     def number_terms(self) -> list[tuple[Monomial, int]]:
         terms = [term for term in self.regressors.terms[1:] if not term.contrasts]
         return [(monomial, place - 1) for term in terms for monomial, (place,) in term.parts()]
@@ -174,18 +205,21 @@ class WithinScorer(Scorer):
 
     def _known(self, rows: Rows, columns: list[list[pa.Array]], places: list[np.ndarray]) -> np.ndarray:
         """Marks the rows whose effects the fit determines. Others are an error, or have no weight."""
-        weights, pairs = rows.weights, list(zip(self.effects, places, strict=True))
+        weights, pairs = rows.weights, zip(self.effects, places, effect_slopes(rows), strict=True)
         known = np.logical_and.reduce([own >= 0 for own in places])
-        if nulls := [effect.null.take(own) for effect, own in pairs if effect.null is not None]:
+        if nulls := [e.null.take(own) * (1 if v is None else v) for e, own, v in pairs if e.null is not None]:
             known &= abs(np.sum(nulls, axis=0)) <= _DETERMINED
-        if self.drop_unseen or not len(
-            wrong := np.flatnonzero(~known if weights is None else ~known & (weights > 0))
-        ):
+        if self.drop_unseen or known.all():
             return known
-        terms = [":".join(term) for term in self.spec.formula.absorbed]
+        excused = known if weights is None else known | (weights == 0)
+        for aside, labels in zip(self.aside, columns, strict=False):
+            excused = excused | (aside.find(labels) >= 0)
+        if not len(wrong := np.flatnonzero(~excused)):
+            return known
+        terms = effect_names(self.spec)
         names = [
             Levels.of(own, wrong[:1]).first_name([self.spec.variables[label] for label in term])
-            for own, term in zip(columns, self.spec.formula.absorbed, strict=True)
+            for own, (term, _) in zip(columns, self.spec.formula.effects, strict=True)
         ]
         remedy = 'unseen="null" gives such rows nulls.'
         for term, name, own in zip(terms, names, places, strict=True):

@@ -1,57 +1,135 @@
 """From the sums by level and the cells to the effects on each column."""
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from bigreg.design.effect_levels import Levels
+from bigreg.design.coding import Coding
 from bigreg.design.spec import Spec
+from bigreg.estimators.absorbed.cell_store import CellStore
 from bigreg.estimators.absorbed.moments import EffectSums
 from bigreg.estimators.absorbed.scoring import Effect
-from bigreg.linalg.cells import Cells, without_singletons
-from bigreg.linalg.effects import EffectSystem, Mapper
+from bigreg.linalg.cells import Cells, peeled
+from bigreg.linalg.effects import EffectSystem
+from bigreg.linalg.redundancy import Redundancy
+from bigreg.moments.recode import recoded
+
+_CONSTANT = 1e-22  # Of a slope's sum of squares in a level: if no more is about its mean, that is rounding.
 
 
-def solve_effects(
-    spec: Spec, sums: EffectSums, norms: np.ndarray, mapper: Mapper
-) -> tuple[tuple[Effect, ...], int, np.ndarray]:
-    """The effects on each column, their rank, and the cross-product that they explain. Uses the cells up."""
-    by_size = np.argsort([-own.table.shape[1] for own in sums.effects], kind="stable").tolist()
-    tables = [sums.effects[number].table for number in by_size]  # The weights, then the sums of [X y].
-    cells, shapes = {}, {}
-    for i, j in combinations(range(len(tables)), 2):
-        a, b = by_size[i], by_size[j]
-        runs = sums.cells.pop((a, b)) if a < b else [run.transposed for run in sums.cells.pop((b, a))]
-        shapes[i, j] = sums.shape((a, b))
-        cells[i, j] = Cells.gathered(runs, shapes[i, j])
-        del runs
-    remaining = without_singletons([sums.effects[number].counts for number in by_size], cells)
-    crossed = {pair: cells.pop(pair).table(shape) for pair, shape in shapes.items()}
-    system = EffectSystem([table[0] for table in tables], crossed, mapper)
-    values = system.solve([table[1:].T for table in tables], norms)
-    with np.errstate(over="ignore", invalid="ignore"):
-        explained = sum(table[1:] @ own for table, own in zip(tables, values, strict=True))
-    connected = system.rank == sum(table.shape[1] - 1 for table in tables) + 1
-    nulls: Sequence[np.ndarray | None] = [None] * len(tables) if connected else system.null_vector()
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What follows from the levels that the rows have, whatever their weights. Lists are by effect."""
 
-    orders = [
-        sums.effects[number].levels.order([spec.variables[label] for label in spec.formula.absorbed[number]])
-        for number in by_size
-    ]
-    places = np.argsort(by_size).tolist()
-    system.normalise(values, places, orders)
-    effects = []
-    for own, place in zip(sums.effects, places, strict=True):
-        order, null = orders[place], nulls[place]
-        effects.append(
-            Effect(
-                Levels.of(own.levels.columns, order),
-                np.ascontiguousarray(values[place][order].T),
-                own.table[0, order],
-                own.counts[order].astype(np.int64),
-                remaining[place][order],
-                None if null is None else null[order],
-            )
+    redundancy: Redundancy
+    rank: int
+    exact: bool  # Otherwise the rank may be less.
+    nulls: Sequence[np.ndarray | None]
+    shared: Sequence[np.ndarray]
+    orders: Sequence[np.ndarray]  # R's order of the levels, for the effects after the first.
+
+
+class EffectSolver:
+    """The system of some sums, which it uses up. It has the largest effect first and the slopes last.
+
+    Where a level has an intercept too, its slope is solved about the level's mean.
+    """
+
+    def __init__(
+        self, spec: Spec, sums: EffectSums, coding: Coding, structure: Structure | None = None
+    ) -> None:
+        terms, sizes = spec.formula.effects, [len(own.levels) for own in sums.effects]
+        self._spec, self.structure, self._plain = spec, structure, sum(slope is None for _, slope in terms)
+        self._levels, self._counts = [own.levels for own in sums.effects], sums.counts
+        self._sets = sorted(range(len(sizes)), key=lambda k: -sizes[k] if k < self._plain else 0)
+        self._starts = np.cumsum([0, *(sizes[k] for k in self._sets)])
+        self._weights, self._sums = np.empty(self._starts[-1]), np.empty((self._starts[-1], coding.width))
+        weights, tables = self._split(self._weights), self._split(self._sums)
+        for k, own in enumerate(sums.effects):
+            table = recoded(own.sums.T, sums.columns, coding)
+            weights[k][:], tables[k][:] = table[0], table[1:].T
+        self.totals = tables[0].sum(axis=0)  # Of [X y] less the origin.
+        cells, sums.effects = sums.cells or CellStore(), ()
+
+        self._centres: dict[int, tuple[int, np.ndarray]] = {}  # For a slope: its intercepts, and its means.
+        self._units: dict[int, float] = {}  # Of a slope's variable.
+        for k, (term, slope) in enumerate(terms):
+            if slope and (term, None) in terms:
+                owner = terms.index((term, None))
+                self._centres[k] = owner, weights[k] / weights[owner]
+                tables[k] -= self._centres[k][1][:, None] * tables[owner]
+        self._weights[self._starts[self._plain] :] = 0
+        self._cells = cells.empty_like()
+        for run in self._arranged(cells.drained()):
+            self._cells.append(run)
+        self._squares = self._split(self._weights.copy())  # About zero.
+        for k, (owner, means) in self._centres.items():
+            self._squares[k] += weights[owner] * means**2
+            weights[k][weights[k] <= _CONSTANT * self._squares[k]] = 0
+        for k, unit in self._units.items():
+            weights[k] /= unit**2
+            tables[k] /= unit
+        self._system = EffectSystem(self._cells, self._starts, self._weights)
+
+    def solve(self, norms: np.ndarray, tolerance: float) -> tuple[tuple[Effect, ...], np.ndarray]:
+        """The effects on each column of [X y], and the cross-product that they explain."""
+        redundancy = self.structure.redundancy if self.structure else Redundancy(self._system, self._plain)
+        probes = redundancy.probes[:, : 0 if self.structure else None]
+        solved, nulls = self._system.solve(self._sums, norms, tolerance, probes)
+        found = self.structure = self.structure or self._structure(redundancy, nulls)
+        with np.errstate(over="ignore", invalid="ignore"):
+            explained = self._sums.T @ solved
+        values = self._uncentred(solved)
+        places = np.argsort(self._sets)[: self._plain].tolist()
+        redundancy.normalise([values[k] for k in self._sets], places, found.orders)
+        columns = [np.ascontiguousarray(own.T) for own in values]
+        sloped = [k >= self._plain for k in range(len(values))]
+        fields = self._levels, columns, self._squares, self._counts, found.shared, found.nulls, sloped
+        return tuple(map(Effect, *fields)), explained
+
+    def _structure(self, redundancy: Redundancy, nulls: np.ndarray) -> Structure:
+        rank, exact, null = redundancy.counted(self._system, nulls)
+        counts = np.concatenate([self._counts[k] for k in self._sets])[:, None]
+        plain = np.arange(len(counts)) < self._starts[self._plain]
+        shared = peeled(self._cells, counts, lambda left: plain & (left[:, 0] == 1)) * (
+            counts > plain[:, None]
         )
-    return tuple(effects), system.rank, np.asarray(explained)
+        variables, terms = self._spec.variables, self._spec.formula.absorbed
+        return Structure(
+            redundancy,
+            rank,
+            exact,
+            [None] * len(self._sets)
+            if null is None
+            else [own[:, 0] for own in self._uncentred(null[:, None])],
+            self._split(shared[:, 0]),
+            [self._levels[k].order([variables[label] for label in terms[k]]) for k in range(1, self._plain)],
+        )
+
+    def _split(self, array: np.ndarray) -> list[np.ndarray]:
+        """Views of each effect's part, in the formula's order."""
+        parts = np.split(array, self._starts[1:-1])
+        return [parts[place] for place in np.argsort(self._sets)]
+
+    def _uncentred(self, solved: np.ndarray) -> list[np.ndarray]:
+        values = self._split(solved)
+        for k, unit in self._units.items():
+            values[k] /= unit
+        for k, (owner, means) in self._centres.items():
+            values[owner] -= means[:, None] * values[k]
+        return values
+
+    def _arranged(self, runs: Iterator[Cells]) -> Iterator[Cells]:
+        """The cells as the system takes them. It adds up the squares of the slopes on the way."""
+        squares, starts = self._split(self._weights), self._starts[:-1, None].astype(np.uint32)
+        for run in runs:
+            for k in range(self._plain, len(self._sets)):
+                self._units[k] = self._units.get(k) or np.ptp(run.values[k]) or abs(run.values[k, 0]) or 1.0
+                if k in self._centres:
+                    run.values[k] -= self._centres[k][1].take(run.levels[k])
+                np.add.at(
+                    squares[k], run.levels[k], run.values[k] ** 2 * (run.weights if run.weights.size else 1)
+                )
+                run.values[k] /= self._units[k]
+            yield run._replace(levels=run.levels[self._sets] + starts)

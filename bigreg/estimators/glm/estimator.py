@@ -35,16 +35,22 @@ class Glm(Estimator):
         return Call("glm", {"family": self.family.r_call})
 
     def check(self, spec: Spec) -> None:
-        refuse_effects("glm", spec)
+        refuse_effects("glm", replace(spec, formula=replace(spec.formula, absorbed=())))
         self.family.check_response(spec)
 
     def rough(self, spec: Spec) -> Program[tuple[Family, list[Iterate | None]]]:
         """The family with its outcomes, and starts for the model and for its null model."""
         family = yield from self._with_outcomes(spec)
+        if spec.formula.absorbed:  # A sample says little about most effects.
+            return family, []
         return family, (yield from together(*(_start(each, family) for each in (spec, null_spec(spec)))))
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         family, starts = context.start or ((yield from self._with_outcomes(spec)), [None, None])
+        if spec.formula.absorbed:
+            from bigreg.estimators.absorbed.maximum_likelihood import maximise_absorbed
+
+            return (yield from maximise_absorbed(spec, family, self.limits, context))
         check = partial(check_usable, spec=spec, name=context.data)
         maximum, null_deviance = yield from with_null_deviance(spec, family, starts, self.limits, check)
         return GlmEstimate(spec, maximum.partial, family, maximum.likelihood, null_deviance)
@@ -53,6 +59,8 @@ class Glm(Estimator):
         self, parent: GlmEstimate, spec: Spec, runner: Runner, working: Partial | None = None
     ) -> Program[Estimate]:
         """It starts from its solution of the working problem, and must have the parent's null model."""
+        if spec.formula.absorbed:
+            return (yield from self.fit(spec, replace(Context.of(runner), start=(parent.family, []))))
         start = Iterate.of(Fit.of(spec, working or parent.partial))
         maximum = yield from maximise(spec, parent.family, start, self.limits, parent.likelihood.null_model)
         return GlmEstimate(spec, maximum.partial, parent.family, maximum.likelihood, parent.null_deviance)

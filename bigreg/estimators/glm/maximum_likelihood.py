@@ -77,13 +77,11 @@ def with_null_deviance(
         maximum = yield from question
         likelihood = maximum.likelihood
         return maximum, likelihood.null_model.deviance if spec.formula.terms else likelihood.deviance
-    maximum, deviance = yield from together(
-        question, _deviance_if_any(null, family, starts[1], limits, check)
-    )
+    maximum, deviance = yield from together(question, deviance_if_any(null, family, starts[1], limits, check))
     return maximum, deviance
 
 
-def _deviance_if_any(
+def deviance_if_any(
     null: Spec, family: Family, start: Iterate | None, limits: Limits, check: Callable[[Counts], None] | None
 ) -> Program[float]:
     try:

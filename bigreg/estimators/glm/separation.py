@@ -79,9 +79,9 @@ class SeparationCheck:
     def check(self, trial: Trial, base: Trial | None) -> None:
         """Refuse a fit that this trial shows to have no maximum."""
         if base and base.step is not None and _separates(trial, "step", _SEPARATES):
-            raise self._separation(base.step)
+            raise self.separation(base.step)
         if trial.point and _separates(trial, "point", _SEPARATES):
-            raise self._separation(trial.point.coefficients)
+            raise self.separation(trial.point.coefficients)
         if _spent(trial) and _exceeds(trial, "edging"):
             raise self._edge()
 
@@ -91,7 +91,7 @@ class SeparationCheck:
         if trial.fit.solution.rank >= first.solution.rank:
             return False
         if base and base.step is not None and _separates(trial, "step", _SEPARATES_IF_LOST):
-            raise self._separation(base.step)
+            raise self.separation(base.step)
         strict = Tolerance(_MARGINAL * first.tolerance.rounding, _MARGINAL * first.tolerance.floor)
         return trial.fit.solution.rank < solve(first.factor, strict, first.counts.nobs).rank
 
@@ -100,7 +100,7 @@ class SeparationCheck:
         # Rows that keep moving at no gain are fitted perfectly as far as floats can tell.
         adrift = _spent(last) and _exceeds(last, "step toward")
         if last.step is not None and (adrift or _separates(last, "step", _SEPARATES_IF_STALLED)):
-            return self._separation(last.step)
+            return self.separation(last.step)
         return self._edge() if _exceeds(last, "edging") else None
 
     def _edge(self) -> ConvergenceError:
@@ -109,7 +109,7 @@ class SeparationCheck:
             "family allows, where standard errors do not hold; try another link."
         )
 
-    def _separation(self, direction: np.ndarray) -> SeparationError:
+    def separation(self, direction: np.ndarray) -> SeparationError:
         coding = self.first.coding
         sizes = abs(direction) * column_norms(self.first.factor[:, :-1])
         running = [column for column in np.argsort(-sizes).tolist() if sizes[column] > 1e-6 * sizes.max()]

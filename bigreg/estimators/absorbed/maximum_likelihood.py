@@ -1,0 +1,190 @@
+"""Maximum likelihood with absorbed effects, by Fisher scoring on the coefficients and the effects at once."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigreg.design.effect_levels import check_effects
+from bigreg.design.spec import Spec
+from bigreg.engine import Program, known, once, through, together
+from bigreg.errors import ConvergenceError
+from bigreg.estimators.absorbed.estimate import AbsorbedEstimate, solved, with_intercept
+from bigreg.estimators.absorbed.fisher import AbsorbedStep, KeptLevels, OnKeptRows, Predictor, set_aside
+from bigreg.estimators.absorbed.glm_estimate import AbsorbedGlmEstimate
+from bigreg.estimators.absorbed.moments import EffectMoments
+from bigreg.estimators.absorbed.solving import Structure
+from bigreg.estimators.glm.families import Family
+from bigreg.estimators.glm.likelihood import Likelihood, NullModel
+from bigreg.estimators.glm.maximum_likelihood import deviance_if_any
+from bigreg.estimators.glm.separation import SeparationCheck
+from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, iterate
+from bigreg.lazy import cached_property
+from bigreg.linalg.effects import TOLERANCE
+from bigreg.linalg.triangular import column_norms
+from bigreg.model.estimator import Context
+from bigreg.moments.partial import Partial
+from bigreg.moments.working import Posed
+
+_ACCURACY = 1e-8  # Of a step's effects. The next step corrects them, and the bread has the error squared.
+_ROUNDING = 1e-12  # Of a decrement, as a share of the deviance.
+_GROWING, _GROWN = (
+    1.2,
+    1e6,
+)  # A standard error in one step, and since the first, if its rows lose their weight.
+_SEPARATES = 1e-4  # A step's wrong moves as a share of its right ones.
+
+
+def maximise_absorbed(
+    spec: Spec, family: Family, limits: Limits, context: Context
+) -> Program[AbsorbedGlmEstimate]:
+    """A pass to set levels aside, and then one for each iteration."""
+    check_effects(spec)
+    spec = with_intercept(spec)
+    kept, aside, n_aside = yield from set_aside(spec, family, context)
+    problem = _Likelihood(kept, context)
+    (trial, count), null_deviance = yield from together(problem.solve(limits), _null_deviance(kept, limits))
+    null_model, sums, within = problem.null_model, trial.found.sums, trial.at_solution()
+    deviance = max(sums["deviance"] - trial.decrement, 0.0)
+    whole, slack = (
+        sums["whole"] - sums["deviance"] + deviance,
+        2 * trial.decrement + null_model.rounding(family),
+    )
+    likelihood = Likelihood(
+        deviance, slack, null_model.log_likelihood(family, whole, within.counts.nobs), count, null_model
+    )
+    null_deviance = null_model.deviance if null_deviance is None else null_deviance
+    counted = Partial(within.counts, within.levels)
+    return AbsorbedGlmEstimate(
+        spec, counted, family, likelihood, null_deviance, within=within, aside=tuple(aside), n_aside=n_aside
+    )
+
+
+def _null_deviance(kept: KeptLevels, limits: Limits) -> Program[float | None]:
+    """That of an intercept and the offsets, if there are any."""
+    spec, formula = kept.spec, replace(kept.spec.formula, absorbed=()).with_terms([])
+    if not formula.offsets:
+        return known(None)
+    named = spec.formula.expressions.keys() - formula.expressions.keys()
+    null = replace(
+        spec, formula=formula, variables={k: v for k, v in spec.variables.items() if k not in named}
+    )
+    return through(
+        deviance_if_any(null, kept.family, None, limits, None), lambda each: once(OnKeptRows(each, kept))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial(Trial):
+    """Its points list the coefficients and then every effect. `within` fits the working residuals."""
+
+    within: AbsorbedEstimate
+
+    @cached_property
+    def decrement(self) -> float:
+        return np.inf if self.step is None else max(self.found.sums["squares"] - self.fit.solution.rss, 0.0)
+
+    def toward(self, share: float) -> Iterate:
+        return _solution(self.within) if self.step is None else super().toward(share)
+
+    def at_solution(self) -> AbsorbedEstimate:
+        """The fit of the working response: the residuals plus the point's linear predictor."""
+        assert self.point is not None
+        within, origin, factor = self.within, self.within.origin.copy(), self.within.factor.copy()
+        sizes = np.cumsum([len(origin) - 1, *(len(own.counts) for own in within.effects)])
+        slopes, *given = np.split(self.point.coefficients, sizes[:-1])
+        factor[:, -1] += factor[:, :-1] @ slopes
+        origin[-1] += origin[:-1] @ slopes
+        for effect, own in zip(within.effects, given, strict=True):
+            effect.values[-1] += slopes @ effect.values[:-1] + own
+        return replace(within, factor=factor, origin=origin)
+
+
+def _errors(trial: Trial) -> np.ndarray:
+    """The standard errors at unit dispersion."""
+    return trial.fit.spread(column_norms(trial.fit.solution.inverse.T))
+
+
+def _solution(within: AbsorbedEstimate) -> Iterate:
+    slopes = np.nan_to_num(within.coefficients)
+    first, *others = (np.append(-slopes, 1) @ effect.values for effect in within.effects)
+    return Iterate(
+        within.coding.levels, np.concatenate([slopes, first + np.append(-slopes, 1) @ within.origin, *others])
+    )
+
+
+class _Likelihood(Problem):
+    """Fisher scoring as a problem for `iterate`.
+
+    Rows that the effects alone separate fade away, and the coefficients converge without them. Where a
+    regressor takes part, its standard error grows without end, and the steps are then checked for separation.
+    """
+
+    def __init__(self, kept: KeptLevels, context: Context) -> None:
+        self._kept, self._context, self.null_model = kept, context, NullModel()
+        self._moments = replace(EffectMoments.of(kept.spec, context.execution), known=tuple(kept.levels))
+        self._structure: Structure | None = None
+        self._first: _Trial | None = None
+        self._watched = False
+
+    def solve(self, limits: Limits) -> Program[tuple[Trial, int]]:
+        family = self._kept.family
+        with suppress(FalseStart):
+            return (yield from iterate(self, None, limits))
+        with suppress(FalseStart), np.errstate(all="ignore"):
+            if first := self._first:  # From the mean response.
+                point, width = _solution(first.within), first.fit.coding.width
+                point.coefficients[:] = 0
+                point.coefficients[width:][: len(self._kept.levels[0])] = family.link.of(
+                    np.array([self.null_model.mean])
+                )
+                return (yield from iterate(self, point, limits))
+        raise ConvergenceError(
+            f"No coefficients were found that give every row a mean that the {family.name} family allows "
+            f"under the {family.link_name} link; try another link."
+        )
+
+    def trial(self, point: Iterate | None, base: Trial | None) -> Program[Trial | None]:
+        kept, spec = self._kept, self._kept.spec
+        at = last = None
+        if point:
+            at = Predictor.of(kept, point)
+            if base and base.step is not None and self._watched:
+                last = Predictor.of(kept, replace(point, coefficients=base.step))
+        step = AbsorbedStep(self._moments, kept, at, last)
+        sums, found = yield step
+        if not found.in_bounds:
+            return None
+        accuracy = TOLERANCE if self._watched else _ACCURACY
+        within, self._structure = yield from solved(
+            spec, sums, self._context, lambda moments: Posed(moments, step.working), self._structure, accuracy
+        )
+        trial = _Trial(point, found, within.fit, _solution(within).coefficients if point else None, within)
+        self._first, self.null_model = self._first or trial, found.aside or self.null_model
+        if base and base.step is not None and kept.family.separable and not self.overshot(trial, base):
+            self._check(trial, base, self._first)
+        return trial
+
+    def _check(self, trial: Trial, base: Trial, first: Trial) -> None:
+        toward, against = (trial.found.peaks.get(f"step {way}", 0.0) for way in ("toward", "against"))
+        now, at_first = _errors(trial), _errors(first)
+        growing = now > _GROWING * _errors(base)
+        running = growing & (against < _SEPARATES * toward)
+        running |= ~(now < _GROWN * at_first) & np.isfinite(at_first) & (toward > 0.01)
+        if running.any():
+            check = SeparationCheck(self._kept.family, self._kept.spec.response.label, first.fit)
+            raise check.separation(running / column_norms(first.fit.factor[:, :-1]).clip(1e-300))
+        self._watched = bool(growing.any())
+
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
+        if base is None or base.step is None:
+            return False
+        deviance, rounding = trial.found.sums["deviance"], self.null_model.rounding(self._kept.family)
+        # As without effects, the estimate lies one step on, and the weights may lag by as much as R's.
+        allowed = min(1e4 * tolerance**2 * deviance, tolerance * np.sqrt(deviance * base.decrement))
+        if trial.decrement > allowed + _ROUNDING * (deviance + rounding):
+            return False
+        return not (abs(_errors(trial) / _errors(base) - 1) > 5 * np.sqrt(tolerance)).any()
+
+    def overshot(self, trial: Trial, base: Trial) -> bool:
+        return bool(trial.found.sums["deviance"] > (1 + 1e-9) * base.found.sums["deviance"])

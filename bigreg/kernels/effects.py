@@ -1,0 +1,191 @@
+"""Sweeps over the cells of absorbed effects.
+
+A cell has a level in each set of columns, and the levels of all sets are numbered together. Empty `weights`
+or `values` stand for ones.
+"""
+
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from bigreg.kernels.compiler import (
+    Array,
+    Integers,
+    OutIntegers,
+    OutTable,
+    OutVector,
+    Table,
+    Vector,
+    loop_kernel,
+    prefetch,
+)
+
+Codes: TypeAlias = Annotated[np.ndarray, Array("uint32")]
+CodeTable: TypeAlias = Annotated[np.ndarray, Array("uint32", 2)]
+OutCodes: TypeAlias = Annotated[np.ndarray, Array("uint32", written=True)]
+OutCodeTable: TypeAlias = Annotated[np.ndarray, Array("uint32", 2, written=True)]
+
+LANES = 4  # The columns of a sweep. Spelled out, they stay in registers.
+_TILE = 512  # Rows, whose entries stay in cache from one column to the next.
+_AHEAD = 16  # Rows, by which the entries of a large table are asked for early.
+
+
+@loop_kernel
+def sweep(levels: CodeTable, weights: Vector, values: Table, inward: bool, x: Table, out: OutTable) -> None:
+    """Add Z' W Y x to `out`. If `inward`, Y is the later sets and Z the first; else Y is all, Z the later."""
+
+    def between(start: int, stop: int, first: int, last: int, sloped: bool) -> None:
+        count, reads, writes = levels.shape[1], np.int64(x.ctypes.data), np.int64(out.ctypes.data)
+        for i in range(count):
+            prefetch(
+                (writes if inward else reads) + 8 * LANES * np.int64(levels[0, min(i + _AHEAD, count - 1)])
+            )
+            a = b = c = d = 0.0
+            for j in range(start, stop):
+                at, v = levels[j, i], values[j, i] if sloped else 1.0
+                a, b, c, d = a + v * x[at, 0], b + v * x[at, 1], c + v * x[at, 2], d + v * x[at, 3]
+            w = weights[i] if len(weights) else 1.0
+            for j in range(first, last):
+                at, v = levels[j, i], w * values[j, i] if sloped else w
+                out[at, 0] += v * a
+                out[at, 1] += v * b
+                out[at, 2] += v * c
+                out[at, 3] += v * d
+
+    # With constant bounds the inner loops are unrolled, which halves the time.
+    sets, sloped = len(levels), len(values) > 0
+    if sloped or sets > 3:
+        between(1 if inward else 0, sets, 0 if inward else 1, 1 if inward else sets, sloped)
+    elif sets == 2 and inward:
+        between(1, 2, 0, 1, False)
+    elif sets == 2:
+        between(0, 2, 1, 2, False)
+    elif inward:
+        between(1, 3, 0, 1, False)
+    else:
+        between(0, 3, 1, 3, False)
+
+
+@loop_kernel
+def link(left: Codes, right: Codes, parents: OutCodes) -> int:
+    """Join the trees of each cell's two levels, and count the joins. A tree's root is its last level."""
+    joins = 0
+    for i in range(len(left)):
+        a, b = parents[left[i]], parents[right[i]]
+        if a == b:
+            continue
+        while parents[a] != a:
+            parents[a] = parents[parents[a]]
+            a = parents[a]
+        while parents[b] != b:
+            parents[b] = parents[parents[b]]
+            b = parents[b]
+        joins += a != b and a != left[i]
+        parents[a] = parents[b] = parents[left[i]] = parents[right[i]] = max(a, b)
+    return joins
+
+
+@loop_kernel
+def group(
+    levels: CodeTable,
+    weights: Vector,
+    values: Table,
+    low: int,
+    cursors: OutIntegers,
+    grouped_levels: OutCodeTable,
+    grouped_weights: OutVector,
+    grouped_values: OutTable,
+) -> None:
+    """Copy each cell whose first level has a cursor, counted from `low`, to the row at that cursor."""
+    for i in range(levels.shape[1]):
+        own = np.int64(levels[0, i]) - low
+        if 0 <= own < len(cursors):
+            row = np.uint64(cursors[own])
+            cursors[own] += 1
+            for j in range(1, len(levels)):
+                grouped_levels[row, j - 1] = levels[j, i]
+            for j in range(1, len(values)):
+                grouped_values[row, j - 1] = values[j, i]
+            if len(weights):
+                grouped_weights[row] = weights[i]
+
+
+@loop_kernel
+def add_complement(
+    levels: CodeTable,
+    weights: Vector,
+    values: Table,
+    bounds: Integers,
+    enough: int,
+    diagonal: OutVector,
+    border: OutTable,
+    places: OutCodeTable,
+    entries: OutVector,
+) -> tuple[int, int]:
+    """Add the cross-products, about their means, of the groups of cells between `bounds`.
+
+    Levels count from the second set. A product off the diagonal is added once: to `border` if it lies in
+    the last columns, and otherwise to the lists `places` and `entries`. It stops when those hold `enough` or
+    are too short, and gives the numbers of groups done and of entries.
+    """
+    size, sets = len(diagonal), levels.shape[1]
+    near, count = np.uint32(size - border.shape[1]), 0
+    sums, seen, met = np.zeros(size), np.zeros(size, np.bool_), np.empty(size, np.uint32)
+
+    def put(a: int, b: int, product: float, count: int) -> int:
+        if max(a, b) >= near:
+            border[min(a, b), np.uint32(max(a, b) - near)] += product
+            return count
+        if count < len(entries):
+            places[0, count], places[1, count], entries[count] = a, b, product
+        return count + 1
+
+    for done in range(len(bounds) - 1):
+        if count >= enough:
+            return done, count
+        distinct, total = 0, 0.0
+        for i in range(np.uint64(bounds[done]), np.uint64(bounds[done + 1])):
+            w = weights[i] if len(weights) else 1.0
+            total += w
+            for j in range(sets):
+                a, v = levels[i, j], values[i, j] if len(values) else 1.0
+                if not seen[a]:
+                    seen[a], met[distinct], distinct = True, a, distinct + 1
+                sums[a] += w * v
+                diagonal[a] += w * v * v
+                for k in range(j):
+                    count = put(levels[i, k], a, w * v * values[i, k] if len(values) else w, count)
+        for j in range(distinct):
+            a = met[j]
+            share = sums[a] / total
+            diagonal[a] -= share * sums[a]
+            for k in range(j + 1, distinct):
+                count = put(a, met[k], -share * sums[met[k]], count)
+            sums[a], seen[a] = 0, False
+            if count > len(entries):
+                return done, count
+    return len(bounds) - 1, count
+
+
+@loop_kernel
+def add_shifted(places: Integers, columns: Integers, shifts: Vector, rows: Table, sums: OutTable) -> None:
+    """Add each of the rows, plus its first entry times `shifts`, to `sums` at its place and at `columns`."""
+    start, size = np.int64(sums.ctypes.data), 8 * sums.shape[1]
+    for i in range(len(places)):
+        ahead = start + size * places[min(i + _AHEAD, len(places) - 1)]
+        prefetch(ahead)
+        prefetch(ahead + size - 1)
+        place, weight = np.uint64(places[i]), rows[i, 0]
+        for j in range(len(columns)):
+            sums[place, np.uint64(columns[j])] += rows[i, j] + weight * shifts[j]
+
+
+@loop_kernel
+def subtract_at(places: Integers, scales: Vector, table: Table, columns: OutTable) -> None:
+    """Take the table's row at each place, times its scale if there are any, off that row of some columns."""
+    for first in range(0, len(places), _TILE):
+        own, factors = places[first : first + _TILE], scales[first : first + _TILE]
+        for j in range(len(columns)):
+            column = columns[j, first : first + _TILE]
+            for i in range(len(own)):
+                column[i] -= table[np.uint64(own[i]), j] * (factors[i] if len(factors) else 1.0)
