@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from bigreg.design.rows import Rows
+from bigreg.design.rows import Rows, summarise_usable
 from bigreg.moments.partial import Partial
 from bigreg.moments.working import Moments, Working
+from bigreg.sources.base import Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +17,9 @@ class LeastSquares(Moments[Partial]):
 
     def add(self, state: Partial, working: Working) -> Partial:
         return self.merge(state, Partial.of(self.layout, working.rows, working.response, working.weights))
+
+    def absorb(self, state: Partial, batch: Batch) -> Partial:
+        return self.merge(state, summarise_usable(self.partial_of, self.spec, batch.table, batch.origin))
 
     def merge(self, left: Partial, right: Partial) -> Partial:
         return left.merge(right, self.layout)
