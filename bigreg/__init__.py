@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bigreg.errors import BigregError, DataError, FormulaError, ModelError, OptionError
 
 if TYPE_CHECKING:
+    from bigreg.api.fitting import gam as gam
     from bigreg.api.fitting import glm as glm
     from bigreg.api.fitting import lm as lm
     from bigreg.api.fitting import lm_by as lm_by
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from bigreg.api.fitting import rlm as rlm
     from bigreg.api.inspecting import inspect as inspect
     from bigreg.api.model import AbsorbedModel as AbsorbedModel
+    from bigreg.api.model import AdditiveModel as AdditiveModel
     from bigreg.api.model import AutoregressiveModel as AutoregressiveModel
     from bigreg.api.model import GeneralisedModel as GeneralisedModel
     from bigreg.api.model import LinearModel as LinearModel
@@ -41,11 +43,13 @@ _MODULES = {
     "Model": "api.model",
     "LinearModel": "api.model",
     "GeneralisedModel": "api.model",
+    "AdditiveModel": "api.model",
     "RobustModel": "api.model",
     "AbsorbedModel": "api.model",
     "AutoregressiveModel": "api.model",
     "lm": "api.fitting",
     "glm": "api.fitting",
+    "gam": "api.fitting",
     "rlm": "api.fitting",
     "lm_by": "api.fitting",
     "load": "api.fitting",

@@ -31,7 +31,10 @@ LAYERS = [
     {PUBLIC_API},
 ]
 MAY_IMPORT = {name: set().union(*LAYERS[:place]) for place, layer in enumerate(LAYERS) for name in layer}
-MAY_IMPORT |= {"cli": {PUBLIC_API, "output", "storage", *LAYERS[0], *LAYERS[1]}, "__main__": {"cli"}}
+MAY_IMPORT |= {
+    "cli": {PUBLIC_API, "output", "storage", "formula", *LAYERS[0], *LAYERS[1]},
+    "__main__": {"cli"},
+}
 
 
 def imported_names(source, package):

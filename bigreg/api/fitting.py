@@ -97,6 +97,36 @@ def glm(
 
 
 @public()
+def gam(
+    formula: str,
+    data: Any,
+    family: str = "gaussian",
+    link: str | None = None,
+    *,
+    variance: str | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    max_iterations: int = 200,
+    **options: Unpack[FitOptions],
+) -> Model:
+    """Fit a generalised additive model as mgcv does, with the smoothness of its terms chosen by REML.
+
+    `s(x, k = 10)` is a cubic regression spline with `k` knots at quantiles of the rows. `by =` multiplies it
+    by a number, or gives each level of a factor its own, and `bs = "cc"` makes it cyclic. `s(g, bs = "re")`
+    gives random intercepts. A Gaussian response takes the passes of `lm` with splines, and other families
+    those of `glm`, whose arguments these are.
+    """
+    from bigreg.estimators.gam.estimator import Gam
+    from bigreg.estimators.glm.families import Family
+    from bigreg.estimators.irls import Limits
+
+    estimator = Gam(Family.of(family, link, variance), Limits.of(max_iterations, None))
+    return fit(estimator, formula, open_data(formula, data), weights, subset, contrasts, basis, options)
+
+
+@public()
 def rlm(
     formula: str,
     data: Any,

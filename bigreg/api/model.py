@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bigreg.diagnostics.plots import plot as plotting
     from bigreg.estimators import instruments
     from bigreg.estimators.absorbed import estimate as absorbed
+    from bigreg.estimators.gam import tables as additive
     from bigreg.model import merging, updating
     from bigreg.prediction import accuracy as measuring
     from bigreg.prediction import predict as predicting
@@ -30,6 +31,7 @@ else:
     plotting = Deferred("bigreg.diagnostics.plots.plot")
     reporting = Deferred("bigreg.diagnostics.report")
     absorbed = Deferred("bigreg.estimators.absorbed.estimate")
+    additive = Deferred("bigreg.estimators.gam.tables")
     instruments = Deferred("bigreg.estimators.instruments")
     merging = Deferred("bigreg.model.merging")
     updating = Deferred("bigreg.model.updating")
@@ -136,6 +138,7 @@ class Model(Fitted):
     with_vcov = coefficients.with_vcov
     standardized = columns.standardized
     effects = absorbed.effects
+    smooths = additive.smooths
     first_stage = instruments.first_stage
     instrument_tests = instruments.instrument_tests
     save = saving.save
@@ -202,6 +205,10 @@ class LinearModel(Model, kind="lm"):
 
 class GeneralisedModel(Model, kind="glm"):
     """A maximum-likelihood fit, as `glm` gives it."""
+
+
+class AdditiveModel(Model, kind="gam"):
+    """A penalised fit, as `gam` gives it."""
 
 
 class RobustModel(Model, kind="rlm"):

@@ -10,7 +10,7 @@ bigreg = Commands(
     "bigreg",
     commands=[
         *(fitting.fit, results.summary, results.predict, results.accuracy, effects.effects),
-        *(terms.anova, terms.drop1, terms.wald, terms.collinearity, terms.instruments),
+        *(terms.anova, terms.smooths, terms.drop1, terms.wald, terms.collinearity, terms.instruments),
         *(selecting.prune, selecting.step, selecting.subsets, selecting.cv),
         *(checking.diagnose, checking.report, checking.plot, checking.augment),
         *(pipeline.merge, pipeline.extend, data.inspect, data.cache),

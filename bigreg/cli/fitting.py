@@ -56,11 +56,13 @@ def fit(formula: str, data: Any, out: str | None, form: str, step: bool, **given
     """Fit a model and print its summary.
 
     FORMULA is an R formula. DATA are Parquet, CSV or Arrow files, folders, globs or URLs.
+    A formula with s() gives an additive model.
 
     \b
       bigreg fit "log(fare) ~ km + borough * night" trips/ -o fare.bigreg
       bigreg fit "y ~ ." sales.csv --step --criterion bic --format json
       bigreg fit "tipped ~ km + night" trips/ --family binomial --cluster-by driver
+      bigreg fit "fare ~ s(km) + s(driver, bs = 're')" trips/
       bigreg fit "fare ~ km" trips/ --by borough --format csv
     """
     kind, errors, engine = given["kind"], given["covariance"], given["running"]
@@ -70,11 +72,18 @@ def fit(formula: str, data: Any, out: str | None, form: str, step: bool, **given
     if (step or errors) and "by" in kind:
         raise click.UsageError(f"{_flags(errors or ['step'])} cannot go with --by.")
 
-    model = getattr(bigreg, _function(kind))(formula, data, **kind, **given["modelling"], **errors, **engine)
+    model = getattr(bigreg, _function(formula, kind))(
+        formula, data, **kind, **given["modelling"], **errors, **engine
+    )
     deliver(model.step(**search, **engine) if step else model, out, form, **engine)
 
 
-def _function(kind: dict[str, Any]) -> str:
+def _function(formula: str, kind: dict[str, Any]) -> str:
+    from bigreg.formula.nodes import calls_smooth, walk
+    from bigreg.formula.parser import parse_expression
+
+    if kind.keys() <= set(_FUNCTIONS["glm"]) and any(map(calls_smooth, walk(parse_expression(formula)))):
+        return "gam"
     if "max_iterations" in kind and not kind.keys() & {"family", "psi"}:
         raise click.UsageError("--max-iterations needs --family or --psi.")
     for function, names in _FUNCTIONS.items():

@@ -123,3 +123,11 @@ def instruments(
         show(model.first_stage()[first_stage].summary(data=data, **running), form)
     else:
         show(model.instrument_tests(data=data, **running), form)
+
+
+@click.command()
+@model_argument
+@formatted
+def smooths(model_file: str, form: str) -> None:
+    """List an additive model's smooths, with their effective degrees of freedom and tests."""
+    show(bigreg.load(model_file).smooths(), form)

@@ -11,9 +11,10 @@ import numpy as np
 from bigreg.design.contrasts import INDICATORS, Contrast
 from bigreg.errors import ModelError
 from bigreg.expressions.calls import MAX_COLUMNS
-from bigreg.expressions.values import Level
+from bigreg.expressions.values import RANDOM, UNSEEN, Level
 from bigreg.expressions.variables import Variable, level_label
 from bigreg.formula import Formula
+from bigreg.formula.terms import by_variable, is_smooth
 from bigreg.lazy import cached_property
 
 INTERCEPT = "(Intercept)"
@@ -125,6 +126,8 @@ def code(
     for label, variable in used.items():
         if variable.kind == "logical":
             levels[label] = (False, True)
+        elif variable.contrast == RANDOM:
+            levels[label] = (UNSEEN, *variable.sort_levels(level for level in met[label] if level != UNSEEN))
         elif variable.kind == "factor":
             levels[label] = tuple(variable.sort_levels(met[label]))
             if len(levels[label]) < 2:
@@ -137,15 +140,20 @@ def code(
     start = len(terms)
     for term, contrasted in zip(formula.terms, contrasted_factors(formula, used), strict=True):
         coded = {
-            label: Contrast(
-                contrast_of(used[label], contrasts) if has_margin else INDICATORS, len(levels[label])
-            )
+            label: Contrast(_kind_in(term, used[label], has_margin, contrasts), len(levels[label]))
             for label, has_margin in contrasted.items()
         }
         shape = tuple(coded[label].width if label in coded else len(used[label].suffixes) for label in term)
         terms.append(CodedTerm(term, coded, shape, start))
         start += terms[-1].width
     return Coding(tuple(terms), used, levels)
+
+
+def _kind_in(term: Term, variable: Variable, has_margin: bool, contrasts: Mapping[str, str]) -> str:
+    """A factor's contrast in a term. As in mgcv, the first level of an ordered `by` gets no smooth."""
+    if variable.contrast == RANDOM or (variable.ordered and variable.label in map(by_variable, term)):
+        return "treatment"
+    return contrast_of(variable, contrasts) if has_margin else INDICATORS
 
 
 def contrast_of(variable: Variable, contrasts: Mapping[str, str]) -> str:
@@ -162,6 +170,9 @@ def contrasted_factors(formula: Formula, variables: Mapping[str, Variable]) -> l
     holding: dict[str, set[int]] = {}  # For each variable, the earlier terms that have it.
     constant = formula.intercept
     for number, term in enumerate(formula.terms):
+        if any(map(is_smooth, term)):  # It has no margins, and is the margin of none.
+            result.append({label: False for label in term if variables[label].kind != "number"})
+            continue
         contrasted = {}
         for label in term:
             if variables[label].kind != "number":

@@ -50,20 +50,22 @@ def learn(expression_texts: Iterable[str], source: Source, known: Basis | None =
         steps: list[Any] = []
         for request in requests:
             argument = _Argument.of(request.expression, describe_inputs(request.expression, schema), basis)
-            if request.statistic == "quantiles":
+            if request.statistic not in _REDUCTIONS:
                 new = QuantileSearch(argument, argument.columns, request.parameters)
                 steps.append(searches.setdefault(request, new).reduction)
             else:
                 steps.append(_REDUCTIONS[request.statistic](argument, request.parameters))
         states = yield Together(tuple(steps))
         for request, step, state in zip(requests, steps, states, strict=True):
-            if request.statistic != "quantiles":
+            if request.statistic in _REDUCTIONS:
                 basis[request.key] = step.answer(state)
                 continue
             search = searches[request] = searches[request].advance(state)
             if search.done:
                 _check_present(request.expression, search.count)
-                basis[request.key] = request.adjust(search.result)
+                basis[request.key] = request.adjust(
+                    search.knots if request.statistic == "knots" else search.result
+                )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.rows import Rows
 from bigreg.errors import DataError, suggestion
-from bigreg.expressions.values import Coded
+from bigreg.expressions.values import RANDOM, Coded
 from bigreg.expressions.variables import level_label
 from bigreg.lazy import cached_property
 from bigreg.linalg.one_hot import OneHot, joint_codes, predictor
@@ -35,7 +35,8 @@ class Matrix:
         lookups = {}
         for label, known in coding.levels.items():
             coded, places = rows.factor(label), dict(zip(known, count()))
-            found = [places[v] if v in places else places.get(before_csv(v), -1) for v in coded.levels]
+            unseen = 0 if coding.variables[label].contrast == RANDOM else -1
+            found = [places[v] if v in places else places.get(before_csv(v), unseen) for v in coded.levels]
             lookup = lookups[label] = np.array(found, np.intp)
             if lookup.min(initial=0) < 0 and not (seen := (lookup >= 0).take(coded.codes)).all():
                 if drop_unseen:

@@ -113,6 +113,7 @@ class QuantileSearch:
     # For each rank wanted: the window that holds it, and its rank within the window.
     places: tuple[tuple[int, Window, int], ...] = ()
     most_values: int = 0  # The most values in any of those windows.
+    overall: Histogram | None = None  # That of the first pass.
 
     @property
     def done(self) -> bool:
@@ -148,7 +149,9 @@ class QuantileSearch:
                 within -= int(cumulative[cell] - histogram.counts[cell])
                 most = max(most, int(histogram.counts[cell]))
             narrowed.append((rank, window, within))
-        return replace(self, count=count, places=tuple(narrowed), most_values=most)
+        return replace(
+            self, count=count, places=tuple(narrowed), most_values=most, overall=self.overall or state[0]
+        )
 
     @property
     def result(self) -> tuple[float, ...]:
@@ -162,6 +165,23 @@ class QuantileSearch:
             low, high, share = value[math.floor(position)], value[math.ceil(position)], position % 1
             found.append(low if low == high else (1 - share) * low + share * high)
         return tuple(found)
+
+    @property
+    def knots(self) -> tuple[float, ...]:
+        """The quantiles from 0 to 1, or if they tie those of the distinct values, or all of too few."""
+        found, overall = self.result, self.overall
+        assert overall is not None
+        if len(overall.cells) >= len(found) and np.all(np.array(found[1:]) > found[:-1]):
+            return found
+        values = [_value(cell << overall.shift) for cell in overall.cells.tolist()]
+        if len(values) <= len(found):
+            return tuple(values)
+        # Of very many values a cell holds several, and it is crowded where rows are tied.
+        ranks = np.cumsum(overall.counts.clip(max=np.quantile(overall.counts, 0.99) if overall.shift else 1))
+        inner = np.interp(
+            ranks[0] + (ranks[-1] - ranks[0]) * np.array(self.probabilities[1:-1]), ranks, values
+        )
+        return (found[0], *inner.tolist(), found[-1])
 
     def _open_windows(self) -> tuple[Window, ...]:
         return tuple(dict.fromkeys(window for _, window, _ in self.places if window[0] < window[1]))

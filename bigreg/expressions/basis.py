@@ -14,11 +14,12 @@ class Request:
 
     - "moments": the parameters name some of count, sum, mean, sd, min and max, and so does the answer.
     - "quantiles": the parameters are probabilities. `adjust` changes the answer before it is frozen.
+    - "knots": the same, but all different, and fewer only if the expression has no more distinct values.
     - "polynomials": the parameter is the degree, and the answer is a `polynomials.Recurrence`.
     - "levels": the answer is the levels that occur, in order.
     """
 
-    statistic: Literal["moments", "quantiles", "polynomials", "levels"]
+    statistic: Literal["moments", "quantiles", "knots", "polynomials", "levels"]
     expression: str
     parameters: tuple[Any, ...] = ()
     adjust: Callable[[Any], Any] = field(default=tuple, compare=False)

@@ -10,7 +10,17 @@ import pyarrow as pa
 from bigreg.errors import DataError, suggestion
 
 # Importing a module puts its functions on the list.
-from bigreg.expressions import aggregates, dates, factors, functions, intervals, polynomials, splines, strings  # noqa: F401
+from bigreg.expressions import (  # noqa: F401
+    aggregates,
+    dates,
+    factors,
+    functions,
+    intervals,
+    polynomials,
+    smooths,
+    splines,
+    strings,
+)
 from bigreg.expressions.arrow import Column, read_column
 from bigreg.expressions.basis import Basis, Request, Unlearned
 from bigreg.expressions.calls import apply

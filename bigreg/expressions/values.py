@@ -6,6 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 CONTRASTS = ("treatment", "sum", "helmert", "poly")  # The codings that a factor can ask for.
+RANDOM = "random"  # That of a random effect, whose reference level is `UNSEEN`.
+UNSEEN = "<unseen>"  # Stands for every level that the fit did not meet.
 
 # A level is the value itself, so that partial results can be matched and numbers sort as numbers.
 # The levels of `interaction(a, b)` are tuples.

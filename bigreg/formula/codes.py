@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from bigreg.formula.nodes import Call, Constant, Expr, Name, Operation, walk
+from bigreg.formula.nodes import Call, Constant, Expr, Name, Operation, smooth_option, walk
 from bigreg.formula.parser import parse_expression
 
 _OF_FIRST = {"factor", "as.factor", "ordered", "as.ordered", "relevel", "C", "lump", "i", "as.character"}
@@ -20,6 +20,8 @@ def _coded_parts(node: Expr) -> tuple[Expr, ...]:
     match node:
         case Call(function, parts) if function in _OF_FIRST | _OF_ALL:
             return parts if function in _OF_ALL else parts[:1]
+        case Call("s", parts) if smooth_option(node, "bs") == Constant("re"):
+            return parts[:1]
         case Operation(("==" | "!=" | "%in%",), parts) if any(map(_is_long, walk(node))):
             return parts
     return ()

@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from bigreg.errors import FormulaError
-from bigreg.formula.nodes import Call, Constant, Expr, Group, Name, Operation, Unary, children, error_at, walk
+from bigreg.formula.nodes import (
+    Call,
+    Constant,
+    Expr,
+    Group,
+    Name,
+    Operation,
+    Unary,
+    children,
+    error_at,
+    smooth_option,
+    walk,
+)
 from bigreg.formula.parser import NO_INDEXING
 from bigreg.formula.printing import deparse
 
@@ -93,7 +105,8 @@ class Expansion:
                     right = self._subtracted(operand, dot) if operator == "-" else self.expand(operand, dot)
                     terms = self._combine(expr, operator, terms, right)
                 return terms
-        return {frozenset([self.variable(expr)]): None}
+        by = smooth_option(expr, "by")  # s(x, by = g) is an interaction with g.
+        return {frozenset(map(self.variable, [expr, by] if by else [expr])): None}
 
     def _subtracted(self, expr: Expr, dot: Callable[[], Iterable[Term]]) -> Terms:
         self._adding = not self._adding

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from bigreg.errors import FormulaError
 from bigreg.sanitize import redacted
@@ -97,6 +97,23 @@ def walk(expr: Expr) -> Iterator[Expr]:
                 p for p, k in zip(parts[1:], node.keywords[1:], strict=True) if k == "levels"
             )
         pending.extend(reversed(parts))
+
+
+def calls_smooth(expr: Expr) -> TypeGuard[Call]:
+    return isinstance(expr, Call) and expr.function == "s"
+
+
+def smooth_argument(expr: Expr) -> Expr:
+    """The x of s(x, ...)."""
+    assert calls_smooth(expr)
+    return smooth_option(expr, "x") or expr.arguments[expr.keywords.index(None)]
+
+
+def smooth_option(expr: Expr, name: str) -> Expr | None:
+    """The argument of this name, if `expr` is a call of `s` that has it."""
+    if calls_smooth(expr) and name in expr.keywords:
+        return expr.arguments[expr.keywords.index(name)]
+    return None
 
 
 def column_names(expr: Expr, available: Collection[str] = ()) -> tuple[str, ...]:

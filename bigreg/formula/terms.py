@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bigreg.errors import FormulaError, suggestion
 from bigreg.formula.expansion import MAX_TERMS, SLOPE, Expansion, Term, is_dot
-from bigreg.formula.nodes import Call, Expr, Group, Name, Operation, Unary, error_at, walk
+from bigreg.formula.nodes import Call, Expr, Group, Name, Operation, Unary, error_at, smooth_option, walk
 from bigreg.formula.parser import parse_expression
 from bigreg.formula.printing import deparse
 
@@ -255,7 +255,18 @@ def _spell(term: Labels) -> str:
 
     if _is_slope(term[-1]):
         return _spell(term[:-1]) + term[-1]
-    return ":".join(label if is_bare(label) else f"({label})" for label in term)
+    implied = set(map(by_variable, term))
+    return ":".join(label if is_bare(label) else f"({label})" for label in term if label not in implied)
+
+
+def is_smooth(label: str) -> bool:
+    return label.startswith("s(") and isinstance(parse_expression(label), Call)
+
+
+def by_variable(label: str) -> str | None:
+    """The label of g, for the variable s(x, by = g)."""
+    by = smooth_option(parse_expression(label), "by") if is_smooth(label) else None
+    return deparse(by) if by else None
 
 
 def _combinations(effects: Expr) -> Expr:

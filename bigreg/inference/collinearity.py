@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from bigreg.formula.terms import is_smooth
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Columns, Fit
 from bigreg.inference.terms import workspace_of
@@ -82,6 +83,7 @@ def variance_inflation(fit: Fit) -> Columns:
 
     It is infinite for a term of which the other terms explain some part exactly.
     """
+    fit = fit.unpenalised()
     first, solution = int(fit.coding.intercept), fit.solution
     terms, assign = fit.coding.terms[first:], fit.coding.assign[solution.kept]
     blocks = [term.columns.tolist() for term in terms]
@@ -89,7 +91,12 @@ def variance_inflation(fit: Fit) -> Columns:
     alone.enter(range(first))
     df = alone.after_entering(blocks)[0] - first
     own = workspace_of(fit).fill(solution.kept).losses(blocks)[0]
-    vif = np.full(len(terms), np.inf)
+    vif = np.array(
+        [
+            np.nan if not size and any(map(is_smooth, t.variables)) else np.inf
+            for t, size in zip(terms, df, strict=True)
+        ]
+    )
     for number in np.flatnonzero((own == df) & (df > 0)):
         places = assign == number + first
         sides = solution.r[first:, places], solution.inverse[places].T
@@ -105,7 +112,7 @@ def variance_inflation(fit: Fit) -> Columns:
 
 def condition_indices(fit: Fit, center: bool) -> Columns:
     """Belsley's indices of the unit-length columns that are not aliased, with the variance proportions."""
-    first = int(center and fit.coding.intercept)
+    fit, first = fit.unpenalised(), int(center and fit.coding.intercept)
     r = fit.solution.r[first:, first:]
     _, values, vectors = np.linalg.svd(r / column_norms(r))
     shares = (vectors / values[:, None]) ** 2

@@ -91,6 +91,10 @@ class Fit:
             residual_rounding(column_norms(self.factor), self.solution.kept, self.solution.estimates)
         )
 
+    def unpenalised(self) -> "Fit":
+        """The fit whose triangle shows how collinear the columns are."""
+        return self
+
     def null_directions(self) -> np.ndarray | None:
         """The matrix that tells estimable rows from others; None if no column is aliased."""
         if self.solution.rank == self.factor.shape[1] - 1:

@@ -9,6 +9,7 @@ from scipy import special
 from bigreg.design.coding import Coding
 from bigreg.errors import FormulaError, ModelError, OptionError, suggestion
 from bigreg.formula import Constant, Expr, Group, Name, Operation, Unary, parse_expression
+from bigreg.formula.terms import is_smooth
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Columns, Fit
 from bigreg.linalg.triangular import column_norms, solve_upper
@@ -47,6 +48,8 @@ def _restrictions(text: str, fit: Fit) -> np.ndarray:
     coding = fit.coding
     for term in coding.terms:
         if text.strip() == term.label and len(kept := np.intersect1d(term.columns, fit.solution.kept)):
+            if any(map(is_smooth, term.variables)):
+                raise ModelError(f"A test of {term.label} must allow for its penalty; smooths() has that.")
             return 1.0 * (kept[:, None] == np.arange(coding.width + 1))
     try:
         sides = [parse_expression(side) for side in re.split("==?", _with_places(text, coding))]

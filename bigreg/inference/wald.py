@@ -42,8 +42,13 @@ class Wald:
         """The test of leaving out some columns."""
         fit = self.fit
         if fit.solution.rank == fit.coding.width:
-            return self._along(np.linalg.qr(fit.solution.inverse[list(columns)].T)[0])
+            return self.zero(columns)
         return self.beyond(np.delete(np.eye(fit.coding.width), list(columns), axis=1))
+
+    def zero(self, columns: Sequence[int] | np.ndarray) -> Test:
+        """The test that the coefficients of some columns are zero, where they are not aliased."""
+        solution = self.fit.solution
+        return self._along(np.linalg.qr(solution.inverse[np.isin(solution.kept, columns)].T)[0])
 
     def beyond(self, combinations: np.ndarray) -> Test:
         """The test of the model whose columns are X `combinations`."""

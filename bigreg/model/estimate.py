@@ -27,6 +27,7 @@ from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.working import Working
 from bigreg.output.summary import Summary
+from bigreg.output.table import Table
 from bigreg.scoring.influence import Influence
 from bigreg.scoring.measures import Question, T, on_scored_rows
 from bigreg.scoring.per_row import Band, Prediction, Residuals, RowValues
@@ -149,6 +150,14 @@ class Estimate(ABC):
     @property
     def deviance(self) -> Deviance:
         """The part `DEVIANCE`."""
+        raise NotImplementedError
+
+    def term_tests(self, covariance: Covariance) -> Table:
+        """The part `SMOOTHS`: the tests of its terms, which allow for their penalties."""
+        raise NotImplementedError
+
+    def tightest_basis(self) -> Question[dict[str, Any] | None]:
+        """The part `SMOOTHS`: the test of the spline that is most in need of more knots."""
         raise NotImplementedError
 
     # Their covariance

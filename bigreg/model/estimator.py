@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Program, Reduction, Run, Runner, known, once, through, together
 from bigreg.errors import FormulaError
+from bigreg.expressions.interpreter import parse
+from bigreg.formula.nodes import calls_smooth, walk
+from bigreg.formula.terms import is_smooth
 from bigreg.model.estimate import Estimate
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Partial
@@ -45,6 +48,8 @@ class Call:
 
 class Estimator(ABC):
     """A way to estimate a model: a frozen dataclass of its settings, whose `fit` is a program."""
+
+    penalises: ClassVar[bool] = False  # Whether it takes smooth terms.
 
     @property
     @abstractmethod
@@ -95,12 +100,26 @@ def estimate_on(
 ) -> Estimate:
     """Run an estimator, with a program `beside` it that shares its passes. `runner.read` then counts them."""
     estimator.check(spec)
+    refuse_smooths(estimator, spec)
     if estimator.repeats or spec.formula.absorbed:
         runner.keep(spec.columns)
     start = runner.on_sample(through(estimator.rough(spec), each_pass), LeastSquares(spec))
     fit = through(estimator.fit(spec, Context(runner.source.name, runner.execution, start)), each_pass)
     runner.read = Run()
     return runner.run(together(beside or known(None), fit))[1]
+
+
+def refuse_smooths(estimator: Estimator, spec: Spec) -> None:
+    """Refuse s() wherever it would go without its penalty."""
+    for label, variable in spec.variables.items():
+        count = 0 if variable.stored else sum(map(calls_smooth, walk(parse(variable.expression))))
+        if count and not estimator.penalises:
+            raise FormulaError(
+                f"{estimator.call.function} cannot choose the smoothness of {variable.label}; use "
+                "bigreg.gam, or a spline of fixed size such as ns(x, 5)."
+            )
+        if count > (is_smooth(label) and label != spec.formula.response):
+            raise FormulaError(f"s() must be a term of its own, and in {variable.label} it is not.")
 
 
 def refuse_effects(function: str, spec: Spec) -> None:

@@ -44,6 +44,7 @@ def document(result: "Table | Summary | pl.DataFrame") -> dict[str, Any]:
     return {
         "call": result.call,
         "coefficients": result.coefficients.to_dicts(),
+        **({"smooths": result.smooths.to_dicts()} if result.smooths else {}),
         "statistics": result.statistics,
         "missing": result.missing,
         "residual_quantiles": None

@@ -28,12 +28,14 @@ class Summary:
     missing: dict[str, int]
     residual_quantiles: Sequence[float] | None = None
     notes: Sequence[str] = ()
+    smooths: Table | None = None
 
     def __repr__(self) -> str:
         blocks = [f"Call:\n{visible_lines(self.call)}"]
         if self.residual_quantiles is not None:
             blocks.append("\n".join([self._residual_title(), *self._residual_lines()]))
         blocks.append(str(self.coefficient_block()) if len(self.coefficients) else "No Coefficients")
+        blocks += [str(self.smooths)] if self.smooths else []
         blocks.append("\n".join([*self.footer(), *map(visible_lines, self.notes)]))
         return "\n" + "\n\n".join(blocks) + "\n"
 
@@ -43,7 +45,8 @@ class Summary:
             quantiles = Grid([""], list(zip(QUANTILE_NAMES, self._quantile_cells(), strict=True)))
             parts += [paragraphs([self._residual_title()]), quantiles.html()]
         footer = "\n".join(self.footer()).replace("\t", " ")
-        parts += [self.coefficient_block()._repr_html_(), paragraphs([footer, *self.notes])]
+        parts += [self.coefficient_block()._repr_html_(), self.smooths._repr_html_() if self.smooths else ""]
+        parts.append(paragraphs([footer, *self.notes]))
         return f"<div>{''.join(parts)}</div>"
 
     def coefficient_block(self) -> Table:

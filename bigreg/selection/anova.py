@@ -17,6 +17,7 @@ from bigreg.model.fitted import Fitted, covariance_of, own_rows
 from bigreg.model.parts import (
     COEFFICIENTS,
     COVARIANCE,
+    SMOOTHS,
     SUMS_OF_SQUARES,
 )
 from bigreg.model.public import public
@@ -38,11 +39,15 @@ def anova(
     contrasts and has no row for the intercept. "overall" tests all terms at once. Least squares gives an
     analysis of variance, and reads nothing. A glm gives one of deviance, for which it refits; its `test` is
     "Chisq" or "F". Under robust errors, and for other estimators, they are Wald tests. The options are
-    those of `vcov`.
+    those of `vcov`. A gam tests each term given all the others, as mgcv does, whatever the type.
     """
     estimate, errors = model.estimate, ErrorKind.of(options) or model.errors.kind
     kind, test = {"I": "1", "II": "2", "III": "3"}.get(str(type), str(type)), checked_test(estimate, test)
     check_choice("type", int(kind) if kind.isdecimal() else kind, (1, 2, 3, "overall"))
+    if SMOOTHS in estimate.parts:
+        if kind == "overall":
+            raise ModelError("A gam has no overall test; use bigreg.anova(fit.submodel('. ~ 1'), fit).")
+        return estimate.term_tests(covariance_of(model, options))
     if by_wald(estimate, errors, test):
         return _wald_table(estimate, covariance_of(model, options), kind, test)
     if SUMS_OF_SQUARES in estimate.parts:
@@ -53,6 +58,8 @@ def anova(
 
 def terms_without_refits(estimate: Estimate, covariance: Covariance) -> Table:
     """The tests of terms that need no pass: the analysis of variance, or else Wald tests of type 2."""
+    if SMOOTHS in estimate.parts:
+        return estimate.term_tests(covariance)
     if SUMS_OF_SQUARES in estimate.parts and not covariance.kind:
         return _variance_table(estimate, "1")
     return _wald_table(estimate, covariance, "2", checked_test(estimate, None))

@@ -23,7 +23,7 @@ from bigreg.model.public import public
 from bigreg.output.headers import COMPARISON_HEADERS, DEVIANCE_HEADERS, WALD_HEADERS
 from bigreg.output.table import Table
 from bigreg.selection.anova import anova as terms_table
-from bigreg.selection.judges import checked_test
+from bigreg.selection.judges import by_wald, checked_test
 from bigreg.selection.nesting import check_nested, check_same_rows
 
 
@@ -48,7 +48,7 @@ def anova(*models: Any, test: str | None = None, data: Any = None, **options: Un
     if not kind.robust and LEAST_SQUARES in largest.parts and test != "chisq":
         columns = between_models([estimate.fit for estimate in estimates])
         return Table(columns, f"Analysis of Variance Table\n{listed}", headers=COMPARISON_HEADERS)
-    if not kind.robust and DEVIANCE in largest.parts:
+    if not by_wald(largest, kind) and DEVIANCE in largest.parts:
         deviance = np.array([estimate.deviance.residual for estimate in estimates])
         columns = successive(df_residual, deviance, largest.deviance.dispersion, largest.classical().df, test)
         first = {name: columns[name] for name in ("df_residual", "residual_deviance")}

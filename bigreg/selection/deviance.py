@@ -13,6 +13,7 @@ from bigreg.engine import once
 from bigreg.inference.fit import Fit
 from bigreg.inference.terms import containment
 from bigreg.model.estimate import Estimate
+from bigreg.model.parts import SMOOTHS
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import Partial
 from bigreg.moments.working import Working
@@ -67,7 +68,7 @@ def adjusted(refits: Refits, for_relatives: bool) -> tuple[np.ndarray, np.ndarra
 def _deviances(refits: Refits, specs: Sequence[Spec], working: Partial | None = None) -> tuple[Any, Any]:
     """The rank and the deviance of each."""
     found = [(each.fit.rank, each.deviance.residual) for each in refits.estimates(specs, working)]
-    return np.array([rank for rank, _ in found], dtype=int), np.array([deviance for _, deviance in found])
+    return np.array([rank for rank, _ in found]), np.array([deviance for _, deviance in found])
 
 
 class DevianceJudge:
@@ -91,18 +92,20 @@ class DevianceJudge:
 
     def dropping(self, chosen: Chosen, candidates: Sequence[int]) -> Scores:
         own = self._refits.estimate(chosen)
+        models = [tuple(other for other in chosen if other != place) for place in candidates]
+        if SMOOTHS in own.parts:  # Each model has a smoothness of its own.
+            return self._scores(own, *_deviances(self._refits, list(map(self._refits.spec, models))))
         terms = Terms(own.fit, chosen)
         if self._penalty is None:  # As in R, the other terms keep their columns.
             without = [replace(own.spec, left_out=tuple(terms.blocks[place])) for place in candidates]
             return self._scores(own, *_deviances(self._refits, without, own.moments))
         rank, rss = terms.dropping(chosen, candidates)
-        models = [tuple(other for other in chosen if other != place) for place in candidates]
         return self._confirmed(own, models, rank + own.fit.absorbed, rss - own.fit.solution.rss, own.moments)
 
     def adding(self, chosen: Chosen, candidates: Sequence[int]) -> Scores:
         refits, own = self._refits, self._refits.estimate(chosen)
         spec, models = refits.model.spec, [refits.scope.ordered([*chosen, place]) for place in candidates]
-        if own.moments is None:  # There is no working problem to estimate the moves from.
+        if own.moments is None or SMOOTHS in own.parts:  # No plain working problem estimates the moves.
             return self._scores(own, *_deviances(refits, list(map(refits.spec, models))))
         wider = Auxiliary(Layout.of(spec.formula, spec.variables), _working)
         ((working, _),) = refits.answers([once(Rescoring(wider, own.scorer(), False))])

@@ -14,6 +14,7 @@ from bigreg.model.estimate import Estimate
 from bigreg.model.fitted import covariance_program
 from bigreg.model.parts import (
     DEVIANCE,
+    SMOOTHS,
     SUMS_OF_SQUARES,
 )
 from bigreg.output.headers import DEVIANCE_HEADERS, MOVE_HEADERS, WALD_HEADERS
@@ -51,6 +52,8 @@ def checked_test(estimate: Estimate, test: str | None) -> str:
 
 def by_wald(estimate: Estimate, kind: ErrorKind, test: str = "f") -> bool:
     """Whether terms get Wald tests: under robust errors, and where there is no other test."""
+    if kind.robust and SMOOTHS in estimate.parts:
+        raise ModelError("Under robust errors, a gam's terms are tested by its anova() and smooths() alone.")
     return kind.robust or not (
         DEVIANCE in estimate.parts or (SUMS_OF_SQUARES in estimate.parts and test == "f")
     )

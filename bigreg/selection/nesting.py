@@ -10,6 +10,7 @@ from bigreg.model.estimate import Estimate
 from bigreg.model.parts import (
     DEVIANCE,
     LEAST_SQUARES,
+    SMOOTHS,
 )
 
 
@@ -62,6 +63,9 @@ def _may_be_nested(small: Estimate, large: Estimate) -> bool:
     unless ranks or residuals object.
     """
     inner, outer = small.spec.formula, large.spec.formula
+    if SMOOTHS in large.parts:  # Effective ranks and deviances need not be in order.
+        ours, theirs = (_columns(each, set().union(*each.spec.formula.terms)) for each in (small, large))
+        return ours <= theirs or theirs <= ours
     effects = [set(term) for term, slope in outer.effects if not slope]
     terms = [term for term in inner.terms if not any(set(term) <= effect for effect in effects)]
     ours, theirs = set().union(*terms), set().union(*outer.terms)

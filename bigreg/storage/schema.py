@@ -31,6 +31,11 @@ RECORDS = {
         "estimators.absorbed.glm_estimate:AbsorbedGlmEstimate",
         "spec partial family likelihood null_deviance within aside n_aside",
     ),
+    "gam": ("estimators.gam.estimator:Gam", "family limits"),
+    "gam estimate": (
+        "estimators.gam.estimate:GamEstimate",
+        "spec partial family likelihood null_deviance sums smoothing",
+    ),
     "rlm": ("estimators.rlm.estimator:Rlm", "psi limits"),
     "rlm estimate": ("estimators.rlm.estimator:RobustEstimate", "spec partial psi solution"),
     "shrink": ("selection.shrunk:Shrink", "shrinkage"),

@@ -40,13 +40,13 @@ class Glm(Estimator):
 
     def rough(self, spec: Spec) -> Program[tuple[Family, list[Iterate | None]]]:
         """The family with its outcomes, and starts for the model and for its null model."""
-        family = yield from self._with_outcomes(spec)
+        family = yield from with_outcomes(self.family, spec)
         if spec.formula.absorbed:  # A sample says little about most effects.
             return family, []
         return family, (yield from together(*(_start(each, family) for each in (spec, null_spec(spec)))))
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
-        family, starts = context.start or ((yield from self._with_outcomes(spec)), [None, None])
+        family, starts = context.start or ((yield from with_outcomes(self.family, spec)), [None, None])
         if spec.formula.absorbed:
             from bigreg.estimators.absorbed.maximum_likelihood import maximise_absorbed
 
@@ -65,15 +65,16 @@ class Glm(Estimator):
         maximum = yield from maximise(spec, parent.family, start, self.limits, parent.likelihood.null_model)
         return GlmEstimate(spec, maximum.partial, parent.family, maximum.likelihood, parent.null_deviance)
 
-    def _with_outcomes(self, spec: Spec) -> Program[Family]:
-        """The family, knowing the two levels of a response that is a factor."""
-        levels = (yield Outcomes(spec)) if spec.response.kind == "factor" else ()
-        if not levels:
-            return self.family  # If there are no rows, the fit will say where they went.
-        ordered = spec.response.sort_levels(levels)
-        if len(ordered) != 2:
-            raise not_two_outcomes(spec.response.label, ordered)
-        return replace(self.family, outcomes=tuple(ordered))
+
+def with_outcomes(family: Family, spec: Spec) -> Program[Family]:
+    """The family, knowing the two levels of a response that is a factor."""
+    levels = (yield Outcomes(spec)) if spec.response.kind == "factor" else ()
+    if not levels:
+        return family  # If there are no rows, the fit will say where they went.
+    ordered = spec.response.sort_levels(levels)
+    if len(ordered) != 2:
+        raise not_two_outcomes(spec.response.label, ordered)
+    return replace(family, outcomes=tuple(ordered))
 
 
 def _start(spec: Spec | None, family: Family) -> Program[Iterate | None]:

@@ -1,0 +1,1 @@
+"""Generalised additive models: penalised splines and random effects, whose smoothness REML chooses."""
