@@ -61,7 +61,8 @@ def standardized(model: Fitted, **options: Unpack[CovarianceOptions]) -> Table:
     """The coefficients in standard deviations of their columns, and of the response unless it has a link."""
     estimate = model.estimate
     sds = ask(model, column_moments(estimate), options).sds
-    scales = sds[:-1] if DEVIANCE in estimate.parts else sds[:-1] / (sds[-1] or np.nan)
+    nobs = estimate.counts.nobs  # `sds` divide by the rows, and R's by one fewer.
+    scales = sds[:-1] / (np.sqrt(1 - 1 / nobs) if DEVIANCE in estimate.parts else sds[-1] or np.nan)
     columns = collinearity.standardized(estimate.fit, covariance_of(model, options), scales)
     return Table(columns, headers={"estimate": "Estimate", "std_error": "Std. Error"})
 
