@@ -24,6 +24,7 @@ from bigreg.model.parts import (
     LEVERAGE,
     MOMENTS,
     RESIDUALS,
+    SMOOTHS,
 )
 from bigreg.output import numbers
 from bigreg.output.summary import QUANTILE_NAMES
@@ -109,6 +110,8 @@ def diagnosis(estimate: Estimate, source: Source) -> Question[Diagnosis]:
         }
         if not estimate.spec.formula.offsets:
             asked["boxcox"] = profile(estimate, _POWERS)
+    if SMOOTHS in parts:
+        asked["basis"] = estimate.tightest_basis()
     if INFLUENCE in parts:
         asked["influential"] = _placed(estimate, _TOP_ROWS, "cooks_d", source)
         asked["lever"] = _top_row(estimate, "hat", source)
@@ -166,6 +169,8 @@ def _rows(found: Checks) -> Iterator[tuple[Any, ...]]:
     untested = (None, None, None)
     if found.curve:
         yield "Curvature", "largest R-squared", *tested(found.curve, "share", "added square")
+    if found.basis:
+        yield "Too few knots", "largest R-squared", *tested(found.basis, "share", "binned residuals")
     if found.variance:
         yield "Unequal variance", "R-squared", *tested(found.variance, "r_squared", "Breusch-Pagan")
     if found.serial:

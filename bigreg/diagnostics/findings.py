@@ -34,6 +34,7 @@ class Checks:
     inflation: dict[str, Any]  # The columns of `vif`.
     aliased: list[str]
     curve: Row | None = None  # The square that explains most.
+    basis: Row | None = None  # The spline that is most in need of more knots.
     power: Row | None = None
     variance: Row | None = None
     serial: Row | None = None
@@ -55,10 +56,15 @@ def _matters(result: Row, effect: str, least: float) -> bool:
 
 
 def _of_the_form(checks: Checks) -> Iterator[str]:
+    if (basis := checks.basis) and _matters(basis, "share", _SHARE):
+        yield (
+            f"{basis['term']} has too few knots: a pattern between them holds {basis['share']:.0%} of the "
+            f"variance of the residuals. Try k = {2 * basis['k']}."
+        )
     if (curve := checks.curve) and _matters(curve, "share", _SHARE):
         yield (
             f"The residuals curve against {curve['term']}: its square would explain {curve['share']:.0%} of "
-            "their variance. Try poly(), ns() or a transformation."
+            f"their variance. Try {_smooth_of(curve['term'])} in a gam, poly(), ns() or a transformation."
         )
     if (power := checks.power) and _matters(power, "share", _POWER_SHARE):
         nearest = round(2 * power["best"]) / 2
@@ -73,6 +79,10 @@ def _of_the_form(checks: Checks) -> Iterator[str]:
             f"Rows that are left out are predicted {checks.optimism - 1:.0%} worse than the fit suggests. "
             "Try fewer terms, or ridge regression."
         )
+
+
+def _smooth_of(term: str) -> str:
+    return "s()" if term == "fitted values" else f"s({term})"
 
 
 def _of_single_rows(checks: Checks) -> Iterator[str]:

@@ -105,17 +105,20 @@ def _with_noise(fit: PenalisedFit, noise: list[int]) -> np.ndarray:
 def chi_squared_tail(x: float, weights: np.ndarray, df_residual: float) -> float:
     """The chance that a weighted sum of squared normals exceeds `x` times an independent mean square.
 
-    The moment generating function is inverted along a ray from its saddle point, where nothing oscillates
-    or cancels, so that tiny chances keep their digits.
+    The moment generating function is inverted along a ray from the saddle point of the smaller tail, tilted
+    to the side where it dies away. So nothing cancels, and tiny chances keep their digits.
     """
     if not (len(weights) and x > 0):
         return 1.0
+    upper = x > weights.sum()
+    limit = 0.5 / weights.max() if upper else -min(df_residual / 2, len(weights) + 2) / x
 
     def log_integrand(s: np.ndarray) -> np.ndarray:
         scale = s * x if np.isinf(df_residual) else df_residual / 2 * np.log1p(2 * s * x / df_residual)
-        return -np.log(1 - 2 * np.outer(s, weights)).sum(axis=1) / 2 - scale - np.log(s)
+        return -np.log(1 - 2 * np.outer(s, weights)).sum(axis=1) / 2 - scale - np.log(s / limit)
 
-    grid = 0.5 / weights.max() / (1 + np.exp(np.arange(-12, 12, 0.02)))
+    grid = limit / (1 + np.exp(np.arange(-12, 12, 0.02)))
     saddle = grid[log_integrand(grid).argmin()]
-    ray = saddle * np.exp(np.arange(-35, 35, 0.1) + 3j * np.pi / 8)
-    return min(float(0.1 * (np.exp(log_integrand(saddle + ray)) @ ray).imag / np.pi), 1.0)
+    rays = [abs(saddle) * np.exp(np.arange(-25, 35, 0.1) + 1j * np.pi * turn) for turn in (3 / 8, 5 / 8)]
+    logs = min((log_integrand(saddle + ray) + np.log(ray) for ray in rays), key=lambda own: own.real.max())
+    return float((not upper) + 0.1 * np.exp(logs).sum().imag / (np.pi * limit))
