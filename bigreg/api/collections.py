@@ -190,6 +190,16 @@ class ResponseModels(Model, Mapping[str, Model], kind="responses"):
         summaries = {name: model.summary(residuals, **rest) for name, model in models.items()}
         return Summaries(models.tidy().drop("conf_low", "conf_high").to_dict(as_series=False), summaries)
 
+    def accuracy(self, *args: Any, **kwargs: Any) -> Table:
+        """The `response`, and then its `accuracy`, in a pass for each."""
+        tables = [model.accuracy(*args, **kwargs) for model in self.values()]
+        frame = self._stacked([table.to_polars() for table in tables])
+        return Table(frame.to_dict(as_series=False), tables[0].title)
+
+    def calibration(self, *args: Any, **kwargs: Any) -> Any:
+        """Refused: it is for one response's model."""
+        self.estimate.require("calibration", COEFFICIENTS)
+
     def _stacked(self, frames: Sequence["pl.DataFrame"]) -> "pl.DataFrame":
         import polars as pl
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bigreg.estimators.gam import tables as additive
     from bigreg.model import merging, updating
     from bigreg.prediction import accuracy as measuring
+    from bigreg.prediction import calibration as calibrating
     from bigreg.prediction import predict as predicting
     from bigreg.selection import anova as term_tests
     from bigreg.selection import best_subsets, searches, shrunk
@@ -36,6 +37,7 @@ else:
     merging = Deferred("bigreg.model.merging")
     updating = Deferred("bigreg.model.updating")
     measuring = Deferred("bigreg.prediction.accuracy")
+    calibrating = Deferred("bigreg.prediction.calibration")
     predicting = Deferred("bigreg.prediction.predict")
     term_tests = Deferred("bigreg.selection.anova")
     best_subsets = Deferred("bigreg.selection.best_subsets")
@@ -167,6 +169,7 @@ class Model(Fitted):
     predict = predicting.predict
     model_matrix = predicting.model_matrix
     accuracy = measuring.accuracy
+    calibration = calibrating.calibration
     augment = influence.augment
     influential = influence.influential
     breusch_pagan = checks.breusch_pagan

@@ -9,7 +9,14 @@ from bigreg.cli.process import Commands, run
 bigreg = Commands(
     "bigreg",
     commands=[
-        *(fitting.fit, results.summary, results.predict, results.accuracy, effects.effects),
+        *(
+            fitting.fit,
+            results.summary,
+            results.predict,
+            results.accuracy,
+            results.calibration,
+            effects.effects,
+        ),
         *(terms.anova, terms.smooths, terms.drop1, terms.wald, terms.collinearity, terms.instruments),
         *(selecting.prune, selecting.step, selecting.subsets, selecting.cv),
         *(checking.diagnose, checking.report, checking.plot, checking.augment),

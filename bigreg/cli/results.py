@@ -114,13 +114,42 @@ def predict(
     write_rows(checked, out, form, data=data, **asked, **running)
 
 
+def validation_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options of a command that sets predictions against observations."""
+    for option in (
+        unseen_levels,
+        click.option("--by", multiple=True, metavar="COLUMN", help="A row for each value. Repeatable."),
+        click.option("--subset", metavar="EXPR", help="An R condition on the rows, such as 'year > 2020'."),
+        click.option("--weights", metavar="EXPR", help="A column of weights, or an R expression."),
+    ):
+        command = option(command)
+    return command
+
+
 @click.command()
 @model_argument
-@unseen_levels
+@validation_options
 @formatted
 @optional_data
 @running
-def accuracy(model_file: str, data: Any, unseen: str, form: str, running: dict[str, Any]) -> None:
+def accuracy(model_file: str, data: Any, form: str, running: dict[str, Any], **asked: Any) -> None:
     """Measure prediction errors on DATA, or on the fit's own."""
-    measure = bigreg.load(model_file).accuracy
-    show(measure(data, unseen=unseen, **running), form)
+    show(bigreg.load(model_file).accuracy(data, **asked, **running), form)
+
+
+@click.command()
+@model_argument
+@click.option("--bins", default=10, show_default=True, help="The number of bins of equal weight.")
+@click.option("--plot", metavar="FILE", callback=writable, help="A PNG, SVG or PDF file to draw it in.")
+@validation_options
+@formatted
+@optional_data
+@running
+def calibration(
+    model_file: str, data: Any, plot: str | None, form: str, running: dict[str, Any], **asked: Any
+) -> None:
+    """Set predicted against observed, on DATA or on the fit's own."""
+    table = bigreg.load(model_file).calibration(data, **asked, **running)
+    if plot:
+        table.plot(plot)
+    show(table, form)

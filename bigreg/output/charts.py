@@ -32,6 +32,21 @@ def interval_figure(names: Sequence[str], estimates: np.ndarray, limits: np.ndar
     return figure.arranged()
 
 
+def calibration_figure(
+    title: str, means: np.ndarray, by: str, names: Sequence[str], out: PathLike | None = None
+) -> "Plot":
+    """`means` has rows of the predicted, the observed and their errors. They are of bins, or of `names`."""
+    figure, (axes,) = panels(1, (4.6, 3.4))
+    (predicted, observed, errors), x = means, np.arange(len(names)) if names else means[0]
+    name_axes(axes, title, *((by, "Mean") if names else ("Predicted", "Observed")))
+    axes.errorbar(x, observed, 2 * errors, fmt="o", color=DATA, markersize=4, label="Observed, ± 2 errors")
+    axes.plot(x, predicted, "_" if names else "--", color=TREND, markersize=14, label="Predicted")
+    if names:
+        axes.set_xticks(*_ticks(names), rotation=90 * (len(names) * max(map(len, names)) > 60))
+    axes.legend(fontsize=8, frameon=False)
+    return finished(figure.arranged(), out)
+
+
 def correlation_figure(names: Sequence[str], matrix: np.ndarray, title: str) -> "Plot":
     side = min(3.2 + 0.12 * len(names), 7.5)
     figure, (axes,) = panels(1, (side + 0.6, side))

@@ -1,7 +1,7 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -123,6 +123,7 @@ class Scorer:
     drop_weightless: bool = field(default=False, kw_only=True)
     whitening: np.ndarray | None = field(default=None, kw_only=True)  # The matrix of `whitener`, if needed.
     null: Multiplier | None = field(default=None, kw_only=True)  # `null_directions`, to check new rows.
+    family: Any = field(default=None, kw_only=True)  # A glm's `Family`.
 
     def __call__(self, batch: Batch) -> Scored:
         return Scored(self, batch, self.matrix(batch))

@@ -112,6 +112,7 @@ class Predictor:
 
 @dataclass(frozen=True, eq=False)
 class GroupsScored:
+    batch: Batch
     rows: Rows  # The usable ones of all groups.
     values: np.ndarray  # A row for each name.
 
@@ -133,6 +134,8 @@ class GroupScorer:
     names: Sequence[str]
     drop_unseen: bool
     checksum: Checksum  # Of the fit's rows in all the groups that have a model.
+
+    family = None
 
     @classmethod
     def of(cls, spec: Spec, groups: Groups, keys: Keys, request: PredictionRequest) -> Self:
@@ -166,7 +169,7 @@ class GroupScorer:
                 matrix = self.predictors[number].matrix(own, groups, self.drop_unseen)
                 index = slice(None) if matrix.rows.index is None else matrix.rows.index
                 result[:, index] = self.predictors[number](matrix, groups[index].astype(np.intp, copy=False))
-        return GroupsScored(rows, result if rows.index is None else result[:, rows.index])
+        return GroupsScored(batch, rows, result if rows.index is None else result[:, rows.index])
 
     def _located(self, keys: Sequence[Key], origin: str) -> tuple[np.ndarray, np.ndarray]:
         keys = [key if key in self.places else before_csv(key) for key in keys]
