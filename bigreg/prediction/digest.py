@@ -16,7 +16,7 @@ CENTROIDS = 1 << 13
 
 @dataclass(frozen=True, eq=False)
 class Digest:
-    """Sorted `values` with their `weights`. A pooled one weighs at most 1 / `size` of all, which leaves few."""
+    """Sorted `values` with their `weights`. A pooled one weighs at most 1 / `size` of them all."""
 
     values: np.ndarray
     weights: np.ndarray

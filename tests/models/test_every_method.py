@@ -383,7 +383,14 @@ def model_matrix(case):
 
 @oracle
 def accuracy(case):
-    close(case.model.accuracy()["rmse"], [np.sqrt(np.square(Y - case.fitted).mean())])
+    fitted = case.model.predict()[:, 0].to_numpy() if case.is_mapping else case.fitted
+    close(case.model.accuracy()["rmse"][0], np.sqrt(np.square(Y - fitted).mean()))
+
+
+@oracle
+def calibration(case):
+    found = case.model.calibration(bins=2)["predicted"]
+    close(found, np.sort(case.model.predict()["fitted"]).reshape(2, -1).mean(axis=1))
 
 
 @oracle
