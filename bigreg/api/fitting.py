@@ -68,6 +68,8 @@ def glm(
     link: str | None = None,
     *,
     variance: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
     weights: str | None = None,
     subset: str | None = None,
     contrasts: Mapping[str, str] | None = None,
@@ -79,7 +81,8 @@ def glm(
     """Fit a generalised linear model as R's `glm` does, in memory that does not grow with the rows.
 
     `family` is "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial",
-    "quasipoisson", or "quasi" with a `variance`. `link` is one of R's, by default the family's own.
+    "quasipoisson", "quasi" with a `variance`, "tweedie" with a `power`, or "negative_binomial", whose `theta`
+    is estimated unless it is given. `link` is one of R's, by default the family's own.
     A binomial response is 0 or 1, a condition, text with two levels of which the second is the success,
     a proportion with the trials as `weights`, or `cbind(successes, failures)`.
 
@@ -92,7 +95,9 @@ def glm(
     from bigreg.estimators.glm.families import Family
     from bigreg.estimators.irls import Limits
 
-    estimator = Glm(Family.of(family, link, variance), Limits.of(max_iterations, tolerance))
+    estimator = Glm(
+        Family.of(family, link, variance, power=power, theta=theta), Limits.of(max_iterations, tolerance)
+    )
     return fit(estimator, formula, open_data(formula, data), weights, subset, contrasts, basis, options)
 
 
@@ -104,6 +109,8 @@ def gam(
     link: str | None = None,
     *,
     variance: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
     weights: str | None = None,
     subset: str | None = None,
     contrasts: Mapping[str, str] | None = None,
@@ -122,7 +129,9 @@ def gam(
     from bigreg.estimators.glm.families import Family
     from bigreg.estimators.irls import Limits
 
-    estimator = Gam(Family.of(family, link, variance), Limits.of(max_iterations, None))
+    estimator = Gam(
+        Family.of(family, link, variance, power=power, theta=theta), Limits.of(max_iterations, None)
+    )
     return fit(estimator, formula, open_data(formula, data), weights, subset, contrasts, basis, options)
 
 

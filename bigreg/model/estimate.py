@@ -50,6 +50,7 @@ class Deviance:
     fixed_dispersion: bool
     gaussian: bool
     family: str  # In words.
+    own_theta: bool = False  # Whether the fit estimated theta, on which deviances depend.
 
 
 @dataclass(frozen=True)

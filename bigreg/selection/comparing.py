@@ -51,6 +51,9 @@ def anova(*models: Any, test: str | None = None, data: Any = None, **options: Un
     if not by_wald(largest, kind) and DEVIANCE in largest.parts:
         deviance = np.array([estimate.deviance.residual for estimate in estimates])
         columns = successive(df_residual, deviance, largest.deviance.dispersion, largest.classical().df, test)
+        if largest.deviance.own_theta:  # Each has its own theta, so only their likelihoods compare.
+            misfit = np.array([-2 * estimate.deviance.log_likelihood for estimate in estimates])
+            columns = successive(df_residual, misfit, 1.0, np.inf, test) | {"residual_deviance": deviance}
         first = {name: columns[name] for name in ("df_residual", "residual_deviance")}
         return Table(first | columns, f"Analysis of Deviance Table\n{listed}", headers=DEVIANCE_HEADERS[test])
     tests = [_wald_test(pair, kind, reading) for pair in pairwise(models)]

@@ -28,7 +28,7 @@ def check_same_rows(one: Estimate, other: Estimate) -> None:
         )
     same = one.counts.alike(other.counts)
     if same and set(first.offsets) == set(second.offsets) and set(first.absorbed) == set(second.absorbed):
-        if DEVIANCE in one.parts and first.intercept == second.intercept:
+        if DEVIANCE in one.parts and first.intercept == second.intercept and not one.deviance.own_theta:
             same = not abs(one.deviance.null - other.deviance.null) > 1e-6 * one.deviance.null
         elif LEAST_SQUARES in one.parts & other.parts:
             shared = set(second.terms)
@@ -96,6 +96,8 @@ def _may_be_nested(small: Estimate, large: Estimate) -> bool:
         excess = _excess(small.fit, around)
     elif DEVIANCE in large.parts:
         excess = small.deviance.residual - large.deviance.residual
+        if large.deviance.own_theta:
+            excess = 2 * (large.deviance.log_likelihood - small.deviance.log_likelihood)
         excess *= abs(excess) > small.deviance.slack + large.deviance.slack + 1e-9 * small.deviance.residual
         extra = extra if extra < 0 else large.fit.rank - small.fit.rank
     return extra >= 0 and excess >= 0 and not (extra == 0 and excess > 0)

@@ -47,10 +47,10 @@ RECORDS = {
     "levels set aside": ("estimators.absorbed.fisher:SetAside", "levels counts"),
     "effect levels": ("design.effect_levels:Levels", "labels"),
     "effect labels": ("design.effect_levels:Labels", "data offsets"),
-    "family": ("estimators.glm.families:Family", "name link_name variance_name outcomes"),
+    "family": ("estimators.glm.families:Family", "name link_name variance_name outcomes parameter estimated"),
     "likelihood": (
         "estimators.glm.likelihood:Likelihood",
-        "deviance slack log_likelihood iterations null_model",
+        "deviance slack log_likelihood iterations null_model null_intercept",
     ),
     "null model": ("estimators.glm.likelihood:NullModel", "weight mean deviance constant"),
     "limits": ("estimators.irls:Limits", "max_iterations tolerance"),

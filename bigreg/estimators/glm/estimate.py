@@ -74,6 +74,7 @@ class GlmEstimate(PlainEstimate):
             family.fixed_dispersion,
             family.name == "gaussian",
             f"{family.r_name}, link: {family.link_name}",
+            family.estimated,
         )
 
     def classical(self) -> Covariance:
@@ -83,7 +84,7 @@ class GlmEstimate(PlainEstimate):
 
     def statistics(self) -> dict[str, Any]:
         fit, counts, found = self.fit, self.counts, self.likelihood
-        parameters = fit.rank + (not self.family.fixed_dispersion)
+        parameters = fit.rank + (not self.family.fixed_dispersion) + self.family.estimated
         return {
             "null_deviance": self.null_deviance,
             "df_null": counts.nobs - fit.coding.intercept,
@@ -96,6 +97,7 @@ class GlmEstimate(PlainEstimate):
             "n_missing": counts.n_missing,
             "dispersion": self.noise,
             "iterations": found.iterations,
+            **self.family.parameters,
         }
 
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:

@@ -5,14 +5,11 @@ from functools import partial
 from typing import ClassVar
 
 from bigreg.design.spec import Spec
-from bigreg.engine import Program, Runner, together
-from bigreg.errors import (
-    BigregError,
-)
+from bigreg.engine import Program, Runner
 from bigreg.estimators.glm.estimate import GlmEstimate
 from bigreg.estimators.glm.families import Family, not_two_outcomes
 from bigreg.estimators.glm.fisher import Outcomes
-from bigreg.estimators.glm.maximum_likelihood import maximise, null_spec, rough_start, with_null_deviance
+from bigreg.estimators.glm.maximum_likelihood import maximise, rough_starts, with_null_deviance
 from bigreg.estimators.irls import Iterate, Limits
 from bigreg.inference.fit import Fit
 from bigreg.model.estimate import Estimate
@@ -43,7 +40,7 @@ class Glm(Estimator):
         family = yield from with_outcomes(self.family, spec)
         if spec.formula.absorbed:  # A sample says little about most effects.
             return family, []
-        return family, (yield from together(*(_start(each, family) for each in (spec, null_spec(spec)))))
+        return (yield from rough_starts(spec, family))
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         family, starts = context.start or ((yield from with_outcomes(self.family, spec)), [None, None])
@@ -53,16 +50,17 @@ class Glm(Estimator):
             return (yield from maximise_absorbed(spec, family, self.limits, context))
         check = partial(check_usable, spec=spec, name=context.data)
         maximum, null_deviance = yield from with_null_deviance(spec, family, starts, self.limits, check)
-        return GlmEstimate(spec, maximum.partial, family, maximum.likelihood, null_deviance)
+        return GlmEstimate(spec, maximum.partial, maximum.family, maximum.likelihood, null_deviance)
 
     def refit(
         self, parent: GlmEstimate, spec: Spec, runner: Runner, working: Partial | None = None
     ) -> Program[Estimate]:
-        """It starts from its solution of the working problem, and must have the parent's null model."""
+        """It starts from its solution of the working problem, and has the parent's null model and theta."""
         if spec.formula.absorbed:
             return (yield from self.fit(spec, replace(Context.of(runner), start=(parent.family, []))))
         start = Iterate.of(Fit.of(spec, working or parent.partial))
-        maximum = yield from maximise(spec, parent.family, start, self.limits, parent.likelihood.null_model)
+        held = replace(parent.family, estimated=False)
+        maximum = yield from maximise(spec, held, start, self.limits, parent.likelihood.null_model)
         return GlmEstimate(spec, maximum.partial, parent.family, maximum.likelihood, parent.null_deviance)
 
 
@@ -75,10 +73,3 @@ def with_outcomes(family: Family, spec: Spec) -> Program[Family]:
     if len(ordered) != 2:
         raise not_two_outcomes(spec.response.label, ordered)
     return replace(family, outcomes=tuple(ordered))
-
-
-def _start(spec: Spec | None, family: Family) -> Program[Iterate | None]:
-    try:
-        return None if spec is None else (yield from rough_start(spec, family))
-    except BigregError:
-        return None

@@ -1,6 +1,8 @@
 """The family of a generalised linear model: its link, its variance, and how it reads a response."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -10,24 +12,58 @@ from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError, FormulaError, OptionError, check_choice
 from bigreg.estimators.glm.links import LINKS, Link
-from bigreg.estimators.glm.variances import BINOMIAL, VARIANCES, Variance, bernoulli_deviance
+from bigreg.estimators.glm.variances import (
+    BINOMIAL,
+    VARIANCES,
+    Variance,
+    bernoulli_deviance,
+    negative_binomial,
+    tweedie,
+)
 from bigreg.expressions.values import Level
 from bigreg.expressions.variables import level_label
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
 
-# Each family's variance, and its link unless another is named.
+
+@dataclass(frozen=True)
+class Parameter:
+    """A number that shapes a family's variance."""
+
+    name: str
+    variance: Callable[[float], Variance]
+    allows: Callable[[float], bool]
+    values: str  # Those allowed, in words.
+    estimable: bool = False
+
+
+@dataclass(frozen=True)
+class Definition:
+    """What a family's name stands for."""
+
+    variance: str
+    link: str  # Unless another is named.
+    fixed_dispersion: bool = False
+    r_name: str | None = None
+    parameter: Parameter | None = None
+
+
+_POWER = Parameter(
+    "power", tweedie, lambda p: p == 0 or p >= 1, "0, or 1 or more (from 1 to 2 for amounts with zeros)"
+)
+_THETA = Parameter("theta", negative_binomial, lambda theta: theta > 0, "above zero", estimable=True)
 FAMILIES = {
-    "gaussian": ("constant", "identity"),
-    "binomial": (BINOMIAL, "logit"),
-    "poisson": ("mu", "log"),
-    "gamma": ("mu^2", "inverse"),
-    "inverse_gaussian": ("mu^3", "1/mu^2"),
-    "quasibinomial": (BINOMIAL, "logit"),
-    "quasipoisson": ("mu", "log"),
-    "quasi": ("constant", "identity"),
+    "gaussian": Definition("constant", "identity"),
+    "binomial": Definition(BINOMIAL, "logit", fixed_dispersion=True),
+    "poisson": Definition("mu", "log", fixed_dispersion=True),
+    "gamma": Definition("mu^2", "inverse", r_name="Gamma"),
+    "inverse_gaussian": Definition("mu^3", "1/mu^2", r_name="inverse.gaussian"),
+    "tweedie": Definition("mu^power", "log", parameter=_POWER),
+    "negative_binomial": Definition("mu+mu^2/theta", "log", True, "negative.binomial", _THETA),
+    "quasibinomial": Definition(BINOMIAL, "logit"),
+    "quasipoisson": Definition("mu", "log"),
+    "quasi": Definition("constant", "identity"),
 }
-_R_NAMES = {"gamma": "Gamma", "inverse_gaussian": "inverse.gaussian"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +85,13 @@ class Observed:
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return values if self.weights is None else self.weights * values
 
+    def tabulated(self) -> "Observed":
+        """Small counts as their distinct values, each with its total weight. Other responses as they are."""
+        if self.y.max() > len(self.y) / 2 or ((counts := self.y.astype(np.intp)) != self.y).any():
+            return self
+        weights = np.bincount(counts, self.weights).astype(float)
+        return Observed(np.arange(len(weights), dtype=float), weights)
+
 
 @dataclass(frozen=True)
 class Family:
@@ -56,9 +99,11 @@ class Family:
     link_name: str
     variance_name: str
     outcomes: tuple[Level, ...] = ()  # The failure and the success, if the response is a factor.
+    parameter: float | None = None  # Tweedie's power, or the negative binomial's theta.
+    estimated: bool = False  # Whether a fit estimates the parameter, from that value if there is one.
 
     @classmethod
-    def of(cls, family: object, link: str | None, variance: str | None) -> Self:
+    def of(cls, family: object, link: str | None, variance: str | None, **parameters: object) -> Self:
         """Check a user's choice. R's spellings, such as "Gamma" and "inverse.gaussian", are known too."""
         name = (
             family.lower().replace(".", "_").replace("-", "_").replace(" ", "_")
@@ -66,15 +111,18 @@ class Family:
             else family
         )
         check_choice("family", name, FAMILIES)
-        own_variance, own_link = FAMILIES[str(name)]
+        own = FAMILIES[str(name)]
         if variance is not None and name != "quasi":
             raise OptionError(
                 f'The {name} family has a variance of its own; give variance= with family="quasi".'
             )
-        link, variance = own_link if link is None else link, own_variance if variance is None else variance
-        check_choice("link", link, LINKS)
-        check_choice("variance", variance, VARIANCES)
-        return cls(str(name), link, variance)
+        if variance is not None:
+            check_choice("variance", variance, VARIANCES)
+        check_choice("link", link := own.link if link is None else link, LINKS)
+        value = _checked_parameter(str(name), parameters)
+        return cls(
+            str(name), link, variance or own.variance, (), value, bool(own.parameter) and value is None
+        )
 
     @property
     def link(self) -> Link:
@@ -82,23 +130,34 @@ class Family:
 
     @property
     def variance(self) -> Variance:
-        return VARIANCES[self.variance_name]
+        if (shape := FAMILIES[self.name].parameter) is None:
+            return VARIANCES[self.variance_name]
+        if self.parameter is None:
+            raise OptionError(f"Only glm without effects after | estimates {shape.name}; give {shape.name}=.")
+        return shape.variance(self.parameter)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The parameter by its name, if there is one."""
+        shape = FAMILIES[self.name].parameter
+        return {shape.name: self.parameter} if shape and self.parameter is not None else {}
 
     @property
     def r_name(self) -> str:
-        return _R_NAMES.get(self.name, self.name)
+        return FAMILIES[self.name].r_name or self.name
 
     @property
     def r_call(self) -> str:
         if self.name == "quasi":
             return f'quasi(link = "{self.link_name}", variance = "{self.variance_name}")'
-        return self.r_name + (
-            "" if self.link_name == FAMILIES[self.name][1] else f'(link = "{self.link_name}")'
-        )
+        given = [f"{name} = {value:.15g}" for name, value in self.parameters.items() if not self.estimated]
+        if self.link_name != FAMILIES[self.name].link:
+            given.append(f'link = "{self.link_name}"')
+        return self.r_name + (f"({', '.join(given)})" if given else "")
 
     @property
     def fixed_dispersion(self) -> bool:
-        return self.name in ("binomial", "poisson")
+        return FAMILIES[self.name].fixed_dispersion
 
     @property
     def separable(self) -> bool:
@@ -171,7 +230,7 @@ class Family:
         if self.variance_name == BINOMIAL:
             weights = 1.0 if observed.weights is None else observed.weights
             return (weights * y + 0.5) / (weights + 1)
-        means = y + 0.1 if self.variance_name == "mu" else y
+        means = y + 0.1 if self.variance_name == "mu" else (y + y.mean()) / 2 if self.parameters else y
         with np.errstate(all="ignore"):
             beyond = ~np.isfinite(self.link.of(means)) | (self.link.positive & (means <= 0))
         if not beyond.any():
@@ -195,6 +254,26 @@ class Family:
         if self.variance_name == BINOMIAL and observed.single_trials:
             return bernoulli_deviance(observed.y, mu)
         return observed.total(self.variance.deviance(observed.y, mu))
+
+
+def _checked_parameter(family: str, given: dict[str, object]) -> float | None:
+    """The value of a family's parameter among a user's arguments, or None if it has none or estimates it."""
+    shape = FAMILIES[family].parameter
+    for other, own in FAMILIES.items():
+        if own.parameter and own.parameter is not shape and given.get(own.parameter.name) is not None:
+            raise OptionError(
+                f'The {family} family has no {own.parameter.name}; it goes with family="{other}".'
+            )
+    if shape is None or ((value := given.get(shape.name)) is None and shape.estimable):
+        return None
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not (np.isfinite(number := float(value)) and shape.allows(number))
+    ):
+        found = "" if value is None else f", not {value!r}"
+        raise OptionError(f"The {family} family needs {shape.name}= to be {shape.values}{found}.")
+    return number
 
 
 def not_two_outcomes(label: str, levels: list[Level]) -> DataError:

@@ -12,6 +12,7 @@ from bigreg.engine import Reduction
 from bigreg.estimators.glm.families import Family, Observed
 from bigreg.estimators.glm.likelihood import NullModel, whole_deviance
 from bigreg.estimators.glm.separation import signs
+from bigreg.estimators.glm.theta import theta_sums
 from bigreg.estimators.irls import OutOfBounds, Reweighting, StepSums
 from bigreg.expressions.values import Level
 from bigreg.lazy import cached_property
@@ -45,6 +46,8 @@ class FisherStep(Reweighting):
         if not np.isfinite(deviance + np.dot(weights, response * response)):
             raise OutOfBounds
         sums = {"deviance": deviance, "whole": whole_deviance(family, observed, mu, deviance)}
+        if family.estimated:
+            sums |= theta_sums(family.parameters["theta"], observed, mu)
         null_model = NullModel.of(family, observed) if self.with_null_model else None
         return StepSums(self.moments_of(Working(rows, response, weights)), sums, peaks, null_model)
 

@@ -20,6 +20,7 @@ class NullModel:
 
     @classmethod
     def of(cls, family: Family, observed: Observed) -> Self:
+        observed = observed.tabulated() if family.name == "negative_binomial" else observed
         size = len(observed.y)
         if not (weight := size if observed.weights is None else float(observed.weights.sum())):
             return cls()
@@ -93,6 +94,9 @@ def _constant(family: Family, observed: Observed) -> float:
         if (y != counts).any() and observed.total(abs(y - counts) > 1e-7 * np.maximum(y, 1)):
             return -np.inf  # As in R: what is not a count has no Poisson probability.
         return -observed.total(_stirling_gap(counts))
+    if theta := family.parameters.get("theta"):
+        gaps = _gap(y + theta) - _gap(np.array(theta)) - _gap(y)
+        return observed.total(gaps - np.log1p(y / theta))
     if whole := _whole_counts(family, observed):
         rounded, trials = whole
         successes = np.round(rounded.y * trials)
@@ -104,7 +108,11 @@ def _constant(family: Family, observed: Observed) -> float:
 def _stirling_gap(counts: np.ndarray) -> np.ndarray:
     """log n! - (n log n - n), of whole numbers. Small ones are looked up."""
     if (most := counts.max()) + 1 < len(counts) / 2:
-        return _stirling_gap(np.arange(most + 1)).take(counts.astype(np.intp))
+        return _gap(np.arange(most + 1)).take(counts.astype(np.intp))
+    return _gap(counts)
+
+
+def _gap(counts: np.ndarray) -> np.ndarray:
     large = np.maximum(counts, 1e3)  # From here on, the series is exact and the difference would cancel.
     series = np.log(2 * np.pi * large) / 2 + (1 - 1 / (30 * large * large)) / (12 * large)
     return np.where(
@@ -121,3 +129,4 @@ class Likelihood:
     log_likelihood: float
     iterations: int
     null_model: NullModel
+    null_intercept: float = np.nan  # Beside offsets, where the null model takes passes of its own.

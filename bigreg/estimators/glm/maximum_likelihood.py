@@ -1,17 +1,19 @@
 """Maximum likelihood by Fisher scoring: where to start, when a step is too long, and when to stop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, together
-from bigreg.errors import ConvergenceError, ModelError
+from bigreg.errors import BigregError, ConvergenceError, ModelError
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.fisher import FisherStep
 from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.separation import SeparationCheck, at_rest
+from bigreg.estimators.glm.theta import check_finite, theta_step
 from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, check_sample, iterate
 from bigreg.inference.fit import Fit
 from bigreg.linalg.triangular import column_norms, solve_upper, triangle
@@ -26,6 +28,7 @@ _R_ITERATIONS = 25
 class Maximum:
     partial: Partial  # Of the last working problem, whose solution is the estimate.
     likelihood: Likelihood
+    family: Family  # With its parameter, if that was estimated.
 
 
 def null_spec(spec: Spec) -> Spec | None:
@@ -48,17 +51,7 @@ def maximise(
 
     The first pass finds the `null_model` unless it is given. `check` may refuse the counts of the rows.
     """
-    problem = _Likelihood(spec, family, null_model, check)
-    trial, count = yield from problem.solve(start, limits)
-    null_model, sums = problem.null_model, trial.found.sums
-    assert null_model is not None
-    deviance = max(sums["deviance"] - trial.decrement, 0.0)
-    log_likelihood = null_model.log_likelihood(
-        family, sums["whole"] - sums["deviance"] + deviance, trial.fit.counts.nobs
-    )
-    slack = 2 * trial.decrement + null_model.rounding(family)
-    likelihood = Likelihood(deviance, slack, log_likelihood, count, null_model)
-    return Maximum(trial.found.partial, likelihood)
+    return _Likelihood(spec, family, null_model, check).maximum(start, limits)
 
 
 def with_null_deviance(
@@ -72,31 +65,35 @@ def with_null_deviance(
 
     `starts` are those of the model and of its `null_spec`.
     """
-    question, null = maximise(spec, family, starts[0], limits, check=check), null_spec(spec)
+    problem, null = _Likelihood(spec, family, None, check), null_spec(spec)
+    question = problem.maximum(starts[0], limits)
     if null is None:
         maximum = yield from question
         likelihood = maximum.likelihood
         return maximum, likelihood.null_model.deviance if spec.formula.terms else likelihood.deviance
-    maximum, deviance = yield from together(question, deviance_if_any(null, family, starts[1], limits, check))
-    return maximum, deviance
+    maximum, (deviance, intercept) = yield from together(
+        question, _NullLikelihood(null, family, check, problem).deviance(starts[1], limits)
+    )
+    return replace(maximum, likelihood=replace(maximum.likelihood, null_intercept=intercept)), deviance
 
 
 def deviance_if_any(
     null: Spec, family: Family, start: Iterate | None, limits: Limits, check: Callable[[Counts], None] | None
 ) -> Program[float]:
-    try:
-        if not null.formula.intercept:
-            found = yield FisherStep(LeastSquares(null), Iterate({}, np.zeros(0)), family)
-            return found.sums.get("deviance", np.nan)
-        return (yield from maximise(null, family, start, limits, check=check)).likelihood.deviance
-    except ConvergenceError:
-        return np.nan
+    """The deviance of a `null_spec`, or NaN if it has no fit."""
+    return (yield from _NullLikelihood(null, family, check).deviance(start, limits))[0]
 
 
-def rough_start(spec: Spec, family: Family) -> Program[Iterate]:
-    """The fit of a sample, as far as the sample can tell."""
-    trial, _ = yield from _Approximate(spec, family, None, check_sample).solve(None, Limits(_R_ITERATIONS))
-    return _shrunk(trial.fit) if family.separable else Iterate.of(trial.fit)
+def rough_starts(spec: Spec, family: Family) -> Program[tuple[Family, list[Iterate | None]]]:
+    """The family and the fits of a model and its `null_spec`, as far as a sample can tell them."""
+    starts: list[Iterate | None] = [None, None]
+    for place, own in enumerate(filter(None, (spec, null_spec(spec)))):
+        problem = _Approximate(own, replace(family, estimated=False) if place else family, None, check_sample)
+        with suppress(BigregError):
+            trial, _ = yield from problem.solve(None, Limits(_R_ITERATIONS))
+            family = family if place else problem.family
+            starts[place] = _shrunk(trial.fit) if family.separable else Iterate.of(trial.fit)
+    return family, starts
 
 
 class _Likelihood(Problem):
@@ -105,7 +102,12 @@ class _Likelihood(Problem):
     def __init__(
         self, spec: Spec, family: Family, null_model: NullModel | None, check: Callable[[Counts], None] | None
     ) -> None:
+        if family.estimated and family.parameter is None:
+            family = replace(family, parameter=1.0)
         self.spec, self.family, self.null_model, self._check = spec, family, null_model, check
+        self.done = False
+        self._followed: Trial | None = None  # The last trial from which theta took its step.
+        self._jolted = False  # Whether theta has just moved more than the coefficients.
         self._plain = LeastSquares(spec)
         self._trials = 0
         # Where a mean can pass through a pole the deviance has many valleys, and shorter steps than R's, or
@@ -113,6 +115,19 @@ class _Likelihood(Problem):
         self._as_r = (self.family.variance_name, self.family.link_name) == ("constant", "inverse")
         self._first: Trial | None = None  # Of the present start.
         self._ceiling = np.inf  # A start is false if its deviance is above this many null deviances.
+
+    def maximum(self, start: Iterate | None, limits: Limits) -> Program[Maximum]:
+        trial, count = yield from self.solve(start, limits)
+        self.done, family, null_model, sums = True, self.family, self.null_model, trial.found.sums
+        assert null_model is not None
+        deviance = max(sums["deviance"] - trial.decrement, 0.0)
+        log_likelihood = null_model.log_likelihood(
+            family, sums["whole"] - sums["deviance"] + deviance, trial.fit.counts.nobs
+        )
+        slack = 2 * trial.decrement + null_model.rounding(family)
+        return Maximum(
+            trial.found.partial, Likelihood(deviance, slack, log_likelihood, count, null_model), family
+        )
 
     def solve(self, start: Iterate | None, limits: Limits) -> Program[tuple[Trial, int]]:
         formula = self.spec.formula
@@ -154,6 +169,7 @@ class _Likelihood(Problem):
             )
 
     def trial(self, point: Iterate | None, base: Trial | None) -> Program[Trial | None]:
+        self._move_theta(base)
         self._trials += 1  # A good start settles in two, and is spared the watch for separation.
         watched = self.family.edges or (self.family.separable and self._trials > 2)
         last_step = base.step if base and watched else None
@@ -171,6 +187,20 @@ class _Likelihood(Problem):
             return None
         return None if self._separation.lost_columns(trial, base) else trial
 
+    def _move_theta(self, base: Trial | None) -> None:
+        """Take theta's step from a trial that has just been accepted."""
+        self._jolted = False
+        if self.family.estimated and base and base.point and base is not self._followed:
+            assert self.null_model is not None
+            step, gain = theta_step(base.found.sums)
+            theta = self.family.parameters["theta"] * float(np.exp(step))
+            check_finite(theta, self.null_model.mean, self.spec.response.label)
+            self.family, self.null_model = replace(self.family, parameter=theta), None
+            self._followed, self._jolted = base, gain > base.decrement
+
+    def _theta_gain(self, trial: Trial) -> float:
+        return theta_step(trial.found.sums)[1] if self.family.estimated else 0.0
+
     @property
     def _separation(self) -> SeparationCheck:
         assert self._first is not None
@@ -183,6 +213,8 @@ class _Likelihood(Problem):
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert self.null_model is not None
         if base is None or not at_rest(trial):
+            return False
+        if self._theta_gain(trial) > max(tolerance, 1e-8) ** 2 * trial.found.sums["deviance"]:
             return False
         if trial.decrement <= trial.fit.residual_rounding**2 + 1e-12 * self.null_model.rounding(self.family):
             return True
@@ -198,7 +230,8 @@ class _Likelihood(Problem):
     def overshot(self, trial: Trial, base: Trial) -> bool:
         # The deviance alone cannot say: near the top its changes drown in rounding, and it is capped for
         # rows that are fitted very badly. So the slope along the step must have turned, too.
-        assert base.step is not None and trial.step is not None
+        if self._jolted or base.step is None or trial.step is None:
+            return False
         if trial.decrement <= base.decrement / 4 or (self._as_r and self._trials <= _R_ITERATIONS):
             return False
         turned = -trial.inner(base.step, trial.step)
@@ -209,6 +242,41 @@ class _Likelihood(Problem):
         return self._separation.diagnosis(base) or super().failure(base, reason)
 
 
+class _NullLikelihood(_Likelihood):
+    """The fit of a `null_spec`. It takes its theta from a `leader`, which is ahead of it in each pass."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        family: Family,
+        check: Callable[[Counts], None] | None,
+        leader: _Likelihood | None = None,
+    ) -> None:
+        super().__init__(spec, family, None, check)
+        self._leader = leader if family.estimated else None
+
+    def deviance(self, start: Iterate | None, limits: Limits) -> Program[tuple[float, float]]:
+        """The deviance and the intercept, which are NaN if there are none."""
+        if not self.spec.formula.intercept:
+            while True:
+                self._move_theta(None)
+                found = yield FisherStep(self._plain, Iterate({}, np.zeros(0)), self.family)
+                if self._leader is None or self._leader.done:
+                    return found.sums.get("deviance", np.nan), np.nan
+        try:
+            maximum = yield from self.maximum(start, limits)
+        except ConvergenceError:
+            return np.nan, np.nan
+        return maximum.likelihood.deviance, float(Fit.of(self.spec, maximum.partial).coefficients[0])
+
+    def _move_theta(self, base: Trial | None) -> None:
+        family = replace(self._leader.family, estimated=False) if self._leader else self.family
+        self.family, self._jolted = family, family != self.family
+
+    def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
+        return (self._leader is None or self._leader.done) and super().settled(trial, base, tolerance)
+
+
 class _Approximate(_Likelihood):
     """The fit of a sample, which stops once a step is within a standard error.
 
@@ -216,7 +284,7 @@ class _Approximate(_Likelihood):
     """
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
-        return trial.decrement <= self.family.dispersion(trial.fit)
+        return trial.decrement + self._theta_gain(trial) <= self.family.dispersion(trial.fit)
 
     def _check_finite(self, trial: Trial, base: Trial | None, mean: float) -> None:
         if mean in self.family.link.asymptotes:

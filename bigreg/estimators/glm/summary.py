@@ -23,6 +23,11 @@ class GlmSummary(Summary):
             ),
             *self.missing_lines(),
             f"AIC: {numbers.format_numbers([facts['aic']], 5)[0] or 'NA'}",
+            *(
+                f"{name.title()}: {numbers.format_number(facts[name], 5)}"
+                for name in ("theta", "power")
+                if name in facts
+            ),
             "",
             f"Number of Fisher Scoring iterations: {facts['iterations']}",
         ]

@@ -1,7 +1,7 @@
 """The variance functions of the families, with the deviances that follow from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -79,3 +79,31 @@ VARIANCES = {
         lambda mean: 0,
     ),
 }
+
+
+def tweedie(power: float) -> Variance:
+    """mu^power. Between 1 and 2 it is that of a Poisson sum of gamma amounts, which can be zero."""
+    if named := {0.0: "constant", 1.0: "mu", 2.0: "mu^2", 3.0: "mu^3"}.get(power):
+        return VARIANCES[named]
+
+    def deviance(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
+        half = (mu / (2 - power) - y / (1 - power)) * mu ** (1 - power)
+        positive = np.flatnonzero(y > 0)  # Powers are slow, and most rows may be zero.
+        half[positive] += y.take(positive) ** (2 - power) / ((1 - power) * (2 - power))
+        return _twice(half)
+
+    return replace(
+        VARIANCES["mu" if power < 2 else "mu^2"],
+        of=lambda mu: mu**power,
+        deviance=deviance,
+        cancelling=lambda mean: mean ** (2 - power) / abs((1 - power) * (2 - power)),
+    )
+
+
+def negative_binomial(theta: float) -> Variance:
+    """mu + mu^2 / theta: that of a Poisson count whose rate has a gamma distribution."""
+    return replace(
+        VARIANCES["mu"],
+        of=lambda mu: mu * (1 + mu / theta),
+        deviance=lambda y, mu: _twice(_log_ratio(y, mu) - (y + theta) * np.log1p((y - mu) / (mu + theta))),
+    )
