@@ -1,6 +1,7 @@
 """The models that are mappings of other models: one for each group, or for each response."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -82,7 +83,7 @@ class GroupModels(Model, Mapping[Any, Model], kind="by"):
         if reason := self.estimate.groups.failed.get(level):
             raise NoModelError(f"The group {key!r} has no model. {reason}")
         with single_threaded_blas():
-            return self.of(Linear(), self.estimate.member(level), self.rows)
+            return self.of(Linear(), self.estimate.member(level), replace(self.rows, profile=None))
 
     @public()
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":  # type: ignore[override]

@@ -217,8 +217,10 @@ def fit(
         spec = prepare(formula, runner, weights, subset, basis_of(basis), reserved).with_contrasts(contrasts)
         if kind.robust:
             runner.keep(spec.columns)
-        estimate = checked(estimate_on(runner, estimator, spec))
-        model = Model.of(estimator, estimate, RowSet.of(source, runner.read), OwnErrors(kind))
+        estimate, profile = estimate_on(runner, estimator, spec)
+        model = Model.of(
+            estimator, checked(estimate), RowSet.of(source, runner.read, profile), OwnErrors(kind)
+        )
         if kind.robust:
             runner.run(covariance_program(model, runner))
     return model

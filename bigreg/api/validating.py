@@ -30,6 +30,7 @@ from bigreg.model.fitted import checked
 from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
 from bigreg.moments.partial import Partial
+from bigreg.moments.profile import Profiling, profiled
 from bigreg.moments.working import check_usable
 from bigreg.sources import Source, numbered, row_uniforms
 from bigreg.validation.errors import merged
@@ -73,9 +74,10 @@ def cv(
         )
         runner.read = Run()
         reduction = FoldFactors(Folds(specs[0], count, int(seed), column), tuple(specs))
-        reduction, (dealt, incomplete) = runner.run(_deal(reduction, source.name))
+        program = profiled(_deal(reduction, source.name), Profiling.of(specs[0]))
+        (reduction, (dealt, incomplete)), profile = runner.run(program)
 
-    rows, models = RowSet.of(source, runner.read), []
+    rows, models = RowSet.of(source, runner.read, profile), []
     for number, fit in enumerate(reduction.fits):
         whole = merged([Partial(incomplete), *(own[number] for own in dealt.values())], fit.layout)
         whole = replace(whole, counts=replace(whole.counts, order=incomplete.order))  # Not fold by fold.

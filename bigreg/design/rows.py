@@ -163,7 +163,7 @@ def sift(
     incomplete = np.zeros(len(rows), bool)
     blamed: dict[str, np.ndarray] = {}
     for key in suspects:
-        variable, absent = rows.spec.variables[key], _is_missing(rows.values[key]) & wanted
+        variable, absent = rows.spec.variables[key], is_missing(rows.values[key]) & wanted
         if not absent.any():
             continue
         incomplete |= absent
@@ -185,7 +185,7 @@ def _surely_finite(values: Values) -> bool:
     return bool(np.isfinite(np.vdot(flat, flat)))  # The quickest look at every number, and it never warns.
 
 
-def _is_missing(values: Values) -> np.ndarray:
+def is_missing(values: Values) -> np.ndarray:
     if isinstance(values, Coded):
         return values.codes < 0
     return np.isnan(values) if values.ndim == 1 else np.isnan(values.min(axis=1))

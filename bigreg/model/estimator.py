@@ -1,7 +1,7 @@
 """What every estimator is, and how one is run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -9,11 +9,13 @@ from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Program, Reduction, Run, Runner, known, once, through, together
 from bigreg.errors import FormulaError
 from bigreg.expressions.interpreter import parse
+from bigreg.expressions.variables import Variable
 from bigreg.formula.nodes import calls_smooth, walk
 from bigreg.formula.terms import is_smooth
 from bigreg.model.estimate import Estimate
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Partial
+from bigreg.moments.profile import Profile, Profiling, profiled
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class Estimator(ABC):
         """Whether its estimate depends on the order of the rows."""
         return False
 
+    @property
+    def grouping(self) -> Sequence[Variable]:
+        """The variables, beside those of the spec, that divide its rows into groups."""
+        return ()
+
     def rough(self, spec: Spec) -> Program[Any]:
         """A start for `fit`, from a sample of large data. If it fails, `fit` does without."""
         return known(None)
@@ -97,14 +104,18 @@ def estimate_on(
     spec: Spec,
     beside: Program[Any] | None = None,
     each_pass: Callable[[Reduction[Any]], Program[Any]] = once,
-) -> Estimate:
-    """Run an estimator, with a program `beside` it that shares its passes. `runner.read` then counts them."""
+) -> tuple[Estimate, Profile | None]:
+    """Run an estimator, with a program `beside` it that shares its passes. `runner.read` then counts them.
+
+    Its first pass also gives the profile of its rows.
+    """
     estimator.check(spec)
     refuse_smooths(estimator, spec)
     if estimator.repeats or spec.formula.absorbed:
         runner.keep(spec.columns)
     start = runner.on_sample(through(estimator.rough(spec), each_pass), LeastSquares(spec))
-    fit = through(estimator.fit(spec, Context(runner.source.name, runner.execution, start)), each_pass)
+    program = estimator.fit(spec, Context(runner.source.name, runner.execution, start))
+    fit = through(profiled(program, Profiling.of(spec, estimator.grouping)), each_pass)
     runner.read = Run()
     return runner.run(together(beside or known(None), fit))[1]
 

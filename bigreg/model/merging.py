@@ -17,6 +17,7 @@ from bigreg.model.parts import MERGEABLE
 from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
 from bigreg.model.updating import same_rows
+from bigreg.moments.profile import joined
 
 
 @public()
@@ -33,8 +34,9 @@ def extend(model: M, data: Any, **options: Unpack[Options]) -> M:
     if MERGEABLE not in model.estimate.parts:
         return _fitted_together([model], spec, rows, options)
     with Runner(lambda: source, Execution.of(**options)) as runner:
-        added = estimate_on(runner, model.estimator.inherited, spec)
-    return derived(model, model.estimate.merged(spec, [added]), replace(rows, run=runner.read))
+        added, profile = estimate_on(runner, model.estimator.inherited, spec)
+    rows = replace(rows, run=runner.read, profile=joined([model.rows.profile, profile]))
+    return derived(model, model.estimate.merged(spec, [added]), rows)
 
 
 @public()
@@ -72,6 +74,7 @@ def merge(*models: M, **options: Unpack[Options]) -> M:
         return _fitted_together(
             [heir, *(model for model in models if model is not heir)], spec, rows, options
         )
+    rows = replace(rows, profile=joined([model.rows.profile for model in models]))
     return derived(heir, first.estimate.merged(spec, [other.estimate for other in others]), rows)
 
 
@@ -86,8 +89,8 @@ def _fitted_together(models: Sequence[M], spec: Spec, rows: RowSet, options: Map
         with own_rows(model, options) as runner:
             runner.run(same_rows(model, runner))
     with Runner(rows.open, Execution.among(options)) as runner:
-        estimate = estimate_on(runner, models[0].estimator.inherited, spec)
-    return derived(models[0], estimate, replace(rows, run=runner.read))
+        estimate, profile = estimate_on(runner, models[0].estimator.inherited, spec)
+    return derived(models[0], estimate, replace(rows, run=runner.read, profile=profile))
 
 
 def _check_alike(first: Fitted, other: Fitted) -> None:

@@ -10,6 +10,7 @@ from bigreg.engine import Run
 from bigreg.errors import DataError
 from bigreg.model.claims import Claim, check_disjoint, claims_of
 from bigreg.model.exclusion import Exclusion, SourceWithout
+from bigreg.moments.profile import Profile
 from bigreg.sources import Source, concat, open_source
 from bigreg.sources.numbering import NumberedSource
 from bigreg.storage import PathLike, check_input_spared
@@ -26,6 +27,7 @@ class RowSet:
     parts: tuple["RowSet", ...] = ()
     claims: tuple[tuple[Any, ...], ...] = ()  # The parts' files, also where their other rows were in memory.
     source: Source | None = field(default=None, repr=False)  # It is not saved.
+    profile: Profile | None = None  # Their columns, unless the model is from a file of format 1.
 
     def __post_init__(self) -> None:
         # A loaded model must know its files, so as not to write over them. Opening reads nothing.
@@ -33,8 +35,9 @@ class RowSet:
             object.__setattr__(self, "source", open_source(self.description))
 
     @classmethod
-    def of(cls, source: Source, run: Run) -> Self:
-        return cls(source.name, source.describe(), run, source=None if source.one_shot else source)
+    def of(cls, source: Source, run: Run, profile: Profile | None = None) -> Self:
+        kept = None if source.one_shot else source
+        return cls(source.name, source.describe(), run, source=kept, profile=profile)
 
     @classmethod
     def join(cls, parts: Sequence["RowSet"], run: Run) -> "RowSet":
@@ -49,6 +52,7 @@ class RowSet:
         check_disjoint(claims)
         held = tuple(claim for own in claims for claim in own)
         parts = tuple(one for part in parts for one in (part.excluded is None and part.parts) or [part])
+        parts = tuple(replace(part, profile=None) for part in parts)  # The whole gets its own.
         if not all(part.reachable for part in parts):
             return cls(f"the rows of {len(parts)} fits", None, run, None, parts, held)
         source = concat([part.open() for part in parts])
@@ -64,11 +68,13 @@ class RowSet:
         whole = self._whole(data)
         return whole if self.excluded is None else SourceWithout(whole, Exclusion(self.excluded))
 
-    def refitted(self, data: Any, run: Run, exclude: np.ndarray | None = None) -> "RowSet":
+    def refitted(
+        self, data: Any, run: Run, profile: Profile | None, exclude: np.ndarray | None = None
+    ) -> "RowSet":
         """These rows as another fit read them: perhaps at `data`, and without `exclude`."""
         moved = replace(self, run=run) if data is None else self.of(open_source(data), run)
         gone = [rows for rows in (self.excluded, exclude) if rows is not None]
-        return replace(moved, excluded=np.unique(np.concatenate(gone)) if gone else None)
+        return replace(moved, excluded=np.unique(np.concatenate(gone)) if gone else None, profile=profile)
 
     def protect(self, path: PathLike, data: Any = None) -> None:
         """Refuse to write over a file of the fit, or of `data`."""

@@ -47,8 +47,8 @@ def inner_model(
     spec = model.spec.with_formula(formula)
     if (inside := model.estimate.inside(spec)) is not None:
         return derived(model, inside, path=path)
-    estimate = estimate_on(runner, model.estimator.inherited, spec, same_rows(model, runner))
-    return derived(model, estimate, model.rows.refitted(data, runner.read), path)
+    estimate, profile = estimate_on(runner, model.estimator.inherited, spec, same_rows(model, runner))
+    return derived(model, estimate, model.rows.refitted(data, runner.read, profile), path)
 
 
 @public()
@@ -79,14 +79,14 @@ def update(
         spec = _updated_spec(model.spec, changed, {WEIGHTS: weights, SUBSET: subset}, runner)
         estimator = model.estimator.inherited
         if excluded is None:
-            estimate = estimate_on(runner, estimator, spec, same_rows(model, runner))
+            estimate, profile = estimate_on(runner, estimator, spec, same_rows(model, runner))
         else:
             exclusion = Exclusion(excluded)
             checks = together(same_rows(model, runner, ordered=True), _all_met(exclusion, source.name))
-            estimate = estimate_on(
+            estimate, profile = estimate_on(
                 runner, estimator, spec, checks, lambda each: once(Excluding(each, exclusion))
             )
-    return derived(model, estimate, model.rows.refitted(data, runner.read, excluded))
+    return derived(model, estimate, model.rows.refitted(data, runner.read, profile, excluded))
 
 
 def same_rows(model: Fitted, runner: Runner, ordered: bool = False) -> Program[None]:

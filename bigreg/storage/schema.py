@@ -86,7 +86,8 @@ RECORDS = {
     "error kind": ("covariance.kinds:ErrorKind", "name cluster_by lags"),
     "covariance": ("inference.coefficients:Covariance", "root df middle kind"),
     # Its rows
-    "row set": ("model.row_set:RowSet", "name description run excluded parts claims"),
+    "row set": ("model.row_set:RowSet", "name description run excluded parts claims profile"),
+    "profile": ("moments.profile:Profile", "names rows missing numbers levels"),
     "run": ("engine.protocols:Run", "rows_read partitions_read partitions_reused"),
     "files": (
         "sources.files:Files",

@@ -42,6 +42,10 @@ class LinearByGroup(Estimator):
     def call(self) -> Call:
         return Call("lm_by", {"by": ", ".join(self.keys.names)})
 
+    @property
+    def grouping(self) -> Sequence[Variable]:
+        return self.keys.variables
+
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         memory = context.execution.memory or default_memory()
         summaries = yield ByGroup(replace(spec, contrasts={}), self.keys, memory)
