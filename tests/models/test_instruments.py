@@ -1,0 +1,91 @@
+"""Two-stage least squares equals fixest's and AER's."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from click.testing import CliRunner
+from polars.testing import assert_frame_equal
+
+import bigreg
+from bigreg.cli import bigreg as command
+
+CSV = Path(__file__).parents[1] / "fixtures" / "absorbed.csv"
+R = json.loads(CSV.with_name("instruments.json").read_text())
+ROWS = pl.read_csv(CSV, null_values="NA")
+FORMULA = "y ~ g | x + z ~ id + age + near"
+
+
+def by_term(table, column):
+    return dict(zip(table["term"], table[column], strict=True))
+
+
+@pytest.mark.parametrize("case", R["fits"], ids=lambda case: " ".join(map(str, list(case.values())[:4])))
+def test_like_fixest(case):
+    options = {name: case[name] for name in ("weights", "vcov", "cluster_by")}
+    table = bigreg.lm(case["formula"], list(ROWS.iter_slices(70)), **options).tidy()
+    for column, tolerance in (("estimate", 1e-8), ("std_error", 1e-7), ("p_value", 1e-6)):
+        assert by_term(table, column) == pytest.approx(by_term(case, column), rel=tolerance)
+
+
+@pytest.mark.parametrize("case", R["aer"], ids=lambda case: str(case["weights"]))
+def test_like_aer(case):
+    fit = bigreg.lm(FORMULA, CSV, weights=case["weights"])
+    assert fit.glance().select("r_squared", "sigma").row(0) == pytest.approx(
+        (case["r_squared"], case["sigma"])
+    )
+    assert fit.instrument_tests()["statistic"] == pytest.approx(case["tests"], rel=1e-7)
+    assert fit.instrument_tests(vcov="HC1")["statistic"] == pytest.approx(case["robust_tests"], rel=1e-7)
+    for kind, errors in case["errors"].items():
+        table = fit.tidy(vcov=kind, lags=3 if kind == "HAC" else None)
+        assert by_term(table, "std_error") == pytest.approx(errors, rel=1e-7)
+
+
+@pytest.mark.parametrize("kind", ["HC2", "HC3"])
+def test_leverage_is_that_of_the_second_stage(kind):
+    fit = bigreg.lm("y ~ z | x ~ id + size", CSV)
+    rows = ROWS.with_columns(x=fit.first_stage()["x"].predict()["fitted"])
+    columns = np.column_stack([rows[name] if name in rows else np.ones(len(rows)) for name in fit.coef()])
+    bread = np.linalg.pinv(columns)
+    room = (1 - np.diag(columns @ bread)) ** (1 if kind == "HC3" else 0.5)
+    errors = np.linalg.norm(bread * fit.augment()["resid"].to_numpy() / room, axis=1)
+    np.testing.assert_allclose(fit.tidy(vcov=kind)["std_error"], errors, rtol=1e-7)
+
+
+@pytest.mark.parametrize("effects", ["", "| shift"])
+def test_one_pass_gives_both_stages_and_the_tests(effects, passes):
+    fit = bigreg.lm(f"y ~ g {effects} | x ~ id + size", CSV)
+    stage, printed, tests = fit.first_stage()["x"].tidy(), str(fit.summary()), fit.instrument_tests()
+    assert passes() == 1
+    assert f"First-stage F for x: {tests['statistic'][0]:.4g}" in printed
+    assert_frame_equal(stage, bigreg.lm(f"x ~ g + id + size {effects}", CSV).tidy())
+
+
+def test_new_rows_need_no_instruments():
+    fit = bigreg.lm(FORMULA, CSV)
+    assert_frame_equal(fit.predict(ROWS.select("g", "x", "z")), fit.predict())
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("y ~ g | x + z ~ id", "too few instruments"),
+        ("y ~ size | x ~ I(2 * size)", "too few instruments"),
+        ("y ~ z | firm | x ~ id", "too few instruments"),
+    ],
+)
+def test_refusals(formula, words):
+    with pytest.raises(bigreg.BigregError, match=words):
+        bigreg.lm(formula, CSV)
+
+
+def test_the_command_gives_the_tests(tmp_path):
+    saved, run = str(tmp_path / "iv.bigreg"), CliRunner().invoke
+    run(command, ["fit", FORMULA, str(CSV), "--cluster-by", "firm", "-o", saved])
+    printed = run(command, ["instruments", saved, "--format", "json"]).stdout
+    assert (
+        json.loads(printed)["rows"] == bigreg.lm(FORMULA, CSV).instrument_tests(cluster_by="firm").to_dicts()
+    )
+    assert "near" in run(command, ["instruments", saved, "--first-stage", "z"]).stdout
