@@ -11,6 +11,7 @@ import pytest
 import bigreg
 from bigreg.cli import bigreg as command
 from bigreg.model.fitted import Fitted
+from bigreg.storage.schema import RECORDS, attributes
 from bigreg.validation.results import CrossValidation
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -66,3 +67,12 @@ def test_a_command_and_its_flags_are_listed(name, one):
     assert f"\n| `{name} " in COMMAND_LINE
     flags = {flag for param in one.params for flag in param.opts if flag.startswith("-")}
     assert flags <= set(re.findall(r"`(--?[\w-]+)", COMMAND_LINE))
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_model_file_s_page_describes_a_record(name):
+    page = (DOCS / "model-file.md").read_text("utf-8")
+    described = set(
+        re.findall(r"`([^`]+)`", " ".join(line for line in page.splitlines() if f"`{name}`" in line))
+    )
+    assert {name, *attributes(name)} - {"spec"} <= described

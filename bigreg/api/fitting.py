@@ -50,8 +50,8 @@ def lm(
     first-order autoregression in the order of the rows. `refine=True` corrects the coefficients to the limit
     of float64, in one more pass.
 
-    `vcov`, `cluster_by` and `lags` give the model robust errors, as `with_vcov` does. The other options are
-    `scheduler`, `cache`, `memory`, `scratch` and `progress`.
+    `vcov`, `cluster_by`, `lags` and `time` give the model robust errors, as `with_vcov` does. The other
+    options are `scheduler`, `cache`, `memory`, `scratch` and `progress`.
     """
     check_choice("refine", refine, (False, True))
     check_choice("ar1", ar1, (False, True))
@@ -210,7 +210,7 @@ def fit(
     """The model that an estimator gives for a user's arguments. `.` leaves out the columns `reserved`."""
     kind = ErrorKind.of(options) or ErrorKind()
     with Runner(lambda: source, Execution.among(options)) as runner:
-        keys = [as_expression("cluster_by", by, source.column_names()) for by in kind.cluster_by]
+        keys = kind.resolved(source.column_names()).keys
         source.expect_codes(bare_names(keys))
         runner.keep(clusters := columns_read(keys))
         source.schema(clusters)  # Refuses an unknown column before the fit.

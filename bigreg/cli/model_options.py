@@ -64,14 +64,15 @@ covariance = bundle(
     "covariance",
     click.option(
         "--vcov",
-        type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "HAC"], case_sensitive=False),
+        type=click.Choice(["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "DK"], case_sensitive=False),
         metavar="KIND",
-        help="The standard errors: classical, HC0 to HC3, or HAC (Newey-West).",
+        help="The standard errors: classical, HC0 to HC3, HAC (Newey-West) or DK (Driscoll-Kraay).",
     ),
     click.option(
-        "--cluster-by", multiple=True, metavar="COLUMN", help="Cluster the errors. Twice for two ways."
+        "--cluster-by", multiple=True, metavar="COLUMN", help="Cluster the errors. Up to four times."
     ),
-    click.option("--lags", type=click.IntRange(0), metavar="N", help="The lags of Newey-West errors."),
+    click.option("--lags", type=click.IntRange(0), metavar="N", help="The lags of HAC or DK errors."),
+    click.option("--time", metavar="COLUMN", help="The periods of DK errors."),
 )
 
 

@@ -116,10 +116,11 @@ def _gram(cells: sparse.csr_array) -> np.ndarray:
 
 def cluster_keys(scored: Scored, *texts: str) -> np.ndarray:
     """A number for each row, which is the same in every batch for one value, whatever type it has there."""
-    return keys_of([_cluster_column(scored, part) for text in texts for part in key_parts(text)])
+    return keys_of([cluster_column(scored, part) for text in texts for part in key_parts(text)])
 
 
-def _cluster_column(scored: Scored, text: str) -> pa.Array:
+def cluster_column(scored: Scored, text: str) -> pa.Array:
+    """The values of a key in the usable rows, which must all have one."""
     table, rows, name = scored.batch.table.select(columns_read([text])), scored.rows, key_name(text)
     if rows.index is not None:
         table = table.take(from_numpy(rows.index))

@@ -56,15 +56,15 @@ class _Bartlett(Neighbouring):
     def sums(self, rows: Stretch) -> np.ndarray:
         """Two rows l apart share lags + 1 - l windows, so the windows' sums give Bartlett's weights."""
         span, padding = self.lags + 1, np.zeros((self.lags, rows.near.shape[1]))
-        windows = _window_sums(np.vstack([padding, rows.near, padding]), span)
+        windows = window_sums(np.vstack([padding, rows.near, padding]), span)
         cross = np.dot(windows.T, windows)
         if not rows.cells:
             return cross
         weights = {lag: 2 * (span - lag) if lag else span for lag in range(span)}
-        return self.with_cells(cross, rows, 2 * _window_sums(windows, span), weights)
+        return self.with_cells(cross, rows, 2 * window_sums(windows, span), weights)
 
 
-def _window_sums(rows: np.ndarray, span: int) -> np.ndarray:
+def window_sums(rows: np.ndarray, span: int) -> np.ndarray:
     """The sums of each `span` consecutive rows, by doubling, which is quicker than `cumsum`."""
     sums, done = rows, 1
     for digit in f"{span:b}"[1:]:

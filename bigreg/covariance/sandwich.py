@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,12 @@ class Meat:
             df = min(self.clusters) - 1
         return Covariance(fit.solution.inverse, df, np.tensordot(factors, self.parts, 1), self.words)
 
+    def as_fixest(self, fit: Fit, df: float, nobs: int, df_residual: float) -> Covariance:
+        """The sandwich of clusters or periods under fixest's factor, which is that of the fewest clusters."""
+        fewest, overall = min(self.clusters), 1.0 if self.kind.name == "HC0" else (nobs - 1) / df_residual
+        covariance = self.covariance(fit, df, [overall * fewest / (fewest - 1)] * len(self.parts))
+        return _semidefinite(covariance, fit.solution.r) if len(self.parts) > 1 else covariance
+
     def usual_factors(self, nobs: int, df_residual: float) -> list[float]:
         """The small-sample factors of R's package sandwich."""
         if not self.clusters:
@@ -52,9 +58,29 @@ def meat(kind: ErrorKind, fit: Fit, scorer: Scorer, execution: Execution) -> Que
         ways = (f"{key_name(name)} ({count:,})" for name, count in zip(kind.cluster_by, counts, strict=False))
         words = f"clustered by {' and '.join(ways)}{', HC0' if kind.name == 'HC0' else ''}"
         return Meat(kind, parts, counts, words)
+    if kind.time:
+        from bigreg.covariance.periods import driscoll_kraay_meat
+
+        part, periods, lags = yield from driscoll_kraay_meat(scorer, kind.time, kind.lags)
+        words = f"Driscoll-Kraay by {key_name(kind.time)} ({periods:,}) with {_lags(lags)}"
+        return Meat(kind, [part], [periods], words)
     if kind.name == "HAC":
         lags = int(4 * (fit.counts.nobs / 100) ** (2 / 9) if kind.lags is None else kind.lags)
-        words = f"Newey-West with {lags:,} lag{'' if lags == 1 else 's'}"
+        words = f"Newey-West with {_lags(lags)}"
         return Meat(kind, [(yield from newey_west_meat(fit, scorer, lags))], (), words)
     words = f"heteroskedasticity-consistent ({kind.name})"
     return Meat(kind, [(yield from row_meat(scorer, kind.leverage_power))], (), words)
+
+
+def _lags(count: int) -> str:
+    return f"{count:,} lag{'' if count == 1 else 's'}"
+
+
+def _semidefinite(covariance: Covariance, r: np.ndarray) -> Covariance:
+    """The covariance with negative eigenvalues raised to zero, as fixest mends two-way clusters."""
+    assert covariance.middle is not None
+    if not (np.linalg.eigvalsh(covariance.middle) < 0).any():
+        return covariance
+    values, vectors = np.linalg.eigh(covariance.matrix)
+    lacking = r @ vectors * np.sqrt(np.maximum(-values, 0))
+    return replace(covariance, middle=covariance.middle + lacking @ lacking.T)

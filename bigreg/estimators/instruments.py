@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from bigreg.covariance.kinds import CovarianceOptions, ErrorKind
+from bigreg.covariance.sandwich import meat
 from bigreg.design.coding import CodedTerm, Coding, Term
 from bigreg.design.contrasts import INDICATORS
 from bigreg.design.spec import Spec
@@ -137,7 +138,11 @@ class InstrumentedEstimate(Estimate):
     def sandwich(
         self, kind: ErrorKind, fit: Fit, scorer: Scorer, execution: Execution
     ) -> Question[Covariance]:
-        return self.joint.sandwich(kind, fit, scorer, execution)
+        """Several ways of clustering have fixest's factor, also without effects."""
+        if self.spec.formula.absorbed or len(kind.cluster_by) < 2:
+            return (yield from self.joint.sandwich(kind, fit, scorer, execution))
+        found = yield from meat(kind, fit, scorer, execution)
+        return found.as_fixest(fit, fit.df_residual, fit.counts.nobs, fit.df_residual)
 
     @property
     def checksum(self) -> Checksum:
@@ -180,7 +185,7 @@ class InstrumentedEstimate(Estimate):
         """The tests of `instrument_tests`."""
         stages, (control, scorer) = self.first_stages(), self._control_function()
         if kind.robust:
-            question = self.joint.sandwich(self.resolved(kind, runner), control, scorer, runner.execution)
+            question = self.sandwich(self.resolved(kind, runner), control, scorer, runner.execution)
             asked = on_scored_rows(question, lambda: scorer)
         else:
             asked = known(Covariance.classical(control))

@@ -13,7 +13,6 @@ from bigreg.design.coding import Coding
 from bigreg.design.coding_map import coding_map
 from bigreg.design.key_columns import bare_names
 from bigreg.design.matrix import Multiplier
-from bigreg.design.preparing import as_expression
 from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Program, Runner, single_threaded_blas
 from bigreg.errors import ModelError
@@ -180,10 +179,9 @@ class Estimate(ABC):
         self.require("A robust covariance", SCORES)
         if kind.leverage_power:
             self.require(kind.name, LEVERAGE)
-        names = runner.source.column_names()  # Text such as "a-b" may be a column's name.
-        keys = tuple(as_expression("cluster_by", text, names) for text in kind.cluster_by)
-        runner.source.expect_codes(bare_names(keys))
-        return replace(kind, cluster_by=keys)
+        kind = kind.resolved(runner.source.column_names())
+        runner.source.expect_codes(bare_names(kind.cluster_by))
+        return kind
 
     def sandwich(
         self, kind: ErrorKind, fit: Fit, scorer: Scorer, execution: Execution
@@ -191,6 +189,8 @@ class Estimate(ABC):
         """A robust covariance with this estimator's small-sample factors, for the bread of `fit`."""
         found = yield from meat(kind, fit, scorer, execution)
         df = fit.df_residual if np.isfinite(self.classical().df) else np.inf
+        if kind.time or len(kind.cluster_by) > 2:
+            return found.as_fixest(fit, df, fit.counts.nobs, fit.df_residual)
         return found.covariance(fit, df, found.usual_factors(fit.counts.nobs, fit.df_residual))
 
     # The rows

@@ -83,7 +83,7 @@ RECORDS = {
     "level order": ("expressions.levels:Order", "leading complete parts first_varies_fastest"),
     # Its errors
     "errors": ("model.fitted:OwnErrors", "kind covariance"),
-    "error kind": ("covariance.kinds:ErrorKind", "name cluster_by lags"),
+    "error kind": ("covariance.kinds:ErrorKind", "name cluster_by lags time"),
     "covariance": ("inference.coefficients:Covariance", "root df middle kind"),
     # Its rows
     "row set": ("model.row_set:RowSet", "name description run excluded parts claims profile"),

@@ -102,10 +102,10 @@ def vcov(model: Fitted, **options: Unpack[CovarianceOptions]) -> Table:
     """The covariance of the coefficients; `numpy.asarray` gives the bare matrix.
 
     Without options it is the model's own. These take one pass: `vcov="HC0"` to `"HC3"`, as
-    `sandwich::vcovHC`; `cluster_by=` one column or two, as `vcovCL` with type HC1, whose tests have the fewer
-    clusters less one as degrees of freedom; and `vcov="HAC"` with `lags=`, as `NeweyWest` without
-    prewhitening, in the order of the rows. `data=` gives the fit's rows if they have moved, and the other
-    options are the engine's.
+    `sandwich::vcovHC`; `cluster_by=` one to four columns, whose tests have the fewest clusters less one as
+    degrees of freedom; `vcov="HAC"` with `lags=`, as `NeweyWest` without prewhitening, in the order of the
+    rows; and `vcov="DK"` with `time=` and `lags=`, Driscoll and Kraay's for panels. `data=` gives the fit's
+    rows if they have moved, and the other options are the engine's.
     """
     matrix = covariance_matrix(model.estimate.fit, covariance_of(model, options))
     return MatrixTable(model.estimate.coding.names, matrix)

@@ -168,7 +168,6 @@ def test_the_summary_shares_its_pass(passes):
         ({"vcov": "HC3", "cluster_by": "firm"}, "Clustered errors are of type"),
         ({"vcov": "HC1", "lags": 2}, "Lags belong"),
         ({"lags": -1}, "whole number"),
-        ({"cluster_by": ["firm", "year", "g"]}, "one column or two"),
         ({"cluster": "firm"}, "use cluster_by="),
         ({"cluster_by": "frim"}, "did you mean 'firm'"),
         ({"cluster_by": "long"}, "too long to tell apart"),

@@ -24,9 +24,12 @@ def sandwich(
 ) -> Question[Covariance]:
     """HC1 and clustered errors count neither singletons, nor the levels of effects that nest in a cluster."""
     question, ways = meat(kind, fit, scorer, execution), kind.cluster_by
-    if not ways:
+    if not kind.keys:
         found = yield from question
         rows, df = counted(effects, fit)
+        if kind.name == "HAC":
+            words = f'{found.words}, in file order (for a panel, use cluster_by= or vcov="DK")'
+            found = replace(found, words=words)
         return found.covariance(fit, df, found.usual_factors(rows, df))
     plain = [number for number, effect in enumerate(effects) if not effect.sloped]
     nestings = [_nested(scorer.spec, number, ways) for number in plain]
@@ -35,10 +38,7 @@ def sandwich(
         together(question, *nestings), lambda each: once(_WithoutSingletons(each) if alone else each)
     )
     rows, df = counted(effects, fit, list(compress(plain, nested)))
-    fewest = min(found.clusters)
-    factor = fewest / (fewest - 1) * ((rows - 1) / df if kind.name == "HC1" else 1)
-    covariance = found.covariance(fit, fit.df_residual, [factor] * len(found.parts))
-    return _semidefinite(covariance, fit.solution.r) if len(ways) > 1 else covariance
+    return found.as_fixest(fit, fit.df_residual, rows, df)
 
 
 def counted(effects: Sequence[Effect], fit: Fit, nested: Sequence[int] = ()) -> tuple[int, int]:
@@ -54,16 +54,6 @@ def _nested(spec: Spec, effect: int, ways: Sequence[str]) -> Question[bool]:
     if any(own.issuperset(key_parts(by)) for by in ways):
         return True
     return any((yield from together(*(once(_Nesting(effect, by)) for by in ways))))
-
-
-def _semidefinite(covariance: Covariance, r: np.ndarray) -> Covariance:
-    """The covariance with negative eigenvalues raised to zero, as fixest mends two-way clusters."""
-    assert covariance.middle is not None
-    if not (np.linalg.eigvalsh(covariance.middle) < 0).any():
-        return covariance
-    values, vectors = np.linalg.eigh(covariance.matrix)
-    lacking = r @ vectors * np.sqrt(np.maximum(-values, 0))
-    return replace(covariance, middle=covariance.middle + lacking @ lacking.T)
 
 
 @dataclass(frozen=True, eq=False)
