@@ -37,7 +37,7 @@ class _PeriodSums(Measure):
         size, sums = len(met), np.zeros((len(met), scored.scorer.whitener.width))
         for chunk, whitened in scored.scorer.whitener.chunks(scored.matrix):
             sums += _summing(codes[chunk], size, scored.scores[chunk]) @ whitened
-        return np.array(coded.dictionary.to_pylist())[met], sums
+        return np.take(coded.dictionary.to_pylist(), met.astype(np.intp)), sums
 
     def joined(self, left: Any, right: Any) -> Any:
         periods, codes = np.unique(np.concatenate([left[0], right[0]]), return_inverse=True)

@@ -90,7 +90,7 @@ def check_comparable(models: Sequence[Any]) -> None:
         check_nested(small, large)
 
 
-def _wald_test(pair: Sequence[Fitted], kind: ErrorKind, options: Options) -> tuple[Test, float]:
+def _wald_test(pair: Sequence[Fitted], kind: ErrorKind, options: dict[str, Any]) -> tuple[Test, float]:
     small, large = sorted(pair, key=lambda model: model.estimate.fit.rank)
     inner, outer = small.spec.formula, large.spec.formula
     alike = (set(inner.absorbed), set(inner.offsets)) == (set(outer.absorbed), set(outer.offsets))
