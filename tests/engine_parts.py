@@ -13,7 +13,7 @@ import pyarrow as pa
 from bigreg.engine import Reduction, RowMap
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, Partition, Source
-from bigreg.sources.retries import TransientError
+from bigreg.storage.retries import TransientError
 
 
 @dataclass(frozen=True)

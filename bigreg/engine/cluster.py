@@ -32,7 +32,7 @@ from bigreg.engine.reading import Control, Stopped, log
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
 from bigreg.engine.workers import Workers
 from bigreg.errors import BigregError, DataError, import_extra
-from bigreg.sources.retries import retried
+from bigreg.storage.retries import retried
 
 distributed = import_extra("distributed", "cluster", "Running on a cluster")
 

@@ -17,7 +17,7 @@ from bigreg.engine.reading import Control, faults_in_turn, log
 from bigreg.engine.tree import Leaf, bundles, cost, dependencies, leaves_of, worth_bundling
 from bigreg.engine.workers import Workers
 from bigreg.sources.base import Partition, Source, map_in_groups
-from bigreg.sources.retries import concurrently
+from bigreg.storage.retries import concurrently
 
 _SMALL = 1_000_000  # Bytes of work that are not worth sharing out.
 SMALL_JOB = 10_000_000  # Numbers. Up to here, the kernels would not win back the 0.4 s of loading numba.

@@ -15,7 +15,7 @@ from bigreg.errors import BigregError
 from bigreg.sanitize import safe_logger
 from bigreg.sources.base import Batch, Partition
 from bigreg.sources.fetching import Fetcher
-from bigreg.sources.retries import TransientError, wait_or_give_up
+from bigreg.storage.retries import TransientError, wait_or_give_up
 
 log = safe_logger("bigreg.engine")
 

@@ -14,7 +14,7 @@ from bigreg.engine.job import Job, Result
 from bigreg.engine.progress import Progress
 from bigreg.engine.reading import Control
 from bigreg.engine.tree import Branch, Tree, dependencies, walk
-from bigreg.sources.retries import concurrently
+from bigreg.storage.retries import concurrently
 
 _PLANNING_THREADS = 8
 

@@ -5,7 +5,7 @@ from bigreg.sources.chain import concat
 from bigreg.sources.hashing import row_uniforms
 from bigreg.sources.numbering import numbered
 from bigreg.sources.opening import open_source, scan, split
-from bigreg.sources.retries import TransientError
+from bigreg.storage.retries import TransientError
 
 __all__ = [
     "Batch",

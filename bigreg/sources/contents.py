@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from bigreg.sources.ranges import Range
-from bigreg.sources.retries import concurrently
-from bigreg.sources.stores import Stamp, Store
+from bigreg.storage.retries import concurrently
+from bigreg.storage.stores import Stamp, Store
 
 LEAST_REQUEST = 1 << 16
 _REMEMBERED = 8 << 20  # Bytes of a file's unplanned requests.

@@ -17,7 +17,7 @@ import pyarrow as pa
 from bigreg import storage
 from bigreg.errors import DataError, import_extra
 from bigreg.lazy import cached_property
-from bigreg.sources.stores import Store
+from bigreg.storage.stores import Store
 
 _UNDERSTOOD = {
     *("columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"),

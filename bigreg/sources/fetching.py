@@ -18,8 +18,8 @@ import pyarrow as pa
 
 from bigreg.sources.contents import LEAST_REQUEST, Contents
 from bigreg.sources.ranges import Request
-from bigreg.sources.retries import REQUESTS, retried
-from bigreg.sources.stores import Stamp, Store
+from bigreg.storage.retries import REQUESTS, retried
+from bigreg.storage.stores import Stamp, Store
 
 _DISK_REQUESTS = 4  # The system reads ahead of each.
 _STRIDE = 32 << 20  # Bytes that the reader of a local file passes before more are requested.

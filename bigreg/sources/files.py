@@ -23,9 +23,9 @@ from bigreg.sources.formats import Piece, Reader, open_reader
 from bigreg.sources.hive import hive_column, hive_type
 from bigreg.sources.listing import File, canonical_paths, store_of
 from bigreg.sources.options import ReadOptions
-from bigreg.sources.retries import REQUESTS, concurrently
-from bigreg.sources.stores import Stamp
 from bigreg.sources.surveying import by_ranges, fingerprint_of, order_of, served, stamp_of, survey_all
+from bigreg.storage.retries import REQUESTS, concurrently
+from bigreg.storage.stores import Stamp
 
 _OUTPUT_COLUMNS = {"fitted", "(Intercept)"}  # One of them is in each file of rows that a model writes.
 _JURY = 8  # The number of files, spread over the list, from which types are judged.

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from bigreg.errors import DataError
-from bigreg.sources.stores import Stamp, Store, is_url
+from bigreg.storage.stores import Stamp, Store, is_url
 
 _SMALL = 1 << 16  # A file up to this size may have so few rows that it equals another by chance.
 _SAMPLES, _SAMPLE = 16, 1 << 12

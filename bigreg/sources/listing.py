@@ -26,8 +26,8 @@ from bigreg.sources.names import (
     path_parts,
     warn_left_out,
 )
-from bigreg.sources.retries import REQUESTS, at_once
-from bigreg.sources.stores import Store, is_url, public_location
+from bigreg.storage.retries import REQUESTS, at_once
+from bigreg.storage.stores import Store, is_url, public_location
 
 _WILDCARD = re.compile(r"[*?[]")
 _LOCAL = Store()

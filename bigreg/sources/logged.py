@@ -9,8 +9,8 @@ from functools import partial
 from bigreg.errors import DataError
 from bigreg.sources.delta import Snapshot
 from bigreg.sources.names import named_format
-from bigreg.sources.retries import TransientError, at_once
-from bigreg.sources.stores import Store
+from bigreg.storage.retries import TransientError, at_once
+from bigreg.storage.stores import Store
 
 
 @dataclass(frozen=True)

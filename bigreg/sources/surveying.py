@@ -16,8 +16,8 @@ from bigreg.sources.listing import File
 from bigreg.sources.names import named_format
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.ranges import Range, kept, requests_for
-from bigreg.sources.retries import concurrently
-from bigreg.sources.stores import Stamp
+from bigreg.storage.retries import concurrently
+from bigreg.storage.stores import Stamp
 
 _SMALL_FILE = 8 << 20  # Up to this size a file is one piece, and is not opened unless it is slow.
 _FETCHED_WHOLE = 1 << 20  # Of a larger file, only the columns that are read are fetched.

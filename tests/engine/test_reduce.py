@@ -26,7 +26,7 @@ from bigreg.engine import (
 from bigreg.engine.budget import Need, batch_rows, cores
 from bigreg.engine.tree import divide, leaves_of, walk
 from bigreg.errors import DataError, ModelError, OptionError
-from bigreg.sources import retries
+from bigreg.storage import retries
 
 SYNC = Execution.of(scheduler="sync")
 

@@ -27,7 +27,8 @@ from bigreg import inspect
 from bigreg.engine import reading
 from bigreg.errors import BigregError, DataError
 from bigreg.sanitize import public_url
-from bigreg.sources import TransientError, open_source, retries, scan
+from bigreg.sources import TransientError, open_source, scan
+from bigreg.storage import retries
 
 KEY, SECRET = "dummy-key-id", "dummy/secret+word"
 

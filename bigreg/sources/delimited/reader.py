@@ -25,7 +25,7 @@ from bigreg.sources.formats import Piece, Reader, piece_size
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions
 from bigreg.sources.ranges import Range
-from bigreg.sources.retries import concurrently
+from bigreg.storage.retries import concurrently
 
 T = TypeVar("T")
 

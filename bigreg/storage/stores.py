@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from bigreg.errors import BigregError, DataError, OptionError, import_extra
 from bigreg.sanitize import QUERY_TAG, public_url, redacted, url_links, url_parts
-from bigreg.sources.retries import REQUESTS, TransientError
+from bigreg.storage.retries import REQUESTS, TransientError
 
 # A file's size, followed by whatever else changes when the file does: None if a web server does not tell.
 Stamp = tuple[Any, ...]
