@@ -13,7 +13,7 @@ from bigreg.cli.options import (
     show,
     writable,
 )
-from bigreg.cli.results import row_options, write_rows
+from bigreg.cli.results import row_options, unseen_levels, write_rows
 
 
 @click.command()
@@ -35,6 +35,7 @@ def diagnose(model_file: str, data: Any, form: str, running: dict[str, Any]) -> 
 @model_argument
 @row_options
 @click.option("--dfbetas", is_flag=True, help="Add each row's effect on each coefficient.")
+@unseen_levels
 @optional_data
 @running
 def augment(
@@ -43,17 +44,17 @@ def augment(
     out: str | None,
     form: str | None,
     running: dict[str, Any],
-    keep: tuple[str, ...],
-    dfbetas: bool,
+    **asked: Any,
 ) -> None:
     """Give each row's residual, leverage and influence.
 
-    The result has one row for each row of the fit's files, in order. Give DATA only if they have moved.
+    The result has one row for each row of the fit's files, in order. Give DATA if they have moved, or
+    to get the predictions and residuals of new rows.
 
     \b
       bigreg augment fare.bigreg --keep id -o rows.parquet
     """
-    write_rows(bigreg.load(model_file).augment, out, form, data=data, keep=keep, dfbetas=dfbetas, **running)
+    write_rows(bigreg.load(model_file).augment, out, form, data=data, **asked, **running)
 
 
 @click.command()
@@ -98,7 +99,7 @@ def plot(
 ) -> None:
     """Draw a model's residuals, terms or coefficients.
 
-    Most kinds read the fit's files again. Give DATA only if they have moved.
+    Most kinds read the fit's files again. Give DATA if they have moved; --kind observed takes any rows.
     """
     draw = bigreg.load(model_file).plot
     draw(kind, terms or None, data=data, **asked, **running)

@@ -11,6 +11,7 @@ from bigreg.diagnostics.added_columns import curvature
 from bigreg.diagnostics.boxcox import BoxCox, profile
 from bigreg.diagnostics.durbin_watson import serial_correlation
 from bigreg.diagnostics.findings import Checks, findings
+from bigreg.diagnostics.generalised import glm_checks
 from bigreg.diagnostics.top_rows import most_influential, places
 from bigreg.engine import together
 from bigreg.errors import ModelError
@@ -19,6 +20,7 @@ from bigreg.inference.distributions import t_p_value
 from bigreg.inference.fit import Columns, Fit
 from bigreg.model.estimate import Estimate
 from bigreg.model.parts import (
+    DEVIANCE,
     INFLUENCE,
     LEAST_SQUARES,
     LEVERAGE,
@@ -110,6 +112,8 @@ def diagnosis(estimate: Estimate, source: Source) -> Question[Diagnosis]:
         }
         if not estimate.spec.formula.offsets:
             asked["boxcox"] = profile(estimate, _POWERS)
+    if DEVIANCE in parts:
+        asked["glm"] = glm_checks(estimate)
     if SMOOTHS in parts:
         asked["basis"] = estimate.tightest_basis()
     if INFLUENCE in parts:
@@ -119,6 +123,7 @@ def diagnosis(estimate: Estimate, source: Source) -> Question[Diagnosis]:
         asked["outlier"] = _outlier(estimate, source)
     found = dict(zip(asked, (yield from together(*asked.values())), strict=True))
     quartiles, boxcox = found.pop("quartiles"), found.pop("boxcox", None)
+    found |= found.pop("glm", {})
     power = None if boxcox is None else _power(boxcox, fit.counts.nobs)
     checks = Checks(fit.counts.nobs, variance_inflation(fit), fit.aliased, power=power, **found)
     return Diagnosis(checks, quartiles, boxcox)
@@ -169,6 +174,16 @@ def _rows(found: Checks) -> Iterator[tuple[Any, ...]]:
     untested = (None, None, None)
     if found.curve:
         yield "Curvature", "largest R-squared", *tested(found.curve, "share", "added square")
+    if found.bend:
+        yield "Curvature", "largest gain", *tested(found.bend, "share", "added square")
+    if found.link:
+        yield "Link", "gain", *tested(found.link, "share", "Pregibon")
+    if found.calibration:
+        yield "Calibration", "gap / spread", *tested(found.calibration, "share", "Hosmer-Lemeshow")
+    if found.dispersion:
+        yield "Overdispersion", "Pearson ratio", *tested(found.dispersion, "ratio", "z")
+    if found.zeros:
+        yield "Excess zeros", "share of rows", *tested(found.zeros, "excess", "z")
     if found.basis:
         yield "Too few knots", "largest R-squared", *tested(found.basis, "share", "binned residuals")
     if found.variance:

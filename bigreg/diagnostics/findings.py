@@ -12,6 +12,9 @@ from typing import Any
 _LEVEL = 0.01
 _SHARE = 0.01  # Of a sum of squares.
 _POWER_SHARE = 0.02
+_GAP = 0.05  # Between observed and predicted, as a share of the spread of the predictions.
+_DISPERSION = 1.1
+_ZEROS = 0.01  # Of the rows.
 _CORRELATION = 0.1
 _SKEWNESS, _KURTOSIS = 1.0, 2.0
 _COOKS_D = 0.5
@@ -43,11 +46,16 @@ class Checks:
     influential: dict[str, Any] | None = None  # Columns.
     outlier: Row | None = None
     lever: Row | None = None
+    link: Row | None = None  # The rest are those of a glm.
+    bend: Row | None = None  # As `curve`, on the scale of the link.
+    calibration: Row | None = None
+    dispersion: Row | None = None
+    zeros: Row | None = None
 
 
 def findings(checks: Checks) -> list[str]:
     """Sentences on the findings, those that bias the coefficients first."""
-    kinds = (_of_the_form, _of_single_rows, _of_the_errors, _of_the_columns)
+    kinds = (_of_the_form, _of_the_link, _of_single_rows, _of_the_family, _of_the_errors, _of_the_columns)
     return [finding for kind in kinds for finding in kind(checks)] or [_NOTHING]
 
 
@@ -78,6 +86,44 @@ def _of_the_form(checks: Checks) -> Iterator[str]:
         yield (
             f"Rows that are left out are predicted {checks.optimism - 1:.0%} worse than the fit suggests. "
             "Try fewer terms, or ridge regression."
+        )
+
+
+def _of_the_link(checks: Checks) -> Iterator[str]:
+    if (bend := checks.bend) and _matters(bend, "share", _SHARE):
+        yield (
+            f"The effect of {bend['term']} is curved: its square would improve the fit by "
+            f"{bend['share']:.0%}. Try {_smooth_of(bend['term'])} in a gam, poly(), ns() or a transformation."
+        )
+    if (link := checks.link) and _matters(link, "share", _SHARE):
+        yield (
+            f"The link may not suit: the square of the linear predictor would improve the fit by "
+            f"{link['share']:.0%}. Try another link, or look for a missing curve or interaction."
+        )
+    if (bins := checks.calibration) and _matters(bins, "share", _GAP):
+        yield (
+            f"The predictions are not calibrated: where they average {bins['predicted']:.3g}, the "
+            f"observations average {bins['observed']:.3g}. See calibration()."
+        )
+
+
+def _of_the_family(checks: Checks) -> Iterator[str]:
+    if (spread := checks.dispersion) and spread["p_value"] < _LEVEL:
+        if (ratio := spread["ratio"]) >= _DISPERSION:
+            yield (
+                f"The response is overdispersed: it varies {ratio:,.2f} times as much as the family allows, "
+                f"so classical standard errors should be {ratio**0.5:,.2f} times as large. Use a quasi "
+                "family, the negative binomial for counts, or robust standard errors."
+            )
+        elif ratio <= 1 / _DISPERSION:
+            yield (
+                f"The response is underdispersed: it varies only {ratio:.2f} times as much as the family "
+                "expects, so classical standard errors are too large. Use a quasi family."
+            )
+    if (zeros := checks.zeros) and _matters(zeros, "excess", _ZEROS) and zeros["excess"] > 0:
+        yield (
+            f"There are excess zeros: {zeros['observed']:.1%} of the rows, where the model expects "
+            f"{zeros['expected']:.1%}. Allow for overdispersion, or model apart whether the response is zero."
         )
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from bigreg.diagnostics.top_rows import most_influential
 from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, OptionError, check_choice
+from bigreg.model.estimate import PredictionRequest
 from bigreg.model.fitted import Fitted, own_rows
 from bigreg.model.parts import (
     COEFFICIENTS,
@@ -14,8 +15,10 @@ from bigreg.model.parts import (
 )
 from bigreg.model.public import public
 from bigreg.output.table import Table
+from bigreg.prediction.new_data import NewResiduals, are_new, held_out
 from bigreg.prediction.row_output import Out, per_row
 from bigreg.scoring.influence import RANKINGS
+from bigreg.sources import open_source
 
 if TYPE_CHECKING:
     import polars as pl
@@ -31,6 +34,7 @@ def augment(
     *,
     dfbetas: bool = False,
     data: Any = None,
+    unseen: str = "error",
     **options: Unpack[Options],
 ) -> "pl.DataFrame | None":
     """A row for each row of the fit's data, in order and in one pass; null where the fit left it out.
@@ -39,15 +43,26 @@ def augment(
     `cooks_d` and `dffits`, as R computes them, and with `dfbetas=True` one for each coefficient. A robust
     fit has `std_resid`, in units of its scale, and the `weight` that it gave the row. `keep` names columns
     to pass through. With `out`, the rows are streamed to that Parquet or CSV file, and nothing is
-    returned. `data` gives the fit's rows if they have moved; for new rows use `predict`.
+    returned.
+
+    `data` gives the fit's rows if they have moved, or new rows, which a first pass tells apart. New rows get
+    `fitted` and, if they have the response, the residuals. `unseen` is as in `predict`.
     """
-    estimate = model.estimate
+    check_choice("unseen", unseen, ("error", "null"))
+    estimate, execution = model.estimate, Execution.of(**options)
+    data = None if data is None else open_source(data)
+    if data is not None and not dfbetas and are_new(model, data, options):
+        spec, source = held_out(model, data)
+        scorer, values = estimate.predictor(PredictionRequest(spec.for_new_data(), unseen == "null"))
+        also = spec.columns if set(spec.response.columns) <= set(source.column_names()) else ()
+        values = NewResiduals(spec, scorer.family) if also else values
+        return per_row(model.rows, scorer, values, source, None, keep, out, execution, also)
     if dfbetas:
         estimate.require("dfbetas", INFLUENCE)
         if len(set(estimate.coding.names)) < estimate.coding.width:
             raise ModelError("Two coefficients have one name; rename a column of the data.")
     scorer, values, source = estimate.row_scorer(), estimate.row_values(dfbetas), model.rows.open(data)
-    return per_row(model.rows, scorer, values, source, estimate.checksum, keep, out, Execution.of(**options))
+    return per_row(model.rows, scorer, values, source, estimate.checksum, keep, out, execution)
 
 
 @public(COEFFICIENTS, INFLUENCE)

@@ -48,9 +48,9 @@ class Scatter:
         far = np.array([label[:2] for label in self.labels]).reshape(-1, 2)
         beyond = np.column_stack([(far < view[:, 0]).any(axis=0), (far > view[:, 1]).any(axis=0)])
         if len(curve := self.shown_curve):
-            reach = np.nan_to_num(curve[:, -1]) + 0.02 * span[1]
-            ends = (curve[:, 1] - reach).min(), (curve[:, 1] + reach).max()
-            alone = self.points is None and self.counts is None
+            reach, alone = np.nan_to_num(curve[:, -1]), self.points is None and self.counts is None
+            ends = np.array([(curve[:, 1] - reach).min(), (curve[:, 1] + reach).max()])
+            ends += np.array([-0.04, 0.04]) * ((alone and np.ptp(ends)) or span[1] / 2)
             view[1] = ends if alone else (min(ends[0], view[1, 0]), max(ends[1], view[1, 1]))
         return view + 0.12 * span[:, None] * beyond * (-1, 1)
 

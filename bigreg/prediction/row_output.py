@@ -59,10 +59,12 @@ def per_row(
     keep: str | Sequence[str],
     out: Out,
     execution: Execution,
+    also: tuple[str, ...] = (),
 ) -> "pl.DataFrame | None":
     """Compute `values` in one pass. Given a `checksum`, the rows must be those of the fit.
 
-    `out` may be none of the files that are read, nor of those that the model was `fitted` to.
+    `out` may be none of the files that are read, nor of those that the model was `fitted` to. `values`
+    reads the columns `also` beside the scorer's.
     """
     out, check = (out.target, out.check) if isinstance(out, CheckedOutput) else (out, None)
     if not isinstance(out, RowStream | None):
@@ -74,10 +76,11 @@ def per_row(
     for name in keep:
         if name in values.names:
             raise OptionError(f"Column {name!r} cannot be kept, for the result has one of that name.")
-    source.schema([*scorer.spec.columns, *keep])  # Refuses an unknown column before any output is begun.
-    source = source.verbatim([name for name in keep if name not in scorer.spec.columns])
+    read = [*scorer.spec.columns, *also]
+    source.schema([*read, *keep])  # Refuses an unknown column before any output is begun.
+    source = source.verbatim([name for name in keep if name not in read])
     with execution.planning():
-        row_map = PerRow(scorer, values, source.schema(keep).remove_metadata(), checksum is not None)
+        row_map = PerRow(scorer, values, source.schema(keep).remove_metadata(), checksum is not None, also)
     if not isinstance(out, RowStream | None):
         _check_not_data(out, scorer.spec.for_new_data().columns, row_map.schema.names)
 

@@ -36,12 +36,13 @@ class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray, Counts]]):
     values: RowValues
     kept: pa.Schema
     tallied: bool
+    also: tuple[str, ...] = ()  # The columns that `values` reads beside the scorer's.
 
     label = "Scoring"
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.scorer.spec.columns, *self.kept.names]))
+        return tuple(dict.fromkeys([*self.scorer.spec.columns, *self.also, *self.kept.names]))
 
     @property
     def width(self) -> int:

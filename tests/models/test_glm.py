@@ -110,7 +110,7 @@ def test_saving(tmp_path):
 def test_other_rows_are_refused():
     fit = bigreg.glm("yes ~ x", DATA, "binomial")
     with pytest.raises(bigreg.DataError, match="not those of the fit"):
-        fit.augment(data=DATA.with_columns(yes=DATA["yes"].clone().scatter(0, 1 - DATA["yes"][0])))
+        fit.influential(data=DATA.with_columns(yes=DATA["yes"].clone().scatter(0, 1 - DATA["yes"][0])))
 
 
 @pytest.mark.parametrize(

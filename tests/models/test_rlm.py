@@ -39,7 +39,7 @@ def test_a_gross_outlier_changes_nothing_and_hides_nothing(gross):
     fit = bigreg.rlm("y ~ x + z", further)
     assert fit.coef() == pytest.approx(bigreg.rlm("y ~ x + z", far).coef(), rel=1e-7)
     with pytest.raises(bigreg.DataError, match="not those of the fit"):
-        fit.augment(data=further.with_columns(pl.col("y") + 0.3))
+        fit.residual_quantiles(data=further.with_columns(pl.col("y") + 0.3))
 
 
 def partly_exact(share, level, rows):

@@ -73,7 +73,7 @@ def clouds(panels: Panels, rows: int) -> Question[list[Cloud]]:
     else:
         ends = yield _Ends(panels)
     limits = [
-        ((-0.5, grid.width - 0.5) if grid.coded else _limits(x, rows), _limits(y, rows))
+        ((-0.5, grid.width - 0.5) if grid.coded else axis_limits(x, rows), axis_limits(y, rows))
         for grid, (x, y) in zip(panels.grids, ends, strict=True)
     ]
     counts = nothing = (None,) * len(limits)
@@ -182,7 +182,7 @@ def normal_quantiles(cloud: Cloud) -> dict[str, Any]:
     low, high = np.interp([(count - 1) / 4, 3 * (count - 1) / 4], ranks, values)
     return {
         "points": np.column_stack([normal, values]),
-        "limits": (_limits(normal[[0, -1]], 0), cloud.limits[1]),
+        "limits": (axis_limits(normal[[0, -1]], 0), cloud.limits[1]),
         "line": ((low + high) / 2, (high - low) / (2 * special.ndtri(0.75))),
     }
 
@@ -202,7 +202,7 @@ def _ends(values: np.ndarray) -> np.ndarray:
     return np.delete(np.sort(values), slice(_ENDS, -_ENDS))
 
 
-def _limits(ends: np.ndarray, rows: int) -> Limits:
+def axis_limits(ends: np.ndarray, rows: int) -> Limits:
     """The range of the values, less any few that lie further from the others than those are wide."""
     if not len(ends):
         return -1.0, 1.0

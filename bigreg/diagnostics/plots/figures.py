@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bigreg.design.spec import Spec
 from bigreg.diagnostics import top_rows
+from bigreg.diagnostics.generalised import is_discrete
 from bigreg.diagnostics.plots import panels
-from bigreg.diagnostics.plots.density import MAX_POINTS, Cloud, Panels, clouds, normal_quantiles
+from bigreg.diagnostics.plots.density import MAX_POINTS, Cloud, Panels, axis_limits, clouds, normal_quantiles
 from bigreg.diagnostics.top_rows import Top, located
 from bigreg.engine import Runner, known, together
-from bigreg.errors import ModelError, OptionError, suggestion
+from bigreg.errors import DataError, ModelError, OptionError, suggestion
 from bigreg.inference.coefficients import coefficient_tests, confidence_limits
 from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import column_norms
@@ -22,18 +24,21 @@ from bigreg.model.parts import (
     NOISE,
 )
 from bigreg.moments.recode import coded_columns
-from bigreg.output.charts import correlation_figure, interval_figure
+from bigreg.output.charts import calibration_figure, correlation_figure, interval_figure
 from bigreg.output.figures import require_matplotlib
 from bigreg.output.scatter import Label, Scatter, scatter_figure
+from bigreg.prediction.calibration import binned
+from bigreg.prediction.outcomes import Observer
 from bigreg.scoring.influence import RANKINGS
-from bigreg.scoring.measures import Question
+from bigreg.scoring.measures import Question, Totals
 from bigreg.scoring.scorer import Scored
 from bigreg.tables.columns import column_moments, data_moments
 
 if TYPE_CHECKING:
     from bigreg.output.canvas import Plot
 
-_LABELLED = 3
+_LABELLED, _BINS = 3, 50
+_LINK_SCALES = {"identity": "{}", "logit": "log odds of {}", "inverse": "1 / {}", "1/mu^2": "1 / {}²"}
 _PANELS, _MOST_PANELS, _NAMES = 9, 36, 40  # Unless terms are named, those of most weight are shown.
 
 
@@ -50,6 +55,7 @@ class Pictures:
     runner: Runner
     chosen: Sequence[str] | None = None
     level: float = 0.95
+    held_out: Spec | None = None  # That of the rows, if they are not the fit's.
 
     def draw(self, kind: str) -> Question["Plot"]:
         """The plot of one of the `KINDS`."""
@@ -59,12 +65,13 @@ class Pictures:
         require_matplotlib()
 
     def diagnostics(self) -> Question["Plot"]:
-        """R's four, or the three that need no leverage."""
+        """R's four, or the three that need no leverage. For a discrete response those three are of bins."""
         estimate, leverage = self.estimate, INFLUENCE in self.estimate.parts
         if not estimate.scale > 0:
             raise NothingToPlot("The fit is perfect, so it has no residuals to plot.")
         wanted = panels.Residuals(estimate.scale, leverage)
-        found, outliers, influential = yield from together(
+        bins, found, outliers, influential = yield from together(
+            self._bins() if is_discrete(self._family) else known(None),
             clouds(wanted, estimate.counts.nobs),
             self._labels(wanted),
             self._labels(wanted, "cooks_d") if leverage else known(None),
@@ -80,6 +87,8 @@ class Pictures:
             Scatter("Normal Q-Q", "Normal quantiles", scaled, **normal, labels=ranked, trend=False),
             spread("Scale and location", fitted, f"√|{scaled}|"),
         ]
+        if bins:
+            scatters = binned_panels(bins, estimate.noise)
         if leverage:
             last = _scatter(found[3], influential[3])
             scatters.append(
@@ -92,12 +101,13 @@ class Pictures:
         effects = yield from self._effects(whole=False)
         found = yield from clouds(effects, self.estimate.counts.nobs)
         bare = [partial(Scatter, limits=c.limits, curve=c.curve, trend=False, line=(0, 0)) for c in found]
-        return self._effect_figure(effects, bare, f"Effect on {self._response}")
+        return self._effect_figure(effects, bare, f"Effect on {self._link_scale}")
 
     def partial_residuals(self) -> Question["Plot"]:
         """The same with the residuals added."""
         effects = yield from self._effects(whole=False)
-        return self._effect_figure(effects, (yield from self._scatters(effects)), "Effect + residual")
+        name = "Effect + residual" + f", in {self._link_scale}" * (self._link_scale != self._response)
+        return self._effect_figure(effects, (yield from self._scatters(effects)), name)
 
     def fit(self) -> Question["Plot"]:
         """The fitted curve with both bands. Other columns are at their means, and the rows moved to match."""
@@ -122,6 +132,10 @@ class Pictures:
         )
 
     def observed(self) -> Question["Plot"]:
+        if is_discrete(self._family):
+            bins = yield from self._bins()
+            means = np.array([bins["predicted"], bins["observed"], bins["std_error"]])
+            return calibration_figure(f"Calibration of {self._response}", means, "", [])
         (scatter,) = yield from self._scatters(panels.Observations())
         return scatter_figure(
             [scatter("Observed against predicted", "Predicted", self._response, line=(0, 1))]
@@ -150,6 +164,30 @@ class Pictures:
     @property
     def _response(self) -> str:
         return self.estimate.spec.response.label
+
+    @cached_property
+    def _family(self) -> Any:
+        return self.estimate.scorer().family
+
+    @property
+    def _link_scale(self) -> str:
+        link = self._family.link_name if self._family else "identity"
+        return _LINK_SCALES.get(link, link + "({})").format(self._response)
+
+    def _rows(self) -> Question[int]:
+        rows = (yield Totals(_count)) if self.held_out else self.estimate.counts.nobs
+        if not rows:
+            raise DataError(
+                f"No row of {self.runner.source.name} has both the response and all the predictors."
+            )
+        return int(rows)
+
+    def _bins(self) -> Question[Any]:
+        observer, rows = (
+            Observer.like_fit(self.held_out or self.estimate.spec, self._family),
+            (yield from self._rows()),
+        )
+        return (yield from observer.observing(binned(observer, min(int(rows**0.4) + 1, _BINS))))
 
     @cached_property
     def _predictors(self) -> list[panels.Predictor]:
@@ -220,18 +258,50 @@ class Pictures:
         return picked
 
     def _scatters(self, wanted: Panels, by: str = "student_resid") -> Question[list[partial[Scatter]]]:
-        found = yield from together(clouds(wanted, self.estimate.counts.nobs), self._labels(wanted, by))
+        rows = yield from self._rows()
+        found = yield from together(clouds(wanted, rows), self._labels(wanted, by))
         return list(map(_scatter, *found))
 
     def _labels(self, wanted: Panels, by: str = "student_resid") -> Question[list[list[Label]]]:
         """For each panel, the places and the names of the rows that stand out."""
-        size = RANKINGS[by] if INFLUENCE in self.estimate.parts else _residual_size
+        size = RANKINGS[by] if INFLUENCE in self.estimate.parts and not self.held_out else _residual_size
         found = yield from located(Top(_LABELLED, size, wanted.coordinates), self.runner.source)
         texts = top_rows.places(found, self.runner.source)
         return [
             [(x, y, text) for (x, y), text in zip(places, texts, strict=True)]
             for places in found["places"].swapaxes(0, 1)
         ]
+
+
+def held_out_figure(estimate: Estimate, spec: Spec, runner: Runner) -> Question["Plot"]:
+    """Observed against predicted, for rows that are not the fit's."""
+    return Pictures(estimate, None, runner, held_out=spec).observed()
+
+
+def binned_panels(bins: dict[str, Any], dispersion: float) -> list[Scatter]:
+    """The means of bins of the fitted values, with a band of two standard errors about the model."""
+    x, y, reach = bins["predicted"], bins["observed"], 2 * bins["std_error"]
+
+    def panel(title: str, name: str, values: np.ndarray, *curve: np.ndarray) -> Scatter:
+        limits = axis_limits(np.sort(x), 0), axis_limits(np.sort(np.append(values, curve[0])), 0)
+        points, band = np.column_stack([x, values]), np.column_stack([x, *curve])
+        return Scatter(title, "Mean fitted value", name, limits, points, curve=band, trend=False)
+
+    return [
+        panel("Binned residuals", "Mean residual", y - x, 0 * x, reach),
+        panel("Calibration", "Mean response", y, x, reach),
+        panel(
+            "Binned dispersion",
+            "Variance / the family's",
+            np.nan_to_num(bins["dispersion"]),
+            dispersion + 0 * x,
+            0 * x,
+        ),
+    ]
+
+
+def _count(scored: Scored) -> int:
+    return len(scored.rows)
 
 
 def _residual_size(scored: Scored) -> np.ndarray:

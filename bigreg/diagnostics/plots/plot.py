@@ -1,6 +1,7 @@
 """The method that draws a model."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg.engine import Options
@@ -15,6 +16,7 @@ from bigreg.model.parts import (
     Part,
 )
 from bigreg.model.public import public
+from bigreg.sources import open_source
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
@@ -50,10 +52,12 @@ def plot(
     "added_variable" and "fit" have a panel for each of `terms`, by default the nine of most weight; a glm's
     are on the scale of its link. "observed" is against predicted. Up to 5,000 rows are drawn as points, in
     one pass. More are drawn as the density of them all, in two. "coefficients" reads nothing. Bands and
-    intervals use the model's own covariance, and `data` gives the fit's rows if they have moved.
+    intervals use the model's own covariance, and `data` gives the fit's rows if they have moved, or for
+    "observed" any rows. A response that is often zero or one is shown as the means of bins.
     """
-    from bigreg.diagnostics.plots.figures import Pictures
+    from bigreg.diagnostics.plots.figures import Pictures, held_out_figure
     from bigreg.output.figures import finished, picture_format
+    from bigreg.prediction.new_data import are_new, ask_held_out
 
     check_choice("kind", kind, KINDS)
     estimate = model.estimate
@@ -66,10 +70,13 @@ def plot(
         raise OptionError(
             'terms must name one term or more, for a plot of terms such as "partial_residuals".'
         )
+    data = None if data is None else open_source(data)
+    if out is not None:
+        model.rows.protect(out, data)
+        picture_format(out)
+    if kind == "observed" and data is not None and (data.one_shot or are_new(model, data, options)):
+        return finished(ask_held_out(model, partial(held_out_figure, estimate), data, options), out)
     with own_rows(model, options, data) as runner:
-        if out is not None:
-            model.rows.protect(out, None if data is None else runner.source)
-            picture_format(out)
         covariance = runner.run(covariance_program(model, runner)) if KINDS[kind] else None
         question = Pictures(estimate, covariance, runner, chosen, level).draw(kind)
         return finished(runner.run(estimate.asking(question, runner)), out)
