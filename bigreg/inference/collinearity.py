@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.formula.terms import is_smooth
+from bigreg.expressions.values import RANDOM
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Columns, Fit
 from bigreg.inference.terms import workspace_of
@@ -81,7 +81,7 @@ def standardized(fit: Fit, covariance: Covariance, scales: np.ndarray) -> Column
 def variance_inflation(fit: Fit) -> Columns:
     """Fox and Monette's generalised VIF for each term, as `car::vif`; uncentred without an intercept.
 
-    It is infinite for a term of which the other terms explain some part exactly.
+    It is infinite for a term of which the other terms explain some part exactly. Random effects have none.
     """
     fit = fit.unpenalised()
     first, solution = int(fit.coding.intercept), fit.solution
@@ -91,23 +91,20 @@ def variance_inflation(fit: Fit) -> Columns:
     alone.enter(range(first))
     df = alone.after_entering(blocks)[0] - first
     own = workspace_of(fit).fill(solution.kept).losses(blocks)[0]
-    vif = np.array(
-        [
-            np.nan if not size and any(map(is_smooth, t.variables)) else np.inf
-            for t, size in zip(terms, df, strict=True)
-        ]
-    )
+    vif = np.full(len(terms), np.inf)
     for number in np.flatnonzero((own == df) & (df > 0)):
         places = assign == number + first
         sides = solution.r[first:, places], solution.inverse[places].T
         vif[number] = np.prod((triangle(sides[0]).diagonal() * triangle(sides[1]).diagonal()) ** 2)
-    return {
+    columns: Columns = {
         "term": np.array([term.label for term in terms], dtype=str),
         "vif": vif,
         "df": df,
         "se_inflation": vif ** (0.5 / np.maximum(df, 1)),
         "tolerance": 1 / vif,
     }
+    fixed = [all(fit.coding.variables[label].contrast != RANDOM for label in t.variables) for t in terms]
+    return {name: values[fixed] for name, values in columns.items()}
 
 
 def condition_indices(fit: Fit, center: bool) -> Columns:

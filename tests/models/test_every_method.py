@@ -55,6 +55,7 @@ KINDS = {
     "lm, clustered": Kind("lm", bigreg.lm, options={"cluster_by": "g"}),
     "glm": Kind("glm", bigreg.glm, options={"family": "poisson"}, link=np.log),
     "glm, HC1": Kind("glm", bigreg.glm, options={"family": "quasipoisson", "vcov": "HC1"}, link=np.log),
+    "gam": Kind("gam", bigreg.gam, "y ~ s(g, bs = 're') + {terms}", {"family": "poisson"}, link=np.log),
     "rlm": Kind("rlm", bigreg.rlm),
     "ar1": Kind("ar1", bigreg.lm, options={"ar1": True}),
     "absorbed": Kind("absorbed", bigreg.lm, "y ~ {terms} | g", effects=("g",)),
@@ -119,6 +120,8 @@ class Case:
 
     @property
     def matrix(self):
+        if self.kind.name == "gam":
+            return np.column_stack([np.ones(len(Y)), np.eye(10)[ROWS["g"]], ROWS.select(COLUMNS)])
         return np.column_stack([ROWS[name] if name in ROWS else np.ones(len(Y)) for name in self.names])
 
     @property
@@ -136,6 +139,13 @@ class Case:
             return np.exp(linear)
         return Y - residuals(Y - linear, self.dummies) if self.kind.effects else linear
 
+    @property
+    def unpenalised(self):
+        """The model whose columns are as collinear as this one's."""
+        if self.kind.name != "gam":
+            return self.model
+        return bigreg.lm("y ~ x + u + z", ROWS.with_columns(w=self.fitted), weights="w")
+
     def of(self, values, name):
         return values[self.names.index(name)]
 
@@ -144,7 +154,8 @@ class Case:
 
     def p_of_dropping_u(self):
         if self.kind.link and "vcov" not in self.kind.options:
-            return stats.chi2.sf(self.smaller.glance()["deviance"][0] - self.model.glance()["deviance"][0], 1)
+            change = (self.smaller.glance() - self.model.glance()).row(0, named=True)
+            return stats.chi2.sf(change["deviance"], change["df_residual"])
         return self.p_value("u")
 
 
@@ -270,7 +281,8 @@ def save(case):
 
 @oracle
 def anova(case):
-    close(cell(case.model.anova(2), "p_value", "u"), case.p_of_dropping_u())
+    wanted = case.p_value("u") if case.kind.name == "gam" else case.p_of_dropping_u()
+    close(cell(case.model.anova(2), "p_value", "u"), wanted)
     close(bigreg.anova(case.smaller, case.model)["p_value"][1], case.p_of_dropping_u())
 
 
@@ -291,15 +303,15 @@ def wald(case):
 
 @oracle
 def vif(case):
-    found, classical = case.model.vif(), np.asarray(case.model.vcov(vcov="classical"))
-    places = [case.names.index(name) for name in found["term"]]
+    found, classical = case.model.vif(), np.asarray(case.unpenalised.vcov(vcov="classical"))
+    places = [list(case.unpenalised.coef()).index(name) for name in found["term"]]
     slopes = classical[np.ix_(places, places)]
     close(found["vif"], np.diag(np.linalg.inv(slopes)) * np.diag(slopes))
 
 
 @oracle
 def condition_indices(case):
-    found, cross = case.model.condition_indices(), np.linalg.inv(case.model.vcov(vcov="classical"))
+    found, cross = case.model.condition_indices(), np.linalg.inv(case.unpenalised.vcov(vcov="classical"))
     values = np.linalg.eigvalsh(cross / np.sqrt(np.outer(np.diag(cross), np.diag(cross))))
     close(max(found["condition_index"]), np.sqrt(values[-1] / values[0]))
 
@@ -312,12 +324,13 @@ def correlations(case):
 @oracle
 def partial_correlations(case):
     found, others = case.model.partial_correlations(), np.column_stack([case.dummies, ROWS["u"], ROWS["z"]])
+    others = np.delete(case.matrix, case.names.index("x"), axis=1) if case.kind.name == "gam" else others
     close(cell(found, "x", "y"), np.corrcoef(residuals(ROWS["y", "x"].to_numpy(), others).T)[0, 1])
 
 
 @oracle
 def prune(case):
-    same_model(case.model.prune(0.2, force="z"), case.kind.fit(case.path, "u + z"))
+    same_model(case.model.prune(0.27, force="z"), case.kind.fit(case.path, "u + z"))
 
 
 @oracle
@@ -402,6 +415,8 @@ def augment(case):
 
 
 def leverage(case):
+    if case.kind.name == "gam":
+        return np.sum(case.matrix @ case.covariance * case.matrix, axis=1) * case.fitted
     columns = np.column_stack([case.dummies, ROWS.select(COLUMNS)])
     weighted = columns * np.sqrt(case.fitted if case.kind.link else np.ones(len(Y)))[:, None]
     return np.square(np.linalg.qr(weighted)[0]).sum(axis=1)

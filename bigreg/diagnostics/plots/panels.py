@@ -11,6 +11,7 @@ from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.matrix import Multiplier
 from bigreg.diagnostics.plots.density import Grid, Pair, Panels
 from bigreg.expressions.arrow import Column, read_column
+from bigreg.expressions.values import RANDOM
 from bigreg.expressions.variables import level_label
 from bigreg.expressions.vectors import SECONDS_A_DAY
 from bigreg.inference.coefficients import Covariance
@@ -100,8 +101,9 @@ def predictors(coding: Coding) -> list[Predictor]:
             continue
         label, inputs = term.label, coding.variables[term.label].inputs
         if term.contrasts:
-            levels = tuple(map(level_label, coding.levels[label]))
-            found[f"factor {label}"] = Predictor(label, (term,), partial(_codes, label), levels)
+            first = int(coding.variables[label].contrast == RANDOM)  # That stands for the unseen levels.
+            levels = tuple(map(level_label, coding.levels[label][first:]))
+            found[f"factor {label}"] = Predictor(label, (term,), partial(_codes, label, first), levels)
         elif len(inputs) == 1 and (column := inputs[0]).kind in ("number", "date", "time"):
             terms = (*found[key].terms, term) if (key := f"column {column.name}") in found else (term,)
             found[key] = Predictor(
@@ -171,8 +173,8 @@ class PartialResiduals(Panels):
         return self.effects[panel].curve(scored)
 
 
-def _codes(label: str, scored: Scored) -> np.ndarray:
-    return scored.model_matrix.codes[label]
+def _codes(label: str, first: int, scored: Scored) -> np.ndarray:
+    return scored.model_matrix.codes[label] - first
 
 
 def _number(monomial: Monomial, scored: Scored) -> np.ndarray:

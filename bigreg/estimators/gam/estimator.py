@@ -20,7 +20,7 @@ from bigreg.estimators.glm.estimator import with_outcomes
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.fisher import FisherStep
 from bigreg.estimators.glm.likelihood import Likelihood
-from bigreg.estimators.glm.maximum_likelihood import deviance_if_any, null_spec
+from bigreg.estimators.glm.maximum_likelihood import deviance_if_any, null_spec, rough_starts
 from bigreg.estimators.irls import (
     FalseStart,
     Iterate,
@@ -73,18 +73,18 @@ class Gam(Estimator):
         self.family.check_response(spec)
         check_smooths(spec)
 
-    def rough(self, spec: Spec) -> Program[Iterate | None]:
+    def rough(self, spec: Spec) -> Program[tuple[Iterate, Iterate | None] | None]:
+        """Starts for the model and for its null model."""
         if not self.repeats:
             return None
         family = yield from with_outcomes(self.family, spec)
         problem = _QuasiLikelihood(spec, family, check_sample, sampled=True)
-        return Iterate.of((yield from problem.solve(None, Limits(25)))[0].fit)
+        start, null = Iterate.of((yield from problem.solve(None, Limits(25)))[0].fit), null_spec(spec)
+        return start, null and (yield from rough_starts(null, family))[1][0]
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
-        family, check = (
-            (yield from with_outcomes(self.family, spec)),
-            partial(check_usable, spec=spec, name=context.data),
-        )
+        family = yield from with_outcomes(self.family, spec)
+        check = partial(check_usable, spec=spec, name=context.data)
         if is_linear(family):
             found = yield CentringStep(LeastSquares(spec), None, family, with_null_model=True)
             if not found.in_bounds:
@@ -94,9 +94,10 @@ class Gam(Estimator):
             check(found.partial.counts)
             return linear_estimate(spec, found.partial, family, found.aside, _spline_sums(found))
         problem, null = _QuasiLikelihood(spec, family, check), null_spec(spec)
+        start, null_start = context.start or (None, None)
         (trial, count), null_deviance = yield from together(
-            problem.solve(context.start, self.limits),
-            known(None) if null is None else deviance_if_any(null, family, None, self.limits, check),
+            problem.solve(start, self.limits),
+            known(None) if null is None else deviance_if_any(null, family, null_start, self.limits, check),
         )
         assert problem.first and trial.point and trial.step is not None
         sums, null_model, factor = trial.found.sums, problem.first.aside, trial.fit.factor
