@@ -80,7 +80,7 @@ class Gam(Estimator):
         family = yield from with_outcomes(self.family, spec)
         problem = _QuasiLikelihood(spec, family, check_sample, sampled=True)
         start, null = Iterate.of((yield from problem.solve(None, Limits(25)))[0].fit), null_spec(spec)
-        return start, null and (yield from rough_starts(null, family))[1][0]
+        return start, (yield from rough_starts(null, family))[1][0] if null else None
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         family = yield from with_outcomes(self.family, spec)
