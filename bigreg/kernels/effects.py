@@ -91,23 +91,35 @@ def group(
     weights: Vector,
     values: Table,
     low: int,
+    start: int,
     cursors: OutIntegers,
     grouped_levels: OutCodeTable,
     grouped_weights: OutVector,
     grouped_values: OutTable,
 ) -> None:
-    """Copy each cell whose first level has a cursor, counted from `low`, to the row at that cursor."""
-    for i in range(levels.shape[1]):
-        own = np.int64(levels[0, i]) - low
-        if 0 <= own < len(cursors):
-            row = np.uint64(cursors[own])
+    """Copy each cell whose first level has a cursor, counted from `low`, to the row at that cursor.
+
+    The copies lack the first set, and their levels count from `start`.
+    """
+    chosen, rows = np.empty(_TILE, np.uint64), np.empty(_TILE, np.uint64)
+    for first in range(0, levels.shape[1], _TILE):
+        # In three short loops without branches, the misses of the cache overlap.
+        count = 0
+        for i in range(first, min(first + _TILE, levels.shape[1])):
+            chosen[count] = i
+            count += (levels[0, i] >= low) & (levels[0, i] < low + len(cursors))
+        for k in range(count):
+            own = np.uint64(levels[0, chosen[k]]) - np.uint64(low)
+            rows[k] = cursors[own]
             cursors[own] += 1
-            for j in range(1, len(levels)):
-                grouped_levels[row, j - 1] = levels[j, i]
-            for j in range(1, len(values)):
-                grouped_values[row, j - 1] = values[j, i]
-            if len(weights):
-                grouped_weights[row] = weights[i]
+        for j in range(1, len(levels)):
+            for k in range(count):
+                grouped_levels[rows[k], j - 1] = levels[j, chosen[k]] - start
+        for j in range(1, len(values)):
+            for k in range(count):
+                grouped_values[rows[k], j - 1] = values[j, chosen[k]]
+        for k in range(count if len(grouped_weights) else 0):
+            grouped_weights[rows[k]] = weights[chosen[k]] if len(weights) else 1.0
 
 
 @loop_kernel

@@ -88,6 +88,9 @@ def complement(
     diagonal, border = np.zeros(size), np.zeros((size, width))
     places, entries = np.empty((2, _MOST_ENTRIES), np.uint32), np.empty(_MOST_ENTRIES)
     triangle, level, held, listed = sparse.csr_array((size, size)), 0, 0, 0
+    room, sets = min(span, bounds[-1]), len(starts) - 2
+    weighted, sloped = np.any([(len(run.weights), len(run.values)) for run in cells], axis=0)
+    grouped = np.empty((room, sets), np.uint32), np.empty(room * weighted), np.empty((room * sloped, sets))
     lists: list[tuple[np.ndarray, np.ndarray]] = []
 
     def summed() -> sparse.csr_array:
@@ -98,8 +101,9 @@ def complement(
     while level < len(counts):
         low, high = level, bounds.searchsorted(bounds[level] + span, "right") - 1
         own = bounds[low : high + 1] - bounds[low]
-        grouped = _grouped(cells, low, own, len(starts) - 2)
-        np.subtract(grouped[0], np.uint32(starts[1]), out=grouped[0])
+        cursors = own[:-1].copy()
+        for run in cells:
+            group(*run, low, starts[1], cursors, *grouped)
         while level < high:
             if held > _MOST_ENTRIES // 2:
                 triangle, held = summed(), 0
@@ -114,20 +118,8 @@ def complement(
             ):
                 return None
             lists.append((places[:, :count].copy(), entries[:count].copy()))
+    del grouped
     triangle = summed() + sparse.hstack(
         [sparse.csr_array((size, size - width)), sparse.csr_array(border)], "csr"
     )
     return triangle + sparse.diags_array(diagonal, format="csr") + triangle.T
-
-
-def _grouped(
-    cells: Iterable[Cells], low: int, bounds: np.ndarray, sets: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The later sets' part of the cells of some first levels, a row for each, ordered by those levels."""
-    count, cursors = bounds[-1], bounds[:-1].copy()
-    levels, weights, values = np.empty((count, sets), np.uint32), np.zeros(0), np.zeros((0, 0))
-    for run in cells:
-        weights = np.ones(count) if len(run.weights) and not len(weights) else weights
-        values = np.empty((count, sets)) if len(run.values) and not len(values) else values
-        group(*run, low, cursors, levels, weights, values)
-    return levels, weights, values

@@ -89,7 +89,8 @@ class EffectSystem:
         self._matrix = matrix = complement(self.cells, self.starts, self._counts, thrifty)
         self._too_large = matrix is None and not thrifty
         if matrix is not None:
-            matrix.data *= self._scale.take(matrix.indices) * np.repeat(self._scale, np.diff(matrix.indptr))
+            matrix.data *= self._scale[matrix.indices, 0]
+            matrix.data *= np.repeat(self._scale, np.diff(matrix.indptr))
 
     def _solved(
         self, right: np.ndarray, norms: np.ndarray, tolerance: float, probes: np.ndarray

@@ -36,7 +36,7 @@ class AbsorbedGlmEstimate(GlmEstimate):
     aside: tuple[SetAside, ...] = field(kw_only=True)  # For each effect.
     n_aside: int = field(kw_only=True)  # Rows.
 
-    kind, noun = "absorbed glm", "a glm with absorbed effects"
+    noun = "a glm with absorbed effects"
     remedies: ClassVar[Mapping[Part, str]] = {**GlmEstimate.remedies, **AbsorbedEstimate.remedies}
 
     @property
@@ -83,7 +83,8 @@ class AbsorbedGlmEstimate(GlmEstimate):
         return _Scorer.of(*given, drop_unseen=True, aside=aside, family=self.family)
 
     def influence(self, dfbetas: bool = False) -> GlmInfluence:
-        return replace(super().influence(), **vars(self.within.influence(dfbetas)) | {"variance": self.noise})
+        own = self.within.influence(dfbetas)
+        return replace(super().influence(), terms=own.terms, changes=own.changes)
 
     def columns_of(self, spec: Spec) -> tuple[Coding, np.ndarray] | None:
         return self.within.columns_of(spec)

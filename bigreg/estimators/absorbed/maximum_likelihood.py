@@ -19,6 +19,7 @@ from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.maximum_likelihood import deviance_if_any
 from bigreg.estimators.glm.separation import SeparationCheck
 from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, iterate
+from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
 from bigreg.linalg.effects import TOLERANCE
 from bigreg.linalg.triangular import column_norms
@@ -27,6 +28,7 @@ from bigreg.moments.partial import Partial
 from bigreg.moments.working import Posed
 
 _ACCURACY = 1e-8  # Of a step's effects. The next step corrects them, and the bread has the error squared.
+_FIRST_ACCURACY = 1e-11  # The first step also counts the redundant levels.
 _ROUNDING = 1e-12  # Of a decrement, as a share of the deviance.
 _GROWING, _GROWN = (
     1.2,
@@ -100,9 +102,9 @@ class _Trial(Trial):
         return replace(within, factor=factor, origin=origin)
 
 
-def _errors(trial: Trial) -> np.ndarray:
+def _errors(fit: Fit) -> np.ndarray:
     """The standard errors at unit dispersion."""
-    return trial.fit.spread(column_norms(trial.fit.solution.inverse.T))
+    return fit.spread(column_norms(fit.solution.inverse.T))
 
 
 def _solution(within: AbsorbedEstimate) -> Iterate:
@@ -124,7 +126,7 @@ class _Likelihood(Problem):
         self._kept, self._context, self.null_model = kept, context, NullModel()
         self._moments = replace(EffectMoments.of(kept.spec, context.execution), known=tuple(kept.levels))
         self._structure: Structure | None = None
-        self._first: _Trial | None = None
+        self._first: Fit | None = None
         self._watched = False
 
     def solve(self, limits: Limits) -> Program[tuple[Trial, int]]:
@@ -133,11 +135,11 @@ class _Likelihood(Problem):
             return (yield from iterate(self, None, limits))
         with suppress(FalseStart), np.errstate(all="ignore"):
             if first := self._first:  # From the mean response.
-                point, width = _solution(first.within), first.fit.coding.width
-                point.coefficients[:] = 0
-                point.coefficients[width:][: len(self._kept.levels[0])] = family.link.of(
-                    np.array([self.null_model.mean])
+                sizes, mean = list(map(len, self._kept.levels)), np.array([self.null_model.mean])
+                values = np.repeat(
+                    [0, *family.link.of(mean), 0], [first.coding.width, sizes[0], sum(sizes[1:])]
                 )
+                point = Iterate(first.coding.levels, values)
                 return (yield from iterate(self, point, limits))
         raise ConvergenceError(
             f"No coefficients were found that give every row a mean that the {family.name} family allows "
@@ -155,25 +157,25 @@ class _Likelihood(Problem):
         sums, found = yield step
         if not found.in_bounds:
             return None
-        accuracy = TOLERANCE if self._watched else _ACCURACY
+        accuracy = TOLERANCE if self._watched else _ACCURACY if self._structure else _FIRST_ACCURACY
         within, self._structure = yield from solved(
             spec, sums, self._context, lambda moments: Posed(moments, step.working), self._structure, accuracy
         )
         trial = _Trial(point, found, within.fit, _solution(within).coefficients if point else None, within)
-        self._first, self.null_model = self._first or trial, found.aside or self.null_model
+        self._first, self.null_model = self._first or trial.fit, found.aside or self.null_model
         if base and base.step is not None and kept.family.separable and not self.overshot(trial, base):
             self._check(trial, base, self._first)
         return trial
 
-    def _check(self, trial: Trial, base: Trial, first: Trial) -> None:
+    def _check(self, trial: Trial, base: Trial, first: Fit) -> None:
         toward, against = (trial.found.peaks.get(f"step {way}", 0.0) for way in ("toward", "against"))
-        now, at_first = _errors(trial), _errors(first)
-        growing = now > _GROWING * _errors(base)
+        now, at_first = _errors(trial.fit), _errors(first)
+        growing = now > _GROWING * _errors(base.fit)
         running = growing & (against < _SEPARATES * toward)
         running |= ~(now < _GROWN * at_first) & np.isfinite(at_first) & (toward > 0.01)
         if running.any():
-            check = SeparationCheck(self._kept.family, self._kept.spec.response.label, first.fit)
-            raise check.separation(running / column_norms(first.fit.factor[:, :-1]).clip(1e-300))
+            check = SeparationCheck(self._kept.family, self._kept.spec.response.label, first)
+            raise check.separation(running / column_norms(first.factor[:, :-1]).clip(1e-300))
         self._watched = bool(growing.any())
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
@@ -184,7 +186,7 @@ class _Likelihood(Problem):
         allowed = min(1e4 * tolerance**2 * deviance, tolerance * np.sqrt(deviance * base.decrement))
         if trial.decrement > allowed + _ROUNDING * (deviance + rounding):
             return False
-        return not (abs(_errors(trial) / _errors(base) - 1) > 5 * np.sqrt(tolerance)).any()
+        return not (abs(_errors(trial.fit) / _errors(base.fit) - 1) > 5 * np.sqrt(tolerance)).any()
 
     def overshot(self, trial: Trial, base: Trial) -> bool:
         return bool(trial.found.sums["deviance"] > (1 + 1e-9) * base.found.sums["deviance"])

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from bigreg.design.cells import aligned, compact, crossed
 from bigreg.design.effect_levels import (
+    Labels,
     Levels,
     check_whole,
     effect_columns,
@@ -50,10 +51,12 @@ class LevelSums:
     index: KeyIndex | None = unsaved()  # noqa: RUF009
 
     @classmethod
-    def of(cls, columns: Sequence[pa.Array]) -> tuple[Self, np.ndarray]:
+    def of(cls, columns: Sequence[pa.Array], known: bool) -> tuple[Self, np.ndarray]:
         """The levels of some rows, with nothing summed yet, and the number of each row's."""
         index = KeyIndex()
         places = index.number(keys_of(columns))
+        if known:
+            return cls(Levels((Labels(index.keys.view(np.int64)),)), np.zeros((0, 0))), places
         examples = np.empty(len(index), np.intp)
         examples[places] = np.arange(len(places))
         return cls(Levels.of(columns, examples), np.zeros((0, 0)), index.keys), places
@@ -103,7 +106,8 @@ class EffectMoments(Moments[EffectSums]):
     effects have cells, which may be as many as the rows, so their batches are merged in order.
     """
 
-    memory: int | None = unsaved()
+    memory: float = unsaved()
+    room: int = unsaved()  # For the cells.
     scratch: str | None = unsaved()
     each_row: bool = False  # Whether every row must remain a cell of its own.
     known: tuple[Levels, ...] = ()  # Each effect's levels, if the rows come with their places among them.
@@ -113,7 +117,8 @@ class EffectMoments(Moments[EffectSums]):
 
     @classmethod
     def of(cls, spec: Spec, execution: Execution) -> Self:
-        return cls(spec, execution.memory, execution.scratch)
+        memory = execution.memory
+        return cls(spec, memory or budget.default_memory(), budget.total_bytes(memory), execution.scratch)
 
     @property
     def in_order(self) -> bool:
@@ -146,7 +151,7 @@ class EffectMoments(Moments[EffectSums]):
             effects = [[from_numpy(own)] for own in effect_places(rows)]
         else:
             check_whole(self.spec, effects := effect_columns(rows), rows.origin)
-        state.effects, places = zip(*map(LevelSums.of, effects), strict=True)
+        state.effects, places = zip(*(LevelSums.of(own, bool(self.known)) for own in effects), strict=True)
         numbers, slopes = [*map(rows.product, self.layout.numbers), working.response], effect_slopes(rows)
         origin = [np.median(each[:: len(rows) // 100 + 1]) for each in numbers]
         shifted = [np.subtract(each, at, dtype=float) for each, at in zip(numbers, origin, strict=True)]
@@ -201,7 +206,7 @@ class EffectMoments(Moments[EffectSums]):
             total.columns, total.origin = other.columns, other.origin
             first = self.known or (own.levels for own in other.effects)
             total.effects = tuple(LevelSums(own, np.zeros((0, 0))) for own in first)
-            total.cells = CellStore(budget.total_bytes(self.memory), self.scratch) if self.in_order else None
+            total.cells = CellStore(self.room, self.scratch)
         pairs = list(zip(total.effects, other.effects, strict=True))
         places = [own.levels.labels[0].data if self.known else sums.places(own) for sums, own in pairs]
         columns = self._make_room(total, other.columns)
@@ -219,7 +224,7 @@ class EffectMoments(Moments[EffectSums]):
         """Fit the tables to the levels and to these columns, and give the places of the columns."""
         state.columns, places = aligned(state.columns, columns)
         state.origin = np.append(state.origin, np.zeros(len(state.columns) - len(state.origin)))
-        levels, memory = sum(len(own.levels) for own in state.effects), self.memory or budget.default_memory()
+        levels, memory = sum(len(own.levels) for own in state.effects), self.memory
         room = max(memory - budget.PROCESS_BYTES - 2 * budget.BATCH_BYTES, memory / 4)
         if _SUM_BYTES * len(state.columns) * levels > room:
             raise ModelError(
