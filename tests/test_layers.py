@@ -25,7 +25,7 @@ LAYERS = [
     {"covariance"},
     {"model"},
     {"estimators", "tables", "prediction"},
-    {"selection"},
+    {"selection", "interpretation"},
     {"diagnostics", "validation"},
     {"api"},
     {PUBLIC_API},

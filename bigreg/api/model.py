@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from bigreg.estimators import instruments
     from bigreg.estimators.absorbed import estimate as absorbed
     from bigreg.estimators.gam import tables as additive
+    from bigreg.interpretation import effects as effects_of
+    from bigreg.interpretation import margins as margins_of
     from bigreg.model import merging, updating
     from bigreg.prediction import accuracy as measuring
     from bigreg.prediction import calibration as calibrating
@@ -34,6 +36,8 @@ else:
     absorbed = Deferred("bigreg.estimators.absorbed.estimate")
     additive = Deferred("bigreg.estimators.gam.tables")
     instruments = Deferred("bigreg.estimators.instruments")
+    effects_of = Deferred("bigreg.interpretation.effects")
+    margins_of = Deferred("bigreg.interpretation.margins")
     merging = Deferred("bigreg.model.merging")
     updating = Deferred("bigreg.model.updating")
     measuring = Deferred("bigreg.prediction.accuracy")
@@ -79,6 +83,7 @@ _HABITS = {
     **dict.fromkeys(
         ["get_robustcov_results", "HC0_se", "HC1_se", "HC2_se", "HC3_se", "robust"], "with_vcov()"
     ),
+    **dict.fromkeys(["get_margeff", "avg_slopes"], "marginal_effects()"),
     "conf_int": "confint()",
     "cov_params": "vcov()",
     "fixef": "effects()",
@@ -144,6 +149,11 @@ class Model(Fitted):
     first_stage = instruments.first_stage
     instrument_tests = instruments.instrument_tests
     save = saving.save
+
+    # Meaning
+    marginal_effects = effects_of.marginal_effects
+    margins = margins_of.margins
+    contrast = effects_of.contrast
 
     # Tests and selection
     anova = term_tests.anova

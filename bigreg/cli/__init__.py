@@ -3,7 +3,7 @@
 import click
 
 from bigreg import __version__
-from bigreg.cli import checking, data, effects, fitting, pipeline, results, selecting, terms
+from bigreg.cli import checking, data, effects, fitting, meaning, pipeline, results, selecting, terms
 from bigreg.cli.process import Commands, run
 
 bigreg = Commands(
@@ -18,6 +18,7 @@ bigreg = Commands(
             effects.effects,
         ),
         *(terms.anova, terms.smooths, terms.drop1, terms.wald, terms.collinearity, terms.instruments),
+        *(meaning.marginal_effects, meaning.margins, meaning.contrast),
         *(selecting.prune, selecting.step, selecting.subsets, selecting.cv),
         *(checking.diagnose, checking.report, checking.plot, checking.augment),
         *(pipeline.merge, pipeline.extend, data.inspect, data.cache),

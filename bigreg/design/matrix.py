@@ -1,5 +1,6 @@
 """The model matrix of some rows, and its products, which never spell the factors out."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations, count
@@ -76,6 +77,19 @@ class Matrix:
             f"The fit does not determine the prediction for a row of {rows.origin}{listed}: it depends on an "
             'aliased coefficient, as in a cell that the fit never met (unseen="null" gives such rows nulls).'
         )
+
+    def weighted_sums(self, weights: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """X'w, written to the places that the terms have in `out`."""
+        for term in self.coding.terms:
+            for monomial, places in term.parts():
+                number = self.rows.product(monomial) if monomial else None
+                if term.contrasts:
+                    cells = joint_codes([self.codes[label] for label in term.contrasts], term.sizes)
+                    sums = OneHot(cells, math.prod(term.sizes), number).sums(weights)
+                    out[places] = term.from_cells(sums[:, None])[:, 0]
+                else:
+                    out[places] = weights.sum() if number is None else np.dot(weights, number)
+        return out
 
     def columns(self) -> list[np.ndarray]:
         """The model matrix itself."""

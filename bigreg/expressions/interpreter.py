@@ -1,6 +1,6 @@
 """Evaluate expression trees on a batch of rows. Only the functions on the allowed list can run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -37,13 +37,20 @@ class Interpreter:
     """Evaluates expressions on one batch, converting each column once.
 
     Without a table it evaluates on no rows, which checks an expression and reveals its kind.
+    The vectors `given` stand in for columns.
     """
 
-    def __init__(self, columns: Iterable[Column], basis: Basis, table: pa.RecordBatch | None = None) -> None:
+    def __init__(
+        self,
+        columns: Iterable[Column],
+        basis: Basis,
+        table: pa.RecordBatch | None = None,
+        given: Mapping[str, Vector] | None = None,
+    ) -> None:
         self.columns = {column.name: column for column in columns}
         self.basis = basis
         self.table = table
-        self._read: dict[str, Vector] = {}
+        self._read = dict(given or {})
 
     def run(self, text: str) -> Vector:
         """One value for each row."""

@@ -21,9 +21,7 @@ def wald_test(fit: Fit, covariance: Covariance, hypotheses: Sequence[str]) -> Co
     """The joint F test, as `car::linearHypothesis`. Hypotheses that follow from the others add no df."""
     if not hypotheses or not all(isinstance(text, str) for text in hypotheses):
         raise OptionError('Give one or more hypotheses as text, such as wald("x = 0", "a - 2*b = 1").')
-    rows = np.vstack([_restrictions(text, fit) for text in hypotheses])
-    for column in np.flatnonzero(rows[:, :-1].any(axis=0) & np.isnan(fit.coefficients)):
-        raise ModelError(f"{fit.coding.names[column]} is aliased and has no estimate to test; leave it out.")
+    rows = np.vstack([_restrictions(text, fit.coding, fit.coefficients) for text in hypotheses])
     rows = _independent(rows[:, [*fit.solution.kept, -1]])
     gaps = rows @ np.append(fit.solution.estimates, 1)
     df, statistic = len(rows), np.nan
@@ -43,11 +41,19 @@ def wald_test(fit: Fit, covariance: Covariance, hypotheses: Sequence[str]) -> Co
     return {"df": [df], "df_residual": [covariance.df], "statistic": [statistic], "p_value": [p_value]}
 
 
-def _restrictions(text: str, fit: Fit) -> np.ndarray:
+def combinations(coding: Coding, coefficients: np.ndarray, texts: Sequence[str]) -> np.ndarray:
+    """A row (l, c) for each text, which stands for l'b + c."""
+    rows = [_restrictions(text, coding, coefficients) for text in texts]
+    for text in (text for text, own in zip(texts, rows, strict=True) if len(own) > 1):
+        raise FormulaError(f"{text!r} is several combinations; give each alone, or test them with wald().")
+    return np.vstack(rows)
+
+
+def _restrictions(text: str, coding: Coding, coefficients: np.ndarray) -> np.ndarray:
     """Rows (l, c), each of which says that l'b + c is zero."""
-    coding = fit.coding
+    aliased = np.isnan(coefficients)
     for term in coding.terms:
-        if text.strip() == term.label and len(kept := np.intersect1d(term.columns, fit.solution.kept)):
+        if text.strip() == term.label and len(kept := term.columns[~aliased[term.columns]]):
             if any(map(is_smooth, term.variables)):
                 raise ModelError(f"A test of {term.label} must allow for its penalty; smooths() has that.")
             return 1.0 * (kept[:, None] == np.arange(coding.width + 1))
@@ -59,6 +65,8 @@ def _restrictions(text: str, fit: Fit) -> np.ndarray:
     rows = -np.diff(forms, axis=0) if len(forms) > 1 else np.array(forms)
     if not rows[:, :-1].any(axis=1).all() or not np.isfinite(rows).all():
         raise _not_linear(text)
+    for column in np.flatnonzero(rows[:, :-1].any(axis=0) & aliased):
+        raise ModelError(f"{coding.names[column]} is aliased and has no estimate to test; leave it out.")
     return rows
 
 

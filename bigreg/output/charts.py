@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigreg.errors import OptionError
 from bigreg.output.figures import DATA, GUIDE, INK, TREND, finished, literal, name_axes, panels
 from bigreg.storage import PathLike
 
@@ -137,6 +138,34 @@ def curve_figure(curves: Curves, out: PathLike | None = None) -> "Plot":
         outside = {} if lone else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         axes.legend(fontsize=8, frameon=False, **outside)
     return finished(figure.arranged(), out)
+
+
+def draw_bands(axes: Any, lines: Mapping[str, Sequence[Sequence[Any]]], legend: str = "") -> None:
+    """Each line is x, estimates, and low and high limits. Few or named values of x get bars for a band."""
+    if len(lines) > _MOST_NAMED_LINES:
+        raise OptionError(
+            f"A plot has room for {_MOST_NAMED_LINES} lines, not {len(lines):,}; ask for fewer."
+        )
+    names = list(dict.fromkeys(v for x, *_ in lines.values() for v in x if isinstance(v, str | bool)))
+    for number, (name, (given, *values)) in enumerate(lines.items()):
+        shift = 0.5 * ((number + 0.5) / len(lines) - 0.5)
+        x = np.array([names.index(value) + shift for value in given] if names else given)
+        order = np.argsort(x)
+        x, (y, low, high) = x[order], np.array(values, float)[:, order]
+        colour, bars = f"C{number}" if len(lines) > 1 else DATA, bool(names) or len(x) < 3
+        axes.plot(x, y, "o" if bars else "-", color=colour, markersize=4, label=f" {literal(name, 28)}")
+        if bars:
+            axes.vlines(x, low, high, color=colour, linewidth=1.5)
+        else:
+            axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+    if names:
+        slant = {"rotation": 45, "ha": "right"} if sum(len(str(name)) for name in names) > 36 else {}
+        axes.set_xticks(*_ticks(list(map(str, names))), **slant)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+    elif x.dtype == object:
+        axes.tick_params("x", labelrotation=30)
+    if len(lines) > 1:
+        axes.legend(title=literal(legend, 28), fontsize=8, title_fontsize=8, frameon=False)
 
 
 def _ticks(names: Sequence[str]) -> tuple[list[int], list[str]]:

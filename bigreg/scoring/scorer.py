@@ -54,6 +54,11 @@ class Scored:
         return self.linear
 
     @property
+    def link(self) -> Any:
+        """The `Link` between `linear` and `fitted`, or None if they are the same."""
+        return None
+
+    @property
     def prior_weights(self) -> np.ndarray | None:
         """The rows' own weights, which for counts of successes and failures include the trials."""
         return self.rows.weights

@@ -276,6 +276,29 @@ def save(case):
     assert_frame_equal(case.model.tidy(), case.kind.fit(case.path).tidy(), check_exact=True)
 
 
+# Meaning
+
+
+@oracle
+def marginal_effects(case):
+    found = cell(case.model.marginal_effects(), "estimate", "x")
+    close(found, case.of(case.b, "x") * (case.fitted.mean() if case.kind.link else 1))
+
+
+@oracle
+def margins(case):
+    found = case.model.margins(at={"x": 1})["estimate"]
+    close(found, [case.model.predict(ROWS.with_columns(x=1))["fitted"].mean()])
+
+
+@oracle
+def contrast(case):
+    found = case.model.contrast("2 * u")
+    close(found["estimate"], [2 * case.of(case.b, "u")])
+    if case.kind.name != "shrunk":
+        close(found["p_value"], [case.p_value("u")])
+
+
 # Tests and selection
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bigreg.design.matrix import Matrix
 from bigreg.estimators.glm.families import Family, Observed
+from bigreg.estimators.glm.links import Link
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
@@ -27,6 +28,10 @@ class GlmScored(Scored):
     @cached_property
     def response(self) -> np.ndarray:
         return self.observed.y
+
+    @property
+    def link(self) -> Link | None:
+        return None if self.family.link_name == "identity" else self.family.link
 
     @property
     def prior_weights(self) -> np.ndarray | None:

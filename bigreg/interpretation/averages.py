@@ -1,0 +1,144 @@
+"""Averages over rows as functions of the coefficients, and their errors by the delta method."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bigreg.design.key_columns import bare_names, columns_read
+from bigreg.design.keys import Keys
+from bigreg.design.new_rows import open_like
+from bigreg.design.preparing import as_expression
+from bigreg.design.spec import WEIGHTS
+from bigreg.engine import Execution, Program, Runner, known, once, together
+from bigreg.errors import DataError, check_choice
+from bigreg.inference.coefficients import Covariance
+from bigreg.inference.distributions import ratio, t_p_value, t_quantile
+from bigreg.interpretation.sums import Counterfactuals, Sum, Sums
+from bigreg.model.estimate import PredictionRequest
+from bigreg.model.fitted import Fitted, covariance_of, covariance_program, own_rows
+from bigreg.model.parts import COVARIANCE
+from bigreg.output.table import Table
+from bigreg.scoring.measures import Rescoring, on_scored_rows
+from bigreg.sources import open_source
+from bigreg.tables.coefficients import error_notes
+
+_RESULTS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Some functions of a model's coefficients. `sums` has a `Sum` of unit weight for each."""
+
+    model: Fitted
+    covariance: Covariance | None
+    sums: np.ndarray
+
+    def take(self, rows: Sequence[int], less: Sequence[int | None] = ()) -> Self:
+        """Some of them, each less another unless that is None."""
+        sums = self.sums[list(rows)]
+        for own, other in zip(sums, less, strict=False):
+            if other is not None:
+                own[:] = np.r_[
+                    own[0] - self.sums[other, 0], own[1] + self.sums[other, 1], own[2:] - self.sums[other, 2:]
+                ]
+        return replace(self, sums=sums)
+
+    def table(self, labels: Mapping[str, Sequence[Any]], level: float, title: str) -> Table:
+        """Their tests and intervals, beside `labels`. Those that the fit does not determine are null."""
+        estimate, covariance = self.model.estimate, self.covariance
+        values, gradients, notes = self.sums[:, 0].copy(), self.sums[:, 2:], []
+        if not np.isfinite(values).all():
+            notes.append("NA: on some rows there is no such value, as with the slope of sqrt(x) at 0.")
+        if COVARIANCE in estimate.parts and (null := estimate.data_fit.null_directions()) is not None:
+            values[undetermined := np.linalg.norm(gradients @ null, axis=1) > self.sums[:, 1]] = np.nan
+            notes += ["NA: it depends on an aliased coefficient."] * bool(undetermined.any())
+        if covariance is None:
+            return Table({**labels, "estimate": values}, title, notes)
+        root = gradients[:, estimate.fit.solution.kept]
+        errors = replace(covariance, root=root @ covariance.root).std_errors + 0 * values
+        statistic, reach = ratio(values, errors), t_quantile(level, covariance.df) * errors
+        results = (
+            values,
+            errors,
+            statistic,
+            t_p_value(statistic, covariance.df),
+            values - reach,
+            values + reach,
+        )
+        headers = {"statistic": "z value", "p_value": "Pr(>|z|)"} if np.isinf(covariance.df) else {}
+        return Table(
+            {**labels, **dict(zip(_RESULTS, results, strict=True))},
+            title,
+            [*notes, *error_notes(covariance)],
+            _HEADERS | headers,
+        )
+
+
+_HEADERS = dict(
+    zip(_RESULTS, ("Estimate", "Std. Error", "t value", "Pr(>|t|)", "Lower", "Upper"), strict=True)
+)
+
+
+def label_name(name: str) -> str:
+    """A user's column keeps clear of those of the results."""
+    return f"{name}_" if name in (*_RESULTS, "term", "contrast") else name
+
+
+class Population:
+    """The rows to average over: the fit's own, or those of `data`, weighted if it has the weights."""
+
+    def __init__(self, model: Fitted, data: Any, unseen: str, options: Mapping[str, Any]) -> None:
+        check_choice("unseen", unseen, ("error", "null"))
+        self.model, self.options, self.request = model, options, None
+        if data is None:
+            self.runner = own_rows(model, options)
+            return
+        spec, source = model.spec, open_source(data)
+        counted = [WEIGHTS] * spec.weighted + [spec.response.label] * (len(spec.response.suffixes) > 1)
+        present = set(source.column_names())
+        spec = spec.for_new_data(key for key in counted if present >= set(spec.variables[key].columns))
+        self.request = PredictionRequest(spec, unseen == "null")
+        self.runner = Runner(lambda: open_like(spec.variables.values(), source), Execution.among(options))
+
+    def response(self, scale: str) -> str:
+        return "the link of " * (scale == "link") + self.model.spec.response.label
+
+    def measure(self, measure: Any) -> Program[Any]:
+        """The pass of a `Measure`. Its scorer is that of `predict`, which has the formula's own columns."""
+        estimate, name = self.model.estimate, self.runner.source.name
+        if self.request:
+            return (yield Rescoring(measure, estimate.predictor(self.request)[0], False))[0]
+        return (
+            yield from on_scored_rows(
+                once(measure), estimate.scorer, lambda t: estimate.checksum.check(t, name)
+            )
+        )
+
+    def averages(
+        self, quantities: Sequence[Callable[[Counterfactuals], Sum]], by: str | Sequence[str], scale: str
+    ) -> Program[tuple[Estimates, dict[str, list[Any]]]]:
+        """The averages of each group in turn, and the groups' keys by column."""
+        check_choice("scale", scale, ("response", "link"))
+        model, source, keys = self.model, self.runner.source, None
+        if by:
+            names = source.column_names()
+            texts = [as_expression("by", text, names) for text in ([by] if isinstance(by, str) else by)]
+            source.expect_codes(bare_names(texts))
+            keys = Keys.of(texts, source.schema(list(columns_read(texts))))
+        errors: Program[Any] = known(None)
+        if COVARIANCE in model.estimate.parts:
+            errors = (
+                known(covariance_of(model, self.options))
+                if self.request
+                else covariance_program(model, self.runner)
+            )
+        sums = Sums(quantities, np.nan_to_num(model.estimate.coefficients), keys, scale == "link")
+        groups, covariance = yield from together(self.measure(sums), errors)
+        if not (found := [key for key, own in (groups or {}).items() if own[0, 0] > 0]):
+            raise DataError(f"No row of {source.name} has all the predictors, and a weight above zero.")
+        found = keys.sort(found) if keys else found
+        labels = dict(zip(map(label_name, keys.names), keys.values(found), strict=True)) if keys else {}
+        means = np.vstack([groups[key][1:] / groups[key][0, 0] for key in found])
+        return Estimates(model, covariance, means), labels
