@@ -22,10 +22,10 @@ from bigreg.engine import (
 )
 from bigreg.errors import DataError, OptionError
 from bigreg.estimators.linear import Linear
-from bigreg.estimators.ols import LinearEstimate
 from bigreg.expressions.variables import Variable, compile_variable
 from bigreg.formula import parse_formula
-from bigreg.model.estimator import refuse_effects
+from bigreg.formula.terms import is_smooth
+from bigreg.model.estimator import Estimator, refuse_effects, refuse_smooths
 from bigreg.model.fitted import checked
 from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
@@ -82,9 +82,9 @@ def cv(
         whole = merged([Partial(incomplete), *(own[number] for own in dealt.values())], fit.layout)
         whole = replace(whole, counts=replace(whole.counts, order=incomplete.order))  # Not fold by fold.
         check_usable(whole.counts, fit.spec, source.name)
-        models.append(
-            Model.of(Linear(), checked(LinearEstimate(replace(fit.spec, contrasts=chosen), whole)), rows)
-        )
+        estimator = _estimator_of(fit.spec)
+        estimate = checked(estimator.from_moments(replace(fit.spec, contrasts=chosen), whole))
+        models.append(Model.of(estimator, estimate, rows))
     held_out = {fold: partials for fold, partials in dealt.items() if partials[0].counts.nobs}
     if len(held_out) < 2:
         raise DataError(
@@ -93,13 +93,25 @@ def cv(
     return CrossValidation(tuple(models), reduction.folds, held_out)
 
 
+def _estimator_of(spec: Spec) -> Estimator:
+    """Least squares, which is penalised if the formula has smooths."""
+    if not any(map(is_smooth, spec.formula.expressions)):
+        return Linear()
+    from bigreg.estimators.gam.estimator import Gam
+    from bigreg.estimators.glm.families import Family
+    from bigreg.estimators.irls import Limits
+
+    return Gam(Family.of("gaussian", None, None), Limits(200))
+
+
 def _on_shared_rows(specs: Sequence[Spec]) -> list[Spec]:
     """The specs with the variables of all, so that they use the rows that are complete for all."""
     if len({spec.formula.response for spec in specs}) > 1:
         raise OptionError("The formulas must have one response, or their errors cannot be compared.")
     for spec in specs:
         refuse_effects("cv", spec)
-    specs[0].check_response()
+        (estimator := _estimator_of(spec)).check(spec)
+        refuse_smooths(estimator, spec)
     variables = {key: variable for spec in specs for key, variable in spec.variables.items()}
     learned = {key: answer for spec in specs for key, answer in spec.basis.items()}
     return [Spec(spec.formula, variables, learned) for spec in specs]

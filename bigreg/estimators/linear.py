@@ -6,9 +6,10 @@ from functools import partial
 from bigreg.design.spec import Spec
 from bigreg.engine import Program
 from bigreg.errors import OptionError
-from bigreg.estimators.ols import least_squares
+from bigreg.estimators.ols import LinearEstimate, least_squares
 from bigreg.model.estimate import Estimate
 from bigreg.model.estimator import Call, Context, Estimator
+from bigreg.moments.partial import Partial
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Linear(Estimator):
     def inherited(self) -> Estimator:
         """Models that follow from a refined one have other residuals, and are plain."""
         return replace(self, refine=False)
+
+    def from_moments(self, spec: Spec, partial: Partial) -> Estimate:
+        return LinearEstimate(spec, partial)
 
     def check(self, spec: Spec) -> None:
         if len(spec.response.suffixes) == 1:

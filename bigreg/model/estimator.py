@@ -92,6 +92,10 @@ class Estimator(ABC):
         inside = parent.inside(spec)
         return self.fit(spec, Context.of(runner)) if inside is None else known(inside)
 
+    def from_moments(self, spec: Spec, partial: Partial) -> Estimate:
+        """The estimate from the least-squares partial of some rows, for an estimator that needs no more."""
+        raise NotImplementedError
+
     @property
     def inherited(self) -> "Estimator":
         """The estimator of the models that follow from one of its own."""
@@ -123,7 +127,8 @@ def estimate_on(
 def refuse_smooths(estimator: Estimator, spec: Spec) -> None:
     """Refuse s() wherever it would go without its penalty."""
     for label, variable in spec.variables.items():
-        count = 0 if variable.stored else sum(map(calls_smooth, walk(parse(variable.expression))))
+        unused = is_smooth(label) and label not in spec.formula.expressions  # It only picks the rows.
+        count = 0 if variable.stored or unused else sum(map(calls_smooth, walk(parse(variable.expression))))
         if count and not estimator.penalises:
             raise FormulaError(
                 f"{estimator.call.function} cannot choose the smoothness of {variable.label}; use "

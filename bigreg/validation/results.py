@@ -15,12 +15,12 @@ from bigreg.engine import (
     single_threaded_blas,
 )
 from bigreg.errors import ModelError, OptionError
-from bigreg.estimators.ols import LinearEstimate
 from bigreg.expressions.values import Level
 from bigreg.inference.collinearity import ColumnMoments
 from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
 from bigreg.model.estimate import Estimate
+from bigreg.model.parts import MOMENTS
 from bigreg.model.public import public
 from bigreg.model.row_set import Checksum
 from bigreg.model.updating import changed_formula, lacking
@@ -167,7 +167,12 @@ class CrossValidation:
         for source, fit in enumerate(FoldFactors(self.folds, self._specs).fits):
             model, own = self.models[source], [partials[source] for partials in self.held_out.values()]
             others = training_sets(own, fit.layout, levels_only(model.estimate.partial))
-            fits.append([replace(model, estimate=LinearEstimate(model.spec, partial)) for partial in others])
+            fits.append(
+                [
+                    replace(model, estimate=model.estimator.from_moments(model.spec, partial))
+                    for partial in others
+                ]
+            )
         return list(zip(*fits, strict=True))
 
     @property
@@ -185,6 +190,7 @@ class CrossValidation:
         return source, self.models[source].submodel(text)
 
     def _shrunk(self, method: str, given: Values, l1_ratio: float = 0.0) -> "Validated":
+        self._only(method).estimate.require(method, MOMENTS)
         whole = ShrinkagePath(self._only(method), method, given, l1_ratio)
 
         def train(fits: Sequence[Any]) -> list[Trained]:

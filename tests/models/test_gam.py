@@ -231,3 +231,27 @@ def test_the_command_fits_a_formula_with_smooths(tmp_path):
         == listed["rows"]
         == bigreg.gam("yes ~ s(x)", FIXTURES / "gam.csv", "binomial").smooths().to_dicts()
     )
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_cross_validation_chooses_the_smoothness_without_each_fold(weights):
+    formula, data = FORMULA + " + s(size, by = z)", DATA.with_columns(fold=pl.int_range(pl.len()) % 3)
+    whole, folds = (
+        bigreg.gam(formula, data, weights=weights),
+        bigreg.cv(["y ~ x", formula], data, "fold", weights=weights),
+    )
+    errors = np.zeros(len(data))
+    for fold in range(3):
+        held = (data["fold"] == fold).to_numpy()
+        trained = bigreg.gam(formula, data.filter(~held), weights=weights, basis=whole)
+        errors[held] = data["y"].filter(held) - fitted(trained, data.filter(held))
+    found = folds.tidy(mae=True).row(1, named=True)
+    assert found["rmse"] ** 2 == pytest.approx(np.average(errors**2, weights=weights and data["w"]))
+    assert found["mae"] == pytest.approx(np.average(abs(errors), weights=weights and data["w"]))
+    assert_allclose(folds.best.glance().row(0), whole.glance().row(0), rtol=1e-6)
+    assert folds.models[0].extend(DATA).nobs == 2 * len(DATA)
+
+
+def test_smooths_are_not_shrunk_a_second_time():
+    with pytest.raises(bigreg.ModelError, match=r"ridge needs .* a gam does not have"):
+        bigreg.cv("y ~ s(x)", DATA).ridge()

@@ -102,7 +102,7 @@ class GamEstimate(GlmEstimate):
         null_model, sums = self.likelihood.null_model, self.sums
         for other in others:
             null_model = null_model.merge(other.likelihood.null_model, self.family)
-            sums = {label: own + other.sums[label] for label, own in sums.items()}
+            sums = {label: own + other.sums.get(label, 0) for label, own in sums.items()}
         plain = [LinearEstimate(each.spec, each.partial) for each in (self, *others)]
         partial = plain[0].merged(spec, plain[1:]).moments
         assert partial is not None

@@ -19,7 +19,7 @@ from bigreg.estimators.gam.terms import check_smooths, column_sums
 from bigreg.estimators.glm.estimator import with_outcomes
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.fisher import FisherStep
-from bigreg.estimators.glm.likelihood import Likelihood
+from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.maximum_likelihood import deviance_if_any, null_spec, rough_starts
 from bigreg.estimators.irls import (
     FalseStart,
@@ -36,7 +36,8 @@ from bigreg.inference.fit import Fit
 from bigreg.model.estimate import Estimate
 from bigreg.model.estimator import Call, Context, Estimator, refuse_effects
 from bigreg.moments.least_squares import LeastSquares
-from bigreg.moments.partial import Counts
+from bigreg.moments.partial import Counts, Partial
+from bigreg.moments.recode import coded_columns
 from bigreg.moments.working import check_usable
 
 # A fit has settled when its step moves it by less than both this share of the deviance and this many squared
@@ -72,6 +73,18 @@ class Gam(Estimator):
         refuse_effects("gam", spec)
         self.family.check_response(spec)
         check_smooths(spec)
+
+    def from_moments(self, spec: Spec, partial: Partial) -> Estimate:
+        """For a Gaussian response. The partial has only weighted sums, so those centre the smooths."""
+        sums = {}
+        for term in spec.formula.terms:
+            for label in filter(is_smooth, term):
+                if [each for each in term if spec.variables[each].kind == "number"] == [label]:
+                    alone = spec.with_formula(replace(spec.formula, terms=((label,),), intercept=True))
+                    means = coded_columns(partial, alone.coding({}))[0]
+                    sums[label] = means[0] * means[1:-1]
+        null_model = NullModel(float(partial.factor.weights.sum()), constant=partial.counts.log_weights / 2)
+        return linear_estimate(spec, partial, self.family, null_model, sums)
 
     def rough(self, spec: Spec) -> Program[tuple[Iterate, Iterate | None] | None]:
         """Starts for the model and for its null model."""
