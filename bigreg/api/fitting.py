@@ -19,6 +19,7 @@ from bigreg.model.fitted import (
     checked,
     covariance_program,
 )
+from bigreg.model.parts import DEVIANCE
 from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
 from bigreg.sources import Source
@@ -74,6 +75,7 @@ def glm(
     subset: str | None = None,
     contrasts: Mapping[str, str] | None = None,
     basis: Model | None = None,
+    start: Model | None = None,
     max_iterations: int = 200,
     tolerance: float | None = None,
     **options: Unpack[FitOptions],
@@ -89,15 +91,21 @@ def glm(
     Each iteration is a pass. Large data starts from the fit of a sample, and then takes two to four.
     The fit has converged when the fitted values are within `tolerance` of their limit, as a share of the
     residuals: by default 1e-6, or 1e-10 up to 100,000 rows. Otherwise it raises `ConvergenceError`, or
-    `SeparationError` if some outcomes are predicted perfectly. The other arguments are those of `lm`.
+    `SeparationError` if numbers predict some outcomes perfectly. Levels and cells that do are set aside, and
+    listed in `separated`. `start` is an earlier fit of the formula, from which to begin.
+
+    The other arguments are those of `lm`.
     """
     from bigreg.estimators.glm.estimator import Glm
     from bigreg.estimators.glm.families import Family
-    from bigreg.estimators.irls import Limits
+    from bigreg.estimators.irls import TOLERANCE, Limits
 
-    estimator = Glm(
-        Family.of(family, link, variance, power=power, theta=theta), Limits.of(max_iterations, tolerance)
-    )
+    if start is not None:
+        if not isinstance(start, Model) or DEVIANCE not in start.estimate.parts:
+            raise OptionError("start must be a model that glm has fitted; bigreg.load reads a saved one.")
+        tolerance = TOLERANCE if tolerance is None else tolerance
+    chosen = Family.of(family, link, variance, power=power, theta=theta)
+    estimator = Glm(chosen, Limits.of(max_iterations, tolerance), start.estimate if start else None)
     return fit(estimator, formula, open_data(formula, data), weights, subset, contrasts, basis, options)
 
 

@@ -11,6 +11,8 @@ from bigreg.output.table import Table
 from bigreg.tables import coefficients
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from bigreg.api import saving
     from bigreg.diagnostics import checks, influence
     from bigreg.diagnostics import report as reporting
@@ -127,6 +129,15 @@ class Model(Fitted):
     def run(self) -> dict[str, int]:
         """What the fit read, and what became of the rows."""
         return self.rows.run.report(self.nobs, self.estimate.counts.n_missing)
+
+    @property
+    def separated(self) -> "pl.DataFrame":
+        """The levels and cells that a glm set aside as predicted perfectly: `term`, `level` and `n_rows`."""
+        import polars as pl
+
+        return pl.DataFrame(
+            self.estimate.separated(), {"term": str, "level": str, "n_rows": int}, orient="row"
+        )
 
     @property
     def steps(self) -> Table:

@@ -6,14 +6,14 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.model_options import covariance, deliver, forcing, modelling, saved_to, stepping
+from bigreg.cli.model_options import covariance, deliver, forcing, loaded, modelling, saved_to, stepping
 from bigreg.cli.options import bundle, data_argument, formatted, running
 
 _FAMILIES = "gaussian, binomial, poisson, gamma, tweedie, negative_binomial, quasipoisson and others"
 # Each fitting function, with the options that choose it and go to it.
 _FUNCTIONS = {
     "lm": ("ar1", "refine"),
-    "glm": ("family", "link", "variance", "power", "theta", "max_iterations"),
+    "glm": ("family", "link", "variance", "power", "theta", "start_from", "max_iterations"),
     "rlm": ("psi", "k", "max_iterations"),
     "lm_by": ("by",),
 }
@@ -25,6 +25,7 @@ kinds = bundle(
     click.option("--variance", metavar="NAME", help="The quasi family's variance, such as mu^2."),
     click.option("--power", type=float, help="The tweedie family's power, such as 1.5."),
     click.option("--theta", type=float, help="The negative binomial's theta, if it is not to be estimated."),
+    click.option("--start-from", metavar="MODEL", callback=loaded, help="Begin from this glm's estimates."),
     click.option("--psi", type=click.Choice(["huber", "bisquare"]), help="Fit a robust regression."),
     click.option("--k", type=float, help="Its tuning constant."),
     click.option("--max-iterations", type=click.IntRange(1), metavar="N", help="For --family or --psi."),
@@ -74,9 +75,10 @@ def fit(formula: str, data: Any, out: str | None, form: str, step: bool, **given
     if (step or errors) and "by" in kind:
         raise click.UsageError(f"{_flags(errors or ['step'])} cannot go with --by.")
 
-    model = getattr(bigreg, _function(formula, kind))(
-        formula, data, **kind, **given["modelling"], **errors, **engine
-    )
+    function = getattr(bigreg, _function(formula, kind))
+    if "start_from" in kind:  # --start is the search's.
+        kind["start"] = kind.pop("start_from")
+    model = function(formula, data, **kind, **given["modelling"], **errors, **engine)
     deliver(model.step(**search, **engine) if step else model, out, form, **engine)
 
 

@@ -8,7 +8,7 @@ import bigreg
 from bigreg.cli.options import bundle, pairs, show, writable
 
 
-def _loaded(_: click.Context, __: click.Parameter, path: str | None) -> Any:
+def loaded(_: click.Context, __: click.Parameter, path: str | None) -> Any:
     return path and bigreg.load(path)
 
 
@@ -25,7 +25,7 @@ modelling = bundle(
         help="treatment, sum, helmert or poly. Repeatable.",
     ),
     click.option(
-        "--basis", metavar="MODEL", callback=_loaded, help="Reuse what its poly(), ns(), ... learned."
+        "--basis", metavar="MODEL", callback=loaded, help="Reuse what its poly(), ns(), ... learned."
     ),
 )
 
@@ -83,6 +83,8 @@ def deliver(model: Any, out: str | None, form: str, **reading: Any) -> None:
     summary, extra = model.summary(), {"formula": model.formula, "run": model.run}
     if out:
         model.save(out)
+    if model.estimate.separated():
+        extra["separated"] = model.separated
     if model.path:
         extra["steps"] = model.steps
         if form == "text":

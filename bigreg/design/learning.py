@@ -208,30 +208,50 @@ class _LearnPolynomials(_Learner):
 
 
 class _LearnLevels(_Learner):
-    def start(self) -> tuple[Level, ...]:
-        return ()
+    """Its state is the number of rows of each level."""
 
-    def absorb(self, state: tuple[Level, ...], batch: Batch) -> tuple[Level, ...]:
+    most = MAX_COLUMNS
+
+    def start(self) -> dict[Level, int]:
+        return {}
+
+    def absorb(self, state: dict[Level, int], batch: Batch) -> dict[Level, int]:
         with np.errstate(all="ignore"):
             factor = as_factor(self.argument.vector(batch))
-        met = np.flatnonzero(np.bincount(factor.data.astype(np.intp) + 1)[1:])
-        return self.merge(state, tuple(factor.levels[code] for code in met))
+        counts = np.bincount(factor.data.astype(np.intp) + 1)[1:]
+        return self._add(
+            state, ((factor.levels[at], int(counts[at])) for at in np.flatnonzero(counts).tolist())
+        )
 
-    def merge(self, left: tuple[Level, ...], right: tuple[Level, ...]) -> tuple[Level, ...]:
-        levels = tuple(dict.fromkeys(left + right))
-        if len(levels) > MAX_COLUMNS:
+    def merge(self, left: dict[Level, int], right: dict[Level, int]) -> dict[Level, int]:
+        return self._add(dict(left), right.items())
+
+    def _add(self, state: dict[Level, int], counts: Iterable[tuple[Level, int]]) -> dict[Level, int]:
+        for level, count in counts:
+            state[level] = state.get(level, 0) + count
+        if len(state) > self.most:
             raise DataError(
-                f"{self.argument.expression} has more than {MAX_COLUMNS:,} levels, too many to number or "
-                "label; compute that as a column of the data."
+                f"{self.argument.expression} has more than {self.most:,} levels, too many to number, label "
+                "or lump; compute that as a column of the data."
             )
-        return levels
+        return state
 
-    def answer(self, state: tuple[Level, ...]) -> tuple[Level, ...]:
+    def answer(self, state: dict[Level, int]) -> tuple[Level, ...]:
         return tuple(self.argument.vector(None).order.sort(state))
+
+
+class _LearnCommonLevels(_LearnLevels):
+    most = 1_000_000
+
+    def answer(self, state: dict[Level, int]) -> tuple[Level, ...]:
+        least, number = self.parameters
+        least = least or min(sorted(state.values())[-number:], default=0)
+        return super().answer({level: count for level, count in state.items() if count >= least})
 
 
 _REDUCTIONS: dict[str, Any] = {
     "moments": _LearnMoments,
     "polynomials": _LearnPolynomials,
     "levels": _LearnLevels,
+    "common": _LearnCommonLevels,
 }

@@ -145,7 +145,13 @@ def usable(rows: Rows, table: pa.RecordBatch) -> Rows:
             "a weight must be zero or more."
         )
     for key in suspects:
-        if key not in spec.formula.unused:
+        if (
+            spec.zero_exposure
+            and key in spec.formula.offsets
+            and not any(key in t for t in spec.formula.terms)
+        ):
+            _check_finite(spec.variables[key], np.maximum(rows.number(key), 0), origin)
+        elif key not in spec.formula.unused:
             _check_finite(spec.variables[key], rows.values[key], origin)
     return rows
 

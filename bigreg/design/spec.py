@@ -32,6 +32,7 @@ class Spec:
     group: str | None = None  # The part of the subset that picks a group's rows, and outlasts an update.
     contrasts: Mapping[str, str] = field(default_factory=dict)  # Those asked for, by the factors' labels.
     left_out: tuple[int, ...] = ()  # Columns of the model matrix that a test of terms holds at zero.
+    zero_exposure: bool = False  # Whether an offset may be the log of zero.
 
     @classmethod
     def compile(

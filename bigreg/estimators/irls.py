@@ -28,7 +28,7 @@ from bigreg.sources.base import Batch
 
 # How far the fitted values may be from their limit, as a share of the size of the residuals. R's glm and MASS
 # stop at steps of 1e-4. Few rows make passes cheap, and get the tighter tolerance for a while.
-_TOLERANCE, _TIGHT_TOLERANCE = 1e-6, 1e-10
+TOLERANCE, _TIGHT_TOLERANCE = 1e-6, 1e-10
 FEW_ROWS, _TIGHT_ITERATIONS = 100_000, 30
 _HALVINGS = 4
 _RETREATS = (2,) * _HALVINGS + (16,) * 8  # What divides a step each time that it fails in a row.
@@ -186,7 +186,7 @@ class Limits:
 
     def tolerance_at(self, count: int, nobs: int) -> float:
         tight = nobs <= FEW_ROWS and count <= _TIGHT_ITERATIONS
-        return self.tolerance or (_TIGHT_TOLERANCE if tight else _TOLERANCE)
+        return self.tolerance or (_TIGHT_TOLERANCE if tight else TOLERANCE)
 
 
 class FalseStart(Exception):

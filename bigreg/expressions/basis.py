@@ -17,9 +17,10 @@ class Request:
     - "knots": the same, but all different, and fewer only if the expression has no more distinct values.
     - "polynomials": the parameter is the degree, and the answer is a `polynomials.Recurrence`.
     - "levels": the answer is the levels that occur, in order.
+    - "common": the same for those with some least number of rows, and among some number of the commonest.
     """
 
-    statistic: Literal["moments", "quantiles", "knots", "polynomials", "levels"]
+    statistic: Literal["moments", "quantiles", "knots", "polynomials", "levels", "common"]
     expression: str
     parameters: tuple[Any, ...] = ()
     adjust: Callable[[Any], Any] = field(default=tuple, compare=False)

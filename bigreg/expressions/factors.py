@@ -90,6 +90,24 @@ def droplevels(basis: Basis, x: Vector) -> Vector:
     return factor(basis, x)
 
 
+@function("lump")
+def lump(basis: Basis, x: Vector, *, min: float | None = None, n: int | None = None) -> Vector:
+    """Pool the levels with fewer than `min` rows, or all but the `n` commonest and their ties.
+
+    Levels that are new when predicting join them, in the last level "Other".
+    """
+    coded, given = as_factor(x), [value for value in (min, n) if value is not None]
+    if len(given) != 1 or not given[0] >= 1:
+        raise Misuse(
+            "lump() needs either min or n, of 1 or more, as in lump(g, min = 100) or lump(g, n = 20)."
+        )
+    (common,) = recall(basis, Request("common", x.text, (min, n)))
+    kept = [level for level in common if level != "Other"]
+    levels = ["Other" if place < 0 else kept[place] for place in positions(coded.levels, kept)]
+    order = Order((*kept, "Other"), complete=True)
+    return replace(recode(coded, levels), order=order, dropped=True, reference=None)
+
+
 @function("relevel")
 def relevel(basis: Basis, x: Vector, ref: Items) -> Vector:
     """`ref` is a level in quotes or, as in R, a level's position. Text is taken as a factor."""

@@ -28,6 +28,7 @@ class Fit:
     solution: Solution
     counts: Counts
     absorbed: int = 0  # The rank of the effects that have been taken out of the columns.
+    infinite: int = 0  # The parameters of a glm that have no finite estimate, and count as aliased.
 
     @classmethod
     def of(cls, spec: Spec, partial: Partial) -> Self:
@@ -63,8 +64,8 @@ class Fit:
 
     @property
     def rank(self) -> int:
-        """The number of parameters, absorbed ones included."""
-        return self.solution.rank + self.absorbed
+        """The number of parameters, absorbed and infinite ones included."""
+        return self.solution.rank + self.absorbed + self.infinite
 
     @property
     def df_residual(self) -> int:

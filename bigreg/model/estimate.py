@@ -160,6 +160,10 @@ class Estimate(ABC):
         """The part `SMOOTHS`: the test of the spline that is most in need of more knots."""
         raise NotImplementedError
 
+    def separated(self) -> list[tuple[str, str, int]]:
+        """The term, the level and the number of rows of each cell that was set aside."""
+        return []
+
     # Their covariance
 
     def classical(self) -> Covariance:

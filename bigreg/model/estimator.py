@@ -101,6 +101,10 @@ class Estimator(ABC):
         """The estimator of the models that follow from one of its own."""
         return self
 
+    def starting_from(self, estimate: Estimate) -> "Estimator":
+        """The `inherited` estimator, which may save passes by starting from an estimate of similar rows."""
+        return self.inherited
+
 
 def estimate_on(
     runner: Runner,

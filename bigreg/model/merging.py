@@ -89,7 +89,7 @@ def _fitted_together(models: Sequence[M], spec: Spec, rows: RowSet, options: Map
         with own_rows(model, options) as runner:
             runner.run(same_rows(model, runner))
     with Runner(rows.open, Execution.among(options)) as runner:
-        estimate, profile = estimate_on(runner, models[0].estimator.inherited, spec)
+        estimate, profile = estimate_on(runner, models[0].estimator.starting_from(models[0].estimate), spec)
     return derived(models[0], estimate, replace(rows, run=runner.read, profile=profile))
 
 

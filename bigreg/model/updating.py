@@ -77,7 +77,7 @@ def update(
     source, excluded = model.rows.open(data), None if exclude is None else _row_numbers(exclude)
     with Runner(lambda: source if excluded is None else numbered(source), execution) as runner:
         spec = _updated_spec(model.spec, changed, {WEIGHTS: weights, SUBSET: subset}, runner)
-        estimator = model.estimator.inherited
+        estimator = model.estimator.starting_from(model.estimate)
         if excluded is None:
             estimate, profile = estimate_on(runner, estimator, spec, same_rows(model, runner))
         else:

@@ -98,6 +98,7 @@ class Prediction:
         yield scored.linear
         if self.band:
             squares = self.band.squared_errors(scored)
+            squares[np.isinf(scored.linear)] = np.nan
             if "lower" in self.names:
                 reach = self.band.reach(squares, scored.rows.weights)
                 yield from (scored.linear - reach, scored.linear + reach)

@@ -142,8 +142,12 @@ class Scorer:
         """The rows whose predictions the fit determines. Others are treated like an unseen level."""
         if self.null is None:
             return matrix
-        chosen = matrix.estimable(self.null.times(matrix), self.drop_unseen)
+        chosen = matrix.estimable(self.departures(self.null, matrix), self.drop_unseen)
         return matrix if len(chosen) == len(matrix.rows) else matrix.take(chosen)
+
+    def departures(self, null: Multiplier, matrix: Matrix) -> np.ndarray:
+        """How far each row is from those that the fit determines."""
+        return null.times(matrix)
 
     @property
     def width(self) -> int:

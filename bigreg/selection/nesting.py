@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 from bigreg.design.coding import Term
 from bigreg.errors import ModelError
@@ -108,7 +109,8 @@ def _columns(estimate: Estimate, labels: Iterable[str]) -> set[str]:
 
 
 def _refit(estimate: Estimate, terms: Iterable[Term], intercept: bool) -> Fit:
-    return estimate.inner_fit(estimate.spec.with_formula(estimate.spec.formula.with_terms(terms, intercept)))
+    fit = estimate.inner_fit(estimate.spec.with_formula(estimate.spec.formula.with_terms(terms, intercept)))
+    return replace(fit, infinite=estimate.fit.infinite)
 
 
 def _excess(one: Fit, other: Fit) -> float:

@@ -50,8 +50,9 @@ RECORDS = {
     "family": ("estimators.glm.families:Family", "name link_name variance_name outcomes parameter estimated"),
     "likelihood": (
         "estimators.glm.likelihood:Likelihood",
-        "deviance slack log_likelihood iterations null_model null_intercept",
+        "deviance slack log_likelihood iterations null_model null_intercept separated n_separated infinite",
     ),
+    "perfect cells": ("estimators.glm.likelihood:PerfectCells", "term cells sides counts"),
     "null model": ("estimators.glm.likelihood:NullModel", "weight mean deviance constant"),
     "limits": ("estimators.irls:Limits", "max_iterations tolerance"),
     "psi": ("estimators.rlm.psi:Psi", "name k"),

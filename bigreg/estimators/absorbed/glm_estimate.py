@@ -55,6 +55,18 @@ class AbsorbedGlmEstimate(GlmEstimate):
     def solve(self) -> Fit:
         return self.within.fit
 
+    def separated(self) -> list[tuple[str, str, int]]:
+        found = []
+        for name, (term, _), own in zip(
+            effect_names(self.spec), self.spec.formula.effects, self.aside, strict=True
+        ):
+            parts = [
+                part.text(self.spec.variables[v]) for part, v in zip(own.levels.labels, term, strict=True)
+            ]
+            levels = map(":".join, zip(*(part.to_pylist() for part in parts), strict=True))
+            found += [(name, level, int(count)) for level, count in zip(levels, own.counts, strict=True)]
+        return found
+
     def classical(self) -> Covariance:
         """With the small-sample factor that is fixest's default."""
         usual, (rows, df) = super().classical(), counted(self.within.effects, self.fit)

@@ -1,16 +1,20 @@
 """The estimate of a generalised linear model."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.likelihood import Likelihood
+from bigreg.estimators.glm.perfect_cells import reference_columns
 from bigreg.estimators.glm.scoring import GlmInfluence, GlmScorer, MeanPrediction
 from bigreg.estimators.glm.summary import GlmSummary
+from bigreg.expressions.levels import level_label
 from bigreg.inference.coefficients import Covariance
+from bigreg.inference.fit import Fit
 from bigreg.model.estimate import Deviance, PlainEstimate, PredictionRequest
 from bigreg.model.parts import (
     COEFFICIENTS,
@@ -77,6 +81,21 @@ class GlmEstimate(PlainEstimate):
             family.estimated,
         )
 
+    def solve(self) -> Fit:
+        """Where a reference level was set aside, the next takes its place."""
+        fit, spec, found = super().solve(), self.spec, self.likelihood
+        if not spec.left_out and (columns := reference_columns(spec, fit.coding, found.separated)):
+            rebased = Fit.of(replace(spec, left_out=columns), self.partial)
+            fit = rebased if rebased.rank == fit.rank else fit
+        return replace(fit, infinite=found.infinite)
+
+    def separated(self) -> list[tuple[str, str, int]]:
+        return [
+            (":".join(found.term), ":".join(map(level_label, cell)), count)
+            for found in self.likelihood.separated
+            for cell, count in zip(found.cells, found.counts, strict=True)
+        ]
+
     def classical(self) -> Covariance:
         if self.family.fixed_dispersion:
             return Covariance(self.fit.solution.inverse, np.inf)
@@ -97,26 +116,44 @@ class GlmEstimate(PlainEstimate):
             "n_missing": counts.n_missing,
             "dispersion": self.noise,
             "iterations": found.iterations,
+            "n_separated": found.n_separated,
             **self.family.parameters,
         }
 
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:
         table = Table(usual.coefficients.columns, headers=_Z_HEADERS if np.isinf(covariance.df) else None)
         statistics = usual.statistics | {"family": self.family.r_name, "link": self.family.link_name}
+        if count := self.likelihood.n_separated:
+            terms = Counter(term for term, _, _ in self.separated())
+            levels = ", ".join(f"{number:,} of {term}" for term, number in terms.items())
+            note = f"Set aside as predicted perfectly: {count:,} row(s), in levels {levels}"
+            usual = replace(usual, notes=[note, *usual.notes])
         return GlmSummary(**vars(replace(usual, coefficients=table, statistics=statistics)))
 
     @property
     def checksum(self) -> Checksum:
         deviance, slack = self.likelihood.deviance, self.likelihood.slack
         rounding = np.sqrt(deviance + slack) - np.sqrt(max(deviance - slack, 0)) + self.fit.residual_rounding
-        return Checksum(self.counts.nobs, deviance, float(rounding))
+        return Checksum(self.counts.nobs - self.likelihood.n_separated, deviance, float(rounding))
 
     def scorer(self) -> Scorer:
         plain = super().scorer()
-        return GlmScorer(plain.spec, plain.coding, plain.coefficients, family=self.family)
+        return GlmScorer(
+            plain.spec,
+            plain.coding,
+            plain.coefficients,
+            family=self.family,
+            separated=self.likelihood.separated,
+        )
+
+    def row_scorer(self) -> Scorer:
+        scorer = super().row_scorer()
+        return replace(cast(GlmScorer, scorer), own_rows=True) if self.likelihood.separated else scorer
 
     def predictor(self, request: PredictionRequest) -> tuple[Scorer, RowValues]:
         """An interval is made on the scale of the link, and its ends are carried over."""
+        if request.new_rows and self.family.link.asymptotes[0] == 0:
+            request = replace(request, new_rows=replace(request.new_rows, zero_exposure=True))
         scorer, linear = super().predictor(request)
         return scorer, linear if request.scale == "link" else MeanPrediction(linear, self.family)
 

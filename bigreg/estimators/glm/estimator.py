@@ -1,9 +1,12 @@
 """The estimator of `glm`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, cast
 
+import numpy as np
+
+from bigreg.design.coding import contrast_of
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, Runner
 from bigreg.estimators.glm.estimate import GlmEstimate
@@ -24,12 +27,22 @@ class Glm(Estimator):
 
     family: Family
     limits: Limits
+    start: Estimate | None = field(
+        default=None, compare=False, repr=False
+    )  # An earlier fit. It is not saved.
 
     repeats: ClassVar[bool] = True
 
     @property
     def call(self) -> Call:
         return Call("glm", {"family": self.family.r_call})
+
+    @property
+    def inherited(self) -> "Glm":
+        return replace(self, start=None)
+
+    def starting_from(self, estimate: Estimate) -> "Glm":
+        return replace(self, start=estimate)
 
     def check(self, spec: Spec) -> None:
         refuse_effects("glm", replace(spec, formula=replace(spec.formula, absorbed=())))
@@ -40,10 +53,11 @@ class Glm(Estimator):
         family = yield from with_outcomes(self.family, spec)
         if spec.formula.absorbed:  # A sample says little about most effects.
             return family, []
-        return (yield from rough_starts(spec, family))
+        return self._earlier(spec, family) or (yield from rough_starts(spec, family))
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         family, starts = context.start or ((yield from with_outcomes(self.family, spec)), [None, None])
+        family, starts = self._earlier(spec, family) or (family, starts)
         if spec.formula.absorbed:
             from bigreg.estimators.absorbed.maximum_likelihood import maximise_absorbed
 
@@ -62,6 +76,27 @@ class Glm(Estimator):
         held = replace(parent.family, estimated=False)
         maximum = yield from maximise(spec, held, start, self.limits, parent.likelihood.null_model)
         return GlmEstimate(spec, maximum.partial, parent.family, maximum.likelihood, parent.null_deviance)
+
+    def _earlier(self, spec: Spec, family: Family) -> tuple[Family, list[Iterate | None]] | None:
+        """What `rough` gives, from `start` if that has the same link and formula."""
+        old = self.start
+        if old is None or old.kind != "glm" or spec.formula.absorbed:
+            return None
+        old = cast(GlmEstimate, old)
+        if old.family.link_name != family.link_name or _columns(old.spec) != _columns(spec):
+            return None
+        if family.estimated and old.family.name == family.name:
+            family = replace(family, parameter=old.family.parameter)
+        intercept = np.array([old.likelihood.null_intercept])
+        return family, [Iterate.of(old.fit), Iterate({}, intercept) if np.isfinite(intercept[0]) else None]
+
+
+def _columns(spec: Spec) -> object:
+    """All that decides a model's columns, apart from the levels."""
+    formula = spec.formula
+    used = (spec.variables[label] for term in formula.terms for label in term)
+    kinds = [(own.kind, own.suffixes, own.order, contrast_of(own, spec.contrasts)) for own in used]
+    return formula.response, formula.intercept, formula.terms, formula.offsets, kinds
 
 
 def with_outcomes(family: Family, spec: Spec) -> Program[Family]:

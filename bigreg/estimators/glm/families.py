@@ -165,6 +165,12 @@ class Family:
         return self.variance.closed and bool(np.isfinite(self.link.asymptotes).any())
 
     @property
+    def limits(self) -> tuple[float, float]:
+        """The least and the most response, where an infinite predictor gives them; otherwise infinities."""
+        (low, high), ends = self.link.asymptotes, self.variance.means if self.variance.closed else ()
+        return low if low in ends else -np.inf, high if high in ends else np.inf
+
+    @property
     def edges(self) -> list[float]:
         """The finite predictors whose means are the least or the most that a response can be."""
         ends = [end for end in self.variance.means if np.isfinite(end) and end not in self.link.asymptotes]

@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from bigreg.design.cells import Cell
+from bigreg.design.coding import Term
 from bigreg.estimators.glm.families import Family, Observed
 
 
@@ -121,6 +123,16 @@ def _gap(counts: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class PerfectCells:
+    """Some cells of a term in which every row has the least response, or every row the most."""
+
+    term: Term
+    cells: tuple[Cell, ...]
+    sides: tuple[int, ...]  # The sign of each one's infinite predictor.
+    counts: tuple[int, ...]  # Of rows.
+
+
+@dataclass(frozen=True)
 class Likelihood:
     """How well a fit ended."""
 
@@ -130,3 +142,6 @@ class Likelihood:
     iterations: int
     null_model: NullModel
     null_intercept: float = np.nan  # Beside offsets, where the null model takes passes of its own.
+    separated: tuple[PerfectCells, ...] = ()  # In the order in which they were found.
+    n_separated: int = 0  # Their rows.
+    infinite: int = 0  # The rank that the model has beyond that of the other rows.

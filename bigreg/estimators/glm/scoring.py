@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bigreg.design.matrix import Matrix
+from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.estimators.glm.families import Family, Observed
+from bigreg.estimators.glm.likelihood import PerfectCells
 from bigreg.estimators.glm.links import Link
+from bigreg.estimators.glm.perfect_cells import sides_of
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
@@ -70,14 +72,44 @@ class GlmScored(Scored):
 
 
 @dataclass(frozen=True, eq=False)
+class _WithLimits(GlmScored):
+    """Rows of which some may lie in perfect cells. Where they fit that limit, they count for nothing."""
+
+    separated: Sequence[PerfectCells]
+
+    @cached_property
+    def linear(self) -> np.ndarray:
+        finite, sides = (
+            Scored(self.scorer, self.batch, self.matrix).linear,
+            sides_of(self.separated, self.rows),
+        )
+        return np.where((sides == 0) | np.isinf(finite), finite, np.copysign(np.inf, sides))
+
+    def _counted(self, values: np.ndarray) -> np.ndarray:
+        perfect = np.isinf(self.linear) & (self.response == np.where(self.linear < 0, *self.family.limits))
+        return np.where(perfect, 0, super()._counted(values))
+
+
+@dataclass(frozen=True, eq=False)
 class GlmScorer(Scorer):
     family: Family = field(kw_only=True)
+    separated: Sequence[PerfectCells] = field(default=(), kw_only=True)
+    own_rows: bool = field(default=False, kw_only=True)  # If so, those set aside are among the weightless.
 
     def __call__(self, batch: Batch) -> GlmScored:
         matrix = self.matrix(batch)
         if self.drop_weightless and (trials := self.family.observed(matrix.rows).trials) is not None:
             matrix = Matrix.of(self.coding, matrix.rows.take(np.flatnonzero(trials)))
+        if self.separated and self.drop_weightless and self.own_rows:
+            matrix = matrix.take(np.flatnonzero(sides_of(self.separated, matrix.rows) == 0))
+        elif self.separated:
+            return _WithLimits(self, batch, matrix, self.family, self.separated)
         return GlmScored(self, batch, matrix, self.family)
+
+    def departures(self, null: Multiplier, matrix: Matrix) -> np.ndarray:
+        """A limit does not depend on the coefficients."""
+        found = super().departures(null, matrix)
+        return found * (sides_of(self.separated, matrix.rows) == 0)[:, None] if self.separated else found
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +133,12 @@ class MeanPrediction:
         with np.errstate(all="ignore"):
             means = [link.mean(values) for values in (eta, *ends)]
             errors = [error * abs(link.slope(eta, means[0])) for error in errors]
-        return ([means[0], np.minimum(*means[1:]), np.maximum(*means[1:])] if ends else means) + errors
+        columns = ([means[0], np.minimum(*means[1:]), np.maximum(*means[1:])] if ends else means) + errors
+        if (infinite := np.isinf(eta)).any():  # The links stop short of their limits.
+            columns[0] = np.where(infinite, np.where(eta < 0, *link.asymptotes), columns[0])
+            if (offset := scored.rows.offset) is not None:  # No exposure leaves no doubt.
+                columns = [np.where(offset == -np.inf, 0, column) for column in columns]
+        return columns
 
 
 @dataclass(frozen=True, eq=False)

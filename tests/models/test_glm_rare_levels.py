@@ -1,0 +1,102 @@
+"""Levels and cells whose outcome is predicted perfectly do not stop a glm."""
+
+import numpy as np
+import polars as pl
+import pytest
+from claims_cases import CLAIMS, R, assert_case
+from glm_cases import name_of
+
+import bigreg
+
+
+@pytest.mark.parametrize("case", R["rare"], ids=name_of)
+def test_the_other_estimates_are_those_of_r(case, tmp_path):
+    assert_case(case, tmp_path, 2e-6)
+
+
+def test_the_next_level_replaces_a_reference_that_is_set_aside():
+    fit = bigreg.glm("count ~ x * zone", CLAIMS, "poisson")
+    rest = bigreg.glm("count ~ x * zone", CLAIMS.filter(~pl.col("zone").is_in(["a", "z"])), "poisson")
+    assert dict(fit.tidy().drop_nulls("estimate").select("term", "estimate").rows()) == pytest.approx(
+        rest.coef()
+    )
+    assert fit.separated.rows() == [("zone", "a", 8), ("zone", "z", 3)]
+    assert "Set aside as predicted perfectly: 11 row(s), in levels 2 of zone" in str(fit.summary())
+    assert rest.separated.is_empty()
+
+
+@pytest.mark.parametrize("contrast", ["sum", "helmert", "poly"])
+def test_contrasts_change_no_prediction(contrast):
+    plain, fit = (
+        bigreg.glm("count ~ x + zone * h", CLAIMS, "poisson", contrasts=c) for c in ({}, {"zone": contrast})
+    )
+    assert fit.separated.rows() == [("zone", "a", 8), ("zone", "z", 3), ("zone:h", "e:q", 5)]
+    assert fit.predict(CLAIMS)["fitted"].to_list() == pytest.approx(plain.predict(CLAIMS)["fitted"].to_list())
+
+
+def test_setting_rows_aside_can_make_another_level_perfect():
+    fit = bigreg.glm("I(count > 0) ~ x + zone + agent", CLAIMS, "binomial")
+    assert fit.separated.rows()[-1] == ("agent", "n", 5)
+    new = pl.DataFrame({"x": 0.0, "zone": ["a", "b", "b"], "agent": ["n", "n", "m"]})
+    found = fit.predict(new, "confidence")
+    assert found["fitted"][:2].to_list() == [0, 1]
+    assert found["lower"].is_null().to_list() == [True, True, False]
+    assert fit.predict(new, scale="link")["fitted"][:2].to_list() == [-np.inf, np.inf]
+
+
+def test_models_compare_as_in_r():
+    large = bigreg.glm("count ~ x + u + zone + h + agent", CLAIMS, "poisson")
+    assert large.step().steps.tidy()["criterion"].to_list() == pytest.approx(np.atleast_1d(R["step"]))
+    test = bigreg.anova(large.submodel(". ~ . - zone"), large).tidy().row(1, named=True)
+    dropped = large.drop1().tidy().filter(term="zone").row(0, named=True)
+    assert (test["df"], test["statistic"]) == pytest.approx((5, dropped["statistic"]))
+
+
+def test_it_costs_at_most_one_pass():
+    rng = np.random.default_rng(2)
+    x, g = rng.normal(size=200_000), rng.integers(0, 20, 200_000)
+    rows = pl.DataFrame({"x": x, "g": g, "y": rng.random(len(x)) < 1 / (1 + np.exp(-x))})
+    rare = pl.concat([rows, pl.DataFrame({"x": [0.3], "g": [77], "y": [False]})])
+    plain, fit = (bigreg.glm("y ~ x + factor(g)", own, "binomial") for own in (rows, rare))
+    assert fit.glance()["iterations"][0] <= plain.glance()["iterations"][0] + 1
+    assert fit.coef()["x"] == pytest.approx(plain.coef()["x"])
+    assert fit.separated.rows() == [("factor(g)", "77", 1)]
+
+
+def test_absorbed_levels_are_listed_too():
+    fit = bigreg.glm("count ~ x | zone", CLAIMS, "poisson")
+    assert sorted(fit.separated.rows()) == [("zone", "a", 8), ("zone", "z", 3)]
+
+
+@pytest.mark.parametrize("formula", ["I(g == 'b') ~ x + g", "I(count > 0) ~ x + as.numeric(zone == 'a')"])
+def test_other_separation_is_refused(formula):
+    with pytest.raises(bigreg.SeparationError, match="predicted perfectly"):
+        bigreg.glm(formula, CLAIMS, "binomial")
+
+
+def test_no_exposure_predicts_zero():
+    fit = bigreg.glm("count ~ x + offset(log(t))", CLAIMS, "poisson")
+    found = fit.predict(pl.DataFrame({"x": 1.0, "t": [0.0, 1.0]}), "confidence")
+    assert found.row(0) == (0, 0, 0)
+    assert found["fitted"][1] == pytest.approx(np.exp(sum(fit.coef().values())))
+    with pytest.raises(bigreg.DataError, match="infinite"):
+        fit.predict(pl.DataFrame({"x": 1.0, "t": [np.inf]}))
+
+
+@pytest.mark.parametrize(("term", "kept"), [("lump(zone, min = 12)", "bcde"), ("lump(zone, n = 3)", "bcd")])
+def test_lump_pools_rare_and_unseen_levels(term, kept, tmp_path):
+    bigreg.lm(f"t ~ {term}", CLAIMS).save(tmp_path / "fit.bigreg")
+    fit = bigreg.load(tmp_path / "fit.bigreg")
+    assert list(fit.coef())[1:] == [term + level for level in [*kept[1:], "Other"]]
+    other = CLAIMS.filter(~pl.col("zone").is_in(list(kept)))["t"].mean()
+    found = fit.predict(pl.DataFrame({"zone": ["a", "new", None]}))["fitted"].to_list()
+    assert found == [pytest.approx(other), pytest.approx(other), None]
+
+
+def test_lump_keeps_ties_and_orders_numbers_by_value():
+    rows = pl.DataFrame({"k": [10, 10, 9, 9, 2, 2, 2, 1, None], "y": np.arange(9.0)})
+    assert list(bigreg.lm("y ~ 0 + lump(k, n = 2)", rows).coef()) == [
+        f"lump(k, n = 2){level}" for level in (2, 9, 10, "Other")
+    ]
+    with pytest.raises(bigreg.FormulaError, match="either min or n"):
+        bigreg.lm("y ~ lump(k)", rows)

@@ -1,0 +1,48 @@
+"""A glm that starts from an earlier fit."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import bigreg
+
+FORMULA = "y ~ x + factor(g) + offset(log(t))"
+
+
+@pytest.fixture(scope="module")
+def rows():
+    rng = np.random.default_rng(3)
+    x, g, t = rng.normal(size=30_000), rng.integers(0, 6, 30_000), rng.uniform(1, 4, 30_000)
+    y = rng.poisson(t * np.exp(x / 3 + g / 9) * rng.gamma(3, 1 / 3, len(x)))
+    return pl.DataFrame({"x": x, "g": g, "t": t, "y": y})
+
+
+@pytest.mark.parametrize(("family", "passes"), [("poisson", 2), ("negative_binomial", 3)])
+def test_a_nightly_refit_takes_few_passes(rows, family, passes, tmp_path):
+    bigreg.glm(FORMULA, rows.head(29_700), family).save(tmp_path / "old.bigreg")
+    fit, fresh = (
+        bigreg.glm(FORMULA, rows, family, start=own) for own in (bigreg.load(tmp_path / "old.bigreg"), None)
+    )
+    assert fit.run["rows_read"] <= passes * len(rows)
+    assert fit.coef() == pytest.approx(fresh.coef(), abs=1e-6)
+    assert fit.glance()["null_deviance"][0] == pytest.approx(fresh.glance()["null_deviance"][0], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "before", "after"),
+    [
+        (FORMULA, "g > 0", None),
+        (FORMULA, None, "g > 0"),
+        (FORMULA, "g != 2", "g != 4"),
+        ("y ~ x", None, None),
+    ],
+)
+def test_levels_and_terms_may_change(rows, formula, before, after):
+    old = bigreg.glm(formula, rows, "poisson", subset=before)
+    fit, fresh = (bigreg.glm(FORMULA, rows, "poisson", subset=after, start=own) for own in (old, None))
+    assert fit.coef() == pytest.approx(fresh.coef(), abs=1e-7)
+
+
+def test_a_start_is_a_glm(rows):
+    with pytest.raises(bigreg.OptionError, match="start must be"):
+        bigreg.glm(FORMULA, rows, "poisson", start=[0, 1])
