@@ -148,16 +148,18 @@ def test_complete_separation(link):
 def test_separation_by_one_level(large, response, family):
     for rows in (large[0], large[0][149_900:150_100]):
         data = rows.with_columns(pl.col(response) * (pl.col("g") != "rare"))
-        with pytest.raises(bigreg.SeparationError, match="no finite estimate for grare;"):
-            bigreg.glm(f"{response} ~ x + g", data, family)
-    with pytest.raises(bigreg.SeparationError):
-        bigreg.glm(f"{response} ~ x + relevel(factor(g), 'rare')", data, family)
+        rest = bigreg.glm(f"{response} ~ x + g", data.filter(pl.col("g") != "rare"), family)
+        for term in ("g", "relevel(factor(g), 'rare')"):
+            fit = bigreg.glm(f"{response} ~ x + {term}", data, family)
+            assert fit.separated["level"].to_list() == ["rare"]
+            assert fit.coef()["x"] == pytest.approx(rest.coef()["x"])
 
 
 def test_one_row_among_many_separates(large):
     data = large[0].with_columns(only=pl.int_range(ROWS) == 222_222)
-    with pytest.raises(bigreg.SeparationError, match="onlyTRUE"):
-        bigreg.glm("yes ~ x + only", data, "binomial")
+    assert bigreg.glm("yes ~ x + only", data, "binomial").separated.rows() == [("only", "TRUE", 1)]
+    with pytest.raises(bigreg.SeparationError, match="only"):
+        bigreg.glm("yes ~ x + as.numeric(only)", data, "binomial")
 
 
 def test_a_response_with_one_outcome():

@@ -93,7 +93,8 @@ class Gam(Estimator):
         family = yield from with_outcomes(self.family, spec)
         problem = _QuasiLikelihood(spec, family, check_sample, sampled=True)
         start, null = Iterate.of((yield from problem.solve(None, Limits(25)))[0].fit), null_spec(spec)
-        return start, (yield from rough_starts(null, family))[1][0] if null else None
+        starts = (yield from rough_starts(null, family))[1] if null else [None]
+        return start, starts[0]
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         family = yield from with_outcomes(self.family, spec)
