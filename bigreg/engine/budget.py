@@ -3,6 +3,9 @@
 import math
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -12,6 +15,7 @@ import pyarrow as pa
 
 from bigreg.engine.units import format_bytes
 from bigreg.errors import OptionError
+from bigreg.kernels.route import is_compiled
 
 BATCH_BYTES = 24_000_000
 _WIDE_BATCH_BYTES = 54_000_000
@@ -24,6 +28,7 @@ _TOTAL_BYTES = 240_000_000  # Without a budget.
 _WINDOW_BYTES = 112_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
 _STATE_COPIES = 3  # Two states and their merger.
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_memory: ContextVar[int | None] = ContextVar("memory", default=None)
 
 
 def batch_rows(width: int) -> int:
@@ -85,6 +90,26 @@ class Need:
     def readers(self, threads: int) -> int:
         """How many partitions `threads` should have open: few, if their readers hold much."""
         return max(1, threads // (self.task // (self.task - self.held)))
+
+
+@contextmanager
+def allowance(memory: int | None) -> Iterator[None]:
+    """Set this thread's budget, for needs that only the rows reveal, such as a factor's levels."""
+    token = _memory.set(memory)
+    try:
+        yield
+    finally:
+        _memory.reset(token)
+
+
+def check_room(size: int, what: str, remedy: str) -> None:
+    """Refuse `size` bytes that outgrow both the budget and what any task may hold."""
+    memory, process = _memory.get(), PROCESS_BYTES + KERNEL_BYTES * is_compiled()
+    if memory is not None and size > max(memory - process, BATCH_COPIES * BATCH_BYTES):
+        raise OptionError(
+            f"{what} needs about {format_bytes(process + size)}, and memory is {format_bytes(memory)}; "
+            f"raise it, or {remedy}."
+        )
 
 
 @cache

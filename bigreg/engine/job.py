@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from bigreg.engine.allowance import allowance
 from bigreg.engine.blas import single_threaded_blas
+from bigreg.engine.budget import allowance
 from bigreg.engine.cache import Cache
 from bigreg.engine.lanes import reduce_apart
 from bigreg.engine.progress import Progress

@@ -14,9 +14,10 @@ from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import RowMap
 from bigreg.engine.reading import Control, bound, read
-from bigreg.engine.tree import dependencies
+from bigreg.engine.tree import Leaf, dependencies
 from bigreg.kernels.route import route
-from bigreg.sources.base import Batch, Partition, Source
+from bigreg.sources.base import Batch, Source
+from bigreg.sources.batching import joined
 
 T = TypeVar("T")
 Mapped = tuple[Any, int, float]  # A batch's result, rows and work.
@@ -47,12 +48,13 @@ def _apply(row_map: RowMap[Any], compiled: bool, batch: Batch) -> Mapped:
         return row_map(batch), batch.table.num_rows, batch.progress
 
 
-def _batches(partition: Partition, max_rows: int, control: Control, *frames: Any) -> Iterator[Batch]:
-    yield from read(bound(partition, iter(frames)), max_rows, control, 0)
+def _batches(leaf: Leaf, max_rows: int, control: Control, *frames: Any) -> Iterator[Batch]:
+    batches = (batch for part in leaf for batch in read(bound(part, iter(frames)), max_rows, control, 0))
+    return joined(batches, max_rows) if len(leaf) > 1 else batches
 
 
 def _here(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Mapped, None, None]:
-    partitions = (_batches(partition, plan.max_rows, plan.control) for (partition,) in plan.leaves)
+    partitions = (_batches(leaf, plan.max_rows, plan.control) for leaf in plan.leaves)
     with closing(Lanes(function, plan.cores, plan.slots).map(partitions)) as results:
         try:
             for result in results:  # noqa: UP028
@@ -70,7 +72,7 @@ class _Stretch:
     """A task that maps a few batches, going on from where this process left the partition if it can."""
 
     function: Callable[[Batch], Mapped]
-    partition: Partition
+    leaf: Leaf
     max_rows: int
     control: Control
     place: int
@@ -79,7 +81,7 @@ class _Stretch:
     @property
     def length(self) -> int:
         # A frame in memory is mapped whole: sent or computed again, its rows might come in another order.
-        return _STRETCH if self.partition.key else _WHOLE
+        return _STRETCH if all(part.key for part in self.leaf) else _WHOLE
 
     def __call__(self, *frames: Any) -> list[Mapped]:
         key = self.control.token, self.place
@@ -89,7 +91,7 @@ class _Stretch:
                 _readers.pop(other, None)
         position, batches = _readers.pop(key, (0, None))
         if batches is None or position > self.start:
-            position, batches = 0, _batches(self.partition, self.max_rows, self.control, *frames)
+            position, batches = 0, _batches(self.leaf, self.max_rows, self.control, *frames)
         skipped = self.start - position
         with self.control.gate, single_threaded_blas():
             results = list(map(self.function, islice(batches, skipped, skipped + self.length)))
@@ -108,11 +110,10 @@ def _elsewhere(function: Callable[[Batch], Mapped], plan: Plan) -> Generator[Map
     workers = plan.workers
 
     def submit(task: _Stretch) -> tuple[_Stretch, Any]:
-        return task, workers.submit(task, dependencies([task.partition]), home=task.place)
+        return task, workers.submit(task, dependencies(task.leaf), home=task.place)
 
     tasks = (
-        _Stretch(function, partition, plan.max_rows, plan.control, place)
-        for place, (partition,) in enumerate(plan.leaves)
+        _Stretch(function, leaf, plan.max_rows, plan.control, place) for place, leaf in enumerate(plan.leaves)
     )
     pending: deque[tuple[_Stretch, Any]] = deque()
     try:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from bigreg.sources.base import Batch
 
@@ -73,7 +73,9 @@ class Reduction(Work, ABC, Generic[S]):
 class RowMap(Work, ABC, Generic[T_co]):
     """A function of each batch."""
 
-    by_file: ClassVar[bool] = True
+    @property
+    def by_file(self) -> bool:
+        return True
 
     @abstractmethod
     def __call__(self, batch: Batch) -> T_co: ...

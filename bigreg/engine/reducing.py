@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.budget import return_freed_memory
 from bigreg.engine.cache import Cache
@@ -17,7 +19,8 @@ from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import Outcome, Reduction, RowMap, Run
 from bigreg.engine.reading import log
 from bigreg.engine.tree import Branch, dependencies, divide, fold
-from bigreg.sources.base import Batch, Source
+from bigreg.errors import BigregError
+from bigreg.sources.base import SEVERAL_FILES, Batch, Source
 
 S = TypeVar("S")
 
@@ -30,7 +33,7 @@ def reduce(reduction: Reduction[S], source: Source, execution: Execution) -> Out
     Of several errors in the data, the one in the earliest rows is raised.
     """
     if reduction.in_order:
-        return _reduce_in_order(reduction, source, execution)
+        return _reduce_in_order(reduction, source, execution, joined=not reduction.by_file)
     started = time.perf_counter()
     plan = Plan.of(reduction, source, execution)
     cache = Cache.open(execution.cache, reduction, plan.max_rows, plan.compiled) if execution.cache else None
@@ -69,6 +72,7 @@ class _EachBatch(RowMap[tuple[Any, int]]):
     """The state of each batch, and its number of rows."""
 
     reduction: Reduction[Any]
+    joined: bool  # Whether tiny files may share their batches.
 
     in_order = True
 
@@ -84,16 +88,27 @@ class _EachBatch(RowMap[tuple[Any, int]]):
     def label(self) -> str:
         return self.reduction.label
 
+    @property
+    def by_file(self) -> bool:
+        return not self.joined
+
     def __call__(self, batch: Batch) -> tuple[Any, int]:
         return self.reduction.absorb(self.reduction.start(), batch), batch.table.num_rows
 
 
-def _reduce_in_order(reduction: Reduction[S], source: Source, execution: Execution) -> Outcome[S]:
+def _reduce_in_order(
+    reduction: Reduction[S], source: Source, execution: Execution, joined: bool
+) -> Outcome[S]:
     total, rows = reduction.start(), 0
     return_freed_memory()  # What earlier passes left for reuse cannot serve the total.
-    with closing(map_rows(_EachBatch(reduction), source, execution)) as states:
-        for state, count in states:
-            total, rows = reduction.merge(total, state), rows + count
+    try:
+        with closing(map_rows(_EachBatch(reduction, joined), source, execution)) as states:
+            for state, count in states:
+                total, rows = reduction.merge(total, state), rows + count
+    except (BigregError, pa.ArrowException) as error:
+        if not joined or (isinstance(error, BigregError) and SEVERAL_FILES not in str(error)):
+            raise
+        return _reduce_in_order(reduction, source, execution, joined=False)  # To name the file.
     return_freed_memory()
     return Outcome(total, Run(rows))
 

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from bigreg.engine.allowance import allowance
 from bigreg.engine.budget import (
     BATCH_BYTES,
     KERNEL_BYTES,
     PROCESS_BYTES,
     Need,
+    allowance,
     batch_rows,
     cores,
     fetch_window,

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Self
 
 from bigreg.design.coding import Monomial, Term, WidthLimit
-from bigreg.engine.allowance import check_room
+from bigreg.engine.budget import check_room
 from bigreg.expressions.variables import Variable
 from bigreg.formula import Formula
 

@@ -85,6 +85,16 @@ def test_many_tiny_files_share_entries_and_keep_their_bits(tmp_path):
         refit()
 
 
+def test_clustered_errors_join_tiny_files_and_still_name_a_faulty_one(tmp_path):
+    folder = write_months(tmp_path / "days", 300, rows=10)
+    frame = pl.read_parquet(open_source(folder).files())
+    joined, whole = (np.asarray(bigreg.lm("y ~ x", data).vcov(cluster_by="g")) for data in (folder, frame))
+    np.testing.assert_allclose(joined, whole, rtol=1e-10)
+    frame.head(10).with_columns(g=pl.lit(None, frame["g"].dtype)).write_parquet(folder / "150.parquet")
+    with pytest.raises(bigreg.DataError, match=r"missing in rows of .*150\.parquet"):
+        bigreg.lm("y ~ x", folder, cluster_by="g").tidy()
+
+
 def test_rows_keep_their_numbers_and_files_when_tiny_files_are_joined(tmp_path):
     folder = write_months(tmp_path / "days", 300, rows=10)
     fit, frame = bigreg.lm("y ~ x", folder), pl.read_parquet(open_source(folder).files())
