@@ -3,7 +3,7 @@
 Usage: example_data.py FOLDER [ROWS]
 
 Makes `trips/2026-01.parquet` to `trips/2026-03.parquet`, the same rows as `trips.csv`, and a
-further month as `new.csv`.
+further month as `new.csv`. `policies.parquet` holds two years of motor insurance.
 """
 
 import sys
@@ -42,6 +42,17 @@ def month_of_trips(month: int, rows: int) -> pl.DataFrame:
     return trips.with_columns(pl.when(pl.Series(rng.random(rows) > 0.01)).then("rain"))
 
 
+def policies(rows: int) -> pl.DataFrame:
+    rng = np.random.default_rng(0)
+    age, exposure = rng.integers(18, 80, rows), rng.uniform(0.1, 1, rows).round(2)
+    area, make = rng.choice(len(BOROUGHS), rows), np.minimum(rng.geometric(0.25, rows), 40)
+    rate = np.exp(-1.6 + 1.2 * np.exp((18 - age) / 10) + 0.15 * area + 0.3 * np.sin(make))
+    claims = rng.poisson(exposure * rate * rng.gamma(1.5, 1 / 1.5, rows))
+    columns = {"year": rng.integers(2025, 2027, rows), "age": age, "area": BOROUGHS[area]}
+    columns |= {"make": np.char.add("make ", make.astype(str)), "exposure": exposure, "claims": claims}
+    return pl.DataFrame(columns | {"cost": rng.gamma(2 * claims, 600).round(2)})
+
+
 def write(folder: Path, rows: int) -> None:
     (folder / "trips").mkdir(parents=True, exist_ok=True)
     months = [month_of_trips(month, rows // 3) for month in (1, 2, 3)]
@@ -49,6 +60,7 @@ def write(folder: Path, rows: int) -> None:
         month.write_parquet(folder / "trips" / f"2026-{number:02}.parquet")
     pl.concat(months).write_csv(folder / "trips.csv")
     month_of_trips(4, rows // 3).write_csv(folder / "new.csv")
+    policies(rows).write_parquet(folder / "policies.parquet")
 
 
 if __name__ == "__main__":

@@ -68,14 +68,17 @@ def augment(
     callback=writable,
     help="The page to write.",
 )
+@click.option(
+    "--test", multiple=True, metavar="DATA", help="Other rows to measure the accuracy on. Repeatable."
+)
 @optional_data
 @running
-def report(model_file: str, data: Any, out: str, running: dict[str, Any]) -> None:
-    """Write a model's summary, checks and plots as one web page.
+def report(model_file: str, data: Any, out: str, test: tuple[str, ...], running: dict[str, Any]) -> None:
+    """Write a model's accuracy, effects, summary and checks as one web page.
 
     It reads the fit's files again. Give DATA only if they have moved.
     """
-    bigreg.load(model_file).report(out, data=data, **running)
+    bigreg.load(model_file).report(out, test=list(test) or None, data=data, **running)
 
 
 @click.command()

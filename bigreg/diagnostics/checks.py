@@ -102,7 +102,8 @@ def boxcox(
 def diagnose(model: Fitted, *, data: Any = None, **options: Unpack[Options]) -> Diagnosis:
     """The checks that suit the model, and what stands out, in the passes of `residual_quantiles`."""
     with own_rows(model, options, data) as runner:
-        return runner.run(model.estimate.asking(diagnosis(model.estimate, runner.source), runner))
+        question = diagnosis(model.estimate, runner.source, model.errors.kind.robust)
+        return runner.run(model.estimate.asking(question, runner))
 
 
 def _numbers(option: str, given: object, low: float, high: float) -> list[float]:

@@ -90,8 +90,8 @@ class Diagnosis(Table):
         return Grid(rows["place"], [[name, *_brief(rows[name])] for name in shown])
 
 
-def diagnosis(estimate: Estimate, source: Source) -> Question[Diagnosis]:
-    """The checks for which the estimate has the parts."""
+def diagnosis(estimate: Estimate, source: Source, robust: bool) -> Question[Diagnosis]:
+    """The checks for which the estimate has the parts. `robust` says that its errors are."""
     fit, parts = estimate.fit, estimate.parts
     if fit.df_residual < 2:
         raise ModelError("The checks need at least two residual degrees of freedom; use fewer terms.")
@@ -125,7 +125,7 @@ def diagnosis(estimate: Estimate, source: Source) -> Question[Diagnosis]:
     quartiles, boxcox = found.pop("quartiles"), found.pop("boxcox", None)
     found |= found.pop("glm", {})
     power = None if boxcox is None else _power(boxcox, fit.counts.nobs)
-    checks = Checks(fit.counts.nobs, variance_inflation(fit), fit.aliased, power=power, **found)
+    checks = Checks(fit.counts.nobs, variance_inflation(fit), fit.aliased, robust, power=power, **found)
     return Diagnosis(checks, quartiles, boxcox)
 
 

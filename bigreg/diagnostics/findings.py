@@ -21,6 +21,8 @@ _COOKS_D = 0.5
 _LEVERAGE = 0.99
 _OPTIMISM = 1.1
 _INFLATION = 10**0.5  # Of a standard error: a VIF of 10.
+_ALLOWED = "The model's robust standard errors allow for that."
+_FOR_DISPERSION = "Use a quasi family, the negative binomial for counts, or robust standard errors."
 _NOTHING = "No check shows an effect large enough to matter."
 
 Row = dict[str, Any]
@@ -36,6 +38,7 @@ class Checks:
     rows: int
     inflation: dict[str, Any]  # The columns of `vif`.
     aliased: list[str]
+    robust: bool  # Whether the model's own errors are.
     curve: Row | None = None  # The square that explains most.
     basis: Row | None = None  # The spline that is most in need of more knots.
     power: Row | None = None
@@ -112,8 +115,8 @@ def _of_the_family(checks: Checks) -> Iterator[str]:
         if (ratio := spread["ratio"]) >= _DISPERSION:
             yield (
                 f"The response is overdispersed: it varies {ratio:,.2f} times as much as the family allows, "
-                f"so classical standard errors should be {ratio**0.5:,.2f} times as large. Use a quasi "
-                "family, the negative binomial for counts, or robust standard errors."
+                f"so classical standard errors should be {ratio**0.5:,.2f} times as large. "
+                + (_ALLOWED if checks.robust else _FOR_DISPERSION)
             )
         elif ratio <= 1 / _DISPERSION:
             yield (
@@ -155,7 +158,8 @@ def _of_the_errors(checks: Checks) -> Iterator[str]:
     if (variance := checks.variance) and _matters(variance, "r_squared", _SHARE):
         yield (
             f"The variance is not constant: the predictors explain {variance['r_squared']:.0%} of the "
-            "variation in the squared residuals. Use robust standard errors, such as HC3."
+            "variation in the squared residuals. "
+            + (_ALLOWED if checks.robust else "Use robust standard errors, such as HC3.")
         )
     if (serial := checks.serial) and _matters(serial, "autocorrelation", _CORRELATION):
         yield (

@@ -44,7 +44,7 @@ def calibration_figure(
     axes.plot(x, predicted, "_" if names else "--", color=TREND, markersize=14, label="Predicted")
     if names:
         axes.set_xticks(*_ticks(names), rotation=90 * (len(names) * max(map(len, names)) > 60))
-    axes.legend(fontsize=8, frameon=False)
+    axes.legend(fontsize=8, frameon=False, loc="best" if names else "upper left")
     return finished(figure.arranged(), out)
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import html
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bigreg.output.text import escaped
@@ -12,21 +12,34 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 64rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.5rem; margin-bottom: .2rem }
+h1 { font-size: 1.5rem; line-height: 1.25 }
 h2 { font-size: 1.2rem; margin-top: 2.2rem; border-bottom: 1px solid #ddd }
 nav a { margin-right: 1rem; color: #2b6ca3; display: inline-block }
-.note, figcaption { color: #666 }
+.note, figcaption, dt { color: #666 }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1.2rem }
+dd { margin: 0; white-space: pre-line }
 .findings { background: #f3f7fb; border-left: 4px solid #2b6ca3; padding: .7rem 1rem .7rem 2rem }
 .findings li + li { margin-top: .4rem }
-.table { overflow: auto; max-height: 48rem; margin: .8rem 0 }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
+.table { margin: .8rem 0 }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .7rem }
-thead th { border-bottom: 1px solid #999 }
-tbody th { font-weight: normal }
+td { white-space: nowrap }
+thead th { border-bottom: 1px solid #999; vertical-align: bottom; overflow-wrap: normal }
+tbody th { font-weight: normal; min-width: 5em }
 tbody tr:nth-child(even) { background: #f6f6f6 }
 figure { margin: 1.5rem 0 }
 img { max-width: 100% }
-@media print { nav { display: none } .table { max-height: none } figure { break-inside: avoid } }
+.beside { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 24rem), 1fr)) }
+.beside figure { margin: .6rem 0 }
+.beside > div { padding-right: 1rem }
+@media screen and (max-width: 40rem) {
+  body { padding: 0 .6rem } h1 { font-size: 1.2rem }
+  table { font-size: min(13px, 2.8vw) } th, td { padding: .15rem .3em } }
+@media print {
+  body { font-size: 10pt; margin: 0 } nav { display: none }
+  h2, p:has(+ table, + .table) { break-after: avoid }
+  tr, figure, .findings { break-inside: avoid }
+  img { max-height: 15cm } .beside { grid-template-columns: 1fr 1fr } }
 """
 
 
@@ -49,16 +62,27 @@ def table(markup: str) -> str:
     return f'<div class="table">{markup}</div>'
 
 
+def definitions(entries: Mapping[str, str]) -> str:
+    """An entry without text is left out."""
+    pairs = (f"<dt>{escaped(name)}</dt><dd>{escaped(text)}</dd>" for name, text in entries.items() if text)
+    return f"<dl>{''.join(pairs)}</dl>"
+
+
 def picture(png: bytes, caption: str) -> str:
     encoded = base64.b64encode(png).decode()
     return (
-        f'<figure><img alt="{html.escape(caption)}" src="data:image/png;base64,{encoded}">'
+        f'<figure><img alt="{html.escape(visible(caption))}" src="data:image/png;base64,{encoded}">'
         f"<figcaption>{escaped(caption)}</figcaption></figure>"
     )
 
 
-def page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
-    """A section without parts is left out."""
+def beside(parts: Sequence[str]) -> str:
+    """Some HTML in two columns, if the page is wide enough."""
+    return f'<div class="beside">{"".join(f"<div>{part}</div>" for part in parts)}</div>'
+
+
+def page(title: str, lead: str, sections: Sequence[Section]) -> str:
+    """`lead` is HTML that follows the title. A section without parts is left out."""
     shown = list(enumerate(section for section in sections if section.parts))
     links = "".join(f'<a href="#s{number}">{escaped(section.title)}</a>' for number, section in shown)
     body = "\n".join(
@@ -70,5 +94,5 @@ def page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{html.escape(visible(title))}</title><style>{_STYLE}</style></head>\n"
-        f"<body><h1>{escaped(title)}</h1>{note(subtitle)}<nav>{links}</nav>\n{body}</body></html>\n"
+        f"<body><h1>{escaped(title)}</h1>{lead}<nav>{links}</nav>\n{body}</body></html>\n"
     )

@@ -49,6 +49,11 @@ def test_findings(response, family, finding):
     assert finding in " ".join(bigreg.glm(f"{response} ~ x + z", ROWS, family).diagnose().findings)
 
 
+def test_robust_errors_are_not_urged_on_a_model_that_has_them():
+    findings = bigreg.glm("spread ~ x", ROWS, "poisson", vcov="HC1").diagnose().findings
+    assert findings[0].endswith("robust standard errors allow for that.")
+
+
 def test_the_checks_have_their_textbook_values():
     fit = bigreg.glm("spread ~ x + z", ROWS, "poisson")
     rows, y = fit.augment(), ROWS["spread"].to_numpy()

@@ -14,11 +14,13 @@ import bigreg
 MARKUP = "<img src=x onerror=alert(1)></td><script>alert(2)</script>"
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 # The report has no script and forbids any, so a page around it looks at what the browser made of it.
-PROBE = """<iframe src="report.html" width="1000" onload="
+PROBE = """<iframe src="report.html" width="375" onload="
 const page = this.contentDocument, images = [...page.images];
 document.body.textContent = [
   'images', images.length, 'decoded', images.filter(image => image.naturalWidth > 300).length,
-  'scripts', page.scripts.length, 'overflow', page.documentElement.scrollWidth > 1000,
+  'scripts', page.scripts.length, 'overflow', page.documentElement.scrollWidth > 375,
+  'boxes', [...page.querySelectorAll('*')].filter(
+    e => /auto|scroll/.test(getComputedStyle(e).overflow)).length,
   'literal', page.body.innerText.includes('</td><script>alert(2)')].join(' ')"></iframe>"""
 
 
@@ -39,7 +41,9 @@ def report(model, tmp_path_factory):
 def test_it_has_every_section_and_refers_to_nothing_outside(report):
     page = report.read_text("utf-8")
     wanted = [
+        "How well it predicts",
         "What stands out",
+        "Effects",
         "Summary",
         "Analysis of variance",
         "Collinearity",
@@ -60,6 +64,23 @@ def test_it_takes_two_passes_even_if_some_batches_have_no_usable_row(formula, tm
     assert passes() == 2
 
 
+def test_it_leads_with_the_rows_the_accuracy_and_the_effects(tmp_path):
+    rows = simulated(400).with_columns(yes=pl.col("y") > pl.col("y").median())
+    train, test = rows[:300].with_columns(x=rows["x"][:300].scatter(range(57), None)), rows[300:]
+    model = bigreg.glm("yes ~ x + g", train, "binomial")
+    model.report(tmp_path / "report.html", test=test)
+    lead = (tmp_path / "report.html").read_text("utf-8").partition(">Summary</h2>")[0]
+    assert "243 of 300" in lead and "57 (19.0%) with a missing value (x 57)" in lead
+    assert f"<td>{model.accuracy()['auc'][0]:.4g}</td><td>{model.accuracy(test)['auc'][0]:.4g}</td>" in lead
+    assert f"x: one more</th><td>{model.marginal_effects()['estimate'][0]:.4g}</td>" in lead
+
+
+def test_a_formula_that_allows_no_margins_still_has_a_report(tmp_path):
+    rows = simulated(200).with_columns(above=pl.col("x") + pl.col("z").abs())
+    bigreg.lm("y ~ log(above - x)", rows).report(tmp_path / "report.html")
+    assert "x: one more" in (tmp_path / "report.html").read_text("utf-8")
+
+
 @pytest.mark.skipif(BROWSER is None, reason="Chromium is not on PATH")
 def test_a_browser_shows_it(report, tmp_path):
     (probe := report.with_name("probe.html")).write_text(PROBE)
@@ -74,4 +95,4 @@ def test_a_browser_shows_it(report, tmp_path):
         probe.as_uri(),
     ]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert "images 7 decoded 7 scripts 0 overflow false literal true" in shown
+    assert "images 9 decoded 9 scripts 0 overflow false boxes 0 literal true" in shown
