@@ -11,6 +11,7 @@ from bigreg.errors import BigregError, DataError, FormulaError, ModelError, Opti
 if TYPE_CHECKING:
     from bigreg.api.fitting import gam as gam
     from bigreg.api.fitting import glm as glm
+    from bigreg.api.fitting import glm_by as glm_by
     from bigreg.api.fitting import lm as lm
     from bigreg.api.fitting import lm_by as lm_by
     from bigreg.api.fitting import load as load
@@ -52,6 +53,7 @@ _MODULES = {
     "gam": "api.fitting",
     "rlm": "api.fitting",
     "lm_by": "api.fitting",
+    "glm_by": "api.fitting",
     "load": "api.fitting",
     "cv": "api.validating",
     "inspect": "api.inspecting",

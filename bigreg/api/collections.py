@@ -13,7 +13,6 @@ from bigreg.engine import (
     single_threaded_blas,
 )
 from bigreg.errors import ModelError, suggestion
-from bigreg.estimators.linear import Linear
 from bigreg.inference.distributions import t_quantile
 from bigreg.lazy import cached_property
 from bigreg.model.fitted import (
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from bigreg.design.keys import Key
-    from bigreg.estimators.groups.estimator import GroupEstimates
+    from bigreg.estimators.groups.estimator import KeyedEstimates
     from bigreg.estimators.responses import ResponseEstimates
 
 _SHOWN = 10
@@ -47,7 +46,8 @@ class GroupModels(Model, Mapping[Any, Model], kind="by"):
     A group that has no model is listed in `failed` instead, and has nulls in `tidy` and `glance`.
     """
 
-    estimate: "GroupEstimates"
+    estimator: Any
+    estimate: "KeyedEstimates"
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     @property
@@ -57,49 +57,47 @@ class GroupModels(Model, Mapping[Any, Model], kind="by"):
     @property
     def n_missing_key(self) -> int:
         """The rows that belong to no group."""
-        return self.estimate.summaries.n_missing_key
+        return self.estimate.n_missing_key
 
     @property
     def failed(self) -> dict[Any, str]:
         """The keys of the groups that have no model, with the reason."""
-        reasons = self.estimate.groups.failed
+        reasons = self.estimate.failed
         return {key: reasons[level] for key, level in self._levels.items() if level in reasons}
 
     def __len__(self) -> int:
-        return len(self._levels) - len(self.estimate.groups.failed)
+        return len(self._levels) - len(self.estimate.failed)
 
     def __iter__(self) -> Iterator[Any]:
         return filter(self.__contains__, self._levels)
 
     def __contains__(self, key: object) -> bool:
         key = key if key in self._levels else canonical_key(key)
-        return key in self._levels and self._levels[key] not in self.estimate.groups.failed
+        return key in self._levels and self._levels[key] not in self.estimate.failed
 
     def __getitem__(self, key: Any) -> Model:
         key = key if key in self._levels else canonical_key(key)
         if key not in self._levels:
             raise NoModelError(f"There is no group {key!r}{suggestion(str(key), map(str, self._levels))}")
         level = self._levels[key]
-        if reason := self.estimate.groups.failed.get(level):
+        if reason := self.estimate.failed.get(level):
             raise NoModelError(f"The group {key!r} has no model. {reason}")
         with single_threaded_blas():
-            return self.of(Linear(), self.estimate.member(level), replace(self.rows, profile=None))
+            return self.of(
+                self.estimator.member, self.estimate.member(level), replace(self.rows, profile=None)
+            )
 
     @public()
     def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> "pl.DataFrame":  # type: ignore[override]
         """The keys, and then each group's `tidy`. A group without a model has nulls for each term."""
-        from bigreg.estimators.groups.tables import tidy
-
         t_quantile(level, 1)  # Refuses a wrong level even if no group has a model.
-        frame = tidy(self.estimate.groups, self.estimate.keys, list(self._levels.values()), level)
+        frame = self.estimate.tidy(list(self._levels.values()), level)
         return exponentiated(frame, exponentiate)
 
     @public()
     def glance(self) -> "pl.DataFrame":  # type: ignore[override]
         """The keys, and then each group's `glance`. A group without a model has only its counts."""
-        from bigreg.estimators.groups.tables import glance
-
-        return glance(self.estimate.groups, self.estimate.keys, list(self._levels.values()))
+        return self.estimate.glance(list(self._levels.values()))
 
     @public()
     def summary(self, residuals: bool = False, **options: Unpack[CovarianceOptions]) -> Table:
@@ -110,16 +108,9 @@ class GroupModels(Model, Mapping[Any, Model], kind="by"):
 
     def _overview(self) -> Table:
         """The first few groups, which are the only ones that it solves."""
-        from bigreg.estimators.groups.tables import overview
-
-        shown = dict(islice(self._levels.items(), _SHOWN))
-        rows = [
-            self[key].estimate.statistics()
-            if key in self
-            else {"nobs": self.estimate.summaries.counts(level).nobs}
-            for key, level in shown.items()
-        ]
-        frame, more = overview(rows, self.estimate.keys, list(shown.values())), len(self._levels) - len(shown)
+        shown = list(islice(self._levels.values(), _SHOWN))
+        with single_threaded_blas():
+            frame, more = self.estimate.overview(shown), len(self._levels) - len(shown)
         return self._table(frame, [f"... and {more:,} more groups"] * bool(more) + self._notes())
 
     def _table(self, frame: "pl.DataFrame", notes: list[str]) -> Table:
@@ -137,7 +128,7 @@ class GroupModels(Model, Mapping[Any, Model], kind="by"):
     @cached_property
     def _levels(self) -> dict[Any, "Key"]:
         """Every group's levels, in order, by the key that users know."""
-        levels = self.estimate.keys.sort(self.estimate.summaries.keys)
+        levels = self.estimate.keys.sort(self.estimate.met)
         values = self.estimate.keys.values(levels)
         return dict(zip(values[0] if len(values) == 1 else zip(*values, strict=True), levels, strict=True))
 

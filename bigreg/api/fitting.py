@@ -197,6 +197,40 @@ def lm_by(
     return fit(LinearByGroup(keys), formula, source, weights, subset, contrasts, basis, options, keys.columns)
 
 
+@public()
+def glm_by(
+    formula: str,
+    data: Any,
+    by: str | Sequence[str],
+    family: str = "gaussian",
+    link: str | None = None,
+    *,
+    variance: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
+    weights: str | None = None,
+    subset: str | None = None,
+    contrasts: Mapping[str, str] | None = None,
+    basis: Model | None = None,
+    max_iterations: int = 200,
+    **options: Unpack[Options],
+) -> collections.GroupModels:
+    """Fit a `glm` to each group of rows, as `lm_by` does an `lm`. The groups share their passes.
+
+    A group whose fit fails, as by separation, is listed in `failed` with the reason.
+    """
+    from bigreg.estimators.glm.estimator import Glm
+    from bigreg.estimators.glm.families import Family
+    from bigreg.estimators.groups.members import EachGroup
+    from bigreg.estimators.irls import Limits
+
+    member = Glm(Family.of(family, link, variance, power=power, theta=theta), Limits.of(max_iterations, None))
+    source = open_data(formula, data)
+    keys = keys_by(by, source)
+    estimator = EachGroup(member, keys)
+    return fit(estimator, formula, source, weights, subset, contrasts, basis, options, keys.columns)
+
+
 def load(path: PathLike) -> Model:
     """Read a model that `save` wrote. A damaged file, or one from a newer bigreg, is refused."""
     from bigreg.api.saving import read
@@ -220,7 +254,8 @@ def fit(
     with Runner(lambda: source, Execution.among(options)) as runner:
         keys = kind.resolved(source.column_names()).keys
         source.expect_codes(bare_names(keys))
-        runner.keep(clusters := columns_read(keys))
+        clusters = columns_read(keys)
+        runner.keep([*clusters, *reserved])
         source.schema(clusters)  # Refuses an unknown column before the fit.
         spec = prepare(formula, runner, weights, subset, basis_of(basis), reserved).with_contrasts(contrasts)
         if kind.robust:

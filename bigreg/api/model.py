@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bigreg.prediction import calibration as calibrating
     from bigreg.prediction import predict as predicting
     from bigreg.selection import anova as term_tests
-    from bigreg.selection import best_subsets, searches, shrunk
+    from bigreg.selection import best_subsets, paths, searches
     from bigreg.tables import columns
 else:
     saving = Deferred("bigreg.api.saving")
@@ -48,7 +48,7 @@ else:
     term_tests = Deferred("bigreg.selection.anova")
     best_subsets = Deferred("bigreg.selection.best_subsets")
     searches = Deferred("bigreg.selection.searches")
-    shrunk = Deferred("bigreg.selection.shrunk")
+    paths = Deferred("bigreg.selection.paths")
     columns = Deferred("bigreg.tables.columns")
 
 # What users of R, statsmodels and scikit-learn reach for, and the call that gives it here.
@@ -178,10 +178,10 @@ class Model(Fitted):
     prune = searches.prune
     step = searches.step
     subsets = best_subsets.subsets
-    ridge = shrunk.ridge
-    lasso = shrunk.lasso
-    pcr = shrunk.pcr
-    pls = shrunk.pls
+    ridge = paths.ridge
+    lasso = paths.lasso
+    pcr = paths.pcr
+    pls = paths.pls
     submodel = updating.submodel
     update = updating.update
     extend = merging.extend

@@ -1,7 +1,8 @@
-"""The one pass of cross-validation, which keeps a factor for each fold."""
+"""The function that cross-validates."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Unpack
 
@@ -20,12 +21,12 @@ from bigreg.engine import (
     Run,
     Runner,
 )
-from bigreg.errors import DataError, OptionError
+from bigreg.errors import OptionError
 from bigreg.estimators.linear import Linear
 from bigreg.expressions.variables import Variable, compile_variable
 from bigreg.formula import parse_formula
 from bigreg.formula.terms import is_smooth
-from bigreg.model.estimator import Estimator, refuse_effects, refuse_smooths
+from bigreg.model.estimator import Estimator, estimate_on, refuse_effects, refuse_smooths
 from bigreg.model.fitted import checked
 from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
@@ -34,7 +35,7 @@ from bigreg.moments.profile import Profiling, profiled
 from bigreg.moments.working import check_usable
 from bigreg.sources import Source, numbered, row_uniforms
 from bigreg.validation.errors import merged
-from bigreg.validation.folds import MAX_FOLDS, FoldFactors, Folds, FoldState, RowHashes
+from bigreg.validation.folds import MAX_FOLDS, FoldFactors, Folds, FoldState, filled
 from bigreg.validation.results import CrossValidation
 
 
@@ -45,16 +46,22 @@ def cv(
     folds: int | str = 10,
     seed: int = 0,
     *,
+    family: str | None = None,
+    link: str | None = None,
+    variance: str | None = None,
+    power: float | None = None,
+    theta: float | None = None,
     weights: str | None = None,
     subset: str | None = None,
     contrasts: Mapping[str, str] | None = None,
     basis: Model | None = None,
     **options: Unpack[Options],
-) -> CrossValidation:
-    """Read `data` once, keeping a factor for each fold. The other arguments are those of `lm`.
+) -> Any:
+    """Cross-validate least squares from one pass, or with a `family` a `glm` or `gam` from a few.
 
     `folds` is their number, a row's fold following from `seed` and its place in the data, or it names a
     column. A list of formulas shares the pass, the folds, and the rows that are complete for all of them.
+    The other arguments are those of `glm`.
     """
     execution, source = Execution.of(**options), open_data(formula, data)
     texts: list[Any] = list(formula) if isinstance(formula, list | tuple) and formula else [formula]
@@ -64,6 +71,8 @@ def cv(
         expressions = (text for each in parsed for text in each.expressions.values())
         reserved = column.columns if column else ()
         read = [*_columns_named(texts, [weights, subset], source), *reserved]
+        if refits := any(each is not None for each in (family, link, variance, power, theta)):
+            runner.keep(read)
         learned = (basis_of(basis) or {}) | runner.run_before(
             learn(expressions, source, basis_of(basis)), read
         )
@@ -72,13 +81,25 @@ def cv(
         chosen = (
             specs[0].with_formula(replace(specs[0].formula, terms=terms)).with_contrasts(contrasts).contrasts
         )
-        runner.read = Run()
-        reduction = FoldFactors(Folds(specs[0], count, int(seed), column), tuple(specs))
-        program = profiled(_deal(reduction, source.name), Profiling.of(specs[0]))
-        (reduction, (dealt, incomplete)), profile = runner.run(program)
+        dealing, specs = (
+            Folds(specs[0], count, int(seed), column),
+            [replace(s, contrasts=chosen) for s in specs],
+        )
+        if refits:
+            from bigreg.estimators.glm.families import Family
+
+            own = Family.of(family or "gaussian", link, variance, power=power, theta=theta)
+            return _refitted(own, specs, dealing, source, runner)
+        for spec in specs:
+            (estimator := _estimator_of(spec)).check(spec)
+            refuse_smooths(estimator, spec)
+        specs[0].check_response()
+        runner.read, plain = Run(), tuple(replace(spec, contrasts={}) for spec in specs)
+        program = profiled(filled(dealing, partial(_deal, plain), source.name), Profiling.of(specs[0]))
+        (dealing, (dealt, incomplete)), profile = runner.run(program)
 
     rows, models = RowSet.of(source, runner.read, profile), []
-    for number, fit in enumerate(reduction.fits):
+    for number, fit in enumerate(FoldFactors(dealing, plain).fits):
         whole = merged([Partial(incomplete), *(own[number] for own in dealt.values())], fit.layout)
         whole = replace(whole, counts=replace(whole.counts, order=incomplete.order))  # Not fold by fold.
         check_usable(whole.counts, fit.spec, source.name)
@@ -86,22 +107,31 @@ def cv(
         estimate = checked(estimator.from_moments(replace(fit.spec, contrasts=chosen), whole))
         models.append(Model.of(estimator, estimate, rows))
     held_out = {fold: partials for fold, partials in dealt.items() if partials[0].counts.nobs}
-    if len(held_out) < 2:
-        raise DataError(
-            f"All usable rows of {source.name} are in one fold; cross-validation needs two or more."
-        )
-    return CrossValidation(tuple(models), reduction.folds, held_out)
+    return CrossValidation(tuple(models), dealing, held_out)
 
 
-def _estimator_of(spec: Spec) -> Estimator:
-    """Least squares, which is penalised if the formula has smooths."""
-    if not any(map(is_smooth, spec.formula.expressions)):
+def _refitted(family: Any, specs: Sequence[Spec], folds: Folds, source: Source, runner: Runner) -> Any:
+    from bigreg.validation.refitted import RefittedValidation
+
+    models = []
+    for spec in specs:
+        estimator = _estimator_of(spec, family)
+        estimate, profile = estimate_on(runner, estimator, spec)
+        models.append(Model.of(estimator, checked(estimate), RowSet.of(source, runner.read, profile)))
+    return RefittedValidation(models, folds, runner)
+
+
+def _estimator_of(spec: Spec, family: Any = None) -> Estimator:
+    """That of `gam` for a formula with smooths, of `glm` for a family, and otherwise of `lm`."""
+    smooth = any(map(is_smooth, spec.formula.expressions))
+    if not (smooth or family):
         return Linear()
     from bigreg.estimators.gam.estimator import Gam
+    from bigreg.estimators.glm.estimator import Glm
     from bigreg.estimators.glm.families import Family
     from bigreg.estimators.irls import Limits
 
-    return Gam(Family.of("gaussian", None, None), Limits(200))
+    return (Gam if smooth else Glm)(family or Family.of("gaussian", None, None), Limits(200))
 
 
 def _on_shared_rows(specs: Sequence[Spec]) -> list[Spec]:
@@ -110,27 +140,15 @@ def _on_shared_rows(specs: Sequence[Spec]) -> list[Spec]:
         raise OptionError("The formulas must have one response, or their errors cannot be compared.")
     for spec in specs:
         refuse_effects("cv", spec)
-        (estimator := _estimator_of(spec)).check(spec)
-        refuse_smooths(estimator, spec)
     variables = {key: variable for spec in specs for key, variable in spec.variables.items()}
     learned = {key: answer for spec in specs for key, answer in spec.basis.items()}
     return [Spec(spec.formula, variables, learned) for spec in specs]
 
 
-def _deal(reduction: FoldFactors, name: str) -> Program[tuple[FoldFactors, FoldState]]:
-    """The pass over the folds. Rows so few that the hash leaves a fold empty are dealt again, evenly."""
-    folds, found = reduction.folds, reduction.partials((yield reduction))
-    sizes = [partials[0].counts.nobs for partials in found[0].values()]
-    if folds.column or np.count_nonzero(sizes) in (0, folds.count):
-        return reduction, found
-    if sum(sizes) < folds.count:
-        raise DataError(
-            f"{name} has {sum(sizes):,} usable row(s), too few for {folds.count:,} folds; give at "
-            "most one fold for each row, which is leave-one-out."
-        )
-    hashing = RowHashes(folds)
-    reduction = replace(reduction, folds=hashing.balanced((yield hashing)))
-    return reduction, reduction.partials((yield reduction))
+def _deal(specs: tuple[Spec, ...], folds: Folds) -> Program[tuple[FoldState, list[int]]]:
+    reduction = FoldFactors(folds, specs)
+    found = reduction.partials((yield reduction))
+    return found, [partials[0].counts.nobs for partials in found[0].values()]
 
 
 def _checked_folds(folds: object, seed: int, source: Source) -> tuple[Variable | None, int]:

@@ -6,25 +6,30 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.model_options import covariance, deliver, forcing, loaded, modelling, saved_to, stepping
+from bigreg.cli.model_options import (
+    FAMILY_OPTIONS,
+    covariance,
+    deliver,
+    forcing,
+    loaded,
+    modelling,
+    saved_to,
+    stepping,
+)
 from bigreg.cli.options import bundle, data_argument, formatted, running
 
-_FAMILIES = "gaussian, binomial, poisson, gamma, tweedie, negative_binomial, quasipoisson and others"
 # Each fitting function, with the options that choose it and go to it.
 _FUNCTIONS = {
     "lm": ("ar1", "refine"),
     "glm": ("family", "link", "variance", "power", "theta", "start_from", "max_iterations"),
     "rlm": ("psi", "k", "max_iterations"),
     "lm_by": ("by",),
+    "glm_by": ("by", "family", "link", "variance", "power", "theta", "max_iterations"),
 }
 
 kinds = bundle(
     "kind",
-    click.option("--family", metavar="NAME", help=f"Fit a glm: {_FAMILIES}."),
-    click.option("--link", metavar="NAME", help="The glm's link, if not the family's usual one."),
-    click.option("--variance", metavar="NAME", help="The quasi family's variance, such as mu^2."),
-    click.option("--power", type=float, help="The tweedie family's power, such as 1.5."),
-    click.option("--theta", type=float, help="The negative binomial's theta, if it is not to be estimated."),
+    *FAMILY_OPTIONS,
     click.option("--start-from", metavar="MODEL", callback=loaded, help="Begin from this glm's estimates."),
     click.option("--psi", type=click.Choice(["huber", "bisquare"]), help="Fit a robust regression."),
     click.option("--k", type=float, help="Its tuning constant."),

@@ -30,6 +30,17 @@ modelling = bundle(
 )
 
 
+_FAMILIES = "gaussian, binomial, poisson, gamma, tweedie, negative_binomial, quasipoisson and others"
+FAMILY_OPTIONS = (
+    click.option("--family", metavar="NAME", help=f"Fit a glm: {_FAMILIES}."),
+    click.option("--link", metavar="NAME", help="The glm's link, if not the family's usual one."),
+    click.option("--variance", metavar="NAME", help="The quasi family's variance, such as mu^2."),
+    click.option("--power", type=float, help="The tweedie family's power, such as 1.5."),
+    click.option("--theta", type=float, help="The negative binomial's theta, if it is not to be estimated."),
+)
+families = bundle("family", *FAMILY_OPTIONS)
+
+
 def _model_target(ctx: click.Context, param: click.Parameter, path: str | None) -> str | None:
     from bigreg.storage import check_replaceable
 

@@ -9,6 +9,7 @@ import click
 import bigreg
 from bigreg.cli.model_options import (
     deliver,
+    families,
     forcing,
     modelling,
     number_or_text,
@@ -106,6 +107,7 @@ def subsets(
 @stepping
 @forcing
 @click.option("--l1-ratio", type=float, help="For the lasso: below 1, the elastic net.")
+@families
 @click.option("--mae", is_flag=True, help="Add the mean absolute error, for one more pass.")
 @modelling
 @data_argument
@@ -113,7 +115,7 @@ def subsets(
 def cv(formula: str, data: Any, out: str | None, form: str, search: str | None, **given: Any) -> None:
     """Cross-validate a formula, or a search inside it.
 
-    It takes one pass. --out saves the best model.
+    Least squares takes one pass. --out saves the best model.
 
     \b
       bigreg cv "y ~ ." data/ --search subsets -o best.bigreg
@@ -130,9 +132,14 @@ def cv(formula: str, data: Any, out: str | None, form: str, search: str | None, 
             name = next(iter(options)).replace("_", "-")
             raise click.UsageError(f"--{name} needs --search {' or '.join(searches)}.")
         asked |= options
+    if given["mae"] and given["family"]:
+        raise click.UsageError("--mae is for least squares; leave it out, or leave out --family.")
     formulas, running = [formula, *given["versus"]], given["running"]
-    folds = bigreg.cv(formulas, data, given["folds"], given["seed"], **given["modelling"], **running)
-    result = getattr(folds, search or "score")(**asked)
+    folds = bigreg.cv(
+        formulas, data, given["folds"], given["seed"], **given["family"], **given["modelling"], **running
+    )
+    refits = search in ("ridge", "lasso") and given["family"]
+    result = getattr(folds, search or "score")(**asked, **(running if refits else {}))
     best = result.best
     table = result.tidy(mae=True, **running) if given["mae"] else result
     if out:

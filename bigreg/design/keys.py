@@ -12,6 +12,7 @@ import pyarrow as pa
 from bigreg.design.cells import compact
 from bigreg.design.key_columns import compile_key, key_name, key_parts
 from bigreg.design.spec import SUBSET, Spec
+from bigreg.errors import DataError
 from bigreg.expressions.arrow import encode_numbers
 from bigreg.expressions.canonical import LONG, composed
 from bigreg.expressions.interpreter import Interpreter, parse
@@ -84,6 +85,16 @@ class Keys:
         """The keys as users know them, a list for each column."""
         columns = [keys] if len(self.variables) == 1 else list(zip(*keys, strict=True))
         return [_values(variable, levels) for variable, levels in zip(self.variables, columns, strict=True)]
+
+    def beside(self, spec: Spec) -> Spec:
+        """`spec` for the rows that also have a key."""
+        return replace(spec, variables=spec.variables | {f"<key {own.label}>": own for own in self.variables})
+
+    def unseen(self, key: Key, origin: str) -> DataError:
+        name = ", ".join(str(column[0]) for column in self.values([key]))
+        return DataError(
+            f'{origin} has the group {name}, which the fit never met (unseen="null" gives such rows nulls).'
+        )
 
     def restrict(self, spec: Spec, key: Key) -> Spec:
         """`spec` with a subset that admits only the rows of one key."""

@@ -8,12 +8,13 @@ state, and returns its answer. It neither opens data nor knows where its passes 
         return (yield SquaresAbout(total / count)) / (count - 1)
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.protocols import Reduction, Together
 
+K = TypeVar("K")
 T = TypeVar("T")
 Program: TypeAlias = Generator[Reduction[Any], Any, T]
 
@@ -31,21 +32,31 @@ def once(reduction: Reduction[T]) -> Program[T]:
 
 def together(*programs: Program[Any]) -> Program[list[Any]]:
     """The answers of several programs, in as many passes as the longest takes."""
-    answers: list[Any] = [None] * len(programs)
-    states: dict[int, Any] = dict.fromkeys(range(len(programs)))
+    return list((yield from in_lockstep(dict(enumerate(programs)), _side_by_side)).values())
+
+
+def _side_by_side(wanted: Mapping[int, Reduction[Any]]) -> Program[Sequence[Any]]:
+    if len(wanted) == 1:  # Alone, a reduction has the batches and the cache entries that it always has.
+        return [(yield next(iter(wanted.values())))]
+    return (yield Together(tuple(wanted.values())))
+
+
+def in_lockstep(
+    programs: Mapping[K, Program[T]], one_pass: Callable[[dict[K, Reduction[Any]]], Program[Sequence[Any]]]
+) -> Program[dict[K, T]]:
+    """Each program's answer. `one_pass` gives the states of the reductions that they want next."""
+    answers: dict[K, Any] = dict.fromkeys(programs)
+    states: dict[K, Any] = dict.fromkeys(programs)
     while True:
         wanted = {}
-        for place in list(states):
+        for key in list(states):
             try:
-                wanted[place] = programs[place].send(states.pop(place))
+                wanted[key] = programs[key].send(states.pop(key))
             except StopIteration as stop:
-                answers[place] = stop.value
+                answers[key] = stop.value
         if not wanted:
             return answers
-        if len(wanted) == 1:  # Alone, a reduction has the batches and the cache entries that it always has.
-            states = {next(iter(wanted)): (yield next(iter(wanted.values())))}
-        else:
-            states = dict(zip(wanted, (yield Together(tuple(wanted.values()))), strict=True))
+        states = dict(zip(wanted, (yield from one_pass(wanted)), strict=True))
 
 
 def through(program: Program[T], each_pass: Callable[[Reduction[Any]], Program[Any]]) -> Program[T]:

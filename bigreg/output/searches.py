@@ -39,18 +39,18 @@ def subsets_plot(
     return subsets_figure(terms, which[order], scores[order], _CRITERIA[criterion], out)
 
 
-def validation_plot(table: Table, out: PathLike | None) -> "Plot":
+def validation_plot(table: Table, out: PathLike | None, measure: str = "rmse", words: str = "RMSE") -> "Plot":
     """The table's first column tells the candidates apart."""
-    by, errors = next(iter(table.columns)), table["rmse"]
+    by, errors = next(iter(table.columns)), np.array(table[measure], float)
     x, names = (table[by], []) if by in _SCALES else (list(range(len(table))), table[by])
     curves = Curves(
         table.title.strip(),
         _SCALES.get(by, ""),
-        "RMSE, with its standard error",
+        f"{words}, with its standard error",
         x,
         {"": errors},
-        table["rmse_se"],
-        {"least error": x[int(np.argmin(errors))]},
+        table[f"{measure}_se"],
+        {"least error": x[int(np.nanargmin(errors))]},
         names,
         log_x=by == "penalty",
     )

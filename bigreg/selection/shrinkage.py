@@ -1,7 +1,7 @@
 """Ridge, lasso, principal components and partial least squares, from the factor of standardised columns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Self
 
@@ -39,6 +39,11 @@ class Standardised:
             raise ModelError("The model has no predictor that varies, so there is nothing to shrink.")
         x, root = fit.factor[first:, columns] / norms[columns], np.sqrt(weight)
         return cls(fit, weight, columns, norms[columns] / root, x, fit.factor[first:, -1] / root)
+
+    def of_working(self, fit: Fit) -> Self:
+        """A glm's working problem, with the scales and the weight of these, its data."""
+        rest, root = fit.factor[int(fit.coding.intercept) :], np.sqrt(self.weight)
+        return replace(self, fit=fit, x=rest[:, self.columns] / (self.scales * root), y=rest[:, -1] / root)
 
     @property
     def rank(self) -> int:

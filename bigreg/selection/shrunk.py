@@ -1,20 +1,18 @@
 """Penalised and component models, which predict and save but have no standard errors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from bigreg.design.spec import Spec
 from bigreg.engine import Program
-from bigreg.errors import ModelError, check_choice
 from bigreg.estimators.ols import least_squares
 from bigreg.expressions.values import Level
 from bigreg.inference.collinearity import ColumnMoments
 from bigreg.model.estimate import Estimate
 from bigreg.model.estimator import Call, Context, Estimator
-from bigreg.model.fitted import Fitted, derived
 from bigreg.model.parts import (
     COEFFICIENTS,
     COVARIANCE,
@@ -26,49 +24,10 @@ from bigreg.model.parts import (
     SUMS_OF_SQUARES,
     Part,
 )
-from bigreg.model.public import public
 from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts
 from bigreg.output.table import Table
 from bigreg.selection.shrinkage import Shrinkage, Standardised
-from bigreg.storage import PathLike
-
-if TYPE_CHECKING:
-    from bigreg.output.canvas import Plot
-
-Values = float | Sequence[float] | None
-
-
-@public(COEFFICIENTS, MOMENTS)
-def ridge(model: Fitted, penalty: Values = None) -> Any:
-    """Minimise RSS/2n + penalty |b|^2/2 on standardised predictors.
-
-    One penalty gives a model; several, or None, give a path whose `best` has the least GCV.
-    """
-    return _shrunk(model, "ridge", penalty)
-
-
-@public(COEFFICIENTS, MOMENTS)
-def lasso(model: Fitted, penalty: Values = None, l1_ratio: float = 1.0) -> Any:
-    """As `ridge`, with the penalty on l1_ratio |b|_1 + (1 - l1_ratio) |b|^2/2."""
-    return _shrunk(model, "lasso", penalty, l1_ratio)
-
-
-@public(COEFFICIENTS, MOMENTS)
-def pcr(model: Fitted, ncomp: Values = None) -> Any:
-    """Regression on the first principal components of the standardised predictors: a model or a path."""
-    return _shrunk(model, "pcr", ncomp)
-
-
-@public(COEFFICIENTS, MOMENTS)
-def pls(model: Fitted, ncomp: Values = None) -> Any:
-    """Partial least squares on the standardised predictors: a model or a path."""
-    return _shrunk(model, "pls", ncomp)
-
-
-def _shrunk(model: Fitted, method: str, given: Values, l1_ratio: float = 0.0) -> Any:
-    path = ShrinkagePath(model, method, given, l1_ratio)
-    return path if given is None or isinstance(given, Iterable) else path.at(0)
 
 
 def standardised(estimate: Estimate) -> Standardised:
@@ -91,8 +50,8 @@ class Shrink(Estimator):
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         plain = yield from least_squares(spec, context)
-        coefficients, columns = self.shrinkage.solve(standardised(plain))
-        return ShrunkEstimate.of(plain, coefficients[:, 0], Table(columns).to_dicts()[0])
+        own = self.shrinkage
+        return least_squares_path(plain, own.method, own.values, own.l1_ratio).at(0)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,11 +70,6 @@ class ShrunkEstimate(Estimate):
         "ask the fit that it came from",
     )
 
-    @classmethod
-    def of(cls, parent: Estimate, coefficients: np.ndarray, measures: Mapping[str, Any]) -> Self:
-        rounding = parent.fit.residual_rounding
-        return cls(parent.spec, parent.counts, parent.levels, measures, rounding, estimates=coefficients)
-
     @property
     def checksum(self) -> Checksum:
         return Checksum(self.counts.nobs, self.measures["rss"], self.rounding)
@@ -128,41 +82,28 @@ class ShrunkEstimate(Estimate):
         return {**self.measures, "nobs": self.counts.nobs, "n_missing": self.counts.n_missing}
 
 
-class ShrinkagePath(Table):
-    """A row for each penalty or number of components. `estimates` has that row's coefficients of `terms`."""
+@dataclass(frozen=True, eq=False)
+class Path:
+    """The fits of an estimator at each of its values."""
 
-    def __init__(self, parent: Fitted, method: str, given: object, l1_ratio: float) -> None:
-        data = standardised(parent.estimate)
-        self._parent, self.shrinkage = parent, Shrinkage.of(method, given, data, l1_ratio)
-        coefficients, columns = self.shrinkage.solve(data)
-        self.terms, self.estimates = parent.estimate.coding.names, coefficients.T
-        super().__init__(columns, f"Path of {method} for {parent.spec.response.label}\n")
+    estimator: Shrink
+    template: ShrunkEstimate  # What their estimates share.
+    coefficients: np.ndarray  # A column for each.
+    measures: Table  # A row for each.
+    sds: np.ndarray  # Of the model's columns, but for the intercept.
 
-    def plot(self, out: PathLike | None = None) -> "Plot":
-        """The coefficients of the standardised columns along the path."""
-        from bigreg.output.searches import path_plot
+    def at(self, row: int) -> tuple[Shrink, ShrunkEstimate]:
+        own, measures = self.estimator.shrinkage, self.measures.to_dicts()[row]
+        estimator = replace(self.estimator, shrinkage=replace(own, values=(own.values[row],)))
+        return estimator, replace(
+            self.template, measures=measures, estimates=self.coefficients[:, row].copy()
+        )
 
-        estimate = self._parent.estimate
-        assert estimate.moments is not None
-        first, sds = int(estimate.coding.intercept), ColumnMoments.of(estimate.fit, estimate.moments).sds[:-1]
-        return path_plot(self, self.terms[first:], self.estimates[:, first:] * sds, out)
 
-    def model(self, value: float) -> Any:
-        """The model at one of the path's penalties or numbers of components."""
-        check_choice(self.shrinkage.parameter, value, self.shrinkage.values)
-        return self.at(self.shrinkage.values.index(value))
-
-    @property
-    def best(self) -> Any:
-        """The model with the least generalised cross-validation error."""
-        if "gcv" not in self:
-            raise ModelError(
-                f"Components have no GCV; choose them with bigreg.cv(...).{self.shrinkage.method}()."
-            )
-        return self.at(int(np.argsort(np.array(self["gcv"], dtype=float), kind="stable")[0]))
-
-    def at(self, row: int) -> Any:
-        """The model of one row."""
-        estimator = Shrink(replace(self.shrinkage, values=(self.shrinkage.values[row],)))
-        estimate = ShrunkEstimate.of(self._parent.estimate, self.estimates[row].copy(), self.to_dicts()[row])
-        return derived(self._parent, estimate, estimator=estimator)
+def least_squares_path(plain: Estimate, method: str, given: object, l1_ratio: float) -> Path:
+    assert plain.moments is not None
+    shrinkage = Shrinkage.of(method, given, data := standardised(plain), l1_ratio)
+    coefficients, columns = shrinkage.solve(data)
+    template = ShrunkEstimate(plain.spec, plain.counts, plain.levels, {}, plain.fit.residual_rounding)
+    sds = ColumnMoments.of(plain.fit, plain.moments).sds[:-1]
+    return Path(Shrink(shrinkage), template, coefficients, Table(columns), sds)

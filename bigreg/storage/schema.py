@@ -42,6 +42,13 @@ RECORDS = {
     "shrunk estimate": ("selection.shrunk:ShrunkEstimate", "spec estimates counts levels measures rounding"),
     "lm_by": ("estimators.groups.estimator:LinearByGroup", "keys"),
     "group estimates": ("estimators.groups.estimator:GroupEstimates", "spec keys summaries"),
+    "each group": ("estimators.groups.members:EachGroup", "member keys"),
+    "member estimates": ("estimators.groups.members:MemberEstimates", "spec keys members reasons keyless"),
+    "shrink glm": ("selection.shrunk_glm:ShrinkGlm", "shrinkage family"),
+    "shrunk glm estimate": (
+        "selection.shrunk_glm:ShrunkGlmEstimate",
+        "spec estimates counts levels measures rounding family",
+    ),
     # Their parts
     "effect": ("estimators.absorbed.scoring:Effect", "levels values weights counts shared null sloped"),
     "levels set aside": ("estimators.absorbed.fisher:SetAside", "levels counts"),

@@ -50,15 +50,18 @@ def levels_only(whole: Partial) -> Partial:
     return replace(Partial(), levels=whole.levels)
 
 
-def pooled_errors(squared: np.ndarray, weights: np.ndarray, total: np.ndarray | float) -> Columns:
-    """From the held-out sums of squares (folds, candidates), the folds' weights and the total sum of squares.
+def fold_mean(losses: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of held-out losses (folds, candidates), and its standard error over folds, as in glmnet."""
+    mean = losses.sum(axis=0) / weights.sum()
+    spread = np.average((losses / weights[:, None] - mean) ** 2, axis=0, weights=weights)
+    return mean, np.sqrt(spread / (len(weights) - 1))
 
-    The standard error is that of the mean squared error over folds, as in glmnet, carried to its root.
-    """
-    mse = squared.sum(axis=0) / weights.sum()
-    spread = np.average((squared / weights[:, None] - mse) ** 2, axis=0, weights=weights)
+
+def pooled_errors(squared: np.ndarray, weights: np.ndarray, total: np.ndarray | float) -> Columns:
+    """The measures of held-out sums of squares, given the folds' weights and the total sum of squares."""
+    mse, error = fold_mean(squared, weights)
     return {
         "rmse": np.sqrt(mse),
-        "rmse_se": np.nan_to_num(ratio(np.sqrt(spread / (len(weights) - 1)), 2 * np.sqrt(mse))),
+        "rmse_se": np.nan_to_num(ratio(error, 2 * np.sqrt(mse))),
         "r_squared": 1 - ratio(squared.sum(axis=0), total),
     }

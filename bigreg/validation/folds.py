@@ -1,6 +1,6 @@
 """The passes of cross-validation: a partial for each fold, and the absolute errors of held-out rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
@@ -10,7 +10,9 @@ from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, all_rows, seem_complete, usable, usable_rows
 from bigreg.design.spec import Spec
-from bigreg.engine import Reduction, single_threaded_blas
+from bigreg.engine import Program, Reduction, single_threaded_blas
+from bigreg.engine.keyed import batches_by_code
+from bigreg.engine.programs import T
 from bigreg.errors import DataError
 from bigreg.expressions.values import Coded, Level
 from bigreg.expressions.variables import Variable, evaluate
@@ -27,6 +29,7 @@ from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.row_order import RowOrder
 from bigreg.moments.stack import KeyedRows, Stack
 from bigreg.sources import Batch, row_uniforms
+from bigreg.sources.columns import from_numpy
 from bigreg.validation.errors import Trained
 
 MAX_FOLDS = 1_000
@@ -49,8 +52,8 @@ class Folds:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.spec.columns, *(self.column.columns if self.column else ())]))
 
-    def of(self, rows: Rows, batch: Batch) -> Coded:
-        """The fold of each of a batch's usable rows."""
+    def of(self, index: np.ndarray | None, batch: Batch) -> Coded:
+        """The fold of each row of a batch, or of those at `index`."""
         levels: Sequence[Level]
         if self.column:
             coded = evaluate([self.column], self.spec.basis, batch.table)[0]
@@ -60,7 +63,7 @@ class Folds:
             hashes = row_uniforms(batch.row_numbers, self.seed)
             codes = np.digitize(hashes, self.cuts) if self.cuts else (hashes * self.count).astype(np.intp)
             levels = range(self.count)
-        codes = codes if rows.index is None else codes.take(rows.index)
+        codes = codes if index is None else codes.take(index)
         if self.column and codes.min(initial=0) < 0:
             raise DataError(
                 f"{self.column.label} gives no fold "
@@ -70,9 +73,50 @@ class Folds:
         self.check_count(len(met.levels))
         return met
 
+    def held_out(self, batch: Batch) -> Iterator[tuple[Level, Batch]]:
+        """Each fold with its rows."""
+        return batches_by_code(batch, *self._codes(batch))
+
+    def training(self, wanted: Sequence[Level], batch: Batch) -> Iterator[tuple[Level, Batch]]:
+        """Each of some folds with the rows of all the others."""
+        codes, levels = self._codes(batch)
+        for fold in wanted:
+            own = levels.index(fold) if fold in levels else -1
+            if len(kept := np.flatnonzero((codes != own) & (codes >= 0))):
+                yield fold, Batch(batch.table.take(from_numpy(kept)), batch.origin, 0.0)
+
+    def _codes(self, batch: Batch) -> tuple[np.ndarray, Sequence[Level]]:
+        """A row that is not usable needs no value in the column, and gets -1."""
+        index = usable_rows(self.spec, batch.table, batch.origin).index if self.column else None
+        coded, codes = self.of(index, batch), np.full(len(batch.table), -1)
+        codes[slice(None) if index is None else index] = coded.codes
+        return codes, coded.levels
+
     def check_count(self, count: int) -> None:
         if count > MAX_FOLDS:
             raise DataError(f"The folds column has over {MAX_FOLDS:,} values; group them into fewer folds.")
+
+
+def filled(
+    folds: Folds, program: Callable[[Folds], Program[tuple[T, Sequence[int]]]], name: str
+) -> Program[tuple[Folds, T]]:
+    """The folds, and the answer of a program on them that also gives their sizes.
+
+    Rows so few that the hash leaves a fold empty are dealt again, evenly.
+    """
+    found, sizes = yield from program(folds)
+    if np.count_nonzero(sizes) == 1 and folds.column:
+        raise DataError(f"All usable rows of {name} are in one fold; cross-validation needs two or more.")
+    if folds.column or np.count_nonzero(sizes) in (0, folds.count):
+        return folds, found
+    if sum(sizes) < folds.count:
+        raise DataError(
+            f"{name} has {sum(sizes):,} usable row(s), too few for {folds.count:,} folds; give at "
+            "most one fold for each row, which is leave-one-out."
+        )
+    hashing = RowHashes(folds)
+    folds = hashing.balanced((yield hashing))
+    return folds, (yield from program(folds))[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +239,7 @@ class FoldFactors(Reduction[Any]):
 
     def _parts(self, state: _State, rows: Rows, batch: Batch) -> list[tuple[KeyedRows, Stack | None]]:
         """For each formula, the rows by fold and their cross-products."""
-        folds, weights, parts = self.folds.of(rows, batch), rows.weights, []
+        folds, weights, parts = self.folds.of(rows.index, batch), rows.weights, []
         tallies = KeyCounts.of(rows, weights, folds.codes, len(folds.levels))
         for fit, earlier in zip(self.fits, state[0], strict=True):
             own = replace(rows, spec=fit.spec)
@@ -240,7 +284,7 @@ class AbsoluteErrors(Reduction[Any]):
 
     def absorb(self, state: np.ndarray, batch: Batch) -> np.ndarray:
         usable = usable_rows(self.folds.spec, batch.table, batch.origin)
-        folds = self.folds.of(usable, batch)
+        folds = self.folds.of(usable.index, batch)
         for fold, (rows,) in zip(folds.levels, deal(usable, folds.codes, len(folds.levels)), strict=True):
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights
             state[2] += np.count_nonzero(weights)

@@ -26,8 +26,9 @@ from bigreg.model.row_set import Checksum
 from bigreg.model.updating import changed_formula, lacking
 from bigreg.moments.partial import Partial
 from bigreg.output.table import Table
+from bigreg.selection.paths import ShrinkagePath, Values
 from bigreg.selection.scope import TermNames
-from bigreg.selection.shrunk import ShrinkagePath, Values, standardised
+from bigreg.selection.shrunk import least_squares_path, standardised
 from bigreg.sources import numbered
 from bigreg.storage import PathLike
 from bigreg.validation.errors import Trained, levels_only, pooled_errors, training_sets
@@ -190,8 +191,9 @@ class CrossValidation:
         return source, self.models[source].submodel(text)
 
     def _shrunk(self, method: str, given: Values, l1_ratio: float = 0.0) -> "Validated":
-        self._only(method).estimate.require(method, MOMENTS)
-        whole = ShrinkagePath(self._only(method), method, given, l1_ratio)
+        model = self._only(method)
+        model.estimate.require(method, MOMENTS)
+        whole = ShrinkagePath(model, least_squares_path(model.estimate, method, given, l1_ratio))
 
         def train(fits: Sequence[Any]) -> list[Trained]:
             data = standardised(fits[0].estimate)

@@ -1,5 +1,6 @@
-"""The estimator of `lm_by`, and its estimate."""
+"""What every estimate by group has, and the estimator and estimate of `lm_by`."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -11,6 +12,7 @@ from bigreg.engine.budget import default_memory
 from bigreg.errors import DataError
 from bigreg.estimators.groups.fits import Groups
 from bigreg.estimators.groups.moments import ByGroup
+from bigreg.estimators.linear import Linear
 from bigreg.estimators.ols import LinearEstimate
 from bigreg.expressions.variables import Variable
 from bigreg.lazy import cached_property
@@ -38,6 +40,8 @@ class LinearByGroup(Estimator):
 
     keys: Keys
 
+    member = Linear()
+
     @property
     def call(self) -> Call:
         return Call("lm_by", {"by": ", ".join(self.keys.names)})
@@ -61,22 +65,90 @@ class LinearByGroup(Estimator):
 
 
 @dataclass(frozen=True, eq=False)
-class GroupEstimates(Estimate):
-    """The moments of every group."""
+class KeyedEstimates(Estimate):
+    """An estimate for each group. Its tables are polars frames of the groups in `order`, after their keys."""
 
     keys: Keys
-    summaries: MomentsByKey
 
     kind, noun = "by", "a set of models by group"
-    parts = frozenset({INTERVALS, NOISE})
     remedies: ClassVar[Mapping[Part, str]] = dict.fromkeys([COEFFICIENTS, COVARIANCE, SCORES], _ONE_GROUP)
+
+    @property
+    @abstractmethod
+    def met(self) -> list[Key]:
+        """The keys of all the groups."""
+
+    @property
+    @abstractmethod
+    def failed(self) -> Mapping[Key, str]:
+        """Why some have no model."""
+
+    @property
+    @abstractmethod
+    def n_missing_key(self) -> int: ...
+
+    @abstractmethod
+    def member(self, key: Key) -> Estimate:
+        """The estimate of one group, whose subset admits only its rows."""
+
+    @abstractmethod
+    def tidy(self, order: Sequence[Key], level: float) -> Any: ...
+
+    @abstractmethod
+    def glance(self, order: Sequence[Key]) -> Any: ...
+
+    @abstractmethod
+    def overview(self, order: Sequence[Key]) -> Any: ...
+
+    @property
+    def further_variables(self) -> Sequence[Variable]:
+        return self.keys.variables
+
+
+@dataclass(frozen=True, eq=False)
+class GroupEstimates(KeyedEstimates):
+    """The least-squares moments of every group, which are solved side by side."""
+
+    summaries: MomentsByKey
+
+    parts = frozenset({INTERVALS, NOISE})
+
+    @property
+    def met(self) -> list[Key]:
+        return self.summaries.keys
+
+    @property
+    def failed(self) -> Mapping[Key, str]:
+        return self.groups.failed
+
+    @property
+    def n_missing_key(self) -> int:
+        return self.summaries.n_missing_key
+
+    def tidy(self, order: Sequence[Key], level: float) -> Any:
+        from bigreg.estimators.groups.tables import tidy
+
+        return tidy(self.groups, self.keys, order, level)
+
+    def glance(self, order: Sequence[Key]) -> Any:
+        from bigreg.estimators.groups.tables import glance
+
+        return glance(self.groups, self.keys, order)
+
+    def overview(self, order: Sequence[Key]) -> Any:
+        from bigreg.estimators.groups.tables import overview
+
+        rows = [
+            {"nobs": self.summaries.counts(key).nobs} if key in self.failed else self.member(key).statistics()
+            for key in order
+        ]
+        return overview(rows, self.keys, order)
 
     @cached_property
     def groups(self) -> Groups:
         return Groups(self.spec, self.summaries)
 
     def member(self, key: Key) -> Estimate:
-        """The estimate of one group, whose subset admits only its rows."""
         return LinearEstimate(self.keys.restrict(self.spec, key), self.groups.partial(key))
 
     @property
@@ -84,10 +156,6 @@ class GroupEstimates(Estimate):
         """Rows without a key count as incomplete."""
         total = self.summaries.total
         return replace(total, n_missing=total.n_missing + self.summaries.n_missing_key, order=None)
-
-    @property
-    def further_variables(self) -> Sequence[Variable]:
-        return self.keys.variables
 
     @property
     def checksum(self) -> Checksum:

@@ -1,7 +1,7 @@
 """Each row predicted by its own group's model. These stand in for the scorer and the values of `PerRow`."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Self
 
@@ -12,7 +12,6 @@ from bigreg.design.keys import Key, Keys, occupied
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
-from bigreg.errors import DataError
 from bigreg.estimators.groups.fits import Fits, Groups
 from bigreg.model.estimate import PredictionRequest
 from bigreg.model.row_set import Checksum
@@ -149,9 +148,8 @@ class GroupScorer:
             for each in fits:
                 sums += each.nobs.sum(), each.solutions.rss.sum(), np.square(each.residual_rounding).sum()
         checksum = Checksum(int(sums[0]), sums[1], np.sqrt(sums[2]))
-        variables = spec.variables | {f"<key {variable.label}>": variable for variable in keys.variables}
         names, drop_unseen = request.names, request.drop_unseen
-        return cls(replace(spec, variables=variables), keys, predictors, places, names, drop_unseen, checksum)
+        return cls(keys.beside(spec), keys, predictors, places, names, drop_unseen, checksum)
 
     @property
     def width(self) -> int:
@@ -175,11 +173,7 @@ class GroupScorer:
         keys = [key if key in self.places else before_csv(key) for key in keys]
         numbers, places = np.array([self.places.get(key, _UNSEEN) for key in keys], np.intp).T
         if not self.drop_unseen and numbers.min() == _UNSEEN[0]:
-            name = ", ".join(str(column[0]) for column in self.keys.values([keys[numbers.argmin()]]))
-            raise DataError(
-                f"{origin} has the group {name}, which the fit never met "
-                '(unseen="null" gives such rows nulls).'
-            )
+            raise self.keys.unseen(keys[numbers.argmin()], origin)
         return numbers, places
 
 

@@ -11,6 +11,8 @@ from bigreg.design.coding import INTERCEPT
 from bigreg.design.keys import Key, Keys
 from bigreg.estimators.groups.fits import Groups
 from bigreg.expressions.canonical import LONG
+from bigreg.inference.fit import Columns
+from bigreg.output.table import Table
 
 _TIDY = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 _GLANCE = (
@@ -51,6 +53,13 @@ def overview(rows: Sequence[Mapping[str, Any]], keys: Keys, order: Sequence[Key]
     columns = {name: [row.get(name, np.nan) for row in rows] for name in _GLANCE}
     frame = _numbers(_GLANCE, columns, (len(rows),)).with_columns(pl.col("nobs").cast(pl.Int64))
     return _keyed(frame, [(order, 1)], keys, order).select(pl.nth(range(len(keys.names))), *_OVERVIEW)
+
+
+def stacked(tables: Sequence[Columns], keys: Keys, order: Sequence[Key]) -> pl.DataFrame:
+    """The table of each group of `order`. A column that one lacks is null there."""
+    frames = [Table(columns).to_polars() for columns in tables]
+    frame = pl.concat([max(frames, key=lambda own: own.width).clear(), *frames], how="diagonal_relaxed")
+    return _keyed(frame, [([key], len(own)) for key, own in zip(order, frames, strict=True)], keys, order)
 
 
 def _numbers(names: Iterable[str], columns: Mapping[str, Any], shape: tuple[int, ...]) -> pl.DataFrame:

@@ -1,0 +1,84 @@
+"""Running a program for each key on that key's rows, in shared passes. The keys are groups or folds."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bigreg.engine.programs import K, Program, T, in_lockstep
+from bigreg.engine.protocols import Reduction
+from bigreg.sources.base import Batch
+from bigreg.sources.columns import from_numpy
+
+Parts: TypeAlias = Callable[[Batch], Iterable[tuple[Any, Batch]]]  # Keys with their rows, which may overlap.
+
+
+def by_key(programs: Mapping[K, Program[T]], parts: Parts, columns: Sequence[str]) -> Program[dict[K, T]]:
+    """The answer of each key's program, on the rows that `parts` finds for it from `columns`."""
+
+    def one_pass(wanted: dict[K, Reduction[Any]]) -> Program[list[Any]]:
+        states = yield ByKey(wanted, parts, tuple(columns))
+        return [states[key] if key in states else own.start() for key, own in wanted.items()]
+
+    return in_lockstep(programs, one_pass)
+
+
+def batches_by_code(batch: Batch, codes: np.ndarray, keys: Sequence[K]) -> Iterator[tuple[K, Batch]]:
+    """Each key that has rows, with those in their order. A code is a place in `keys`, or -1 for none."""
+    order = np.argsort((codes + 1).astype(np.min_scalar_type(len(keys))), kind="stable")  # A radix sort.
+    table, ends = (
+        batch.table.take(from_numpy(order)),
+        np.cumsum(np.bincount(codes + 1, minlength=len(keys) + 1)),
+    )
+    for key, (start, stop) in zip(keys, pairwise(ends.tolist()), strict=True):
+        if stop > start:
+            yield key, Batch(table.slice(start, stop - start), batch.origin, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class ByKey(Reduction[dict[Any, Any]]):
+    """The state of each key that has rows, under its own reduction, or else under the `default`."""
+
+    reductions: dict[Any, Reduction[Any]]
+    parts: Parts
+    key_columns: tuple[str, ...]
+    default: Any = None
+
+    label = "Fitting"
+    stretch = 4  # Each key has a fixed cost in each batch.
+
+    @property
+    def _all(self) -> list[Reduction[Any]]:
+        return [*self.reductions.values(), *filter(None, [self.default])]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        own = (name for each in self._all for name in each.columns)
+        return tuple(dict.fromkeys([*self.key_columns, *own]))
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + max(each.width for each in self._all)
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(each.state_bytes for each in self._all)
+
+    def start(self) -> dict[Any, Any]:
+        return {}
+
+    def absorb(self, state: dict[Any, Any], batch: Batch) -> dict[Any, Any]:
+        for key, part in self.parts(batch):
+            if (own := self.reductions.get(key, self.default)) is not None:
+                state[key] = own.absorb(state[key] if key in state else own.start(), part)
+        return state
+
+    def merge(self, left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
+        both = {
+            key: self.reductions.get(key, self.default).merge(left[key], right[key])
+            for key in left
+            if key in right
+        }
+        return left | right | both

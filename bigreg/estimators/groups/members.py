@@ -1,0 +1,228 @@
+"""Any estimator for each group: that of `glm_by`, and its estimate, which holds every group's own."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bigreg.design.keys import Key, Keys
+from bigreg.design.rows import usable_rows
+from bigreg.design.spec import Spec
+from bigreg.engine import Program, Reduction
+from bigreg.engine.keyed import batches_by_code, by_key
+from bigreg.errors import DataError, ModelError
+from bigreg.estimators.groups.estimator import KeyedEstimates
+from bigreg.expressions.variables import Variable
+from bigreg.inference.coefficients import coefficient_tests, confidence_limits
+from bigreg.inference.fit import Columns
+from bigreg.model.estimate import Estimate, PredictionRequest
+from bigreg.model.estimator import Call, Context, Estimator
+from bigreg.model.parts import INTERVALS
+from bigreg.model.row_set import Checksum
+from bigreg.moments.partial import Counts
+from bigreg.sanitize import before_csv
+from bigreg.sources.base import Batch
+
+_MAX_GROUPS = 20_000
+
+
+@dataclass(frozen=True)
+class EachGroup(Estimator):
+    """An estimator for each value of `keys`. One pass finds the groups, which then share theirs."""
+
+    member: Estimator
+    keys: Keys
+
+    @property
+    def call(self) -> Call:
+        own = self.member.call
+        return Call(f"{own.function}_by", {"by": ", ".join(self.keys.names), **own.before})
+
+    @property
+    def repeats(self) -> bool:
+        return True
+
+    @property
+    def grouping(self) -> Sequence[Variable]:
+        return self.keys.variables
+
+    def check(self, spec: Spec) -> None:
+        self.member.check(spec)
+
+    def rough(self, spec: Spec) -> Program[Any]:
+        """Every group starts from the fit of all."""
+        return self.member.rough(spec)
+
+    def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
+        sizes = dict((yield _Sizes(self.keys)))
+        n_missing_key = sizes.pop(None, 0)
+        if not sizes:
+            raise DataError(f"No row of {context.data} has a value for {' and '.join(self.keys.names)}.")
+        programs = {
+            key: _or_why_not(self.member.fit(self.keys.restrict(spec, key), context)) for key in sizes
+        }
+        found = yield from by_key(programs, partial(_groups_of, self.keys), self.keys.columns)
+        members = {key: own for key, (own, _) in found.items() if own}
+        reasons = {key: reason for key, (own, reason) in found.items() if not own}
+        if not members:
+            raise ModelError(f"No group has a model. For the first: {next(iter(reasons.values()))}")
+        return MemberEstimates(spec, self.keys, members, reasons, n_missing_key)
+
+
+def _or_why_not(fit: Program[Estimate]) -> Program[tuple[Estimate | None, str]]:
+    try:
+        estimate = yield from fit
+        _ = estimate.coefficients
+    except (DataError, ModelError) as error:
+        return None, str(error)
+    return estimate, ""
+
+
+def _groups_of(keys: Keys, batch: Batch) -> Iterator[tuple[Key, Batch]]:
+    return batches_by_code(batch, *keys.encode(batch.table))
+
+
+@dataclass(frozen=True, eq=False)
+class _Sizes(Reduction[dict[Key, int]]):
+    """The rows of each key, and under None those without one."""
+
+    keys: Keys
+
+    label = "Finding the groups"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.keys.columns
+
+    def start(self) -> dict[Key, int]:
+        return {}
+
+    def absorb(self, state: dict[Key, int], batch: Batch) -> dict[Key, int]:
+        codes, keys = self.keys.encode(batch.table)
+        sizes = np.bincount(codes + 1, minlength=len(keys) + 1).tolist()
+        return self.merge(state, dict(zip([None, *keys], sizes, strict=True)))
+
+    def merge(self, left: dict[Key, int], right: dict[Key, int]) -> dict[Key, int]:
+        if len(total := Counter(left) + Counter(right)) > _MAX_GROUPS:
+            raise ModelError(
+                f"There are over {_MAX_GROUPS:,} groups of {' and '.join(self.keys.names)}; group by coarser "
+                "columns, or fit some of the groups at a time."
+            )
+        return dict(total)
+
+
+@dataclass(frozen=True, eq=False)
+class MemberEstimates(KeyedEstimates):
+    """The estimate of each group that has one, and the reason for each that has none."""
+
+    members: Mapping[Key, Estimate]
+    reasons: Mapping[Key, str]
+    keyless: int
+
+    parts = frozenset({INTERVALS})
+
+    @property
+    def met(self) -> list[Key]:
+        return [*self.members, *self.reasons]
+
+    @property
+    def failed(self) -> Mapping[Key, str]:
+        return self.reasons
+
+    @property
+    def n_missing_key(self) -> int:
+        return self.keyless
+
+    @property
+    def counts(self) -> Counts:
+        """Those of the groups that have a model. Rows without a key count as incomplete."""
+        total = sum((own.counts for own in self.members.values()), Counts(n_missing=self.keyless))
+        return replace(total, order=None)
+
+    @property
+    def checksum(self) -> Checksum:
+        own = [each.checksum for each in self.members.values()]
+        rounding = float(np.linalg.norm([each.rounding for each in own]))
+        return Checksum(sum(each.nobs for each in own), sum(each.loss for each in own), rounding)
+
+    def member(self, key: Key) -> Estimate:
+        return self.members[key]
+
+    def tidy(self, order: Sequence[Key], level: float) -> Any:
+        def columns(own: Estimate) -> Columns:
+            return coefficient_tests(own.fit, own.classical()) | confidence_limits(
+                own.fit, own.classical(), level
+            )
+
+        tables = {key: columns(own) for key, own in self.members.items()}
+        return self._stacked(tables, {"term": next(iter(tables.values()))["term"]}, order)
+
+    def glance(self, order: Sequence[Key]) -> Any:
+        rows = {key: own.statistics() for key, own in self.members.items()}
+        tables = {key: {name: [value] for name, value in row.items()} for key, row in rows.items()}
+        return self._stacked(tables, {"deviance": [None]}, order)
+
+    def overview(self, order: Sequence[Key]) -> Any:
+        frame = self.glance(order)
+        return frame.select(*frame.columns[: len(self.keys.names)], "nobs", "deviance", "dispersion")
+
+    def _stacked(self, tables: Mapping[Key, Columns], failed: Columns, order: Sequence[Key]) -> Any:
+        from bigreg.estimators.groups.tables import stacked
+
+        return stacked([tables.get(key, failed) for key in order], self.keys, order)
+
+    def predictor(self, request: PredictionRequest) -> tuple[Any, Any]:
+        """A row whose key is missing, or whose group has no model, gets nulls."""
+        from bigreg.estimators.groups.scoring import GroupValues
+
+        predictors = {
+            key: own.predictor(replace(request, covariance=own.classical()))
+            for key, own in self.members.items()
+        }
+        spec = self.keys.beside(request.new_rows or self.spec)
+        scorer = _MemberScorer(spec, self.keys, predictors | dict.fromkeys(self.reasons), request)
+        return scorer, GroupValues(request.names)
+
+
+@dataclass(frozen=True, eq=False)
+class _MembersScored:
+    rows: Any  # The usable ones of all groups.
+    values: np.ndarray  # A row for each name.
+    members: Sequence[Any]
+
+    def tally(self) -> np.ndarray:
+        return sum((scored.tally() for scored in self.members), np.zeros(2))
+
+
+@dataclass(frozen=True, eq=False)
+class _MemberScorer:
+    """Scores each row by its group's own scorer and values, which are None for a group without a model."""
+
+    spec: Spec
+    keys: Keys
+    predictors: Mapping[Key, Any]
+    request: PredictionRequest
+
+    @property
+    def width(self) -> int:
+        return 2 * self.spec.width
+
+    def __call__(self, batch: Batch) -> _MembersScored:
+        rows, (codes, keys) = usable_rows(self.spec, batch.table, batch.origin), self.keys.encode(batch.table)
+        codes = np.nan_to_num(rows.spread(codes if rows.index is None else codes[rows.index]), nan=-1).astype(
+            int
+        )
+        runs = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes + 1)))
+        places = (run for run in runs[1:] if len(run))
+        result, members = np.full((len(self.request.names), len(codes)), np.nan), []
+        for (key, part), own in zip(batches_by_code(batch, codes, keys), places, strict=True):
+            key = key if key in self.predictors else before_csv(key)
+            if key not in self.predictors and not self.request.drop_unseen:
+                raise self.keys.unseen(key, batch.origin)
+            if predictor := self.predictors.get(key):
+                members.append(scored := predictor[0](part))
+                result[:, own] = [scored.rows.spread(column) for column in predictor[1](scored)]
+        return _MembersScored(rows, result if rows.index is None else result[:, rows.index], members)

@@ -1,0 +1,75 @@
+"""Each group of `glm_by` has the model of its own rows."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from click.testing import CliRunner
+from polars.testing import assert_frame_equal
+
+import bigreg
+from bigreg.cli import bigreg as command
+
+RNG = np.random.default_rng(5)
+X = RNG.normal(size=900)
+ROWS = pl.DataFrame(
+    {
+        "y": RNG.random(900) < 1 / (1 + np.exp(-X)),
+        "x": pl.Series(X).scatter([3, 500], None),
+        "g": RNG.choice(["u", "v", "w"], 900),
+        "key": pl.Series(RNG.choice(["a", "b", "c"], 900)).scatter([7], None),
+    }
+).vstack(pl.DataFrame({"y": [False, False, True, True], "x": [1.0, 2, 3, 4], "g": "u", "key": "split"}))
+
+
+@pytest.fixture
+def files(tmp_path):
+    for number, part in enumerate(ROWS.iter_slices(300)):
+        part.write_parquet(tmp_path / f"{number}.parquet")
+    return f"{tmp_path}/*.parquet"
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "factor(y) ~ x + g", "y ~ x | g"])
+def test_groups_equal_their_own_fits(formula, files, tmp_path):
+    bigreg.glm_by(formula, files, "key", "binomial", cache=tmp_path / "cache").save(tmp_path / "fits")
+    fits = bigreg.load(tmp_path / "fits")
+    assert (list(fits), list(fits.failed), fits.n_missing_key) == (["a", "b", "c"], ["split"], 1)
+    table, measures, predicted = fits.tidy(), fits.glance(), fits.predict(keep="key")
+    assert (
+        table.filter(key="split")["estimate"].count() == predicted.filter(key="split")["fitted"].count() == 0
+    )
+    for key, fit in fits.items():
+        alone = bigreg.glm(formula, ROWS.filter(key=key), "binomial")
+        assert_frame_equal(table.filter(key=key).drop("key"), alone.tidy())
+        assert_frame_equal(measures.filter(key=key).drop("key"), alone.glance())
+        assert_frame_equal(predicted.filter(key=key).drop("key"), alone.predict())
+        assert_frame_equal(fit.tidy(vcov="HC1"), alone.tidy(vcov="HC1"))
+    assert "No model for 'split'" in str(fits)
+
+
+def test_groups_share_their_passes(passes):
+    fits = bigreg.glm_by("y ~ x", ROWS[:900], "key", "binomial")
+    assert passes() == 1 + fits.glance()["iterations"].max()
+
+
+def test_new_rows_get_their_group_s_interval_and_new_groups_are_refused():
+    fits, new = (
+        bigreg.glm_by("y ~ x", ROWS, "key", "binomial"),
+        pl.DataFrame({"x": [1.0, 2], "key": ["b", "new"]}),
+    )
+    found = fits.predict(new, "confidence", unseen="null")
+    assert_frame_equal(found[:1], fits["b"].predict(new[:1], "confidence"))
+    assert found.row(1) == (None, None, None)
+    with pytest.raises(bigreg.DataError, match="group new, which the fit never met"):
+        fits.predict(new)
+
+
+def test_the_command_fits_by_group(files):
+    run = CliRunner().invoke(
+        command, ["fit", "y ~ x", files, "--family", "binomial", "--by", "key", "--format", "json"]
+    )
+    assert (
+        json.loads(run.stdout)["rows"]
+        == bigreg.glm_by("y ~ x", files, "key", "binomial").summary().to_dicts()
+    )
