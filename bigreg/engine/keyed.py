@@ -66,6 +66,10 @@ class ByKey(Reduction[dict[Any, Any]]):
     def state_bytes(self) -> int:
         return sum(each.state_bytes for each in self._all)
 
+    @property
+    def in_order(self) -> bool:
+        return any(each.in_order for each in self._all)
+
     def start(self) -> dict[Any, Any]:
         return {}
 
@@ -76,9 +80,10 @@ class ByKey(Reduction[dict[Any, Any]]):
         return state
 
     def merge(self, left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
-        both = {
-            key: self.reductions.get(key, self.default).merge(left[key], right[key])
-            for key in left
-            if key in right
-        }
-        return left | right | both
+        merged = dict(left)
+        for key, state in right.items():
+            own = self.reductions.get(key, self.default)
+            if key in left or own.in_order:
+                state = own.merge(left[key] if key in left else own.start(), state)
+            merged[key] = state
+        return merged

@@ -304,8 +304,8 @@ def contrast(case):
 
 @oracle
 def anova(case):
-    wanted = case.p_value("u") if case.kind.name == "gam" else case.p_of_dropping_u()
-    close(cell(case.model.anova(2), "p_value", "u"), wanted)
+    found = cell(case.model.anova(2), "p_value", "u")
+    close(found, case.p_value("u") if case.kind.name == "gam" else case.p_of_dropping_u())
     close(bigreg.anova(case.smaller, case.model)["p_value"][1], case.p_of_dropping_u())
 
 

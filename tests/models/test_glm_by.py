@@ -30,7 +30,7 @@ def files(tmp_path):
     return f"{tmp_path}/*.parquet"
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "factor(y) ~ x + g", "y ~ x | g"])
+@pytest.mark.parametrize("formula", ["y ~ x", "factor(y) ~ x + g", "y ~ x | g", "y ~ x | g + I(x > 0)"])
 def test_groups_equal_their_own_fits(formula, files, tmp_path):
     bigreg.glm_by(formula, files, "key", "binomial", cache=tmp_path / "cache").save(tmp_path / "fits")
     fits = bigreg.load(tmp_path / "fits")
