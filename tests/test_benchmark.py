@@ -37,7 +37,11 @@ def test_contenders_are_measured_compared_or_skipped(tmp_path):
         "--rscript",
         "absent",
     ]
-    done = run("benchmarks", "--only", "tall", "--contenders", *contenders, *options)
+    (page := tmp_path / "page.md").write_text("# Times\n\n## Results\n\nold\n\n## Method\n")
+    done = run("benchmarks", "--only", "tall", "--contenders", *contenders, *options, "--page", page)
+    lines = page.read_text().splitlines()
+    assert lines[6].startswith("| `tall`: 20 numbers, Parquet | 5,000 | ") and "decoding alone" in lines[6]
+    assert "old" not in lines and lines[-1] == "## Method"
     (workload,) = json.loads((tmp_path / "run.json").read_text())["workloads"]
     rows = {row["name"]: row for row in workload["contenders"]}
     assert [row["failed"] for row in rows.values()] == [""] * len(contenders)

@@ -7,8 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import LONG_SECONDS, REPEATS, Answer, Result
-from benchmarks.workloads import Results, Workload
+from benchmarks.contenders import Answer, Result
+from benchmarks.workloads import PEERS, Results, Workload
 
 _OUR_STACK = ("bigreg", "numpy", "scipy", "pyarrow", "polars", "dask")
 
@@ -41,6 +41,7 @@ def workload_record(workload: Workload, results: Results, scale: float) -> dict[
         contenders.append(
             {
                 "name": contender.name,
+                "peer": contender.name in PEERS,
                 "rows": (contender.data or workload.data).rows_at(scale),
                 "seconds": result.seconds,
                 "times_floor": result.seconds / floor if result.seconds and floor else None,
@@ -81,13 +82,8 @@ def machine_markdown(run: dict[str, Any]) -> str:
         f" The data is at scale {run['scale']:g}; targets are set for scale 1." if run["scale"] != 1 else ""
     )
     return (
-        "## How it was measured\n\n"
-        f"Each contender has its own process and a warm page cache. Times are the best of {REPEATS} after "
-        f"imports (one run if over {LONG_SECONDS} s); commands include their start-up. Difference is the "
-        "largest relative difference from the first row's answer, with the number of terms compared."
-        f"{scaled}\n\n"
         f"{host['processor']}, {host['cores']} cores, {host['memory_gb']:.0f} GB, {host['system']}. "
-        f"{', '.join(f'{name} {version}' for name, version in versions.items())}.\n"
+        f"{', '.join(f'{name} {version}' for name, version in versions.items())}.{scaled}\n"
     )
 
 

@@ -11,6 +11,10 @@ from benchmarks.contenders import Contender, Result
 from benchmarks.datasets import Dataset
 
 API, COMMAND = "bigreg", "bigreg command"
+PEERS = {
+    *("polars-ds", "duckdb", "glum", "dask tsqr", "pyfixest", "fereg", "hdfe-stream", "marginaleffects"),
+    *("biglm", "bigglm", "fixest", "bam", "leaps", "R step"),
+}
 Results = Mapping[str, Result]
 
 
@@ -96,9 +100,10 @@ class Under:
 
 
 def all_workloads() -> dict[str, Workload]:
-    """The workloads of every module in `areas/`, by name."""
+    """The workloads of every module in `areas/`, by name. The core ones come first."""
     areas = pkgutil.iter_modules([str(Path(__file__).with_name("areas"))])
-    modules = (importlib.import_module(f"benchmarks.areas.{area.name}") for area in areas)
+    ordered = sorted(areas, key=lambda area: (area.name not in ("core", "files"), area.name))
+    modules = (importlib.import_module(f"benchmarks.areas.{area.name}") for area in ordered)
     return {workload.name: workload for module in modules for workload in module.WORKLOADS}
 
 
