@@ -92,7 +92,7 @@ class Counterfactuals:
         old = self._terms_with(changed)
         if (labels := tuple(changed)) not in self._rest:  # Settings of the same predictors come in a run.
             self._rest.clear()
-            rest = self.scored.linear - self._predictor(old, changed)
+            rest = self.scored.unlimited - self._predictor(old, changed)
             gradient = self._gradient(self.scored.matrix, self.weights) - self._gradient(old, self.weights)
             self._rest[labels] = rest, np.r_[self.weights @ rest, self.total, gradient]
         (rest, total), weights = self._rest[labels], self.weights
@@ -105,7 +105,7 @@ class Counterfactuals:
         if self.link is None:
             weights = np.array([self.total]) if alike else weights
             return total + np.r_[weights @ own, 0, self._gradient(new, weights)]
-        means = self.link.mean(linear := rest + own)
+        means = self.link.mean(linear := self.scored.limited(rest + own, values))
         slopes = weights * self.link.slope(linear, means)
         gradient = self._gradient(self.scored.matrix, slopes) - self._gradient(old, slopes)
         gradient += self._gradient(new, slopes.sum(keepdims=True) if alike else slopes)

@@ -1,5 +1,6 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from bigreg.design.coding import Coding
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, usable_rows
 from bigreg.design.spec import Spec
+from bigreg.expressions.values import Values
 from bigreg.lazy import cached_property
 from bigreg.moments.layout import Layout
 from bigreg.sources.base import Batch
@@ -47,6 +49,15 @@ class Scored:
         """The linear predictor, offset included."""
         product, offset = self.scorer.coefficients.vector(self.matrix), self.rows.offset
         return product if offset is None else product + offset
+
+    @property
+    def unlimited(self) -> np.ndarray:
+        """The linear predictor by the coefficients alone, also in the cells that a glm set aside."""
+        return self.linear
+
+    def limited(self, linear: np.ndarray, changes: Mapping[str, Values]) -> np.ndarray:
+        """A linear predictor made infinite in those cells, for these rows with some variables changed."""
+        return linear
 
     @cached_property
     def fitted(self) -> np.ndarray:

@@ -52,6 +52,13 @@ def test_models_compare_as_in_r():
     assert (test["df"], test["statistic"]) == pytest.approx((5, dropped["statistic"]))
 
 
+@pytest.mark.parametrize(("name", "value"), [("zone", "c"), ("h", "q"), ("x", 1.0)])
+def test_margins_move_rows_into_and_out_of_perfect_cells(name, value):
+    fit = bigreg.glm("count ~ x + zone * h", CLAIMS, "poisson")
+    wanted = fit.predict(CLAIMS.with_columns(pl.lit(value).alias(name)))["fitted"].mean()
+    assert fit.margins(at={name: value})["estimate"][0] == pytest.approx(wanted)
+
+
 def test_it_costs_at_most_one_pass():
     rng = np.random.default_rng(2)
     x, g = rng.normal(size=200_000), rng.integers(0, 20, 200_000)

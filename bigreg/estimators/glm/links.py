@@ -53,7 +53,7 @@ LINKS = {
     "cloglog": Link(
         lambda mu: np.log(-np.log1p(-mu)),
         lambda eta: _inside(-np.expm1(-np.exp(eta))),
-        lambda eta, mu: np.maximum(np.exp(eta - np.exp(eta)), EPS),
+        lambda eta, mu: np.fmax(np.exp(eta - np.exp(eta)), EPS),
         (0, 1),
     ),
     "sqrt": Link(np.sqrt, np.square, lambda eta, mu: 2 * eta, positive=True),

@@ -1,7 +1,7 @@
 """The rows of a fitted generalised linear model: its predictions, residuals and influence."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from bigreg.estimators.glm.families import Family, Observed
 from bigreg.estimators.glm.likelihood import PerfectCells
 from bigreg.estimators.glm.links import Link
 from bigreg.estimators.glm.perfect_cells import sides_of
+from bigreg.expressions.values import Coded, Values
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
@@ -79,11 +80,20 @@ class _WithLimits(GlmScored):
 
     @cached_property
     def linear(self) -> np.ndarray:
-        finite, sides = (
-            Scored(self.scorer, self.batch, self.matrix).linear,
-            sides_of(self.separated, self.rows),
-        )
-        return np.where((sides == 0) | np.isinf(finite), finite, np.copysign(np.inf, sides))
+        return self.limited(self.unlimited, {})
+
+    @cached_property
+    def unlimited(self) -> np.ndarray:
+        return Scored(self.scorer, self.batch, self.matrix).linear
+
+    def limited(self, linear: np.ndarray, changes: Mapping[str, Values]) -> np.ndarray:
+        factors = {
+            label: Coded(np.broadcast_to(own.codes, len(linear)), own.levels)
+            for label, own in changes.items()
+            if isinstance(own, Coded)
+        }
+        sides = sides_of(self.separated, replace(self.rows, values={**self.rows.values, **factors}))
+        return np.where((sides == 0) | np.isinf(linear), linear, np.copysign(np.inf, sides))
 
     def _counted(self, values: np.ndarray) -> np.ndarray:
         perfect = np.isinf(self.linear) & (self.response == np.where(self.linear < 0, *self.family.limits))
