@@ -30,6 +30,7 @@ _MEASURES = {
     "me": "Mean error: observed less predicted",
     "nobs": "Rows",
     "n_left_out": "Rows left out",
+    "n_impossible": "Rows with an outcome that it rules out",
 }
 
 
@@ -68,7 +69,8 @@ def _percent(share: float) -> str:
 def accuracy_table(found: Mapping[str, Mapping[str, Any]]) -> str:
     """A column for each set of rows, from its columns of `accuracy`."""
     first = next(iter(found.values()))
-    hidden = ("mean_deviance", "r_squared", "rmse", "mae") if "auc" in first else ()
+    hidden = ["mean_deviance", "r_squared", "rmse", "mae"] if "auc" in first else []
+    hidden += [] if any(any(own.get("n_impossible", ())) for own in found.values()) else ["n_impossible"]
     names = [name for name in _MEASURES if name in first and name not in hidden]
     columns = []
     for title, own in found.items():

@@ -1,6 +1,6 @@
 """How well a model predicts, in measures that suit its family."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
@@ -22,6 +22,7 @@ from bigreg.scoring.measures import Measure, Question
 
 Columns = dict[str, np.ndarray]
 _NULL_STEPS = 50
+_EPS = float(np.finfo(float).eps)
 
 
 @public()
@@ -50,6 +51,11 @@ def accuracy(
     notes = weighting_notes(model.spec, weights)
     if zeros := sum(columns.get("n_zero", ())):
         notes.append(f"The percentage errors leave out {zeros:,} observation(s) of zero.")
+    if impossible := sum(columns.pop("n_impossible", ())):
+        notes.append(
+            f"{impossible:,} row(s) have an outcome that the model rules out, and weigh heavily in the "
+            "deviance; lump() pools rare levels."
+        )
     if lone := np.isnan(columns.get("auc", [])).sum():
         if not by:
             raise DataError(
@@ -61,22 +67,19 @@ def accuracy(
 
 
 def measures(observer: Observer, offset: bool) -> Question[dict[str, Any] | None]:
-    """The columns of `accuracy`; None without rows."""
+    """The columns of `accuracy`, and for a glm `n_impossible`; None without rows."""
     family = observer.family
     binomial = bool(family) and family.variance.means == (0, 1)
     rates = offset and bool(family) and (family.variance_name, family.link_name) == ("mu", "log")
-    deviance = family and family.variance.deviance
     errors, scatter, null, digests = yield from together(
-        once(KeySums(partial(_errors, deviance, binomial))),
-        once(_Scatter(partial(_scatter, _squares, False), _squares)),
-        once(_Scatter(partial(_scatter, deviance, rates), deviance)) if family else known(None),
+        once(KeySums(partial(_errors, family, binomial))),
+        once(_Scatter(partial(_scatter, None, False), None)),
+        once(_Scatter(partial(_scatter, family, rates), family)) if family else known(None),
         once(_Classes(CENTROIDS // (4 if observer.keys else 1))) if binomial else known(None),
     )
     if errors is None or not errors.columns["nobs"].any():
         return None
-    keys, columns = observer.labelled(
-        [key for key, at in errors.places.items() if errors.columns["nobs"][at]]
-    )
+    keys, columns = observer.labelled(errors.occupied)
     sums, spread, found = errors.of(keys), scatter.of(keys), {}
     means = {name: column / spread["weight"] for name, column in sums.items()}
     if family:
@@ -92,7 +95,11 @@ def measures(observer: Observer, offset: bool) -> Question[dict[str, Any] | None
     if not binomial:
         found |= {name: 100 * ratio(sums[name], sums["nonzero"]) for name in ("mpe", "mape")}
     found["r_squared"] = _share(sums["square"], spread["loss"])
-    found |= {name: sums[name].astype(int) for name in ("nobs", "n_zero", "n_left_out") if name in sums}
+    found |= {
+        name: sums[name].astype(int)
+        for name in ("nobs", "n_zero", "n_left_out", "n_impossible")
+        if name in sums
+    }
     return {f"by_{name}" if name in found else name: own for name, own in columns.items()} | found
 
 
@@ -100,17 +107,20 @@ def _share(loss: np.ndarray, baseline: np.ndarray) -> np.ndarray:
     return 1 - loss / np.where(baseline > 0, baseline, np.nan)
 
 
-def _squares(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    return np.square(y - mean)
+def _loss(family: Any, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    return family.variance.deviance(y, mean) if family else np.square(y - mean)
 
 
-def _errors(deviance: Any, binomial: bool, rows: Outcomes) -> Columns:
+def _errors(family: Any, binomial: bool, rows: Outcomes) -> Columns:
     y, errors, count = rows.observed, rows.observed - rows.predicted, rows.sums(weighted=False)
     sums = {"nobs": count, "n_left_out": rows.n_read - count, "error": rows.sums(errors)}
     sums |= {"square": rows.sums(errors * errors), "size": rows.sums(abs(errors))}
-    if deviance:
-        with np.errstate(all="ignore"):  # An exact prediction of zero has none.
-            sums["deviance"] = rows.sums(np.where(errors, deviance(y, rows.predicted), 0))
+    if family:
+        (low, high), mu, sums["n_impossible"] = family.variance.means, rows.predicted, 0 * count
+        if len(mu) and (mu.min() <= low or mu.max() >= high):  # As for a level that was set aside.
+            sums["n_impossible"] = rows.sums(((mu <= low) | (mu >= high)) & (errors != 0), weighted=False)
+            mu = np.clip(mu, low + _EPS, high - _EPS)
+        sums["deviance"] = rows.sums(_loss(family, y, mu))
     if rows.offset is not None:
         sums["offset"] = rows.sums(np.nan_to_num(rows.offset, neginf=0))
     if binomial:
@@ -123,14 +133,14 @@ def _errors(deviance: Any, binomial: bool, rows: Outcomes) -> Columns:
     return sums | {"mpe": rows.sums(relative), "mape": rows.sums(abs(relative))}
 
 
-def _scatter(loss: Any, rates: bool, rows: Outcomes) -> Columns:
+def _scatter(family: Any, rates: bool, rows: Outcomes) -> Columns:
     """The mean and the loss about it. With `rates` the mean is for a unit of exposure, exp(offset)."""
     exposure = np.exp(rows.offset) if rates and rows.offset is not None else None
     weight = rows.sums(exposure)
     mean = rows.sums(rows.observed) / np.where(weight, weight, 1)
     with np.errstate(all="ignore"):
         expected = rows.each(mean) if exposure is None else rows.each(mean) * exposure
-        losses = loss(rows.observed, expected)
+        losses = _loss(family, rows.observed, expected)
         if np.isnan(total := rows.sums(losses)).any():
             total = rows.sums(np.nan_to_num(losses))
     return {"weight": weight, "mean": mean, "loss": total}
@@ -140,7 +150,7 @@ def _scatter(loss: Any, rates: bool, rows: Outcomes) -> Columns:
 class _Scatter(KeySums):
     """Like a sum of squares, any deviance about a common mean is that within the parts plus that between."""
 
-    loss: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    family: Any
 
     def added(self, left: Columns, right: Columns) -> Columns:
         sums = super().added(left, right)
@@ -148,7 +158,7 @@ class _Scatter(KeySums):
         sums["mean"] = left["mean"] + share * (right["mean"] - left["mean"])
         with np.errstate(all="ignore"):
             for part in (left, right):
-                sums["loss"] += np.nan_to_num(part["weight"] * self.loss(part["mean"], sums["mean"]))
+                sums["loss"] += np.nan_to_num(part["weight"] * _loss(self.family, part["mean"], sums["mean"]))
         return sums
 
 

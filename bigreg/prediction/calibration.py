@@ -79,7 +79,7 @@ def binned(observer: Observer, bins: int) -> Question[dict[str, Any] | None]:
     found = yield KeySums(function) if cuts is None else _Binned(function, cuts)
     if found is None or not found.columns["nobs"].any():
         return None
-    keys, names = observer.labelled([key for key, at in found.places.items() if found.columns["nobs"][at]])
+    keys, names = observer.labelled(found.occupied)
     sums = found.of(keys)
     weight, dispersion = sums["weight"], ratio(sums["square"], sums["variance"])
     pooled = ratio(sums["square"].sum(), sums["variance"].sum())

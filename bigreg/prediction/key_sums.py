@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,17 @@ from bigreg.prediction.outcomes import Outcomes
 from bigreg.scoring.measures import Measure
 
 
-class Sums(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Columns with a number for each key, at its place."""
+
     places: dict[Key, int]
     columns: dict[str, np.ndarray]
+
+    @property
+    def occupied(self) -> list[Key]:
+        """The keys that have some `nobs`."""
+        return [key for key, place in self.places.items() if self.columns["nobs"][place]]
 
     def of(self, keys: list[Key]) -> dict[str, np.ndarray]:
         """The columns for some keys, with zeros for those that were not met."""

@@ -67,6 +67,8 @@ def test_a_command_works_or_says_what_the_model_lacks(kind):
         ("collinearity m.bigreg --measure condition-indices --center", lambda f: f.condition_indices(True)),
         ("collinearity m.bigreg --measure partial-correlations", lambda fit: fit.partial_correlations()),
         ("accuracy m.bigreg new.csv", lambda fit: fit.accuracy("new.csv")),
+        ("accuracy m.bigreg --subset x>0 --weights z^2", lambda f: f.accuracy(subset="x>0", weights="z^2")),
+        ("calibration m.bigreg new.csv --bins 3", lambda fit: fit.calibration("new.csv", 3)),
         ("drop1 m.bigreg --criterion bic", lambda fit: fit.drop1(criterion="bic")),
         ("wald m.bigreg x=1 z --vcov HC3", lambda fit: fit.wald("x=1", "z", vcov="HC3")),
     ],

@@ -1,5 +1,7 @@
 """`accuracy` and `calibration` agree with the same measures computed in memory."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -122,6 +124,31 @@ def test_several_responses_have_a_row_each():
     table = bigreg.lm("cbind(count, won) ~ x", TRAIN).accuracy(TEST)
     assert table["response"] == ["count", "won"]
     assert table["rmse"][1:] == pytest.approx(bigreg.lm("won ~ x", TRAIN).accuracy(TEST)["rmse"])
+
+
+def test_an_event_in_a_level_that_was_set_aside_has_a_finite_loss():
+    fit = bigreg.glm("yes ~ x + g", TRAIN.filter((pl.col("g") != "c") | (pl.col("yes") == 0)), "binomial")
+    table, events = fit.accuracy(TEST), TEST.filter(g="c")["yes"].sum()
+    rest = fit.accuracy(TEST, subset='g != "c"')
+    assert table["log_loss"][0] * len(TEST) == pytest.approx(
+        rest["log_loss"][0] * rest["nobs"][0] - events * np.log(np.finfo(float).eps)
+    )
+    assert f"{events} row(s) have an outcome that the model rules out" in str(table)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("yes ~ x + g", {"family": "binomial"}),
+        ("count ~ x + offset(log(exposure))", {"family": "tweedie", "power": 1.5}),
+    ],
+)
+def test_the_cache_gives_the_same_answers(formula, family, tmp_path):
+    for number, rows in enumerate((TRAIN, TEST)):
+        rows.write_parquet(tmp_path / f"{number}.parquet")
+    fit = bigreg.glm(formula, tmp_path / "*.parquet", **family)
+    for method in (partial(fit.accuracy, by="g"), fit.calibration, fit.diagnose):
+        assert [method(cache=tmp_path / "cache").columns for _ in range(2)] == [method().columns] * 2
 
 
 def test_one_class_is_refused_but_for_a_group():

@@ -1,4 +1,4 @@
-"""Models of insurance claims with 150 levels: Tweedie beside glum, and the negative binomial beside Poisson."""
+"""Models of claims with 150 levels: Tweedie beside glum, and the negative binomial beside Poisson."""
 
 from collections.abc import Iterator
 from functools import partial
