@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bigreg.engine import prune_cache as prune_cache
     from bigreg.errors import ConvergenceError as ConvergenceError
     from bigreg.errors import SeparationError as SeparationError
+    from bigreg.interpretation.compare import compare as compare
     from bigreg.model.merging import merge as merge
     from bigreg.output.table import Table as Table
     from bigreg.prediction.row_output import CheckedOutput as CheckedOutput
@@ -58,6 +59,7 @@ _MODULES = {
     "cv": "api.validating",
     "inspect": "api.inspecting",
     "anova": "selection.comparing",
+    "compare": "interpretation.compare",
     "merge": "model.merging",
     "RowStream": "prediction.row_output",
     "CheckedOutput": "prediction.row_output",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bigreg.estimators import instruments
     from bigreg.estimators.absorbed import estimate as absorbed
     from bigreg.estimators.gam import tables as additive
+    from bigreg.interpretation import compare as comparing
     from bigreg.interpretation import effects as effects_of
     from bigreg.interpretation import margins as margins_of
     from bigreg.model import merging, updating
@@ -38,6 +39,7 @@ else:
     absorbed = Deferred("bigreg.estimators.absorbed.estimate")
     additive = Deferred("bigreg.estimators.gam.tables")
     instruments = Deferred("bigreg.estimators.instruments")
+    comparing = Deferred("bigreg.interpretation.compare")
     effects_of = Deferred("bigreg.interpretation.effects")
     margins_of = Deferred("bigreg.interpretation.margins")
     merging = Deferred("bigreg.model.merging")
@@ -202,6 +204,13 @@ class Model(Fitted):
     diagnose = checks.diagnose
     report = reporting.report
     plot = plotting.plot
+
+    # What the package maketables reads
+    __maketables_stat__ = comparing.maketables_statistic
+    _maketables_coefficients = comparing.maketables_coefficients
+    __maketables_coef_table__ = property(lambda self: self._maketables_coefficients())
+    __maketables_depvar__ = property(lambda self: self.spec.response.label)
+    __maketables_fixef_string__ = property(lambda self: "+".join(self.__maketables_stat__("effects")) or None)
 
     if not TYPE_CHECKING:
 

@@ -18,7 +18,7 @@ bigreg = Commands(
             effects.effects,
         ),
         *(terms.anova, terms.smooths, terms.drop1, terms.wald, terms.collinearity, terms.instruments),
-        *(meaning.marginal_effects, meaning.margins, meaning.contrast),
+        *(meaning.marginal_effects, meaning.margins, meaning.contrast, meaning.compare),
         *(selecting.prune, selecting.step, selecting.subsets, selecting.cv),
         *(checking.diagnose, checking.report, checking.plot, checking.augment),
         *(pipeline.merge, pipeline.extend, data.inspect, data.cache),

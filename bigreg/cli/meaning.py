@@ -7,9 +7,11 @@ import click
 import bigreg
 from bigreg.cli.model_options import covariance
 from bigreg.cli.options import (
+    FORMS,
     bundle,
     formatted,
     model_argument,
+    models_argument,
     moved_data,
     optional_data,
     pairs,
@@ -88,3 +90,35 @@ def contrast(model_file: str, contrasts: tuple[str, ...], form: str, **given: An
     """
     options = given.pop("covariance") | given.pop("running")
     show(bigreg.load(model_file).contrast(*contrasts, **given, **options), form)
+
+
+@click.command()
+@models_argument
+@click.option("--name", "names", multiple=True, help="Head a column; once for each model.")
+@click.option("--label", multiple=True, metavar="TERM=TEXT", callback=pairs, help="Rename it. Repeatable.")
+@click.option("--digits", default=4, show_default=True, help="The significant digits.")
+@click.option("--stars/--no-stars", default=True, help="Mark small p-values, as by default.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice([*FORMS.choices, "html", "markdown", "latex"]),
+    default="text",
+    help="How to print it.",
+)
+@running
+def compare(
+    model_files: tuple[str, ...], names: tuple[str, ...], label: Any, form: str, **given: Any
+) -> None:
+    """Print saved models side by side.
+
+    \b
+      bigreg compare plain.bigreg panel.bigreg --format latex > table.tex
+    """
+    options = given.pop("running")
+    table = bigreg.compare(
+        *map(bigreg.load, model_files), names=names or None, labels=label, **given, **options
+    )
+    if markup := {"html": table.to_html, "markdown": table.to_markdown, "latex": table.to_latex}.get(form):
+        click.echo(markup().encode())
+    else:
+        show(table, form, statistics=table.statistics)

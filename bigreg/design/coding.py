@@ -13,8 +13,8 @@ from bigreg.errors import ModelError
 from bigreg.expressions.calls import MAX_COLUMNS
 from bigreg.expressions.values import RANDOM, UNSEEN, Level
 from bigreg.expressions.variables import Variable, level_label
-from bigreg.formula import Formula
-from bigreg.formula.terms import by_variable, is_smooth
+from bigreg.formula import Formula, deparse
+from bigreg.formula.terms import by_variable, indicator_of, is_smooth, own_variables
 from bigreg.lazy import cached_property
 
 INTERCEPT = "(Intercept)"
@@ -99,14 +99,27 @@ class Coding:
         """R's names of the coefficients."""
         names = []
         for term in self.terms:
-            pieces = [[label + end for end in self._suffixes(term, label)] for label in term.variables]
-            names += [":".join(name[::-1]) or INTERCEPT for name in itertools.product(*pieces[::-1])]
+            own = own_variables(term.variables)
+            pieces = [self._pieces(term, label, label not in own) for label in term.variables]
+            order = sorted(range(len(pieces)), key=lambda place: term.variables[place] not in own)
+            rows = itertools.product(*pieces[::-1])
+            names += [":".join(row[-1 - place] for place in order) or INTERCEPT for row in rows]
         return names
 
     @cached_property
     def assign(self) -> np.ndarray:
         """Each column's place in `terms`."""
         return np.repeat(np.arange(len(self.terms)), [term.width for term in self.terms])
+
+    def _pieces(self, term: CodedTerm, label: str, implied: bool) -> list[str]:
+        """Those of i(f, g) are fixest's: f::level, and g, or g::level for a factor."""
+        if call := indicator_of(label):
+            return [f"{deparse(call.factor)}::{end}" for end in self._suffixes(term, label)]
+        if implied and (kind := self.variables[label].kind) != "number":
+            return (
+                [label] if kind == "logical" else [f"{label}::{end}" for end in self._suffixes(term, label)]
+            )
+        return [label + end for end in self._suffixes(term, label)]
 
     def _suffixes(self, term: CodedTerm, label: str) -> Sequence[str]:
         if label in term.contrasts:
@@ -151,6 +164,8 @@ def code(
 
 def _kind_in(term: Term, variable: Variable, has_margin: bool, contrasts: Mapping[str, str]) -> str:
     """A factor's contrast in a term. As in mgcv, the first level of an ordered `by` gets no smooth."""
+    if variable.label not in own_variables(term) or indicator_of(variable.label):
+        return "treatment" if has_margin else INDICATORS
     if variable.contrast == RANDOM or (variable.ordered and variable.label in map(by_variable, term)):
         return "treatment"
     return contrast_of(variable, contrasts) if has_margin else INDICATORS
@@ -173,15 +188,21 @@ def contrasted_factors(formula: Formula, variables: Mapping[str, Variable]) -> l
         if any(map(is_smooth, term)):  # It has no margins, and is the margin of none.
             result.append({label: False for label in term if variables[label].kind != "number"})
             continue
-        contrasted = {}
+        contrasted, own = {}, own_variables(term)
         for label in term:
-            if variables[label].kind != "number":
-                others = [holding.get(other, set()) for other in term if other != label]
+            if label not in own and variables[label].kind != "number":
+                contrasted[label] = variables[label].kind == "logical"  # i() takes a condition as 0 or 1.
+            elif (call := indicator_of(label)) and (call.ref or len(term) > 1):
+                contrasted[label] = call.ref is not None
+                if not call.ref and call.var and variables[deparse(call.var)].kind == "factor":
+                    raise ModelError(f"{label} crosses two factors, and so needs a reference; give it ref=.")
+            elif variables[label].kind != "number":
+                others = [holding.get(other, set()) for other in own if other != label]
                 has_margin = not others or bool(set.intersection(*others))
                 contrasted[label] = has_margin and constant
                 constant = True
         result.append(contrasted)
-        for label in term:
+        for label in own:
             holding.setdefault(label, set()).add(number)
     return result
 

@@ -155,6 +155,26 @@ def with_contrast(
     raise Misuse(f"{deparse(contr)} is not a contrast; C() takes {', '.join(CONTRASTS)}.")
 
 
+@function("i")
+def indicators(basis: Basis, factor_var: Vector, var: Expr | None = None, ref: Items | None = None) -> Vector:
+    """fixest's `i`: a factor whose references are one, first level. The formula multiplies it by `var`."""
+    coded = replace(as_factor(factor_var), ordered=False, contrast="treatment")
+    if ref is None or (len(ref) == 1 and ref[0] is True and factor_var.kind != "logical"):
+        return coded
+    if not ref or None in ref:
+        raise Misuse("The ref of i() must be one or more of the factor's values.")
+    if len(ref) > 1:
+        places = positions(ref, known := all_levels(basis, coded))
+        if -1 in places:
+            missing = level_label(ref[places.index(-1)])
+            raise Misuse(
+                f"{missing!r} is not a level of {coded.text}{suggestion(missing, map(level_label, known))}"
+            )
+        merged = zip(coded.levels, positions(coded.levels, ref), strict=True)
+        coded = recode(coded, [level if place < 0 else known[places[0]] for level, place in merged])
+    return _put_first(coded, ref[0])
+
+
 @function("interaction")
 def interaction(
     x: Vector, *others: Vector, drop: bool = False, sep: str = ".", lex_order: bool = False

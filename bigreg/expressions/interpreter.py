@@ -65,6 +65,10 @@ class Interpreter:
             result, data=result.data.repeat(len(self.table or ())), fixed=False, exact=None, clock=None
         )
 
+    def constants(self, expr: Expr, text: str) -> Vector:
+        """The value of a part of `text`, which is not spread over the rows."""
+        return self._run(expr, text)
+
     def requests(self, text: str) -> list[Request]:
         """What can be learned next for this expression. Its other faults are raised now."""
         found: list[Request] = []

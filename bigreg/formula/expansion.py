@@ -14,7 +14,7 @@ from bigreg.formula.nodes import (
     Unary,
     children,
     error_at,
-    smooth_option,
+    multiplier,
     walk,
 )
 from bigreg.formula.parser import NO_INDEXING
@@ -105,7 +105,7 @@ class Expansion:
                     right = self._subtracted(operand, dot) if operator == "-" else self.expand(operand, dot)
                     terms = self._combine(expr, operator, terms, right)
                 return terms
-        by = smooth_option(expr, "by")  # s(x, by = g) is an interaction with g.
+        by = multiplier(expr)
         return {frozenset(map(self.variable, [expr, by] if by else [expr])): None}
 
     def _subtracted(self, expr: Expr, dot: Callable[[], Iterable[Term]]) -> Terms:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeGuard
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 from bigreg.errors import FormulaError
 from bigreg.sanitize import redacted
@@ -114,6 +114,29 @@ def smooth_option(expr: Expr, name: str) -> Expr | None:
     if calls_smooth(expr) and name in expr.keywords:
         return expr.arguments[expr.keywords.index(name)]
     return None
+
+
+class Indicator(NamedTuple):
+    """The arguments of fixest's `i(factor, var, ref)`."""
+
+    factor: Expr
+    var: Expr | None
+    ref: Expr | None
+
+
+def indicator(expr: Expr) -> Indicator | None:
+    if not (isinstance(expr, Call) and expr.function == "i"):
+        return None
+    named = dict(zip(expr.keywords, expr.arguments, strict=True))
+    rest = (value for key, value in zip(expr.keywords, expr.arguments, strict=True) if key is None)
+    factor, var, ref = (named.get(key) or next(rest, None) for key in ("factor_var", "var", "ref"))
+    var, ref = (None if own == Constant(()) else own for own in (var, ref))
+    return Indicator(factor, var, ref) if factor else None
+
+
+def multiplier(expr: Expr) -> Expr | None:
+    """The g of `s(x, by = g)` and of `i(f, g)`, each of which is an interaction with it."""
+    return call.var if (call := indicator(expr)) else smooth_option(expr, "by")
 
 
 def column_names(expr: Expr, available: Collection[str] = ()) -> tuple[str, ...]:

@@ -7,7 +7,19 @@ from typing import NamedTuple
 
 from bigreg.errors import FormulaError, suggestion
 from bigreg.formula.expansion import MAX_TERMS, SLOPE, Expansion, Term, is_dot
-from bigreg.formula.nodes import Call, Expr, Group, Name, Operation, Unary, error_at, smooth_option, walk
+from bigreg.formula.nodes import (
+    Call,
+    Expr,
+    Group,
+    Indicator,
+    Name,
+    Operation,
+    Unary,
+    error_at,
+    indicator,
+    multiplier,
+    walk,
+)
 from bigreg.formula.parser import parse_expression
 from bigreg.formula.printing import deparse
 
@@ -240,7 +252,13 @@ def _in_order(terms: Iterable[Term], variables: Iterable[str]) -> tuple[Labels, 
     """Terms by their degree, and the labels in each by their first appearance in the formula."""
     place = {label: (_is_slope(label), number) for number, label in enumerate(variables)}
     ordered = (tuple(sorted(term, key=place.__getitem__)) for term in dict.fromkeys(terms))
-    return tuple(sorted(ordered, key=lambda term: (any(map(_is_slope, term)), len(term))))
+    return tuple(sorted(ordered, key=lambda term: (any(map(_is_slope, term)), len(own_variables(term)))))
+
+
+def own_variables(term: Labels) -> Labels:
+    """Without the g that i(f, g) brings in."""
+    implied = {by_variable(label) for label in term if label.startswith("i(")}
+    return tuple(label for label in term if label not in implied)
 
 
 def _is_slope(label: str) -> bool:
@@ -263,9 +281,13 @@ def is_smooth(label: str) -> bool:
     return label.startswith("s(") and isinstance(parse_expression(label), Call)
 
 
+def indicator_of(label: str) -> Indicator | None:
+    return indicator(parse_expression(label)) if label.startswith("i(") else None
+
+
 def by_variable(label: str) -> str | None:
-    """The label of g, for the variable s(x, by = g)."""
-    by = smooth_option(parse_expression(label), "by") if is_smooth(label) else None
+    """The label of g, for the variables s(x, by = g) and i(f, g)."""
+    by = multiplier(parse_expression(label)) if label.startswith(("s(", "i(")) else None
     return deparse(by) if by else None
 
 

@@ -11,16 +11,17 @@ from bigreg.design.keys import Keys
 from bigreg.design.new_rows import open_like
 from bigreg.design.preparing import as_expression
 from bigreg.design.spec import WEIGHTS
-from bigreg.engine import Execution, Program, Runner, known, once, together
+from bigreg.engine import Execution, Program, Runner, Wrapper, known, once, together
 from bigreg.errors import DataError, check_choice
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
-from bigreg.interpretation.sums import Counterfactuals, Sum, Sums
+from bigreg.interpretation.sums import Counterfactuals, Sum, Sums, difference
 from bigreg.model.estimate import PredictionRequest
 from bigreg.model.fitted import Fitted, covariance_of, covariance_program, own_rows
 from bigreg.model.parts import COVARIANCE
 from bigreg.output.table import Table
 from bigreg.scoring.measures import Rescoring, on_scored_rows
+from bigreg.scoring.scorer import Scored, Scorer
 from bigreg.sources import open_source
 from bigreg.tables.coefficients import error_notes
 
@@ -40,9 +41,7 @@ class Estimates:
         sums = self.sums[list(rows)]
         for own, other in zip(sums, less, strict=False):
             if other is not None:
-                own[:] = np.r_[
-                    own[0] - self.sums[other, 0], own[1] + self.sums[other, 1], own[2:] - self.sums[other, 2:]
-                ]
+                own[:] = difference(own, self.sums[other])
         return replace(self, sums=sums)
 
     def table(self, labels: Mapping[str, Sequence[Any]], level: float, title: str) -> Table:
@@ -58,27 +57,12 @@ class Estimates:
             return Table({**labels, "estimate": values}, title, notes)
         root = gradients[:, estimate.fit.solution.kept]
         errors = replace(covariance, root=root @ covariance.root).std_errors + 0 * values
-        statistic, reach = ratio(values, errors), t_quantile(level, covariance.df) * errors
-        results = (
-            values,
-            errors,
-            statistic,
-            t_p_value(statistic, covariance.df),
-            values - reach,
-            values + reach,
-        )
-        headers = {"statistic": "z value", "p_value": "Pr(>|z|)"} if np.isinf(covariance.df) else {}
-        return Table(
-            {**labels, **dict(zip(_RESULTS, results, strict=True))},
-            title,
-            [*notes, *error_notes(covariance)],
-            _HEADERS | headers,
-        )
-
-
-_HEADERS = dict(
-    zip(_RESULTS, ("Estimate", "Std. Error", "t value", "Pr(>|t|)", "Lower", "Upper"), strict=True)
-)
+        t, reach = ratio(values, errors), t_quantile(level, covariance.df) * errors
+        results = values, errors, t, t_p_value(t, covariance.df), values - reach, values + reach
+        test = "z" if np.isinf(covariance.df) else "t"
+        headers = "Estimate", "Std. Error", f"{test} value", f"Pr(>|{test}|)", "Lower", "Upper"
+        columns, notes = dict(zip(_RESULTS, results, strict=True)), [*notes, *error_notes(covariance)]
+        return Table({**labels, **columns}, title, notes, dict(zip(_RESULTS, headers, strict=True)))
 
 
 def label_name(name: str) -> str:
@@ -91,10 +75,12 @@ class Population:
 
     def __init__(self, model: Fitted, data: Any, unseen: str, options: Mapping[str, Any]) -> None:
         check_choice("unseen", unseen, ("error", "null"))
-        self.model, self.options, self.request = model, options, None
+        self.model, self.request = model, None
         if data is None:
             self.runner = own_rows(model, options)
             return
+        if model.errors.kind.robust:
+            covariance_of(model, options)  # The model keeps it, and it is of the fit's rows.
         spec, source = model.spec, open_source(data)
         counted = [WEIGHTS] * spec.weighted + [spec.response.label] * (len(spec.response.suffixes) > 1)
         present = set(source.column_names())
@@ -110,11 +96,8 @@ class Population:
         estimate, name = self.model.estimate, self.runner.source.name
         if self.request:
             return (yield Rescoring(measure, estimate.predictor(self.request)[0], False))[0]
-        return (
-            yield from on_scored_rows(
-                once(measure), estimate.scorer, lambda t: estimate.checksum.check(t, name)
-            )
-        )
+        program = on_scored_rows(once(measure), estimate.scorer, lambda t: estimate.checksum.check(t, name))
+        return (yield from program)
 
     def averages(
         self, quantities: Sequence[Callable[[Counterfactuals], Sum]], by: str | Sequence[str], scale: str
@@ -129,11 +112,7 @@ class Population:
             keys = Keys.of(texts, source.schema(list(columns_read(texts))))
         errors: Program[Any] = known(None)
         if COVARIANCE in model.estimate.parts:
-            errors = (
-                known(covariance_of(model, self.options))
-                if self.request
-                else covariance_program(model, self.runner)
-            )
+            errors = covariance_program(model, self.runner)
         sums = Sums(quantities, np.nan_to_num(model.estimate.coefficients), keys, scale == "link")
         groups, covariance = yield from together(self.measure(sums), errors)
         if not (found := [key for key, own in (groups or {}).items() if own[0, 0] > 0]):
@@ -142,3 +121,21 @@ class Population:
         labels = dict(zip(map(label_name, keys.names), keys.values(found), strict=True)) if keys else {}
         means = np.vstack([groups[key][1:] / groups[key][0, 0] for key in found])
         return Estimates(model, covariance, means), labels
+
+
+class AskedRows(Population):
+    """The fit's own rows, for a `Question` that shares its passes with others."""
+
+    def __init__(self, model: Fitted, runner: Runner) -> None:
+        self.model, self.runner, self.request = model, runner, None
+
+    def measure(self, measure: Any) -> Program[Any]:
+        return once(_Rescored(measure, replace(self.model.estimate.scorer(), drop_weightless=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rescored(Wrapper):
+    scorer: Scorer
+
+    def absorb(self, state: Any, scored: Scored) -> Any:
+        return self.inner.absorb(state, self.scorer(scored.batch))

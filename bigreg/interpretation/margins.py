@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from bigreg.output.canvas import Plot
 
 _MOST_ROWS = 10_000
-_POINTS = 25
+_POINTS, _LINES = 25, 10
 
 
 @public(COEFFICIENTS)
@@ -91,6 +91,32 @@ def margins_program(
     for name, keys in groups.items():
         labels[f"by_{name}" if name in labels else name] = [key for key in keys for _ in quantities]
     return Margins(estimates, labels, level, population.response(scale))
+
+
+def interaction_margins(
+    population: Population, labels: Sequence[str], level: float
+) -> Program["Margins | None"]:
+    """Those of the predictor behind some variables, with a line for each value of one that it interacts with.
+
+    There are none if it is in no interaction, or if setting it might make a variable missing.
+    """
+    coding, known = population.model.estimate.coding, predictors_of(population.model.estimate)
+
+    def behind(label: str) -> list[Predictor]:
+        found = [known[name] for name in (label, *coding.variables[label].columns) if name in known][:1]
+        readers = [v for own in found for v in coding.variables.values() if own.name in v.columns]
+        safe = all(len(v.inputs) == 1 and (v.kind == "number" or found[0].levels) for v in readers)
+        return found * safe
+
+    own = behind(labels[0])
+    terms = [term.variables for term in coding.terms if len(term.variables) > 1]
+    together_with = [label for term in terms if own in map(behind, term) for label in term]
+    if not (own and together_with):
+        return None
+    others = [other for label in together_with for other in behind(label) if other not in own]
+    # A factor's own panel would repeat that of a number that it interacts with.
+    lines = [other for other in others if len(other.levels) <= _LINES and (other.levels or not own[0].levels)]
+    return (yield from margins_program(population, dict.fromkeys(own + lines[:1], ()), (), level, "response"))
 
 
 def _column_values(column: Column, scored: Scored) -> np.ndarray:

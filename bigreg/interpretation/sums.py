@@ -71,6 +71,10 @@ class Sums(Measure):
             return np.array([rows.constant(rows.total), *(quantity(rows) for quantity in self.quantities)])
 
 
+def difference(left: Sum, right: Sum) -> Sum:
+    return np.r_[left[0] - right[0], left[1] + right[1], left[2:] - right[2:]]
+
+
 def _check_groups(count: int) -> None:
     if count > _MOST_GROUPS:
         raise OptionError(f"by makes more than {_MOST_GROUPS:,} groups; for a number, use cut() with breaks.")
@@ -135,7 +139,7 @@ class Counterfactuals:
         if not (x.data[0] in (0, 1) and np.isin(x.data, (0, 1)).all()):
             return self.constant(np.nan)
         off, on = (self.at({column.name: replace(x, data=np.array([value]))}) for value in (0, 1))
-        return np.r_[on[0] - off[0], on[1] + off[1], on[2:] - off[2:]]
+        return difference(on, off)
 
     def values(self, column: Column) -> Sum:
         return self.constant(self.weights @ self._vector(column).data)

@@ -1,7 +1,7 @@
 """Scatter plots of any number of rows, drawn from their points or from their counts on a grid."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,7 @@ class Scatter:
     dates: bool = False  # x counts days from 1970.
     trend: bool = True
     cook_rank: int = 0  # With leverage as x, the number of coefficients, for contours of Cook's distance.
+    drawing: Callable[[Any], None] | None = None  # What draws on the axes in place of all that.
 
     @cached_property
     def view(self) -> np.ndarray:
@@ -87,6 +88,9 @@ class Scatter:
 def scatter_figure(scatters: Sequence[Scatter]) -> "Plot":
     figure, all_axes = panels(len(scatters))
     for axes, scatter in zip(all_axes, scatters, strict=True):
+        if scatter.drawing:
+            scatter.drawing(axes)
+            continue
         axes.set(xlim=scatter.view[0], ylim=scatter.view[1])
         axes.locator_params(nbins=6)
         name_axes(axes, scatter.title, scatter.x_name, scatter.y_name)

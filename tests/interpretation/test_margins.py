@@ -149,3 +149,13 @@ def test_a_plot_has_a_line_and_a_band_for_each_level(tmp_path):
 def test_wrong_questions_are_refused(call, message):
     with pytest.raises(BigregError, match=message):
         call(bigreg.lm("y ~ g + log(size) | firm", ROWS))
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * g + size", "y ~ x * g + size | age ~ z"])
+def test_the_panel_of_a_predictor_in_an_interaction_has_its_margins(formula):
+    fit = bigreg.lm(formula, ROWS)
+    x, g = fit.plot("terms", ["x", "g"]).axes
+    margins = fit.margins("x", "g").to_polars().filter(g="c")
+    assert_allclose(x.lines[2].get_ydata(), margins["estimate"])
+    assert_allclose(x.collections[2].get_paths()[0].vertices[:, 1].max(), margins["conf_high"].max())
+    assert_allclose(g.lines[0].get_ydata(), fit.margins("g")["estimate"])

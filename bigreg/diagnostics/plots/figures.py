@@ -16,6 +16,9 @@ from bigreg.diagnostics.top_rows import Top, located
 from bigreg.engine import Runner, known, together
 from bigreg.errors import DataError, ModelError, OptionError, suggestion
 from bigreg.inference.coefficients import coefficient_tests, confidence_limits
+from bigreg.interpretation.averages import AskedRows
+from bigreg.interpretation.events import event_figure
+from bigreg.interpretation.margins import interaction_margins
 from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import column_norms
 from bigreg.model.estimate import Estimate
@@ -56,6 +59,7 @@ class Pictures:
     chosen: Sequence[str] | None = None
     level: float = 0.95
     held_out: Spec | None = None  # That of the rows, if they are not the fit's.
+    rows: AskedRows | None = None  # For margins.
 
     def draw(self, kind: str) -> Question["Plot"]:
         """The plot of one of the `KINDS`."""
@@ -97,10 +101,27 @@ class Pictures:
         return scatter_figure(scatters)
 
     def terms(self) -> Question["Plot"]:
-        """What each predictor adds to the mean fit, with its confidence band."""
+        """What each predictor adds to the mean fit, with its band. One in an interaction has its margins."""
         effects = yield from self._effects(whole=False)
-        found = yield from clouds(effects, self.estimate.counts.nobs)
-        bare = [partial(Scatter, limits=c.limits, curve=c.curve, trend=False, line=(0, 0)) for c in found]
+        labels = ([term.label for term in effect.predictor.terms] for effect in effects.effects)
+        found, *margins = yield from together(
+            clouds(effects, self.estimate.counts.nobs),
+            *(
+                interaction_margins(self.rows, own, self.level) if self.rows else known(None)
+                for own in labels
+            ),
+        )
+        bare = [
+            partial(
+                Scatter,
+                limits=c.limits,
+                curve=None if m else c.curve,
+                trend=False,
+                line=(0, 0),
+                drawing=m and m.draw,
+            )
+            for c, m in zip(found, margins, strict=True)
+        ]
         return self._effect_figure(effects, bare, f"Effect on {self._link_scale}")
 
     def partial_residuals(self) -> Question["Plot"]:
@@ -156,6 +177,9 @@ class Pictures:
         names = [fit.coding.names[c] for c in columns]
         title = f"Coefficients{self._share(len(names))}, {100 * self.level:g}% intervals"
         return known(interval_figure(names, fit.coefficients[columns], limits, title))
+
+    def events(self) -> Question["Plot"]:
+        return known(event_figure(self.estimate, self.covariance, self.level, self.chosen))
 
     def _share(self, shown: int) -> str:
         total = self.estimate.fit.solution.rank - self.estimate.coding.intercept

@@ -32,6 +32,7 @@ KINDS: dict[str, tuple[Part, ...]] = {
     "observed": (),
     "correlations": (COVARIANCE,),
     "coefficients": (COVARIANCE,),
+    "events": (COVARIANCE,),
 }
 
 
@@ -51,11 +52,13 @@ def plot(
     "diagnostics" is R's four plots, or three for a model without leverage. "terms", "partial_residuals",
     "added_variable" and "fit" have a panel for each of `terms`, by default the nine of most weight; a glm's
     are on the scale of its link. "observed" is against predicted. Up to 5,000 rows are drawn as points, in
-    one pass. More are drawn as the density of them all, in two. "coefficients" reads nothing. Bands and
+    one pass. More are drawn as the density of them all, in two. "coefficients" reads nothing, nor does
+    "events", which shows those of `i()` by period. A predictor in an interaction has its `margins`. Bands and
     intervals use the model's own covariance, and `data` gives the fit's rows if they have moved, or for
     "observed" any rows. A response that is often zero or one is shown as the means of bins.
     """
     from bigreg.diagnostics.plots.figures import Pictures, held_out_figure
+    from bigreg.interpretation.averages import AskedRows
     from bigreg.output.figures import finished, picture_format
     from bigreg.prediction.new_data import are_new, ask_held_out
 
@@ -78,5 +81,7 @@ def plot(
         return finished(ask_held_out(model, partial(held_out_figure, estimate), data, options), out)
     with own_rows(model, options, data) as runner:
         covariance = runner.run(covariance_program(model, runner)) if KINDS[kind] else None
-        question = Pictures(estimate, covariance, runner, chosen, level).draw(kind)
+        question = Pictures(estimate, covariance, runner, chosen, level, rows=AskedRows(model, runner)).draw(
+            kind
+        )
         return finished(runner.run(estimate.asking(question, runner)), out)

@@ -1,0 +1,76 @@
+"""Models side by side."""
+
+import re
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import bigreg
+
+ROWS = pl.read_csv(Path(__file__).parents[1] / "fixtures" / "margins.csv", null_values="NA")
+LABEL = "[a](b) <i>|*_ 5% & $x$ \\input{y}\n#"
+
+
+@pytest.fixture(scope="module")
+def models():
+    plain = bigreg.lm("y ~ x + g", ROWS)
+    return [
+        plain,
+        bigreg.lm("y ~ x | firm", ROWS, cluster_by="firm"),
+        bigreg.glm("yes ~ x + size", ROWS, family="binomial", vcov="HC1"),
+        bigreg.gam("y ~ x + s(age, k = 5)", ROWS),
+        bigreg.lm("y ~ g | x ~ z", ROWS),
+        bigreg.rlm("y ~ x", ROWS),
+        plain.ridge(0.1),
+    ]
+
+
+def cells(table):
+    rows = (
+        re.split(r" \| ", line[2:-2]) for line in table.to_markdown().splitlines() if line.startswith("|")
+    )
+    return {name: rest for name, *rest in rows}
+
+
+def test_each_model_has_its_own_errors_effects_and_rows(models):
+    table = bigreg.compare(*models)
+    shown = cells(table)
+    assert shown["Standard errors"] == ["classical", "by firm", "HC1", *["classical"] * 3, ""]
+    assert shown["Absorbed firm"] == ["no", "yes", *["no"] * 5]
+    assert shown["Rows"] == ["238"] * 7
+    assert shown["x"][0] == f"{models[0].coef()['x']:.4f}" + r"\*" * 3
+    assert shown["R²"][0] == f"{models[0].glance()['r_squared'][0]:.4f}"
+    errors = table.to_polars().filter(term="x")["std_error"].to_list()
+    assert errors == [*(model.tidy().filter(term="x")["std_error"][0] for model in models[:-1]), None]
+    assert not any(term.startswith("s(") for term in table["term"])
+
+
+def test_a_mapping_stands_for_its_models():
+    assert list(bigreg.compare(bigreg.lm_by("y ~ x", ROWS, by="g")).statistics) == ["a", "b", "c"]
+
+
+def test_labels_stay_text(models):
+    table = bigreg.compare(models[0], names=[LABEL], labels={"x": LABEL})
+    assert "<i>" not in table.to_html() and "&lt;i&gt;" in table.to_html()
+    assert table.to_markdown().count(r"\[a\](b) \<i\>\|\*\_ 5% \& \$x\$ \\input\{y\}") == 2
+    latex = r"{[}a{]}(b) \textless{}i\textgreater{}\textbar{}{*}\_ 5\% \& \$x\$ \textbackslash{}input\{y\}"
+    assert table.to_latex().count(latex) == 2
+    assert not any(
+        re.search(r"^#", text, re.M) for text in (str(table), table.to_markdown(), table.to_latex())
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{"names": ["a"]}, {"names": ["a", "a"]}, {"labels": {"q": "Q"}}, {"digits": 0}]
+)
+def test_wrong_options_are_refused(models, options):
+    with pytest.raises(bigreg.OptionError, match=next(iter(options))):
+        bigreg.compare(*models[:2], **options)
+
+
+def test_a_model_has_what_maketables_reads(models):
+    panel = models[1]
+    assert panel.__maketables_coef_table__.loc["x", "se"] == panel.tidy()["std_error"][0]
+    assert [panel.__maketables_stat__(key) for key in ("N", "se_type", "events")] == [238, "by firm", None]
+    assert (panel.__maketables_depvar__, panel.__maketables_fixef_string__) == ("y", "firm")
