@@ -165,7 +165,7 @@ def draw_bands(axes: Any, lines: Mapping[str, Sequence[Sequence[Any]]], legend: 
     elif x.dtype == object:
         axes.tick_params("x", labelrotation=30)
     if len(lines) > 1:
-        axes.legend(title=literal(legend, 28), fontsize=8, title_fontsize=8, frameon=False)
+        axes.legend(title=literal(legend, 28), fontsize=8, title_fontsize=8, edgecolor="none")
 
 
 def _ticks(names: Sequence[str]) -> tuple[list[int], list[str]]:

@@ -26,6 +26,7 @@ ARGUMENTS = {
     "predict": "new.csv",
     "extend": "new.csv",
     "wald": "x",
+    "contrast": "x-z",
     "plot": "--kind coefficients -o plot.svg",
 }
 TAKE_A_MODEL = [
@@ -69,6 +70,10 @@ def test_a_command_works_or_says_what_the_model_lacks(kind):
         ("accuracy m.bigreg new.csv", lambda fit: fit.accuracy("new.csv")),
         ("accuracy m.bigreg --subset x>0 --weights z^2", lambda f: f.accuracy(subset="x>0", weights="z^2")),
         ("calibration m.bigreg new.csv --bins 3", lambda fit: fit.calibration("new.csv", 3)),
+        ("marginal-effects m.bigreg --term x --by g", lambda fit: fit.marginal_effects(terms="x", by="g")),
+        ("margins m.bigreg new.csv --at x=1,2", lambda fit: fit.margins(at={"x": [1, 2]}, data="new.csv")),
+        ("contrast m.bigreg x-z --vcov HC3", lambda fit: fit.contrast("x-z", vcov="HC3")),
+        ("compare m.bigreg m.bigreg", lambda fit: bigreg.compare(fit, fit)),
         ("drop1 m.bigreg --criterion bic", lambda fit: fit.drop1(criterion="bic")),
         ("wald m.bigreg x=1 z --vcov HC3", lambda fit: fit.wald("x=1", "z", vcov="HC3")),
     ],
