@@ -58,7 +58,7 @@ def test_a_command_works_or_says_what_the_model_lacks(kind):
     assert all("does not have" in message for message in refused.values()), refused
     assert not refused.keys() & {"summary", "predict", "extend", "merge"}
     if kind in ("lm", "refined"):
-        assert refused.keys() == {"effects", "instruments"}
+        assert refused.keys() == {"effects", "instruments", "smooths"}
 
 
 @pytest.mark.parametrize(
