@@ -88,7 +88,7 @@ class CountCells(Reduction[Any]):
             for first, last in self.windows:
                 wanted |= (values >= _value(first)) & (values <= _value(last))
             values = values[wanted]
-        keys = _sorted(_keys(values), min(known.shift for known in state))
+        keys = np.sort(_keys(values))
         parts = []
         for (first, last), known in zip(self.windows, state, strict=True):
             inside = keys[keys.searchsorted(np.uint64(first)) : keys.searchsorted(np.uint64(last), "right")]
@@ -202,13 +202,6 @@ def _keys(values: np.ndarray) -> np.ndarray:
     flips |= _SIGN
     keys ^= flips
     return keys
-
-
-def _sorted(keys: np.ndarray, shift: int) -> np.ndarray:
-    """In order, perhaps with some of the last `shift` bits cleared: half the bits sort in half the time."""
-    if shift < 32:
-        return np.sort(keys)
-    return np.left_shift(np.sort((keys >> np.uint64(32)).astype(np.uint32)), 32, dtype=np.uint64)
 
 
 def _value(key: int) -> float:

@@ -16,8 +16,8 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +50,7 @@ class ScratchFile:
     """An append-only temporary file, which threads may share. Make it in the process that uses it."""
 
     def __init__(self, folder: str | None) -> None:
-        """Without a `folder`, it lies in a cluster worker's own, or else in the temporary folder."""
+        """Make the file in `folder`, or else in a cluster worker's own, or else in the temporary folder."""
         self.folder = folder or _worker_folder()
         self.size = 0
         self._lock = threading.Lock()
@@ -60,14 +60,20 @@ class ScratchFile:
 
     def write(self, array: np.ndarray) -> Stored:
         """Append an array of numbers or of records."""
-        return Stored(self._append([_bytes(np.ascontiguousarray(array))]), array.dtype, array.shape)
+        rest = _bytes(np.ascontiguousarray(array))
+        with self._lock, self._explained():
+            offset = self._file.seek(self.size + -self.size % _ALIGNMENT)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+            self.size = self._file.tell()
+        return Stored(offset, array.dtype, array.shape)
 
     def write_table(self, table: pa.RecordBatch) -> Stored:
         """Append rows of any types, as the bytes of an Arrow stream."""
-        sink = _Buffers()
+        sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_batch(table)
-        return Stored(self._append(sink.parts), np.dtype(np.uint8), (sum(map(len, sink.parts)),))
+        return self.write(np.frombuffer(sink.getvalue(), np.uint8))
 
     def read_table(self, stored: Stored) -> pa.RecordBatch:
         """The rows that `write_table` wrote. Only the columns that are then used take memory."""
@@ -101,15 +107,6 @@ class ScratchFile:
                 rest = rest[count:]
         return array
 
-    def _append(self, parts: Sequence[memoryview]) -> int:
-        with self._lock, self._explained():
-            offset = self._file.seek(self.size + -self.size % _ALIGNMENT)
-            for rest in parts:
-                while rest:
-                    rest = rest[self._file.write(rest) :]
-            self.size = self._file.tell()
-        return offset
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -121,26 +118,12 @@ class ScratchFile:
             ) from None
 
 
-class _Buffers:
-    """A file for Arrow to write to, which only notes the buffers, and so copies no column."""
-
-    closed = False
-
-    def __init__(self) -> None:
-        self.parts: list[memoryview] = []
-
-    def write(self, data: Any) -> None:
-        self.parts.append(memoryview(data))
-
-
 def _bytes(array: np.ndarray) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
 def _worker_folder() -> str | None:
     if distributed := sys.modules.get("distributed"):
-        try:
+        with suppress(ValueError):  # This is no worker's task.
             return os.fspath(distributed.get_worker().local_directory)
-        except ValueError:  # This is no worker's task.
-            pass
     return None

@@ -18,7 +18,6 @@ from bigreg.kernels.compiler import (
 
 Words: TypeAlias = Annotated[np.ndarray, Array("uint64")]
 OutWords: TypeAlias = Annotated[np.ndarray, Array("uint64", written=True)]
-Slots: TypeAlias = Annotated[np.ndarray, Array("uint32")]
 OutSlots: TypeAlias = Annotated[np.ndarray, Array("uint32", written=True)]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -48,7 +47,7 @@ class KeyIndex:
 
     @property
     def keys(self) -> np.ndarray:
-        """In the order of their places."""
+        """The known keys, in the order of their places."""
         return self._known[: self._count]
 
     def number(self, keys: np.ndarray) -> np.ndarray:
@@ -61,7 +60,7 @@ class KeyIndex:
             self._rebuild(len(self._known), len(keys))
         while True:
             count, self._count = _number(
-                keys[done:], self._known, self._count, self._slots, self._shift, places[done:]
+                keys[done:], self._known, self._count, self._slots, self._shift, True, places[done:]
             )
             if (done := done + count) == len(keys):
                 return places
@@ -72,12 +71,8 @@ class KeyIndex:
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The place of each key, or -1."""
         keys, places = np.ascontiguousarray(keys), np.empty(len(keys), np.int64)
-        _find(keys, self._known, self._slots, self._shift, places)
-        if (
-            not self._shift
-            and len(keys)
-            and not self._low <= int(keys.min()) <= int(keys.max()) <= self._high
-        ):
+        _number(keys, self._known, self._count, self._slots, self._shift, False, places)
+        if not self._shift:  # Without a hash, a key from outside their range shares a known key's slot.
             places[(keys < self._low) | (keys > self._high)] = -1
         return places
 
@@ -89,14 +84,17 @@ class KeyIndex:
         if not close or self._shift or span > len(self._slots):
             self._slots = np.zeros(span if close else 2 * room, np.uint32)
             self._shift = 0 if close else 65 - len(self._slots).bit_length()
-            _number(old, self._known, 0, self._slots, self._shift, np.empty(len(old), np.int64))
+            _number(old, self._known, 0, self._slots, self._shift, True, np.empty(len(old), np.int64))
 
 
 @loop_kernel
 def _number(
-    keys: Words, known: OutWords, count: int, slots: OutSlots, shift: int, places: OutIntegers
+    keys: Words, known: OutWords, count: int, slots: OutSlots, shift: int, adding: bool, places: OutIntegers
 ) -> tuple[int, int]:
-    """Gives how many of the keys were numbered before `known` was full, and how many it then holds."""
+    """Find each key's place. An unknown key gets the next one if `adding`, and otherwise -1.
+
+    It gives how many keys were placed before `known` was full, and how many that then holds.
+    """
     mask = np.uint64(len(slots) - 1)
     for i in range(len(keys)):
         slot = keys[i] & mask
@@ -106,28 +104,14 @@ def _number(
             slot = keys[i] * _GOLDEN >> np.uint64(shift)
         while shift and slots[slot] and known[slots[slot] - _ONE] != keys[i]:
             slot = (slot + _ONE) & mask
-        if not slots[slot]:
+        if adding and not slots[slot]:
             if count == len(known):
                 return i, count
             known[count] = keys[i]
             count += 1
             slots[slot] = count
-        places[i] = slots[slot] - 1
-    return len(keys), count
-
-
-@loop_kernel
-def _find(keys: Words, known: Words, slots: Slots, shift: int, places: OutIntegers) -> None:
-    mask = np.uint64(len(slots) - 1)
-    for i in range(len(keys)):
-        slot = keys[i] & mask
-        if shift:
-            ahead = keys[min(i + _AHEAD, len(keys) - 1)] * _GOLDEN >> np.uint64(shift)
-            prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(ahead))
-            slot = keys[i] * _GOLDEN >> np.uint64(shift)
-        while shift and slots[slot] and known[slots[slot] - _ONE] != keys[i]:
-            slot = (slot + _ONE) & mask
         places[i] = np.int64(slots[slot]) - 1
+    return len(keys), count
 
 
 @loop_kernel

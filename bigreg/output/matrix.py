@@ -15,13 +15,13 @@ _DIGITS = 7
 class MatrixTable(Table):
     """Its first column, `term`, holds the names. `numpy.asarray` gives the bare matrix."""
 
-    def __init__(self, names: Sequence[str], matrix: np.ndarray, title: str = "") -> None:
+    def __init__(self, names: Sequence[str], matrix: np.ndarray) -> None:
         columns: dict[str, Any] = {"term": list(names)}
         for name, values in zip(names, matrix.T, strict=True):
             while name in columns:
                 name += "_"
             columns[name] = values
-        super().__init__(columns, title)
+        super().__init__(columns)
         self._matrix = matrix
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -17,6 +16,7 @@ import pyarrow as pa
 from bigreg import storage
 from bigreg.errors import DataError, import_extra
 from bigreg.lazy import cached_property
+from bigreg.storage.retries import at_once
 from bigreg.storage.stores import Store
 
 _UNDERSTOOD = {
@@ -125,8 +125,7 @@ def _copy_log(log: str, store: Store, target: str) -> None:
         ]
         sidecars = [name for name in names if re.fullmatch(r"_sidecars/\w[\w.-]*", name)]
         os.makedirs(os.path.join(target, "_sidecars"))
-        with ThreadPoolExecutor(_FETCHERS) as pool:
-            list(pool.map(partial(_copy, log, store, target), entries + sidecars))
+        at_once([partial(_copy, log, store, target, name) for name in entries + sidecars], _FETCHERS)
 
 
 def _local_entries(log: str) -> list[str]:

@@ -79,9 +79,7 @@ class FileSource(Source):
         self.expect_codes(list(self._verbatim))
         self._stamps: dict[str, Stamp] = {}
         self._fingerprints: tuple[str, ...] = ()
-        self._sampled: dict[
-            str, File
-        ] = {}  # Until a pass is planned: remote files, with what was read of them.
+        self._sampled: dict[str, File] = {}  # Remote files with what was read of them, until a pass.
 
     def __repr__(self) -> str:
         return f"<bigreg source: {self.name}, {len(self._description.paths):,} file(s)>"

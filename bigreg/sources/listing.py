@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, takewhile
 from typing import Any
 from urllib.parse import unquote
@@ -166,7 +166,7 @@ def _live_files(snapshot: Snapshot, names: Mapping[str, str], found: _Found, sto
 
 def canonical_paths(files: Sequence[File]) -> tuple[str, ...]:
     """The files' paths with symbolic links resolved."""
-    folders: dict[str, str] = {}
+    real_folder = cache(os.path.realpath)
 
     def resolve(file: File) -> str:
         if file.store.scheme:
@@ -174,9 +174,7 @@ def canonical_paths(files: Sequence[File]) -> tuple[str, ...]:
         if os.path.islink(file.path):
             return os.path.realpath(file.path)
         folder, name = os.path.split(file.path)
-        if folder not in folders:
-            folders[folder] = os.path.realpath(folder)
-        return file.path if folders[folder] == folder else os.path.join(folders[folder], name)
+        return file.path if real_folder(folder) == folder else os.path.join(real_folder(folder), name)
 
     return tuple(map(resolve, files))
 

@@ -103,7 +103,6 @@ def stamp_of(file: File) -> Stamp:
     try:
         return file.store.stamp(file.path)
     except Exception:
-        with file.store.reading(
-            file.path
-        ):  # Entering it for each of many files takes as long as their stamps.
+        # Entering this for each of many files would take as long as their stamps.
+        with file.store.reading(file.path):
             raise
