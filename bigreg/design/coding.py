@@ -47,7 +47,7 @@ class CodedTerm:
 
     @property
     def sizes(self) -> list[int]:
-        """Its factors' numbers of levels."""
+        """The numbers of levels of the term's factors."""
         return [contrast.size for contrast in self.contrasts.values()]
 
     def parts(self) -> Iterator[tuple[Monomial, np.ndarray]]:
@@ -63,7 +63,7 @@ class CodedTerm:
             yield tuple(monomial), np.ravel(grid[index], order="F")
 
     def to_cells(self, coefficients: np.ndarray) -> np.ndarray:
-        """From a row for each column of one part to a row for each combination of levels."""
+        """Map a row for each column of one part to a row for each combination of levels."""
         contrasts = list(self.contrasts.values())[::-1]
         array = coefficients.reshape([*(contrast.width for contrast in contrasts), coefficients.shape[1]])
         for axis, contrast in enumerate(contrasts):
@@ -71,7 +71,7 @@ class CodedTerm:
         return array.reshape(math.prod(self.sizes), coefficients.shape[1])
 
     def from_cells(self, cells: np.ndarray) -> np.ndarray:
-        """From a row for each combination of levels to a row for each column of one part."""
+        """Map a row for each combination of levels to a row for each column of one part."""
         array = cells.reshape([*self.sizes[::-1], cells.shape[1]])
         for axis, contrast in enumerate(list(self.contrasts.values())[::-1]):
             array = contrast.from_levels(array, axis)

@@ -77,7 +77,7 @@ class Keys:
         return codes, keys
 
     def sort(self, keys: list[Key]) -> list[Key]:
-        """By the first column, then the second, each in the order of a factor's levels."""
+        """The keys sorted by the first column, then the second, each in the order of a factor's levels."""
         orders = tuple(variable.order for variable in self.variables)
         return (orders[0] if len(orders) == 1 else Order(parts=orders, first_varies_fastest=False)).sort(keys)
 

@@ -130,7 +130,7 @@ class Multiplier:
 
     @classmethod
     def of(cls, coding: Coding, b: np.ndarray) -> Self:
-        """`b` is a matrix, or a vector that stands for one column."""
+        """The multiplier of a matrix `b`, or of a vector that stands for one column."""
         b = b[:, None] if b.ndim == 1 else b
         monomials, places, tables = [], [], []
         for term in coding.terms[coding.intercept :]:

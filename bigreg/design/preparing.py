@@ -61,7 +61,7 @@ def compile_spec(
     known: Basis | None,
     reserved: Sequence[str] = (),
 ) -> Spec:
-    """`extras` are the expressions of variables beside the formula's, such as the weights.
+    """The spec of a formula and of `extras`, the expressions of other variables such as the weights.
 
     The fit will read the columns `reserved` too.
     """

@@ -129,7 +129,7 @@ def _joint_field(columns: Sequence[Column], variable: Variable) -> pa.Field:
 
 
 def _ranked(expr: Expr) -> Iterator[Expr]:
-    """All that lies under a step that goes by the places of levels."""
+    """The subexpressions under a call or comparison that depends on the order of levels."""
     for node in walk(expr):
         numbered = isinstance(node, Call) and (node.function in _TO_NUMBERS or "labels" in node.keywords)
         if numbered or (isinstance(node, Operation) and {"<", "<=", ">", ">="} & set(node.operators)):

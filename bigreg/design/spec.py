@@ -38,7 +38,7 @@ class Spec:
     def compile(
         cls, formula: Formula, expressions: Mapping[str, str], schema: pa.Schema, basis: Basis
     ) -> Self:
-        """`expressions` are the formula's, and those of `WEIGHTS` and `SUBSET` if there are any."""
+        """Compile the formula's `expressions`, with those of `WEIGHTS` and `SUBSET` if there are any."""
         variables = {
             key: compile_variable(text if key in (WEIGHTS, SUBSET) else key, text, schema, basis)
             for key, text in expressions.items()

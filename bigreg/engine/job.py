@@ -71,7 +71,7 @@ class Job:
     compiled: bool  # The route.
 
     def reduce_branch(self, branch: Branch, *frames: Any) -> Result:
-        """`frames` are the values of the partitions' dependencies."""
+        """The result of a branch's leaves. `frames` are the values of the partitions' dependencies."""
         ahead = fetching(() if self.progress else branch.leaves, self.control, self.cache)
         with ahead, self.control.gate, self._working():
             return self._merged(self._blocks(branch, iter(frames)))

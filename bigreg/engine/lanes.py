@@ -31,7 +31,7 @@ class _Lane:
 
 
 def reduce_apart(reduction: Reduction[Any], batches: Iterable[Batch], threads: int) -> Any:
-    """Each batch makes a state of its own, so that any number of threads share them with one result."""
+    """Reduce batches on threads. Each makes a state of its own, so the threads do not affect the result."""
     lanes = Lanes(lambda batch: reduction.absorb(reduction.start(), batch), threads)
     with closing(lanes.map(iter([iter(batches)]))) as states:
         state = fold(states, reduction.merge)

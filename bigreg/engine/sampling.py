@@ -104,7 +104,7 @@ def _heads(partitions: Sequence[Partition], rows: int, execution: Execution) -> 
 
 
 def _head(partition: Partition, rows: int, to_end: bool, control: Control, *frames: Any) -> list[Batch]:
-    """Just `rows` rows, however the partition is cut into batches."""
+    """The first `rows` rows of a partition, however it is cut into batches."""
     taken, left = [], rows
     for batch in read(bound(partition, iter(frames)), rows, control, 0):
         if left:

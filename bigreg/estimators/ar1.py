@@ -80,7 +80,7 @@ class AutoregressiveEstimate(Estimate):
         return self.fit.variance / (1 - self.rho**2)
 
     def statistics(self) -> dict[str, Any]:
-        """Those of the transformed rows. The likelihood is that of the data, with rho as a parameter."""
+        """The measures of the transformed rows. The likelihood is the data's, with rho as a parameter."""
         statistics, jacobian = super().statistics(), float(np.log1p(-(self.rho**2)))
         return statistics | {
             "log_lik": statistics["log_lik"] + jacobian / 2,
@@ -97,7 +97,7 @@ class AutoregressiveEstimate(Estimate):
 
 
 def prais_winsten(spec: Spec, context: Context) -> Program[Estimate]:
-    """One pass; the iteration reads nothing."""
+    """The iterated Prais-Winsten estimate, from one pass. The iteration reads nothing."""
     moments = LaggedMoments(spec)
     series = yield moments
     check_usable(series.counts, spec, context.data)
@@ -111,7 +111,7 @@ def prais_winsten(spec: Spec, context: Context) -> Program[Estimate]:
 def _iterated(
     coding: Coding, first: np.ndarray, later: np.ndarray, earlier: np.ndarray, nobs: int
 ) -> tuple[float, np.ndarray, Tolerance, float, float]:
-    """From least squares, alternate rho, the slope of the residuals on their lags, and the fit given rho.
+    """Iterate from least squares, between rho (the slope of residuals on their lags) and the fit given rho.
 
     `first` is the first row of [X y]. `later` and `earlier` stand for rows 2 to n and 1 to n - 1, and like
     `coded_columns` are centred below their first row.

@@ -29,14 +29,7 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import invert_upper, triangle
 from bigreg.model.estimate import Estimate
 from bigreg.model.fitted import Fitted, derived, own_rows
-from bigreg.model.parts import (
-    INFLUENCE,
-    LEAST_SQUARES,
-    MOMENTS,
-    NOISE,
-    SUMS_OF_SQUARES,
-    Part,
-)
+from bigreg.model.parts import INFLUENCE, LEAST_SQUARES, MOMENTS, NOISE, SUMS_OF_SQUARES, Part
 from bigreg.model.public import public
 from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts
@@ -62,7 +55,7 @@ def two_stage(spec: Spec, joint: Estimate) -> Estimate:
 
 @dataclass(frozen=True, eq=False)
 class InstrumentedEstimate(Estimate):
-    """Its `fit` is the second stage, with the residuals of the regressors themselves."""
+    """A two-stage least-squares estimate. Its `fit` is the second stage, with the structural residuals."""
 
     joint: Estimate
 

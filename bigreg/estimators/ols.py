@@ -73,7 +73,7 @@ class LinearEstimate(PlainEstimate):
 
 
 def least_squares(spec: Spec, context: Context) -> Program[LinearEstimate]:
-    """One pass."""
+    """The least-squares estimate, from one pass."""
     partial = yield LeastSquares(replace(spec, contrasts={}))  # They come last, so the cache serves any.
     check_usable(partial.counts, spec, context.data)
     return LinearEstimate(spec, partial)

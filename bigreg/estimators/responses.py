@@ -14,15 +14,7 @@ from bigreg.errors import FormulaError
 from bigreg.expressions.interpreter import parse
 from bigreg.formula import Call, Name, column_names, deparse
 from bigreg.model.estimate import Estimate, PredictionRequest
-from bigreg.model.parts import (
-    COEFFICIENTS,
-    COVARIANCE,
-    INTERVALS,
-    MERGEABLE,
-    NOISE,
-    SCORES,
-    Part,
-)
+from bigreg.model.parts import COEFFICIENTS, COVARIANCE, INTERVALS, MERGEABLE, NOISE, SCORES, Part
 from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts
 from bigreg.scoring.per_row import RowValues

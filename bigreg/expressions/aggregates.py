@@ -120,7 +120,7 @@ def interquartile_range(basis: Basis, x: Vector, na_rm: bool = True) -> Vector:
 
 @function("scale")
 def scale(basis: Basis, x: Vector, center: Vector | None = None, scale: Vector | None = None) -> Vector:
-    """Each of `center` and `scale` is TRUE, FALSE or a number. The scale is taken about the centre."""
+    """R's `scale`. `center` and `scale` are TRUE, FALSE or a number; the scale is about the centre."""
     centre, spread = _setting("center", center, off=0.0), _setting("scale", scale, off=1.0)
     if spread is not None:
         centre = moments(basis, x, "mean")[0] if centre is None else centre

@@ -230,7 +230,7 @@ def as_date(x: Vector, format: str | None = None, *, origin: str = "1970-01-01")
 
 @function("difftime")
 def difftime(time1: Vector, time2: Vector, *, units: str) -> Vector:
-    """`units` is required, as R would choose it from the data."""
+    """The time between two dates. `units` is required, as R would choose it from the data."""
     known = [seconds for name, seconds in _SECONDS.items() if name.startswith(units)]
     if len(known) != 1:
         raise Misuse(f"The units of difftime() must be one of {', '.join(_SECONDS)}.")

@@ -110,7 +110,7 @@ def lump(basis: Basis, x: Vector, *, min: float | None = None, n: int | None = N
 
 @function("relevel")
 def relevel(basis: Basis, x: Vector, ref: Items) -> Vector:
-    """`ref` is a level in quotes or, as in R, a level's position. Text is taken as a factor."""
+    """A factor or text with the level `ref` first: a level in quotes or, as in R, its position."""
     coded = as_factor(x)
     if coded.ordered:
         raise Misuse("relevel() cannot change the order of an ordered factor.")

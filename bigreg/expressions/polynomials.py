@@ -100,7 +100,7 @@ class Quadrature:
 
 @function("poly", "polym")
 def poly(basis: Basis, x: Vector, *others: Vector, degree: int = 1, raw: bool = False) -> Vector:
-    """As in R, one further constant is the degree, and further columns give all their products."""
+    """R's `poly`: one further constant is the degree, and further columns give all their products."""
     if len(others) == 1 and others[0].fixed:
         given, others = numbers(others[0]), ()
         if len(given) != 1 or not given[0].is_integer():

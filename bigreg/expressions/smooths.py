@@ -93,7 +93,7 @@ def s(
 
 
 def _knots(basis: Basis, x: Vector, k: int | None, given: Numbers | None) -> Numbers:
-    """Those given, or `k` evenly spaced ones between two given ends, or else `k` quantiles."""
+    """The knots: those given, or `k` evenly spaced between two given ends, or else `k` quantiles."""
     count = k if k is not None else len(given) if given and len(given) > 2 else 10
     if not 3 <= count <= MAX_KNOTS:
         raise Misuse(f"A smooth takes from 3 to {MAX_KNOTS} knots, not {count:,}.")

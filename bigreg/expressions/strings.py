@@ -66,7 +66,7 @@ def starts_with(x: Vector, prefix: str) -> Vector:
 
 @function("grepl")
 def grepl(pattern: str, x: Vector, ignore_case: bool = False, *, fixed: bool = False) -> Vector:
-    """As in R, missing text does not match. polars matches in linear time, whatever the pattern."""
+    """Whether text matches a pattern, in linear time. As in R, missing text does not."""
     import polars as pl
 
     text = as_text(x)

@@ -11,7 +11,7 @@ _OF_ALL = {"interaction", "paste", "paste0"}
 
 
 def coded_columns(expressions: Iterable[str]) -> list[str]:
-    """Those that become levels as they stand, or are matched with a number too long for a double."""
+    """The columns that become levels as they stand, or are matched with a number too long for a double."""
     nodes = (node for text in expressions if not text.isidentifier() for node in walk(parse_expression(text)))
     return [part.name for node in nodes for part in _coded_parts(node) if isinstance(part, Name)]
 

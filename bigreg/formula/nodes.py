@@ -66,7 +66,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Call:
-    """`keywords` has the name of each argument, or None where it has none."""
+    """A call of a function. `keywords` has the name of each argument, or None where it has none."""
 
     function: str
     arguments: tuple["Expr", ...]

@@ -175,7 +175,7 @@ def _sides(text: str) -> _Sides:
 
 
 def _build(expansion: Expansion, sides: _Sides, dots: Mapping[str, Callable[[], list[Term]]]) -> Formula:
-    """`dots` gives the terms that `.` stands for, in the parts where it may stand."""
+    """The formula of some parsed parts. `dots` gives the terms that `.` stands for, where it may stand."""
     response = expansion.variable(sides.response) if sides.response else None
     # R keeps an offset even if it is subtracted, and drops the response from the right side.
     terms = [

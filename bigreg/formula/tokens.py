@@ -29,10 +29,7 @@ _ESCAPE = re.compile(
     r"\\(?:x([0-9a-f]{1,2})|u\{([0-9a-f]{1,8})\}|(?-i:u)([0-9a-f]{1,4})|u([0-9a-f]{1,8})|(.))",
     re.DOTALL | re.IGNORECASE,
 )
-_ADVICE = {
-    "$": "name the column alone, without its table",
-    "%": "the remainder is written %%",
-}
+_ADVICE = {"$": "name the column alone, without its table", "%": "the remainder is written %%"}
 
 
 class Token(NamedTuple):

@@ -65,5 +65,5 @@ def confidence_limits(fit: Fit, covariance: Covariance, level: float) -> Columns
 
 
 def covariance_matrix(fit: Fit, covariance: Covariance) -> np.ndarray:
-    """With a row and a column of NaN for each aliased coefficient, as R's `vcov`."""
+    """The covariance matrix, with a row and a column of NaN for each aliased coefficient, as R's `vcov`."""
     return fit.spread(fit.spread(covariance.matrix).T)

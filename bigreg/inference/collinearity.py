@@ -50,7 +50,7 @@ class ColumnMoments:
         return _response_first(np.where(np.outer(self.sds > 0, self.sds > 0), matrix, np.nan))
 
     def partial_correlations(self) -> np.ndarray:
-        """Of each pair given all the others. The response comes first, and an aliased column has NaN."""
+        """The correlation of each pair given the others. The response is first; aliased columns have NaN."""
         solution = solve(triangle(self.unit), self.tolerance)
         # The inverse of the triangle of [X y]. For a perfect fit its last column dominates, as it should.
         last = np.append(-solution.estimates, 1) / max(np.sqrt(solution.rss), 1e-100)

@@ -9,7 +9,7 @@ from bigreg.inference.fit import Columns
 
 
 def chi_squared_tests(scaled: ArrayLike, df: ArrayLike) -> Columns:
-    """Of deviances over the dispersion. NaN where `df` is zero."""
+    """Chi-squared tests of deviances over the dispersion. NaN where `df` is zero."""
     statistic = np.where(np.equal(df, 0), np.nan, np.maximum(scaled, 0))
     return {"statistic": statistic, "p_value": special.chdtrc(df, statistic)}
 
@@ -17,7 +17,7 @@ def chi_squared_tests(scaled: ArrayLike, df: ArrayLike) -> Columns:
 def deviance_tests(
     deviance: ArrayLike, df: ArrayLike, dispersion: float, df_dispersion: float, test: str
 ) -> Columns:
-    """As R's `anova.glm`. A dispersion that is known has infinite degrees of freedom."""
+    """Tests of deviances, as R's `anova.glm`. A known dispersion has infinite degrees of freedom."""
     deviance = np.maximum(np.sign(df) * deviance, 0)
     tests = chi_squared_tests(ratio(deviance, dispersion), df := np.abs(df))
     if test == "chisq":
@@ -29,7 +29,7 @@ def deviance_tests(
 def successive(
     df_residual: np.ndarray, deviance: np.ndarray, dispersion: float, df_dispersion: float, test: str
 ) -> Columns:
-    """Each of some nested models against the one before it."""
+    """The test of each of some nested models against the one before it."""
     df = -np.diff(df_residual)
     gained = np.where(df == 0, 0, -np.diff(deviance))
     tests = deviance_tests(gained, df, dispersion, df_dispersion, test)

@@ -117,7 +117,7 @@ def total_weight(nobs: Any, log_weights: Any) -> Any:
 
 
 def residual_rounding(norms: np.ndarray, kept: np.ndarray, estimates: np.ndarray) -> np.ndarray:
-    """From the norms of [X y], for one fit or for several along a first axis."""
+    """The rounding of the residuals' norm, from the norms of [X y], for one fit or a first axis of fits."""
     return 1e-13 * (norms[..., -1] + np.vecdot(norms[..., kept], abs(estimates)))
 
 

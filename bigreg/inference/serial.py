@@ -42,7 +42,7 @@ def p_value(tails: tuple[float, float], alternative: str) -> float:
 
 
 def _chance_below_zero(weights: np.ndarray) -> float:
-    """For a weighted sum of squared normals.
+    """The chance that a weighted sum of squared normals is negative.
 
     Its moment generating function is inverted along a line through the saddle point, where nothing
     cancels, so that a tiny chance keeps its digits. The trapezoid rule converges geometrically there.

@@ -21,7 +21,7 @@ _LINE = 8  # Numbers in a line of the cache.
 
 
 class CrossProducts(NamedTuple):
-    """Those of a block, with its weights."""
+    """The weighted cross-products of a block's columns."""
 
     weights: np.ndarray  # Of each group.
     numbers: np.ndarray  # Of every column with the numbers.
@@ -63,7 +63,7 @@ class Block:
         )
 
     def widened(self, numbers: np.ndarray) -> Self:
-        """With further numbers, which are the rows of an array."""
+        """The block with further numbers, which are the rows of an array."""
         origin = np.concatenate([self.origin, np.zeros(len(numbers))])
         return replace(self, numbers=[*self.numbers, *numbers], origin=origin)
 
@@ -99,7 +99,7 @@ class Block:
         return result
 
     def cross_products(self, known: int = 0) -> CrossProducts:
-        """Given a count of `known` numbers, only the products with the later ones."""
+        """The cross-products of all columns, or only those with the numbers after the `known` first."""
         groups, crossing = self.one_hots[0].size, Crossing.of(self.one_hots[1:])
         block = replace(self, one_hots=[self.one_hots[0], *crossing.one_hots])
         weights, numbers, pairs = block._by_kernel(known) if is_compiled() else block._by_numpy(known)

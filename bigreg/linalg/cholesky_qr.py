@@ -98,7 +98,7 @@ def _pivoted_cholesky(squares: np.ndarray, share: float) -> tuple[np.ndarray, np
 
 
 def _bordered(sums: np.ndarray, squares: np.ndarray, cross: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both with new columns, given their cross-products with the groups, the columns and each other."""
+    """`sums` and `squares` with new columns, given those columns' cross-products with all."""
     groups, known = sums.shape
     if not known:
         return cross[:groups], cross[groups:]

@@ -28,7 +28,7 @@ def add(a: Double, b: Double) -> Double:
 
 
 def times(a: Double, b: np.ndarray) -> Double:
-    """After Dekker: halves of 26 bits have exact products."""
+    """The product and its rounding error, after Dekker: halves of 26 bits have exact products."""
     b = b.astype(float, copy=False)
     product, (a_high, a_low), (b_high, b_low) = a[0] * b, _halves(a[0]), _halves(b)
     error = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low

@@ -40,7 +40,7 @@ class FoldProducts(StackedFactor):
         numbers: Sequence[np.ndarray],
         weights: np.ndarray | None,
     ) -> Self | None:
-        """Those of a batch, or None if it fails the guard. `shape` is the numbers of folds and of cells."""
+        """The cross-products of a batch, or None if it fails the guard. `shape` is (folds, cells)."""
         sample = np.array([column[:: -(-len(folds) // _ORIGIN_SAMPLE)] for column in numbers], float)
         origin, own = np.sort(sample)[:, sample.shape[1] // 2].copy(), slice(1, 1 + len(numbers))
         products, sums = _summed(folds, cells, shape, numbers, origin, weights)

@@ -55,7 +55,7 @@ def conjugate_gradients(
 
 
 def extrapolated(places: np.ndarray, moves: np.ndarray) -> np.ndarray:
-    """From the last of `places` to where an iteration would rest, if its `moves` there were linear."""
+    """Anderson's step: from the last of `places` to the fixed point, if the `moves` were linear."""
     changes = np.diff(moves, axis=0)
     sizes = abs(changes).max(axis=1) + np.finfo(float).tiny
     shares = np.linalg.lstsq(changes.T / sizes, moves[-1], rcond=1e-4)[0] / sizes

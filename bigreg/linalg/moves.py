@@ -59,7 +59,7 @@ class Workspace:
 
     @property
     def inverse(self) -> np.ndarray:
-        """That of the active triangle, transposed to lie as the matrix does, with zeros for other columns.
+        """The inverse of the active triangle, transposed as the matrix lies, with zeros for other columns.
 
         A column of it points along what that column alone adds to the model.
         """
@@ -138,7 +138,7 @@ class Workspace:
         return len(block), float(np.square(along[len(earlier) :][: len(block)]).sum())
 
     def _tolerance_of(self, columns: Sequence[int]) -> Tolerance:
-        """For their residuals on the active columns, whose rounding they inherit."""
+        """The tolerance of some columns' residuals on the active ones, whose rounding they inherit."""
         own = self.tolerance[np.array(columns, dtype=np.intp)]
         slopes = self.matrix[: self.rank, list(columns)].T @ self.inverse
         return Tolerance(own.rounding + abs(slopes) @ self.tolerance.rounding, own.floor)
@@ -165,7 +165,7 @@ class Workspace:
         self.active += columns
 
     def _deactivate(self, place: int) -> None:
-        """Each later column now reaches one row below the diagonal, which a Givens rotation clears."""
+        """Take a column out of the triangle. Givens rotations clear the later ones below the diagonal."""
         leaving, matrix, inverse = self.active.pop(place), self.matrix, self._inverse
         rotated = [(array.reshape(-1), array.shape[1]) for array in (matrix, inverse) if array is not None]
         for row, column in enumerate(self.active[place:], start=place):

@@ -39,7 +39,7 @@ class OneHot:
         return entries if self.values is None else entries * self.values
 
     def scaled(self, factors: np.ndarray | None) -> Self:
-        """With each row multiplied by its factor, if there are any."""
+        """The term with each row multiplied by its factor, if there are any."""
         return replace(self, values=_product(self.values, factors))
 
     def cross_dense(self, dense: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ class OneHot:
         return cells.sums(other.values).reshape(self.size, other.size)
 
     def transposed(self) -> "sparse.csc_array":
-        """As a scipy matrix, which sums all the columns of a C-ordered matrix in one sweep."""
+        """The transpose as a scipy matrix, which sums all the columns of a C-ordered matrix in one sweep."""
         from scipy import sparse
 
         count = len(self.codes)

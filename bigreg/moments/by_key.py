@@ -31,7 +31,7 @@ class MomentsByKey:
     n_missing_key: int = 0
 
     def absorb(self, rows: KeyedRows, check: Callable[[int, int], None] = lambda *_: None) -> Self:
-        """With the rows added. It may use this state up. `check` is told the keys and bytes beforehand."""
+        """The moments with rows added, perhaps in place. `check` is told the keys and bytes beforehand."""
         layout, count = rows.layout, len(rows.keys)
         if _belong_in_a_stack(rows) and rows.shape:
             check(count, rows.shape.nbytes)
@@ -85,7 +85,7 @@ class MomentsByKey:
         return stacked + self.partials[key].counts if key in self.partials else stacked
 
     def partial(self, key: Key, layout: Layout) -> Partial:
-        """In a file of format 1, a key may have rows both in the stack and in a partial."""
+        """The partial of one key. In a file of format 1, it may have rows in the stack and in a partial."""
         if key not in self.stacked:
             return self.partials[key]
         stacked = self.stack.partial(self.stacked[key], layout)

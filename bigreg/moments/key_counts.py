@@ -29,7 +29,7 @@ class KeyCounts:
 
     @classmethod
     def of(cls, rows: Rows, weights: np.ndarray | None, codes: np.ndarray, size: int) -> Self:
-        """`codes` has each row's key. `weights` decide which rows count, as for `Counts.of`."""
+        """The counts of rows whose keys are `codes`. `weights` decide which count, as for `Counts.of`."""
         sums = np.zeros((len(_FIXED), size))
         sums[0] = np.bincount(codes, minlength=size)
         if weights is not None:
@@ -59,14 +59,14 @@ class KeyCounts:
         return cls(names, sums)
 
     def with_levels(self, factors: Mapping[str, Coded], codes: np.ndarray) -> Self:
-        """With the levels of rows whose keys are `codes`."""
+        """These counts, and those of each level among rows whose keys are `codes`."""
         size = self.sums.shape[1]
         names = [("level", label, level) for label, factor in factors.items() for level in factor.levels]
         met = [np.bincount(f.codes * size + codes, minlength=len(f.levels) * size) for f in factors.values()]
         return type(self)((*self.names, *names), np.concatenate([self.sums.ravel(), *met]).reshape(-1, size))
 
     def with_incomplete(self, rows: Rows, table: pa.RecordBatch, codes: np.ndarray) -> Self:
-        """With the rows of `table` that were left out for a missing value. `codes` has all rows' keys."""
+        """These counts, and those of the incomplete rows of `table`. `codes` has all rows' keys."""
         if not rows.n_missing:
             return self
         left_out = np.ones(rows.n_read, bool)
@@ -98,7 +98,7 @@ class KeyCounts:
         return self.sums[[name[0] == "level" for name in self.names]].T > 0
 
     def counts(self, group: int | None = None) -> Counts:
-        """Those of one group, or of all."""
+        """The counts of one group, or of all."""
         sums = (self.sums.sum(axis=1) if group is None else self.sums[:, group]).tolist()
         missing = {
             name[1]: int(n) for name, n in zip(self.names, sums, strict=True) if n and name[0] == "missing"
@@ -106,7 +106,7 @@ class KeyCounts:
         return Counts(int(sums[0]), int(sums[1]), int(sums[2]), missing, sums[3])
 
     def levels(self, group: int | None = None) -> dict[str, tuple[Level, ...]]:
-        """Those that one group met, or any."""
+        """The levels that one group met, or that any did."""
         found: dict[str, list[Level]] = {}
         for place, name in enumerate(self.names):
             if name[0] == "level" and (group is None or self.sums[place, group]):

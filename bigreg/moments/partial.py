@@ -22,7 +22,7 @@ RESPONSE: Column = ((("<response>", 0),), (), ())
 
 @dataclass(frozen=True)
 class Counts:
-    """What became of the rows."""
+    """How many rows were used, had zero weight or were incomplete."""
 
     nobs: int = 0  # Used, with a positive weight.
     n_zero_weight: int = 0
@@ -33,7 +33,7 @@ class Counts:
 
     @classmethod
     def of(cls, rows: Rows, weights: np.ndarray | None) -> Self:
-        """`weights` decide which rows count. The likelihood needs the logs of the rows' own weights alone."""
+        """The counts of rows under working `weights`. The logs are of the rows' own weights."""
         nobs, own = len(rows) if weights is None else int(np.count_nonzero(weights)), rows.weights
         log_weights = 0.0 if own is None else float(np.log(own if own.all() else own[own > 0]).sum())
         return cls(

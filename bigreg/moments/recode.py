@@ -36,7 +36,7 @@ def dense_columns(grouped_by: Term, groups: Sequence[Cell], columns: Sequence[Co
 
 
 def recoded(dense: np.ndarray, keys: Sequence[Column], coding: Coding) -> np.ndarray:
-    """From a row for each of the accumulated columns `keys` to a row for each column of [X y]."""
+    """Map a row for each of the accumulated columns `keys` to a row for each column of [X y]."""
     blocks: dict[Monomial, dict[Term, dict[Cell, int]]] = {}
     for place, (monomial, factors, cell) in enumerate(keys):
         blocks.setdefault(monomial, {}).setdefault(factors, {}).setdefault(cell, place)

@@ -15,7 +15,7 @@ from bigreg.expressions.values import Coded
 
 @dataclass(frozen=True)
 class RowOrder:
-    """Sums of the response, which hold in any format and batches, and give away no row."""
+    """A checksum of the order of rows: sums of the response, alike in any format and batches."""
 
     count: int
     total: float
@@ -24,7 +24,7 @@ class RowOrder:
 
     @classmethod
     def of(cls, rows: Rows, weights: np.ndarray | None) -> Self | None:
-        """That of the rows with a weight, if there are any and they have a response."""
+        """The sums over the rows with a weight, or None if there are none or they have no response."""
         label = rows.spec.formula.response or ""
         if (values := rows.values.get(label)) is None:
             return None

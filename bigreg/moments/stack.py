@@ -71,7 +71,7 @@ class KeyedRows:
 
     @property
     def first(self) -> tuple[np.ndarray | None, tuple[Cell, ...]]:
-        """The same of the first set of factors. Without factors there is one cell, and there are no codes."""
+        """The `cells` of the first set of factors. Without factors there is one cell, and no codes."""
         return next(iter(self.cells.values()), (None, () if self.layout.groupings else ((),)))
 
     @property
@@ -92,7 +92,7 @@ class KeyedRows:
 
     @cached_property
     def shape(self) -> Shape | None:
-        """That of their stack, or None if they have too many levels for one."""
+        """The shape of the rows' stack, or None if they have too many levels for one."""
         sizes = {label: len(factor.levels) for label, factor in self.factors.items()}
         if not Shape(0, 0, 0).suits(self.layout, sizes):  # Then their cells cannot even be counted.
             return None
@@ -101,7 +101,7 @@ class KeyedRows:
 
     @property
     def labels(self) -> "Stack":
-        """Their stack, but for its factor."""
+        """The rows' stack, with its labels and counts but without its factor."""
         return Stack(
             self.keys, self.first[1], self.columns, self.tallies.with_levels(self.factors, self.codes)
         )
@@ -152,7 +152,7 @@ class Stack:
         return Shape(len(self.keys), len(self.cells), len(self.columns))
 
     def absorb(self, rows: KeyedRows) -> "Stack | None":
-        """Like `merged` in place, for rows."""
+        """The stack with rows added, perhaps in place, or None if they have too many levels."""
         if not (room := Stack._with_room([self, rows.labels], rows.layout, in_place=True)):
             return None
         if len(rows.codes):

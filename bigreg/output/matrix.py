@@ -13,7 +13,7 @@ _DIGITS = 7
 
 
 class MatrixTable(Table):
-    """Its first column, `term`, holds the names. `numpy.asarray` gives the bare matrix."""
+    """A square matrix as a table, whose column `term` holds the names. `numpy.asarray` gives the matrix."""
 
     def __init__(self, names: Sequence[str], matrix: np.ndarray) -> None:
         columns: dict[str, Any] = {"term": list(names)}

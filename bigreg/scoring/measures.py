@@ -32,7 +32,7 @@ class Measure(Reduction[Any]):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Those that it reads beside the model's."""
+        """The columns that it reads beside the model's."""
         return ()
 
     @abstractmethod

@@ -76,7 +76,7 @@ class Neighbouring(Measure):
 
     @property
     def size(self) -> int:
-        """That of a narrowed cross-product."""
+        """The order of a narrowed cross-product."""
         return self.narrow.near.width + len(self.narrow.far)
 
     @property
@@ -88,7 +88,7 @@ class Neighbouring(Measure):
         raise NotImplementedError
 
     def sums(self, rows: Stretch) -> np.ndarray:
-        """Those of some rows as a series of their own."""
+        """The sums of some rows, as a series of their own."""
         raise NotImplementedError
 
     def of(self, scored: Scored) -> Series | None:

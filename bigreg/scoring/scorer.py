@@ -76,12 +76,12 @@ class Scored:
 
     @cached_property
     def weights(self) -> np.ndarray | None:
-        """Those of the least-squares problem that the coefficients solve: a GLM's working weights."""
+        """The weights of the least-squares problem that the coefficients solve: a GLM's working weights."""
         return self.rows.weights
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        """Those of the same problem: a GLM's working residuals."""
+        """The residuals of the same problem: a GLM's working residuals."""
         return self.rows.response - self.linear
 
     @cached_property
@@ -96,7 +96,7 @@ class Scored:
 
     @cached_property
     def deviance_residuals(self) -> np.ndarray:
-        """Those whose squares add up to the deviance."""
+        """The residuals whose squares add up to the deviance."""
         return self.pearson
 
     @cached_property

@@ -14,12 +14,7 @@ from bigreg.inference.deviance import deviance_tests, successive
 from bigreg.inference.wald import Wald, wald_columns
 from bigreg.model.estimate import Estimate
 from bigreg.model.fitted import Fitted, covariance_of, own_rows
-from bigreg.model.parts import (
-    COEFFICIENTS,
-    COVARIANCE,
-    SMOOTHS,
-    SUMS_OF_SQUARES,
-)
+from bigreg.model.parts import COEFFICIENTS, COVARIANCE, SMOOTHS, SUMS_OF_SQUARES
 from bigreg.model.public import public
 from bigreg.output.headers import ANOVA_HEADERS, DEVIANCE_HEADERS, WALD_HEADERS
 from bigreg.output.table import Table

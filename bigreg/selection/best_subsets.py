@@ -9,10 +9,7 @@ import numpy as np
 from bigreg.engine.progress import Progress
 from bigreg.errors import OptionError, check_choice
 from bigreg.model.fitted import Fitted, own_rows
-from bigreg.model.parts import (
-    COEFFICIENTS,
-    SUMS_OF_SQUARES,
-)
+from bigreg.model.parts import COEFFICIENTS, SUMS_OF_SQUARES
 from bigreg.model.public import public
 from bigreg.model.updating import inner_model
 from bigreg.output.table import Table

@@ -13,12 +13,7 @@ from bigreg.inference.anova import between_models
 from bigreg.inference.deviance import successive
 from bigreg.inference.wald import Test, Wald, wald_columns
 from bigreg.model.fitted import Fitted, covariance_program, own_rows
-from bigreg.model.parts import (
-    COEFFICIENTS,
-    COVARIANCE,
-    DEVIANCE,
-    LEAST_SQUARES,
-)
+from bigreg.model.parts import COEFFICIENTS, COVARIANCE, DEVIANCE, LEAST_SQUARES
 from bigreg.model.public import public
 from bigreg.output.headers import COMPARISON_HEADERS, DEVIANCE_HEADERS, WALD_HEADERS
 from bigreg.output.table import Table

@@ -12,11 +12,7 @@ from bigreg.inference.fit import Columns
 from bigreg.inference.wald import Test, Wald, wald_columns
 from bigreg.model.estimate import Estimate
 from bigreg.model.fitted import covariance_program
-from bigreg.model.parts import (
-    DEVIANCE,
-    SMOOTHS,
-    SUMS_OF_SQUARES,
-)
+from bigreg.model.parts import DEVIANCE, SMOOTHS, SUMS_OF_SQUARES
 from bigreg.output.headers import DEVIANCE_HEADERS, MOVE_HEADERS, WALD_HEADERS
 from bigreg.output.table import Table
 from bigreg.selection.deviance import DevianceJudge

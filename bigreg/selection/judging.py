@@ -15,7 +15,7 @@ from bigreg.selection.scope import Chosen
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """An entry for each of some models."""
+    """The rank, deviance and misfit of each of some models."""
 
     rank: np.ndarray
     deviance: np.ndarray
@@ -26,18 +26,18 @@ class Scores:
 
 
 class Judge(Protocol):
-    """The scores of candidates only rank them, and may be estimates: `score` confirms each move."""
+    """What scores a search's models. Those of candidates may be estimates, as `score` confirms a move."""
 
     nobs: int
 
     def score(self, chosen: Chosen) -> Scores:
-        """Of this one model."""
+        """The scores of this one model."""
 
     def dropping(self, chosen: Chosen, candidates: Sequence[int]) -> Scores:
-        """Of the model without each candidate."""
+        """The scores of the model without each candidate."""
 
     def adding(self, chosen: Chosen, candidates: Sequence[int]) -> Scores:
-        """Of the model with each candidate."""
+        """The scores of the model with each candidate."""
 
 
 class Terms:

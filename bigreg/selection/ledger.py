@@ -22,7 +22,7 @@ class Ledger:
         return ~(present[:, self._needs[0]] & ~available[:, self._needs[1]]).any(axis=1)
 
     def offer(self, masks: np.ndarray, rss: np.ndarray, ties: bool = False) -> None:
-        """With `ties`, a subset also displaces one that is as good and has later terms."""
+        """Keep those of some subsets that are among the best. With `ties`, earlier terms win a tie."""
         sizes, slack = masks.sum(axis=1), 1 + 2 * TIE * ties
         hopeful = np.flatnonzero((rss < self.bars[sizes] * slack) & self.allows(masks, masks))
         for row in hopeful[ascending(rss[hopeful])]:
@@ -36,7 +36,7 @@ class Ledger:
                     self.bars[size] = max(found.values()) * (1 - TIE) - self._noise
 
     def subsets(self) -> list[Chosen]:
-        """By size, and then from the best."""
+        """The subsets kept, by size and then from the best."""
         return [chosen for found in self._found.values() for chosen in _ranked(found)]
 
 

@@ -16,7 +16,7 @@ from bigreg.selection.ties import TIE
 
 @dataclass(frozen=True, eq=False)
 class Moves:
-    """The first entry is the model itself, then come the terms dropped, and then those added."""
+    """The scored moves from a model: first the model itself, then the terms dropped, then those added."""
 
     chosen: Chosen
     places: np.ndarray

@@ -8,11 +8,7 @@ from bigreg.design.coding import Term
 from bigreg.errors import ModelError
 from bigreg.inference.fit import Fit
 from bigreg.model.estimate import Estimate
-from bigreg.model.parts import (
-    DEVIANCE,
-    LEAST_SQUARES,
-    SMOOTHS,
-)
+from bigreg.model.parts import DEVIANCE, LEAST_SQUARES, SMOOTHS
 
 
 def check_same_rows(one: Estimate, other: Estimate) -> None:
@@ -58,7 +54,7 @@ def check_nested(small: Estimate, large: Estimate) -> None:
 
 
 def _may_be_nested(small: Estimate, large: Estimate) -> bool:
-    """That is certain for terms whose variables both models have.
+    """Whether one model may lie inside the other. It is certain for terms whose variables both have.
 
     Different functions of one column, such as x and poly(x, 3), were never multiplied together, so they pass
     unless ranks or residuals object.

@@ -62,7 +62,7 @@ class Scope:
         return self.ordered(found)
 
     def ordered(self, places: Iterable[int]) -> Chosen:
-        """As R orders a formula: by degree, and otherwise as given."""
+        """The terms as R orders a formula: by degree, and otherwise as given."""
         return tuple(sorted(dict.fromkeys(places), key=self._degrees.__getitem__))
 
     def formula_of(self, chosen: Chosen) -> Formula:

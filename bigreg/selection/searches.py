@@ -9,11 +9,7 @@ from bigreg.engine import Options
 from bigreg.errors import ModelError, OptionError
 from bigreg.inference.deviance import chi_squared_tests
 from bigreg.model.fitted import Fitted, M, derived, own_rows
-from bigreg.model.parts import (
-    COEFFICIENTS,
-    COVARIANCE,
-    DEVIANCE,
-)
+from bigreg.model.parts import COEFFICIENTS, COVARIANCE, DEVIANCE
 from bigreg.model.public import public
 from bigreg.model.updating import inner_model
 from bigreg.output.headers import DEVIANCE_HEADERS, STEP_HEADERS

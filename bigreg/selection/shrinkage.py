@@ -74,7 +74,7 @@ class Shrinkage:
 
     @classmethod
     def of(cls, method: str, given: object, data: Standardised, l1_ratio: float = 0.0) -> Self:
-        """`given` is a value, several, or None for a range that runs from the null model to the full one."""
+        """Check a user's value or values. None is a range from the null model to the full one."""
         if not (isinstance(l1_ratio, Real) and 0 <= l1_ratio <= 1):
             raise OptionError(f"l1_ratio must lie between 0 and 1, not {l1_ratio!r}.")
         if given is None:
@@ -166,7 +166,7 @@ class _ActiveSystem:
 
 
 def _elastic_net(data: Standardised, penalties: np.ndarray, l1_ratio: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each penalty starts from the solution of the next larger. The df are Zou and Hastie's."""
+    """The elastic net's slopes and Zou and Hastie's df for each penalty, started from the next larger."""
     # The least bit of ridge lets aliased columns be in the active set together.
     system, pull = _ActiveSystem(data.x.T @ data.x, _NEGLIGIBLE), data.y @ data.x
     slopes, df, current = np.zeros((len(pull), len(penalties))), np.zeros(len(penalties)), np.zeros(len(pull))
@@ -218,7 +218,7 @@ def _pcr(data: Standardised) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _pls(data: Standardised, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """As `_pcr`, by deflating both X and y. Components after the least-squares fit is reached add nothing."""
+    """What `_pcr` gives, for partial least squares. Components beyond the least-squares fit add nothing."""
     x, y = data.x.copy(), data.y.copy()
     steps, rotations, loadings = np.zeros((3, x.shape[1], count))
     for number in range(count):

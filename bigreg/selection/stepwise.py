@@ -73,7 +73,7 @@ class Rule:
 
 
 def starting_terms(scope: Scope, start: object, rule: Rule) -> Chosen:
-    """`start` is "full", "null", a formula, or None for the end that the direction leads away from."""
+    """The first model: "full", "null", a formula, or for None the end that the direction leads away from."""
     if start is None:
         start = "full" if rule.backward else "null"
     if start in ("full", "null"):
@@ -87,11 +87,7 @@ def starting_terms(scope: Scope, start: object, rule: Rule) -> Chosen:
 
 
 def search(
-    scope: Scope,
-    judge: Judge,
-    rule: Rule,
-    chosen: Chosen,
-    trace: tuple[OnModel, OnMoves] | None = None,
+    scope: Scope, judge: Judge, rule: Rule, chosen: Chosen, trace: tuple[OnModel, OnMoves] | None = None
 ) -> tuple[Chosen, Columns]:
     """Follow R's `step` from the model `chosen`. Gives the last model, and a row for each on the path."""
     own = judge.score(chosen)

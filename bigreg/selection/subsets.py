@@ -27,7 +27,7 @@ MAX_NBEST = 1_000
 
 @dataclass(frozen=True)
 class SubsetSearch:
-    """A size counts terms, forced ones included, so a factor is one."""
+    """A search for best subsets. A size counts terms, forced ones included, so a factor is one."""
 
     scope: Scope
     nvmax: int | None
@@ -98,7 +98,7 @@ class _Greedy:
         self._terms, self._ledger, self._forced = terms, ledger, forced
 
     def forward(self, replacing: bool) -> None:
-        """With `replacing`, each size swaps single terms for as long as that helps."""
+        """Forward selection. With `replacing`, each size swaps single terms for as long as that helps."""
         chosen = list(self._forced)
         for _ in self._ledger.sizes:
             place, rss = self._best_change(chosen, adding=True)

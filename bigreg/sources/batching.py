@@ -121,7 +121,7 @@ def joined(batches: Iterable[Batch], max_rows: int, enough: float = _LARGE_ENOUG
 
 
 def _one_batch(held: list[Batch]) -> Batch:
-    """It empties the list, which would keep the parts alive beside their copy."""
+    """The batches as one. It empties the list, which would keep the parts alive beside their copy."""
     parts, first = held.copy(), held[0]
     held.clear()
     if len(parts) == 1:

@@ -33,7 +33,7 @@ class _Widened(WrappedPartition):
 
 
 class ChainSource(Source):
-    """Its columns are those that all the parts have."""
+    """The rows of several sources in turn, in the columns that all of them have."""
 
     def __init__(self, parts: Sequence[Source]) -> None:
         self.parts: list[Source] = [

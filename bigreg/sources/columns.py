@@ -118,7 +118,7 @@ def declared_levels(field: pa.Field, column: pa.Array | None) -> list[object] | 
 
 
 def _enum_levels(name: str, packed: bytes) -> list[object]:
-    """Each level is its length in bytes, a semicolon, and its text."""
+    """The levels of a polars Enum, each stored as its length in bytes, a semicolon, and its text."""
     levels: list[object] = []
     end = 0
     with suppress(UnicodeError):
@@ -219,7 +219,7 @@ def kept_as(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
 
 
 def _cast_exactly(column: pa.Array, wanted: pa.DataType) -> pa.Array:
-    """Arrow's own cast would round long decimals, and make 0.1 in float32 differ from 0.1 in float64."""
+    """A cast that changes no value. Arrow's would round long decimals, and change a float32's 0.1."""
     if column.type in _UUIDS:
         column = _spelt_uuids(column)
     elif pa.types.is_decimal(column.type) and pa.types.is_floating(wanted):
@@ -255,7 +255,7 @@ def _from_decimals(column: pa.Array) -> pa.Array:
 
 
 def _decimal_to_float(column: pa.Array) -> pa.Array:
-    """Correctly rounded, which Arrow's own cast is not."""
+    """Decimals as correctly rounded doubles, which Arrow's own cast does not give."""
     scale = column.type.scale
     if column.type.bit_width == 128 and 0 <= scale <= 22:
         words = np.frombuffer(column.buffers()[1], np.int64, 2 * (column.offset + len(column)))

@@ -15,7 +15,7 @@ from bigreg.sources.typed import TypedReader
 
 
 class DeltaReader(TypedReader):
-    """Renamed columns have their new names, and those added after the file was written are null."""
+    """A file of a Delta table. Renamed columns have their new names, and those added since are null."""
 
     format = "delta"
 

@@ -28,7 +28,7 @@ from bigreg.storage.retries import REQUESTS, concurrently
 from bigreg.storage.stores import Stamp
 
 _OUTPUT_COLUMNS = {"fitted", "(Intercept)"}  # One of them is in each file of rows that a model writes.
-_JURY = 8  # The number of files, spread over the list, from which types are judged.
+_SAMPLED_FILES = 8  # The number of files, spread over the list, from which types are judged.
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class FileSource(Source):
         return dataclasses.replace(given, fingerprints=self._fingerprints or given.fingerprints)
 
     def fingerprints(self) -> tuple[str, ...]:
-        """Those of the files when they were read, or else now. A saved model may have none."""
+        """The files' fingerprints when they were read, or else now. A saved model may have none."""
         if (known := self.describe().fingerprints) or not self._description.opened:
             return known
         threads = REQUESTS if self.members[0].store.scheme else 1
@@ -140,7 +140,7 @@ class FileSource(Source):
         if not file.store.scheme or file.path in self._sampled:
             return self._sampled.get(file.path, file)
         sampled = by_ranges(file, stamp or stamp_of(file))
-        if len(self._sampled) < _JURY:
+        if len(self._sampled) < _SAMPLED_FILES:
             self._sampled[file.path] = sampled
         return sampled
 
@@ -187,13 +187,13 @@ class FileSource(Source):
     def _judge(self, columns: list[str]) -> dict[str, pa.Field]:
         """Types from files spread over the list; the others are opened for columns still without a value."""
         fields = {column: pa.field(column, pa.null()) for column in columns}
-        stride = -(-len(self.members) // _JURY)
+        stride = -(-len(self.members) // _SAMPLED_FILES)
         for start in range(stride):
             if not (open_columns := [name for name, field in fields.items() if pa.types.is_null(field.type)]):
                 break
             with ExitStack() as stack:
-                readers, jury = [], self.members[start::stride]
-                for file in concurrently(self._opened_once, jury) if jury[0].store.scheme else jury:
+                readers, sample = [], self.members[start::stride]
+                for file in concurrently(self._opened_once, sample) if sample[0].store.scheme else sample:
                     reader = stack.enter_context(open_reader(file, self.options))
                     if not reader.is_empty():
                         check_names(open_columns, reader.names, file.path)
@@ -262,7 +262,7 @@ class _Plan:
 
     @cached_property
     def digest(self) -> str:
-        """Of all that affects the rows. Other files decide a number's width, so that is left out."""
+        """A digest of all that affects the rows, but for a number's width, which other files decide."""
         described = [
             (
                 field.name,

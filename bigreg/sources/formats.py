@@ -160,7 +160,7 @@ def open_reader(file: File, options: ReadOptions) -> Iterator[Reader]:
 
 @cache
 def _reader_type(name: str) -> type[Reader]:
-    """Each is imported when it is first needed, since its library takes time to load."""
+    """The reader of a format, imported when first needed, since its library takes time to load."""
     return resolve_name(f"bigreg.sources.{_READERS[name]}")
 
 

@@ -115,7 +115,7 @@ def _floats_as_text(name: str, values: pa.Array) -> pa.Array:
 
 
 def _one_spelling(texts: pa.Array) -> pa.Array:
-    """Without padding or leading zeros, with numbers written plainly and accents composed."""
+    """Texts without padding or leading zeros, with numbers written plainly and accents composed."""
     import pyarrow.compute as pc
 
     texts = pc.ascii_trim_whitespace(texts)
@@ -131,7 +131,7 @@ def _one_spelling(texts: pa.Array) -> pa.Array:
 
 
 def _plain_number(text: str) -> str:
-    """As in a factor, a fraction has 15 digits."""
+    """A number without an exponent. As in a factor, a fraction has 15 digits."""
     number = Decimal(text.replace(",", "."))
     if number != number.to_integral():
         number = Decimal(f"{float(number):.15g}")

@@ -16,7 +16,7 @@ _LONG_BATCH = 64 << 20  # Bytes.
 
 
 class IpcReader(TypedReader):
-    """A record batch of the needed columns is the least that can be read at once."""
+    """An Arrow file or stream, read a record batch of the needed columns at a time."""
 
     format = "arrow"
 
@@ -71,7 +71,7 @@ class IpcReader(TypedReader):
         return [replace(piece, held=held) for piece in cut([size // count] * count)]
 
     def ranges(self, piece: Piece, columns: Sequence[str]) -> list[list[Range]]:
-        """Arrow does not tell where a file's batches lie. A stream is read whole."""
+        """All of a stream, and nothing of a file, since Arrow does not tell where its batches lie."""
         return [] if self._seekable else [[(0, self.stream.size())]]
 
     def read(self, piece: Piece, schema: pa.Schema, max_rows: int) -> Iterator[tuple[pa.RecordBatch, float]]:

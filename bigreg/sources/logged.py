@@ -75,7 +75,7 @@ class TableFinder:
         self._snapshots: dict[str, Snapshot] = {}
 
     def note_listing(self, root: str, names: Collection[str]) -> None:
-        """All the files under a URL, which spare the requests for the folders there."""
+        """Note all the files under a URL, which spares the requests for the folders there."""
         logs = {format.log for format in _FORMATS}
         self._listed[f"{root}/"] = [f"{root}/{name}" for name in names if logs.intersection(name.split("/"))]
 

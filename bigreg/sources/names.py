@@ -87,7 +87,7 @@ def data_names(root: str, names: Sequence[str], pattern: str = "") -> list[str]:
 
 
 def hidden_folders(folders: Sequence[str], pattern: str) -> set[str]:
-    """Those that start with a dot or an underscore, unless they are partitions or the glob spells them."""
+    """The folders that start with a dot or an underscore, but for partitions and those the glob spells."""
     return {
         name for name in folders if name[0] in "._" and "=" not in name and name not in pattern.split("/")
     }

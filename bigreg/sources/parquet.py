@@ -70,7 +70,7 @@ class ParquetReader(TypedReader):
         return [leaf for column in columns for leaf in self._leaves[column]]
 
     def _rows(self, group: int) -> int:
-        """Only the row groups are believed: some writers leave the footer's total at 0."""
+        """The rows of a row group. Some writers leave the footer's total at 0, so that is never used."""
         return self._metadata.row_group(group).num_rows
 
     def is_empty(self) -> bool:
@@ -238,13 +238,13 @@ def _range(chunk: pq.ColumnChunkMetaData) -> Range:
 
 
 def _dictionary_size(chunk: pq.ColumnChunkMetaData) -> int:
-    """Uncompressed, supposing that it shrank like the rest of its column."""
+    """The uncompressed bytes of a dictionary, supposing that it shrank like the rest of its column."""
     stored = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.dictionary_page_offset else 0
     return max(stored * chunk.total_uncompressed_size // max(chunk.total_compressed_size, 1), 0)
 
 
 def _shared_footer(file: File) -> pq.FileMetaData | None:
-    """The file is opened after it was stamped, so a replaced file's footer never serves its successor.
+    """The parsed footer that a file's pieces share. Its stamp keeps it from serving a replaced file.
 
     A web server's stamp may be coarse, so there a footer serves one pass.
     """

@@ -47,7 +47,7 @@ def _shared(one: Source, other: Source, wanted: str) -> list[str]:
 
 
 def _first_rows(source: Source, columns: list[str]) -> set[tuple[Any, ...]]:
-    """Rounded, since text and single precision lose digits."""
+    """The first rows of a source, rounded, since text and single precision lose digits."""
     partition = next(iter(source.partitions(columns, serial_map)))
     for batch in partition.batches(_COMPARED):
         rows = batch.table.to_pylist()

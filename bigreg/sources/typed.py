@@ -41,7 +41,7 @@ class TypedReader(Reader):
 
     @abstractmethod
     def has_values(self, column: str) -> bool:
-        """False if the column is all null, when its stored type means little."""
+        """Whether a column has any value. Without one, its stored type means little."""
 
     @abstractmethod
     def levels(self, column: str) -> list[list[object]]:
@@ -73,7 +73,7 @@ class TypedReader(Reader):
         return model_field(column, dtype, levels)
 
     def exact_types(self, fields: Sequence[pa.Field], piece: Piece) -> list[set[pa.DataType]]:
-        """The first piece answers for the file."""
+        """The stored type of each field that has values. The first piece answers for the file."""
         return [
             {plain(self.stored.field(field.name).type)}
             if not piece.start and self.has_values(field.name)

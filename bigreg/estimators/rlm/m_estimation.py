@@ -38,7 +38,7 @@ _SAMPLE_LIMITS = Limits(50, 1e-3)
 
 
 @dataclass(frozen=True)
-class _Sizes:
+class _ClippedResiduals:
     low: float = 0.0
     high: float = np.inf
 
@@ -50,13 +50,13 @@ class _Sizes:
 
 
 def _middle(search: QuantileSearch) -> list[float]:
-    """The values at the ranks that a search is after, or a little less if it is not done."""
+    """The one or two middle values of a search for the median, or lower bounds on them if it is not done."""
     return [replace(search, count=1, places=((0, window, 0),)).result[0] for _, window, _ in search.places]
 
 
 @dataclass(frozen=True, eq=False)
 class MEstimate:
-    """The coefficients are those of `point`, whose residuals have exactly this `scale`."""
+    """An M-estimate: the coefficients of `point`, whose residuals have exactly this `scale`."""
 
     point: Iterate
     scale: float
@@ -67,7 +67,7 @@ class MEstimate:
 
 
 @dataclass
-class _Location(Problem):
+class _RobustProblem(Problem):
     plain: LeastSquares
     psi: Psi
     fit: Fit  # By least squares.
@@ -94,7 +94,7 @@ class _Location(Problem):
         if near or (quick and base):
             self.used = self._foreseen or self.scale
             reach = 3 * moved + rounding + (0 if self._exact else 1e-5 * self.scale)
-            sizes = _Sizes(self.middle[0] - reach, self.middle[-1] + reach)
+            sizes = _ClippedResiduals(self.middle[0] - reach, self.middle[-1] + reach)
             found = yield replace(step, counter=sizes.search().reduction, scale=self.used)
             search = sizes.search().advance(found.aside)
             middle, margin = _middle(search), 0 if search.done else reach / 100
@@ -139,12 +139,12 @@ class _Location(Problem):
 
     @cached_property
     def _whitener(self) -> np.ndarray:
-        """From a pass's gradient to that of orthonormal columns."""
+        """The map from a pass's gradient to the gradient of orthonormal columns."""
         inverse = Multiplier.of(self.fit.coding, self.fit.spread(self.fit.solution.inverse, 0.0))
         return np.vstack([inverse.number_rows, inverse.cell_rows])
 
     def _median(self, step: RobustStep) -> Program[QuantileSearch]:
-        search = _Sizes().search()
+        search = _ClippedResiduals().search()
         while not search.done:
             search = search.advance((yield replace(step, counter=search.reduction)).aside)
         return search
@@ -158,9 +158,9 @@ class _Location(Problem):
             )
 
     def _rounding(self, point: Iterate, last: Trial | None) -> float:
-        """Of an ordinary residual. The size of the response would not tell, as one outlier can be all of it.
+        """The rounding error of a residual, from the coefficients: one outlier may swamp the response.
 
-        But where most responses are zero, the coefficients may vanish together with the scale.
+        Where most responses are zero, the coefficients may vanish with the scale, so the response counts too.
         """
         nobs = self.fit.counts.nobs
         size = 2 * float(column_norms(self.fit.factor[:, :-1]) @ abs(point.coefficients))
@@ -169,7 +169,7 @@ class _Location(Problem):
         return _ROUNDING * size / np.sqrt(nobs)
 
     def _moved(self, trial: Trial) -> float:
-        """How far its step moves a typical row."""
+        """The root mean square change of the fitted values by a trial's step."""
         return _norm(trial.fit.factor[:, :-1] @ trial.step) / np.sqrt(self.fit.counts.nobs)
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
@@ -187,15 +187,11 @@ def _norm(vector: np.ndarray) -> float:
 
 
 def m_estimate(
-    plain: LeastSquares,
-    psi: Psi,
-    partial: Partial,
-    limits: Limits,
-    rough: "SampleFits | None",
+    plain: LeastSquares, psi: Psi, partial: Partial, limits: Limits, rough: "SampleFits | None"
 ) -> Program[MEstimate]:
     """Iterate from the least squares of `partial`, or from a sample's fit if that leads to the same place."""
     fit = Fit.of(plain.spec, partial)
-    problem, point = _Location(plain, psi, fit), Iterate.of(fit)
+    problem, point = _RobustProblem(plain, psi, fit), Iterate.of(fit)
     if rough and rough.serves(fit, psi):
         problem.middle = [_NORMAL_MAD * rough.robust.scale]
         if psi.name != "huber" or rough.beats(fit):
@@ -215,7 +211,7 @@ def m_estimate(
 
 @dataclass(frozen=True, eq=False)
 class SampleFits:
-    """The two fits of a sample."""
+    """The least-squares fit and the M-estimate of a sample, from which the fit of all rows may start."""
 
     plain: Fit
     robust: MEstimate
@@ -228,7 +224,7 @@ class SampleFits:
         return cls(Fit.of(plain.spec, partial), robust)
 
     def serves(self, fit: Fit, psi: Psi) -> bool:
-        """The bisquare may have several solutions, so its sample must have set out where all rows would."""
+        """Whether it is a safe start. The bisquare has several minima, so must have begun where `fit` is."""
         alike = np.array_equal(self.plain.solution.kept, fit.solution.kept)
         if self.plain.coding.levels != fit.coding.levels or not alike:
             return False
@@ -241,7 +237,7 @@ class SampleFits:
 
 
 def _distance(fit: Fit, point: Iterate) -> float:
-    """Between their fitted values, in a typical row."""
+    """The root mean square distance between the fitted values of a fit and of a point."""
     return (
         _norm(fit.factor[:, :-1] @ (point.coefficients - Iterate.of(fit).coefficients)) / fit.counts.nobs**0.5
     )

@@ -13,7 +13,7 @@ from bigreg.sources.base import Batch
 
 @dataclass(frozen=True, eq=False)
 class RlmScored(Scored):
-    """Its weights are the prior ones. Only the scores know that outliers count for less."""
+    """Rows under a robust fit. Their weights are the prior ones; only the scores downweight outliers."""
 
     psi: Psi
     scale: float

@@ -17,7 +17,7 @@ _LEAST_WEIGHT = 1e-14  # A row that is further out is drawn in with the same pul
 
 @dataclass(frozen=True, eq=False)
 class RobustStep(Reweighting):
-    """Counts the residuals' sizes, as the aside. Given a scale, it also finds the gradient, or reweights.
+    """A pass that counts the absolute residuals and, given a scale, sums the gradient or reweights the rows.
 
     The response of the reweighted problem is the residual, so that its solution is the step.
     """

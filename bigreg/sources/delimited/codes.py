@@ -8,24 +8,24 @@ import json
 import polars as pl
 import pyarrow as pa
 
-_WITNESSES = 1000
+_MOST_FRACTIONS = 1000
 _PADDED = "^0[0-9]+$"
 
 
-def with_witnesses(field: pa.Field, sample: pl.Series) -> pa.Field:
+def with_sampled_codes(field: pa.Field, sample: pl.Series) -> pa.Field:
     """A field of numbers with the cells that show how its codes are written. None of `sample` is missing."""
     cells = sample.unique(maintain_order=True)
     whole = cells.filter(cells.str.contains("^[0-9]+$"))
     shortest = whole.gather(whole.str.len_bytes().arg_sort().head(1))
-    fractions = cells.filter(cells.str.contains("[.,]")).head(_WITNESSES)
+    fractions = cells.filter(cells.str.contains("[.,]")).head(_MOST_FRACTIONS)
     chosen = [*shortest, *whole.filter(whole.str.contains(_PADDED)).head(1), *fractions]
     chosen += _uneven_padding(cells) or equal_fractions(cells) or ()
-    return field.with_metadata({**field.metadata, b"witnesses": json.dumps(chosen)})
+    return field.with_metadata({**field.metadata, b"codes": json.dumps(chosen)})
 
 
-def witnesses(field: pa.Field) -> pl.Series | None:
-    """Those of a field, if it holds codes."""
-    found = (field.metadata or {}).get(b"witnesses")
+def sampled_codes(field: pa.Field) -> pl.Series | None:
+    """The sampled cells that a field carries, if it holds codes."""
+    found = (field.metadata or {}).get(b"codes")
     return None if found is None else pl.Series(json.loads(found), dtype=pl.String)
 
 

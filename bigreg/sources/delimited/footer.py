@@ -17,7 +17,7 @@ from bigreg.sources.delimited.text import Block, Text
 from bigreg.sources.options import ReadOptions
 
 _LINES = 100  # The most that notes may take.
-_JURY = 20  # The number of rows, and of columns, by which the last row is judged.
+_COMPARED = 20  # The number of rows, and of columns, by which the last row is judged.
 _FAR = 2.1  # A total is this many times any of its terms. A series that doubles is not.
 _NOTE = re.compile(r"[#*†©]|[-=`]{3}|(?i:sources?|(foot)?notes?|quellen?|fuentes?) ?:|\(?\d+ rows?\b")
 _PROSE = re.compile(r"[^\W\d]{2}[:,.]? +\(?[^\W\d]{2}|[^\W\d]: ")
@@ -69,7 +69,7 @@ class Footer:
 
     def _count_totals(self, block: Block, tail: Layout, rows: list[int]) -> int:
         """How many of the last rows surely sum up the others. A row that only seems to is refused."""
-        if len(rows) < 3 or (tail.widths[rows[-_JURY:]] != self._width).any():
+        if len(rows) < 3 or (tail.widths[rows[-_COMPARED:]] != self._width).any():
             return 0
         labelled = 0
         while labelled < min(3, len(rows) - 2) and _label(_cells(tail, rows[-1 - labelled])) is not None:
@@ -117,7 +117,7 @@ class Footer:
         label = _label(cells)
         if label is not None and (column(label) == cells[label]).sum() > 1:  # A level like any other.
             return None
-        numeric = [number for number, cell in enumerate(cells) if _NUMBER.fullmatch(cell)][:_JURY]
+        numeric = [number for number, cell in enumerate(cells) if _NUMBER.fullmatch(cell)][:_COMPARED]
         if not (texts := [without_units(column(number)) for number in numeric]):
             return None
         spelling = number_spelling(pl.concat([text.tail(1000) for text in texts]), layout.sep, self._options)
@@ -159,24 +159,24 @@ def _above_notes(tail: Layout, lines: list[int], width: int) -> list[int]:
 
 def _label(cells: list[str]) -> int | None:
     """The column in which a row is called a total, or its first with text if that may mean as much."""
-    texts = [number for number, cell in enumerate(cells[:_JURY]) if cell and not _NUMBER.fullmatch(cell)]
+    texts = [number for number, cell in enumerate(cells[:_COMPARED]) if cell and not _NUMBER.fullmatch(cell)]
     named = [number for number in texts if _TOTAL.fullmatch(cells[number])]
     return next(iter(named or [number for number in texts[:1] if _SUMMARY.fullmatch(cells[number])]), None)
 
 
 def _stands_out(tail: Layout, rows: list[int]) -> bool:
     """Whether some number of the last row is far larger than those above it. A quick and rough test."""
-    line, above = cache(tail.line), rows[-_JURY:-1]
+    line, above = cache(tail.line), rows[-_COMPARED:-1]
     return len(above) > 3 and any(
         all(_FAR * _magnitude(line(row)[number], thousands) < size for row in above)
-        for number, cell in enumerate(line(rows[-1])[:_JURY])
+        for number, cell in enumerate(line(rows[-1])[:_COMPARED])
         for thousands in ((b",", b".") if tail.sep != "," or b"," in cell else (b",",))
         if (size := _magnitude(cell, thousands))
     )
 
 
 def _magnitude(cell: bytes, thousands: bytes) -> float:
-    """That of a number, or 0 for any other cell."""
+    """The absolute value of a number, or 0 for any other cell."""
     try:
         return abs(float(cell.translate(None, b"\"'$ " + thousands).replace(b",", b".")))
     except ValueError:

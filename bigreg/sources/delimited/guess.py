@@ -142,7 +142,7 @@ def guess_field(
         return dated, not Spelling.of(dated).ambiguous
     if plain_numbers or _is_numeric(values):
         field = numbers.field(name, _number_type(values))
-        return codes.with_witnesses(field, values) if name in options.codes else field, True
+        return codes.with_sampled_codes(field, values) if name in options.codes else field, True
     words = values.str.to_lowercase()
     if _is_most(words.is_in(["true", "false"])):
         return Spelling().field(name, pa.bool_()), True
@@ -217,7 +217,7 @@ def exact_type(column: pl.Series, field: pa.Field, options: ReadOptions) -> pa.D
             return _number_type(values)
         if values.str.contains(r"^(?:\+|-?0[0-9]|-?[0-9]{16})|[1-9][0-9]{19}").any():
             return pa.large_string()
-        known = codes.witnesses(field)
+        known = codes.sampled_codes(field)
         if known is not None and codes.equal_fractions(pl.concat([known, values])):
             return pa.large_string()
         field = field.with_type(pa.float64())

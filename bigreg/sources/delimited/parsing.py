@@ -27,7 +27,7 @@ class Parser:
         places = {name: place for place, name in enumerate(dialect.names)}
         self._fields = {places[field.name]: field for field in schema}
         self._spellings = {place: Spelling.of(field) for place, field in self._fields.items()}
-        known = {field.name: codes.witnesses(field) for field in schema if not is_verbatim(field)}
+        known = {field.name: codes.sampled_codes(field) for field in schema if not is_verbatim(field)}
         self._codes = {name: found for name, found in known.items() if found is not None}
         # The numbers that polars may parse, each with the one mark of a missing value that it is told of.
         self._marks = {

@@ -115,7 +115,7 @@ class CsvReader(Reader):
         return guess.number_spelling(found.str.strip_chars(), readers[0]._dialect.sep, readers[0].options)
 
     def _telling_columns(self) -> Sequence[int]:
-        """Those that show the marks in numbers. In a file like the fit's, only the model's columns do."""
+        """The columns that show the marks in numbers. In a file like the fit's, only the model's do."""
         fitted = guess.fitted_numbers(self.options)
         alike = [
             n for n, name in enumerate(self.names) if name in fitted and fitted[name].sep == self._dialect.sep

@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
 
 class Text:
-    """Places are offsets in the UTF-8 text, which are the file's own if it is `seekable`.
+    """A file's text. Places are offsets in its UTF-8 form, which are the file's own if it is `seekable`.
 
     An escaped character and its backslash are replaced by two control bytes, which `escapes` maps back.
     """
