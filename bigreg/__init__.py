@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bigreg.errors import SeparationError as SeparationError
     from bigreg.interpretation.compare import compare as compare
     from bigreg.model.merging import merge as merge
+    from bigreg.monitoring.describe import describe as describe
     from bigreg.output.table import Table as Table
     from bigreg.prediction.row_output import CheckedOutput as CheckedOutput
     from bigreg.prediction.row_output import RowStream as RowStream
@@ -58,6 +59,7 @@ _MODULES = {
     "load": "api.fitting",
     "cv": "api.validating",
     "inspect": "api.inspecting",
+    "describe": "monitoring.describe",
     "anova": "selection.comparing",
     "compare": "interpretation.compare",
     "merge": "model.merging",

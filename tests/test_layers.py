@@ -24,7 +24,7 @@ LAYERS = [
     {"scoring"},
     {"covariance"},
     {"model"},
-    {"estimators", "tables", "prediction"},
+    {"estimators", "monitoring", "sql", "tables", "prediction"},
     {"selection", "interpretation"},
     {"diagnostics", "validation"},
     {"api"},

@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from bigreg.interpretation import effects as effects_of
     from bigreg.interpretation import margins as margins_of
     from bigreg.model import merging, updating
+    from bigreg.monitoring import drift as drifting
     from bigreg.prediction import accuracy as measuring
     from bigreg.prediction import calibration as calibrating
     from bigreg.prediction import predict as predicting
     from bigreg.selection import anova as term_tests
     from bigreg.selection import best_subsets, paths, searches
+    from bigreg.sql import prediction as sql
     from bigreg.tables import columns
 else:
     saving = Deferred("bigreg.api.saving")
@@ -44,6 +46,8 @@ else:
     margins_of = Deferred("bigreg.interpretation.margins")
     merging = Deferred("bigreg.model.merging")
     updating = Deferred("bigreg.model.updating")
+    drifting = Deferred("bigreg.monitoring.drift")
+    sql = Deferred("bigreg.sql.prediction")
     measuring = Deferred("bigreg.prediction.accuracy")
     calibrating = Deferred("bigreg.prediction.calibration")
     predicting = Deferred("bigreg.prediction.predict")
@@ -193,6 +197,8 @@ class Model(Fitted):
     model_matrix = predicting.model_matrix
     accuracy = measuring.accuracy
     calibration = calibrating.calibration
+    drift = drifting.drift
+    to_sql = sql.to_sql
     augment = influence.augment
     influential = influence.influential
     breusch_pagan = checks.breusch_pagan

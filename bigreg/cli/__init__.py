@@ -3,7 +3,18 @@
 import click
 
 from bigreg import __version__
-from bigreg.cli import checking, data, effects, fitting, meaning, pipeline, results, selecting, terms
+from bigreg.cli import (
+    checking,
+    data,
+    effects,
+    fitting,
+    meaning,
+    monitoring,
+    pipeline,
+    results,
+    selecting,
+    terms,
+)
 from bigreg.cli.process import Commands, run
 
 bigreg = Commands(
@@ -21,6 +32,7 @@ bigreg = Commands(
         *(meaning.marginal_effects, meaning.margins, meaning.contrast, meaning.compare),
         *(selecting.prune, selecting.step, selecting.subsets, selecting.cv),
         *(checking.diagnose, checking.report, checking.plot, checking.augment),
+        *(monitoring.describe, monitoring.drift, monitoring.to_sql),
         *(pipeline.merge, pipeline.extend, data.inspect, data.cache),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

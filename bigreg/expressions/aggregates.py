@@ -121,6 +121,11 @@ def interquartile_range(basis: Basis, x: Vector, na_rm: bool = True) -> Vector:
 @function("scale")
 def scale(basis: Basis, x: Vector, center: Vector | None = None, scale: Vector | None = None) -> Vector:
     """R's `scale`. `center` and `scale` are TRUE, FALSE or a number; the scale is about the centre."""
+    centre, spread = centre_and_spread(basis, x, center, scale)
+    return Vector((numbers(x) - centre) / spread, fixed=x.fixed)
+
+
+def centre_and_spread(basis: Basis, x: Vector, center: Vector | None, scale: Vector | None) -> Numbers:
     centre, spread = _setting("center", center, off=0.0), _setting("scale", scale, off=1.0)
     if spread is not None:
         centre = moments(basis, x, "mean")[0] if centre is None else centre
@@ -131,7 +136,7 @@ def scale(basis: Basis, x: Vector, center: Vector | None = None, scale: Vector |
         spread = math.hypot(sd, (mean - centre) * math.sqrt(count / max(count - 1, 1)))
     if not abs(spread) > 0:
         raise Misuse(f"{x.text} cannot be scaled, as its spread is zero; leave it out, or do not scale it.")
-    return Vector((numbers(x) - centre) / spread, fixed=x.fixed)
+    return centre, spread
 
 
 @function("center")

@@ -63,9 +63,15 @@ def find_function(name: str) -> Callable[..., Vector]:
 
 
 def apply(call: Call, evaluate: Callable[[Expr], Vector], basis: Basis) -> Vector:
-    """Match a call's arguments by name, then by the start of a name, then by position, and make it."""
-    implementation = find_function(call.function)
-    parameters = dict(_parameters(implementation))
+    positional, named = arguments(call, evaluate, basis)
+    return find_function(call.function)(*positional, **named)
+
+
+def arguments(
+    call: Call, evaluate: Callable[[Expr], Vector], basis: Basis
+) -> tuple[list[Any], dict[str, Any]]:
+    """A call's arguments, matched by name, then by the start of a name, then by position."""
+    parameters = dict(_parameters(find_function(call.function)))
     rest = next((p for p in parameters.values() if p.kind is p.VAR_POSITIONAL), None)
     positional: list[Any] = [basis] if parameters.pop("basis", None) else []
     named: dict[str, Any] = {"keywords": call.keywords} if parameters.pop("keywords", None) else {}
@@ -99,7 +105,7 @@ def apply(call: Call, evaluate: Callable[[Expr], Vector], basis: Basis) -> Vecto
             positional.append(convert(parameter, matched.get(name) or (unnamed.pop(0) if unnamed else None)))
     if unnamed:
         raise Misuse(f"{call.function}() is given too many arguments.")
-    return implementation(*positional, **named)
+    return positional, named
 
 
 def check_width(count: float) -> None:

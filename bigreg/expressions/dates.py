@@ -23,7 +23,7 @@ _MONTHS = (
     *("July", "August", "September", "October", "November", "December"),
 )
 _WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
-_SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": SECONDS_A_DAY, "weeks": 7 * SECONDS_A_DAY}
+SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": SECONDS_A_DAY, "weeks": 7 * SECONDS_A_DAY}
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -231,9 +231,9 @@ def as_date(x: Vector, format: str | None = None, *, origin: str = "1970-01-01")
 @function("difftime")
 def difftime(time1: Vector, time2: Vector, *, units: str) -> Vector:
     """The time between two dates. `units` is required, as R would choose it from the data."""
-    known = [seconds for name, seconds in _SECONDS.items() if name.startswith(units)]
+    known = [seconds for name, seconds in SECONDS.items() if name.startswith(units)]
     if len(known) != 1:
-        raise Misuse(f"The units of difftime() must be one of {', '.join(_SECONDS)}.")
+        raise Misuse(f"The units of difftime() must be one of {', '.join(SECONDS)}.")
     fixed = all_fixed(time1, time2)
     later, earlier = (as_timestamp(x).data for x in as_same_time(time1, time2))
     return Vector((later - earlier) / known[0], fixed=fixed)

@@ -54,7 +54,7 @@ class Interpreter:
 
     def run(self, text: str) -> Vector:
         """One value for each row."""
-        result = self._run(parse(text), text)
+        result = self.run_node(parse(text), text)
         if not result.fixed:
             return result
         if len(result.data) != 1:
@@ -75,12 +75,12 @@ class Interpreter:
         for node in walk(tree := parse(text)):
             if node is tree or (found and isinstance(node, Call)):
                 try:
-                    self._run(node, text)
+                    self.run_node(node, text)
                 except Unlearned as unlearned:
                     found += unlearned.requests
         return found
 
-    def _run(self, expr: Expr, text: str) -> Vector:
+    def run_node(self, expr: Expr, text: str) -> Vector:
         with np.errstate(all="ignore"):  # As in R, log(-1) is missing and log(0) infinite.
             return self._evaluate(text, expr)
 

@@ -25,7 +25,7 @@ def cut(
     ordered_result: bool = False,
 ) -> Vector:
     values = numbers(x)
-    edges = _even_breaks(basis, x, breaks[0]) if len(breaks) == 1 else np.sort(breaks)
+    edges = breaks_of(basis, x, breaks)
     if len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
         raise Misuse("The breaks of cut() must differ from one another; use fewer.")
     above = values >= edges[0] if include_lowest or not right else values > edges[0]
@@ -41,9 +41,11 @@ def cut(
     return recode(Vector(codes, "factor", x.fixed, order=order, ordered=ordered_result), names)
 
 
-def _even_breaks(basis: Basis, x: Vector, count: float) -> np.ndarray:
-    """Equal intervals over the range, with the outer breaks moved out by a thousandth of it."""
-    if count < 2:
+def breaks_of(basis: Basis, x: Vector, breaks: Numbers) -> np.ndarray:
+    """One number asks for equal intervals over the range, with the ends moved out by a thousandth of it."""
+    if len(breaks) != 1:
+        return np.sort(breaks)
+    if (count := breaks[0]) < 2:
         raise Misuse("cut() needs at least 2 intervals.")
     check_width(count)
     low, high = moments(basis, x, "min", "max")

@@ -29,7 +29,9 @@ def bs(
     """Past the boundary knots, the outermost polynomial pieces continue."""
     if not 1 <= degree <= MAX_DEGREE:
         raise Misuse(f"The degree of bs() must be from 1 to {MAX_DEGREE}.")
-    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - degree - intercept, False)
+    inner, ends = knots_of(
+        basis, x, knots, boundary_knots, 0 if df is None else df - degree - intercept, False
+    )
     values = numbers(x)
     columns = _b_splines(values, np.sort([*inner, *ends * (degree + 1)]), ends, degree)
     return _finish(columns if intercept else columns[1:], values)
@@ -45,7 +47,7 @@ def ns(
     boundary_knots: Numbers | None = None,
 ) -> Vector:
     """Cubic B-splines, combined so that they have no curvature at the boundary and are straight past it."""
-    inner, ends = _knots(basis, x, knots, boundary_knots, 0 if df is None else df - 1 - intercept, True)
+    inner, ends = knots_of(basis, x, knots, boundary_knots, 0 if df is None else df - 1 - intercept, True)
     all_knots, values, first = np.sort([*inner, *ends * 4]), numbers(x), 0 if intercept else 1
     slopes, curvatures = (_derivatives(all_knots, ends, 3, order)[first:] for order in (1, 2))
     # R's basis is the last columns of Householder's Q. A zero pivot must count as positive, so not be -0.
@@ -61,7 +63,7 @@ def ns(
     return _finish(columns, values)
 
 
-def _knots(
+def knots_of(
     basis: Basis, x: Vector, inner: Numbers | None, ends: Numbers | None, count: int, natural: bool
 ) -> tuple[Numbers, Numbers]:
     """The interior and boundary knots: those given, or else `count` quantiles and the range."""

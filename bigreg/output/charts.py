@@ -62,6 +62,32 @@ def correlation_figure(names: Sequence[str], matrix: np.ndarray, title: str) -> 
     return figure.arranged()
 
 
+def distributions_figure(
+    histograms: Mapping[str, tuple[np.ndarray, float, float]],
+    bars: Mapping[str, Mapping[str, int]],
+    correlations: np.ndarray,
+    out: PathLike | None = None,
+) -> "Plot":
+    """A histogram has its counts and its two ends. `correlations` are those of the histograms' columns."""
+    figure, axes = panels(len(histograms) + len(bars) + (len(histograms) > 1), (4.2, 2.9))
+    for each, (name, (counts, low, high)) in zip(axes, histograms.items(), strict=False):
+        name_axes(each, name, "", "Rows")
+        each.stairs(
+            counts, np.linspace(low, high if high > low else low + 1, len(counts) + 1), fill=True, color=DATA
+        )
+    for each, (name, levels) in zip(axes[len(histograms) :], bars.items(), strict=False):
+        name_axes(each, name, "Rows", "")
+        places, names = _ticks(list(levels)[:_MOST_NAMED_LINES])
+        each.barh(places, list(levels.values())[: len(places)], tick_label=names, color=DATA)
+        each.invert_yaxis()
+    if len(histograms) > 1:
+        name_axes(axes[-1], "Correlations", "", "")
+        figure.colorbar(axes[-1].imshow(correlations, "RdBu_r", vmin=-1, vmax=1, aspect="auto"))
+        axes[-1].set_xticks(*_ticks(list(histograms)), rotation=90, fontsize=7)
+        axes[-1].set_yticks(*_ticks(list(histograms)), fontsize=7)
+    return finished(figure.arranged(), out)
+
+
 def subsets_figure(
     terms: Sequence[str],
     included: np.ndarray,

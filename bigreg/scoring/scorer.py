@@ -1,6 +1,6 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -140,6 +140,7 @@ class Scorer:
     whitening: np.ndarray | None = field(default=None, kw_only=True)  # The matrix of `whitener`, if needed.
     null: Multiplier | None = field(default=None, kw_only=True)  # `null_directions`, to check new rows.
     family: Any = field(default=None, kw_only=True)  # A glm's `Family`.
+    effects: Sequence[Any] = field(default=(), kw_only=True)  # The absorbed ones.
 
     def __call__(self, batch: Batch) -> Scored:
         return Scored(self, batch, self.matrix(batch))
@@ -148,6 +149,13 @@ class Scorer:
         rows = usable_rows(self.spec, batch.table, batch.origin)
         rows = rows.weighted() if self.drop_weightless else rows
         return self.estimable(Matrix.of(self.coding, rows, self.drop_unseen))
+
+    def in_terms(self, b: Multiplier, response: bool) -> tuple[Coding, Multiplier, list[np.ndarray]]:
+        """The `matrix` times `b`, in the formula's own columns and a row for each level of each effect.
+
+        With `response`, it includes what the effects explain of that, and so is the linear predictor.
+        """
+        return self.coding, b, []
 
     def estimable(self, matrix: Matrix) -> Matrix:
         """The rows whose predictions the fit determines. Others are treated like an unseen level."""

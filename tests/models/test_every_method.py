@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -427,6 +428,19 @@ def accuracy(case):
 def calibration(case):
     found = case.model.calibration(bins=2)["predicted"]
     close(found, np.sort(case.model.predict()["fitted"]).reshape(2, -1).mean(axis=1))
+
+
+@oracle
+def drift(case):
+    found = case.model.drift(ROWS.with_columns(pl.col("u") + 1))
+    assert [row["column"] for row in found.to_dicts() if row["drifted"]] == ["u"]
+    close(found["mean_shift"][found["column"].index("u")], 1 / ROWS["u"].std())
+
+
+@oracle
+def to_sql(case):
+    expression = case.model.to_sql()
+    close(duckdb.read_parquet(str(case.path)).select(expression).fetchall(), case.fitted[:, None])
 
 
 @oracle

@@ -175,6 +175,11 @@ class WithinScorer(Scorer):
         rows = WithinRows(**given, scorer=self, lookups=matrix.lookups)
         return self.estimable(Matrix(self.coding, rows, {}))
 
+    def in_terms(self, b: Multiplier, response: bool) -> tuple[Coding, Multiplier, list[np.ndarray]]:
+        signed = np.vstack([-b.slopes, np.full(b.width, response)])
+        whole = Multiplier.of(self.regressors, np.vstack([self.origin @ signed, b.slopes]))
+        return self.regressors, whole, [effect.values.T @ signed for effect in self.effects]
+
     @property
     def width(self) -> int:
         return max(self.spec.width, self.coding.width)

@@ -1,0 +1,161 @@
+"""A summary of each column of some data, as R's `summary` gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from bigreg.design.quantiles import QuantileSearch
+from bigreg.engine import Execution, Options, Program, Reduction, Runner, once, together
+from bigreg.errors import DataError
+from bigreg.expressions.arrow import Column, describe_column
+from bigreg.expressions.levels import level_label
+from bigreg.model.public import public
+from bigreg.moments.profile import Profiling, is_coded, numbers_of
+from bigreg.output.table import Table
+from bigreg.sources import Batch, Source, open_source
+from bigreg.storage import PathLike, check_input_spared
+
+if TYPE_CHECKING:
+    from bigreg.output.canvas import Plot
+
+MOST_LEVELS = 20_000
+_AT_ONCE = 32  # Columns in a pass, for each of which the search for quartiles holds a megabyte.
+_COMMONEST, _PANELS, _BINS = 3, 23, 40
+
+
+class Description(Table):
+    """A row for each column. `levels` maps each column of text to its levels' counts, the commonest first."""
+
+    def __init__(
+        self, source: Source, rows: int, found: dict[Column, dict[str, Any]], notes: list[str]
+    ) -> None:
+        self._source, self._found, self.rows = source, found, rows
+        self.levels = {c.name: row["levels"] for c, row in found.items() if row["levels"] is not None}
+        keys = (
+            "column",
+            "type",
+            "n_missing",
+            "mean",
+            "sd",
+            "min",
+            "q1",
+            "median",
+            "q3",
+            "max",
+            "n_levels",
+            "commonest",
+        )
+        columns = {key: [row.get(key) for row in found.values()] for key in keys}
+        super().__init__(columns, f"{source.name}: {rows:,} rows\n", notes)
+
+    def plot(self, out: PathLike | None = None, **options: Unpack[Options]) -> "Plot":
+        """The distributions of the first 23 columns, and the correlations of their numbers, in one pass."""
+        from bigreg.output.charts import distributions_figure
+        from bigreg.output.figures import picture_format
+
+        if out is not None:
+            check_input_spared(out, self._source.files())
+            picture_format(out)
+        shown = [c for c, row in self._found.items() if row["levels"] or np.isfinite(row["sd"])][:_PANELS]
+        if not shown:
+            raise DataError(f"No column of {self._source.name} has values to draw.")
+        ranges = {c: (self._found[c]["min"], self._found[c]["max"]) for c in shown if not is_coded(c)}
+        with Runner(lambda: self._source, Execution.of(**options)) as runner:
+            counts, (pairs, sums, squares, products) = runner.run(once(_Shapes(tuple(ranges.items()))))
+        with np.errstate(all="ignore"):
+            spreads = pairs * squares - sums**2
+            correlations = (pairs * products - sums * sums.T) / np.sqrt(spreads * spreads.T)
+        histograms = {c.name: (own, *ends) for (c, ends), own in zip(ranges.items(), counts, strict=True)}
+        bars = {c.name: self.levels[c.name] for c in shown if is_coded(c)}
+        return distributions_figure(histograms, bars, correlations, out)
+
+
+@public()
+def describe(
+    data: Any, columns: str | Sequence[str] | None = None, **options: Unpack[Options]
+) -> Description:
+    """Each column's missing count, mean, sd, exact quartiles (R's type 7), and levels, in bounded memory.
+
+    Up to 20,000 levels are counted. It usually takes two passes over each column.
+    """
+    source = open_source(data)
+    names = (
+        [columns] if isinstance(columns, str) else list(source.column_names() if columns is None else columns)
+    )
+    inputs, found, notes, rows = [], {}, [], 0
+    for field in source.schema(list(dict.fromkeys(names))):
+        try:
+            inputs.append(describe_column(field))
+        except DataError:
+            notes.append(f"{field.name} is left out, as its type is {field.type}.")
+    with Runner(lambda: source, Execution.of(**options)) as runner:
+        runner.keep([column.name for column in inputs])
+        for first in range(0, len(inputs), _AT_ONCE):
+            some = tuple(inputs[first : first + _AT_ONCE])
+            profiling = Profiling(some, tuple(MOST_LEVELS * is_coded(column) for column in some), {}, {})
+            profile, *quartiles = runner.run(together(once(profiling), *map(_quartiles, some)))
+            rows, statistics = profile.rows, profile.statistics()
+            for place, column in enumerate(some):
+                row = {"column": column.name, "type": column.kind, "n_missing": profile.missing[place]}
+                row |= {name: values[place] for name, values in statistics.items()}
+                found[column] = row | quartiles[place] | _of_levels(profile.levels[place])
+    for column, row in found.items():
+        if is_coded(column) and row["levels"] is None:
+            notes.append(f"{column.name} has more than {MOST_LEVELS:,} levels, as an id has.")
+        elif column.kind in ("date", "time") and np.isfinite(row["min"]):
+            unit, words = ("D", "days") if column.kind == "date" else ("s", "seconds")
+            low, high = (np.datetime64(int(row[end] // 1), unit) for end in ("min", "max"))  # type: ignore[call-overload]
+            zone = " UTC" * bool(column.zone)
+            notes.append(f"{column.name} is in {words} since 1970, and runs from {low} to {high}{zone}.")
+    return Description(source, rows, found, notes)
+
+
+def _numbers(column: Column, batch: Batch) -> np.ndarray:
+    return numbers_of(batch.table, column)
+
+
+def _quartiles(column: Column) -> Program[dict[str, float]]:
+    if is_coded(column):
+        return {}
+    search = QuantileSearch(partial(_numbers, column), (column.name,), (0.25, 0.5, 0.75))
+    while not search.done:
+        search = search.advance((yield search.reduction))
+    return dict(zip(("q1", "median", "q3"), search.result, strict=True))
+
+
+def _of_levels(levels: Any) -> dict[str, Any]:
+    if levels is None:
+        return {"levels": None}
+    ranked = sorted(
+        ((level_label(level), n) for level, n in levels.items()), key=lambda item: (-item[1], item[0])
+    )
+    commonest = ", ".join(f"{label} ({count:,})" for label, count in ranked[:_COMMONEST])
+    return {"levels": dict(ranked), "n_levels": len(ranked), "commonest": commonest}
+
+
+@dataclass(frozen=True)
+class _Shapes(Reduction[Any]):
+    """Histograms of columns over their ranges, and for each pair the sums on the rows that have both."""
+
+    ranges: tuple[tuple[Column, tuple[float, float]], ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column.name for column, _ in self.ranges)
+
+    def start(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros((size := len(self.ranges), _BINS)), np.zeros((4, size, size))
+
+    def absorb(self, state: Any, batch: Batch) -> Any:
+        x = np.empty((len(self.ranges), batch.table.num_rows))
+        for out, counts, (column, (low, high)) in zip(x, state[0], self.ranges, strict=True):
+            out[:] = np.subtract(_numbers(column, batch), low, dtype=float) / (high - low or 1)
+            counts += np.histogram(out, _BINS, (0, 1))[0]
+        present, x = (x == x).astype(float), np.nan_to_num(x, copy=False)
+        return state[0], state[1] + [present @ present.T, x @ present.T, x**2 @ present.T, x @ x.T]
+
+    def merge(self, left: Any, right: Any) -> Any:
+        return left[0] + right[0], left[1] + right[1]

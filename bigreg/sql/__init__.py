@@ -1,0 +1,1 @@
+"""A model's prediction as an expression in SQL."""
