@@ -257,7 +257,7 @@ class _Likelihood(Problem):
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert self.null_model is not None
-        if base is None or self._fewer_rows or not at_rest(trial):
+        if base is None or self._fewer_rows or not at_rest(trial, self.family):
             return False
         if self._theta_gain(trial) > max(tolerance, 1e-8) ** 2 * trial.found.sums["deviance"]:
             return False

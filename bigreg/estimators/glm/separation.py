@@ -51,9 +51,10 @@ def signs(
     return peaks
 
 
-def at_rest(trial: Trial) -> bool:
+def at_rest(trial: Trial, family: Family) -> bool:
     """Whether the step to this trial took no row far toward infinity or an edge."""
-    return not (_exceeds(trial, "step toward") or _exceeds(trial, "edging"))
+    far = 0.2 if family.link_name in ("log", "logit") else _AT_REST  # Their residuals there are at least 1.
+    return not (trial.found.peaks.get("step toward", 0.0) > far or _exceeds(trial, "edging"))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Models of claims with 150 levels: Tweedie beside glum, and the negative binomial beside Poisson."""
+"""Models of claims with 150 levels: families, cross-validation and the lasso."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.contenders import Answer, Job, Python
 from benchmarks.datasets import Dataset, frames, write_frames
-from benchmarks.peers import GLUM, glum_fit
+from benchmarks.peers import GLUM, INTERCEPT, glum_fit, pandas_frame
 from benchmarks.workloads import API, Faster, Under, Within, Workload
 
 POISSON = "bigreg, Poisson"
@@ -43,6 +43,37 @@ def poisson(job: Job) -> None:
     fit(job, family="poisson")
 
 
+def validate(job: Job) -> None:
+    import bigreg
+
+    bigreg.cv(job.formula, job.path, folds=10, family="poisson")
+
+
+def lasso(job: Job) -> Answer:
+    """The coefficients half way along the default path."""
+    import bigreg
+
+    path = bigreg.glm(job.formula, job.path, "poisson").lasso()
+    return dict(zip(path.terms, path.estimates[50], strict=True))
+
+
+def glum_lasso(job: Job) -> Answer:
+    from glum import GeneralizedLinearRegressor
+
+    frame = pandas_frame(job)
+    model = GeneralizedLinearRegressor(
+        family="poisson",
+        l1_ratio=1,
+        alpha_search=True,
+        min_alpha_ratio=1e-4,
+        scale_predictors=True,
+        drop_first=True,
+        categorical_format="{name}{category}",
+    ).fit(frame[[*job.data.numbers, *job.data.levels]], frame["y"].to_numpy())
+    slopes = zip(model.feature_names_, model.coef_path_[50], strict=True)
+    return {INTERCEPT: model.intercept_path_[50], **dict(slopes)}
+
+
 def claims(name: str, amounts: bool) -> Dataset:
     return Dataset(f"{name}.parquet", 5_000_000, 10, {"g1": 100, "g2": 50}, partial(write_claims, amounts))
 
@@ -67,5 +98,19 @@ WORKLOADS = [
             Python(POISSON, poisson, ["bigreg"]),
         ],
         [Within(2, POISSON), Under(500, who=API)],
+    ),
+    Workload(
+        "glm-cv",
+        "ten-fold cross-validation of a Poisson regression on 10 numbers and 150 levels, Parquet",
+        claims("counts", amounts=False),
+        [Python(API, validate, ["bigreg"]), Python(POISSON, poisson, ["bigreg"])],
+        [Within(3, POISSON), Under(500, who=API)],
+    ),
+    Workload(
+        "glm-lasso",
+        "100 penalties of a Poisson lasso on 10 numbers and 150 levels, Parquet",
+        claims("counts", amounts=False),
+        [Python(API, lasso, ["bigreg"]), Python(GLUM.name, glum_lasso, GLUM.imports)],
+        [Faster(2, [GLUM.name]), Under(500, who=API)],
     ),
 ]
