@@ -47,7 +47,11 @@ class ByKey(Reduction[dict[Any, Any]]):
     default: Any = None
 
     label = "Fitting"
-    stretch = 4  # Each key has a fixed cost in each batch.
+
+    @property
+    def stretch(self) -> int:
+        """Each key has a fixed cost in each batch."""
+        return 2 if len(self.reductions) <= 32 else 4
 
     @property
     def _all(self) -> list[Reduction[Any]]:

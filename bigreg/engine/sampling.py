@@ -29,7 +29,7 @@ from bigreg.engine.tree import dependencies
 from bigreg.errors import BigregError, DataError
 from bigreg.kernels.route import route
 from bigreg.sources.base import Batch, Partition, Source
-from bigreg.sources.batching import TEXT_BYTES, even_step, joined, long_text_bytes, rows_between, sliced
+from bigreg.sources.batching import TEXT_BYTES, joined, long_text_bytes, rows_between, sliced
 
 T = TypeVar("T")
 
@@ -70,8 +70,8 @@ class Sample:
             heads = _heads(chosen, -(-wanted // count), execution)
         except BigregError:
             return cls()  # The first pass will meet the fault, and knows which one comes first.
-        step = even_step(max((len(head.table) for head in heads), default=0), wanted // _PIECES + count)
-        batches = [part for head in heads for part in sliced(head, step)]
+        step = wanted // _PIECES + count
+        batches = list(joined((part for head in heads for part in sliced(head, step)), step, math.inf))
         threads = 1 if execution.scheduler == "sync" else min(cores(), len(batches))
         return cls(batches, threads, is_large(partitions, width), execution.memory)
 
