@@ -13,7 +13,7 @@ MODULES = sorted(path.relative_to(ROOT) for path in (ROOT / "bigreg").rglob("*.p
 PUBLIC_API = "__init__"
 # A package may import from the layers before its own.
 LAYERS = [
-    {"sanitize", "lazy", "__version__"},
+    {"sanitize", "lazy", "arrays", "__version__"},
     {"errors"},
     {"storage", "kernels", "formula"},
     {"linalg", "sources", "output", "expressions"},

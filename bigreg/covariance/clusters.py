@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from bigreg.arrays import take_rows
 from bigreg.covariance.cluster_sums import ClusterSums, Scores
 from bigreg.design.identifiers import combined_keys, keys_of
 from bigreg.design.key_columns import columns_read, compile_key, key_column, key_name, key_parts
@@ -15,7 +16,6 @@ from bigreg.design.matrix import Multiplier
 from bigreg.engine import Execution
 from bigreg.engine.budget import total_bytes
 from bigreg.errors import DataError, ModelError
-from bigreg.expressions.arrow import from_numpy
 from bigreg.expressions.canonical import is_long
 from bigreg.scoring.measures import Measure, Question
 from bigreg.scoring.scorer import Scored, Scorer
@@ -121,9 +121,8 @@ def cluster_keys(scored: Scored, *texts: str) -> np.ndarray:
 
 def cluster_column(scored: Scored, text: str) -> pa.Array:
     """The values of a key in the usable rows, which must all have one."""
-    table, rows, name = scored.batch.table.select(columns_read([text])), scored.rows, key_name(text)
-    if rows.index is not None:
-        table = table.take(from_numpy(rows.index))
+    rows, name = scored.rows, key_name(text)
+    table = take_rows(scored.batch.table.select(columns_read([text])), rows.index)
     variable = compile_key(text, table.schema)
     # Labels, as of paste(), must not depend on whether this file holds a number as an integer.
     variable = replace(variable, inputs=tuple(replace(c, whole=c.kind == "number") for c in variable.inputs))

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import from_numpy, stored_text
 from bigreg.design.identifiers import keys_of, number_column, numbers_in
 from bigreg.design.key_columns import bare_column, key_column, text_column
 from bigreg.design.rows import Rows, all_rows, usable
 from bigreg.design.spec import Spec
 from bigreg.errors import FormulaError
-from bigreg.expressions.arrow import from_numpy
 from bigreg.expressions.canonical import as_python, joined_numbers
 from bigreg.expressions.dates import time_labels
 from bigreg.expressions.values import Coded
@@ -41,9 +41,8 @@ class Labels:
             return cls(numbers.astype(np.int64 if whole else float))
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
-        values = pa.concat_arrays([values.cast(pa.large_string())])  # A copy that starts at zero.
-        _, offsets, data = values.buffers()
-        return cls(np.frombuffer(data or b"", np.uint8), np.frombuffer(offsets, np.int64, len(values) + 1))
+        data, offsets = stored_text(values.cast(pa.large_string()))
+        return cls(data.copy(), offsets)  # A view might keep a whole batch alive.
 
     def __add__(self, other: Self) -> Self:
         if self.offsets is None or other.offsets is None:

@@ -10,10 +10,10 @@ from functools import reduce
 import numpy as np
 import pyarrow as pa
 
-from bigreg.expressions.arrow import from_numpy, read_numbers
+from bigreg.arrays import from_numpy, stored_values
+from bigreg.expressions.arrow import read_numbers
 from bigreg.expressions.canonical import WIDE, as_python, wide
-
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+from bigreg.sources.hashing import GOLDEN
 
 
 def keys_of(columns: Sequence[pa.Array]) -> np.ndarray:
@@ -35,9 +35,7 @@ def number_column(values: np.ndarray) -> pa.Array:
 
 def numbers_in(column: pa.Array) -> np.ndarray | None:
     """The reverse of `number_column`. None for text."""
-    if column.type != WIDE:
-        return read_numbers(column)
-    return np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset).reshape(-1, 2)
+    return stored_values(column) if column.type == WIDE else read_numbers(column)
 
 
 def _text_keys(column: pa.Array) -> np.ndarray:
@@ -74,5 +72,5 @@ def _number_keys(values: np.ndarray) -> np.ndarray:
 def scrambled(keys: np.ndarray) -> np.ndarray:
     """A one-to-one map that spreads any keys evenly."""
     for _ in range(2):
-        keys = (keys ^ (keys >> np.uint64(32))) * _GOLDEN
+        keys = (keys ^ (keys >> np.uint64(32))) * GOLDEN
     return keys

@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import is_null
 from bigreg.design.identifiers import number_column
 from bigreg.errors import FormulaError
-from bigreg.expressions.arrow import Column, is_null, read_column, read_integers
+from bigreg.expressions.arrow import Column, read_column, read_integers
 from bigreg.expressions.basis import Basis
 from bigreg.expressions.canonical import as_doubles, as_python, composed_array, nanoseconds, narrowed, wide
 from bigreg.expressions.interpreter import Interpreter, parse

@@ -8,10 +8,10 @@ from typing import Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import is_null
 from bigreg.design.coding import Monomial
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.errors import BigregError, DataError
-from bigreg.expressions.arrow import is_null
 from bigreg.expressions.values import Coded, Values
 from bigreg.expressions.variables import Variable, evaluate
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bigreg.arrays import take_rows
 from bigreg.engine.programs import K, Program, T, in_lockstep
 from bigreg.engine.protocols import Reduction
 from bigreg.sources.base import Batch
-from bigreg.sources.columns import from_numpy
 
 Parts: TypeAlias = Callable[[Batch], Iterable[tuple[Any, Batch]]]  # Keys with their rows, which may overlap.
 
@@ -28,10 +28,7 @@ def by_key(programs: Mapping[K, Program[T]], parts: Parts, columns: Sequence[str
 def batches_by_code(batch: Batch, codes: np.ndarray, keys: Sequence[K]) -> Iterator[tuple[K, Batch]]:
     """Each key that has rows, with those in their order. A code is a place in `keys`, or -1 for none."""
     order = np.argsort((codes + 1).astype(np.min_scalar_type(len(keys))), kind="stable")  # A radix sort.
-    table, ends = (
-        batch.table.take(from_numpy(order)),
-        np.cumsum(np.bincount(codes + 1, minlength=len(keys) + 1)),
-    )
+    table, ends = take_rows(batch.table, order), np.cumsum(np.bincount(codes + 1, minlength=len(keys) + 1))
     for key, (start, stop) in zip(keys, pairwise(ends.tolist()), strict=True):
         if stop > start:
             yield key, Batch(table.slice(start, stop - start), batch.origin, 0.0)

@@ -1,4 +1,4 @@
-"""Arrow columns become vectors. Buffers are viewed directly, as `to_numpy` would load pandas."""
+"""Arrow columns become vectors."""
 
 import dataclasses
 import json
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import NUMBER_TYPES, TICKS_A_SECOND, from_numpy, stored_values
 from bigreg.errors import DataError
 from bigreg.expressions.canonical import (
     LONG,
@@ -21,11 +22,6 @@ from bigreg.expressions.levels import Order, level_label, positions
 from bigreg.expressions.values import Level
 from bigreg.expressions.vectors import KIND_WORDS, SECONDS_A_DAY, Kind, Vector, logical, numbers, recode
 
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_NUMBER_TYPES = {
-    pa.from_numpy_dtype(dtype).id: dtype
-    for dtype in map(np.dtype, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"])
-}
 # A row for each byte of a bitmap of the values that are present.
 _ONE_OR_NAN = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
 
@@ -57,17 +53,16 @@ def describe_column(field: pa.Field) -> Column:
 
 def read_numbers(array: pa.Array) -> np.ndarray | None:
     """Plain numbers in their own type, which nulls turn to float. None for any other column."""
-    if (dtype := _NUMBER_TYPES.get(array.type.id)) is None:
+    if array.type.id not in NUMBER_TYPES:
         return None
     # A wide batch comes here for each column, and DLPack's read-only view is the quickest to make.
-    return _nulls_as_nan(_view(array, dtype), array) if array.null_count else np.from_dlpack(array)
+    return _nulls_as_nan(stored_values(array), array) if array.null_count else np.from_dlpack(array)
 
 
 def read_integers(array: pa.Array) -> np.ndarray:
     """Integers of any type, or decimals without a fraction, as plain or wide numbers. Nulls are arbitrary."""
-    if array.type.id in _NUMBER_TYPES:
-        return _view(array, None)
-    return narrowed(_view(array, np.dtype((np.int64, 2))))
+    values = stored_values(array)
+    return values if values.ndim == 1 else narrowed(values)
 
 
 def read_column(array: pa.Array, column: Column) -> Vector:
@@ -85,16 +80,6 @@ def read_column(array: pa.Array, column: Column) -> Vector:
     return replace(found, kind=column.kind, whole=column.whole, zone=column.zone, order=order)
 
 
-def from_numpy(values: np.ndarray, arrow_type: pa.DataType | None = None) -> pa.Array:
-    arrow_type = arrow_type or pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(np.ascontiguousarray(values))])
-
-
-def is_null(array: pa.Array) -> np.ndarray:
-    """Where a column of any type is null or NaN."""
-    return np.from_dlpack(array.is_null(nan_is_null=True).cast(pa.uint8())).view(bool)
-
-
 def encode_numbers(x: Vector) -> Vector:
     """The distinct values of numbers, dates or times, as the levels of a factor."""
     if x.exact is not None:
@@ -102,7 +87,7 @@ def encode_numbers(x: Vector) -> Vector:
     values = x.data if x.data.ndim == 1 else numbers(x)
     if (encoded := _encode_close_integers(values)) is None:
         hashed = from_numpy(values).dictionary_encode()
-        encoded = _view(hashed.indices, np.dtype(np.int32)), _view(hashed.dictionary, None)
+        encoded = stored_values(hashed.indices), stored_values(hashed.dictionary)
     codes, distinct = encoded
     if distinct.dtype.kind != "f":
         # Past 2**53, floats would merge distinct identifiers.
@@ -159,7 +144,7 @@ def _encode_close_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] 
 
 def _kind(name: str, arrow_type: pa.DataType) -> Kind:
     types = pa.types
-    if arrow_type.id in _NUMBER_TYPES or types.is_null(arrow_type) or types.is_decimal(arrow_type):
+    if arrow_type.id in NUMBER_TYPES or types.is_null(arrow_type) or types.is_decimal(arrow_type):
         return "number"
     if types.is_string(arrow_type) or types.is_large_string(arrow_type) or types.is_dictionary(arrow_type):
         return "text"
@@ -174,7 +159,7 @@ def _read(array: pa.Array, kind: Kind, canonical: bool) -> Vector:
     if kind == "text":
         if not pa.types.is_dictionary(array.type):
             array = array.dictionary_encode()
-        codes = _view(array.indices, None).astype(np.intp)
+        codes = stored_values(array.indices).astype(np.intp)
         if array.indices.null_count:
             codes |= _bits(array.indices, 0).view(np.int8) - np.int8(1)
         dictionary = array.dictionary
@@ -196,13 +181,13 @@ def _read(array: pa.Array, kind: Kind, canonical: bool) -> Vector:
         integers = integers if integers.ndim == 1 else as_python(integers)
         values = _nulls_as_nan(integers.astype(np.float64), array)
         return Vector(values, whole=True, exact=integers if canonical and is_long(values) else None)
-    ticks = _view(array, np.dtype(f"i{array.type.bit_width // 8}"))
+    ticks = stored_values(array)
     if kind == "date":
         return Vector(
             _nulls_as_nan(ticks / (SECONDS_A_DAY * 1000 if ticks.itemsize == 8 else 1), array), kind
         )
     # Nanoseconds since 1970 do not fit a float64, so whole seconds are taken out first.
-    a_second = _TICKS_A_SECOND[array.type.unit]
+    a_second = TICKS_A_SECOND[array.type.unit]
     seconds, rest = np.divmod(ticks, a_second)
     clock = (seconds, rest * (10**9 // a_second)) if canonical and kind == "time" else None
     return Vector(_nulls_as_nan(seconds + rest / a_second, array), kind, clock=clock)
@@ -233,15 +218,6 @@ def _convert(found: Vector, column: Column) -> Vector:
         f"Column {column.name!r} holds {KIND_WORDS[found.kind]} here, but the model was fitted on "
         f"{KIND_WORDS[column.kind]}; convert the column, or set its type with scan(types=)."
     )
-
-
-def _view(array: pa.Array, dtype: np.dtype | None) -> np.ndarray:
-    dtype = _NUMBER_TYPES[array.type.id] if dtype is None else dtype
-    if not len(array):
-        return np.zeros(0, dtype)
-    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    values.flags.writeable = False  # The memory may be the user's own frame.
-    return values
 
 
 def _bits(array: pa.Array, buffer: int) -> np.ndarray:

@@ -14,6 +14,8 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import from_numpy, stored_text
+
 T = TypeVar("T")
 
 LONG = 2**53  # From here on, doubles skip integers.
@@ -36,11 +38,7 @@ def composed_array(text: pa.Array) -> pa.Array:
             return composed_array(text.dictionary_decode())
         values = composed_array(own := text.dictionary)
         return text if values is own else pa.DictionaryArray.from_arrays(text.indices, values, safe=False)
-    _, offsets, data = text.buffers()
-    if not len(text) or not data:
-        return text
-    ends = np.frombuffer(offsets, "i4" if text.type == pa.string() else "i8", text.offset + len(text) + 1)
-    raw = np.frombuffer(data, np.uint8)[ends[text.offset] : ends[-1]]
+    raw = stored_text(text)[0]
     if raw.max(initial=0) < _FIRST_COMBINING or not raw.tobytes().translate(None, _STABLE):
         return text
     import polars as pl
@@ -52,8 +50,7 @@ def as_doubles(values: np.ndarray) -> np.ndarray:
     """Floats in float64, where 0.1 in float32 becomes 0.1."""
     if values.dtype != np.float32 or not (fractions := np.floor(values) < values).any():
         return values.astype(np.float64, copy=False)
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
-    encoded = pa.Array.from_buffers(pa.float32(), len(values), buffers).dictionary_encode()
+    encoded = from_numpy(values).dictionary_encode()
     decimals = encoded.dictionary.cast(pa.string()).cast(pa.float64()).take(encoded.indices)
     return np.where(fractions, np.from_dlpack(decimals), values)
 

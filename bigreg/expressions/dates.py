@@ -12,7 +12,8 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from bigreg.expressions.arrow import encode_numbers, from_numpy, read_numbers
+from bigreg.arrays import from_numpy
+from bigreg.expressions.arrow import encode_numbers, read_numbers
 from bigreg.expressions.calls import function
 from bigreg.expressions.canonical import as_python, nanoseconds
 from bigreg.expressions.levels import Order

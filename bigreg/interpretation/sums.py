@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bigreg.arrays import from_numpy
 from bigreg.design.keys import Key, Keys
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError, OptionError
-from bigreg.expressions.arrow import Column, from_numpy, read_column
+from bigreg.expressions.arrow import Column, read_column
 from bigreg.expressions.interpreter import Interpreter
 from bigreg.expressions.values import Coded, Values
 from bigreg.expressions.variables import Variable

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import take_rows
 from bigreg.design.cells import united
 from bigreg.design.rows import Rows, all_rows, sift
-from bigreg.expressions.arrow import from_numpy
 from bigreg.expressions.values import Coded, Level
 from bigreg.moments.partial import Counts, Partial
 
@@ -71,7 +71,7 @@ class KeyCounts:
             return self
         left_out = np.ones(rows.n_read, bool)
         left_out[rows.index] = False
-        table, codes = table.take(from_numpy(np.flatnonzero(left_out))), codes[left_out]
+        table, codes = take_rows(table, np.flatnonzero(left_out)), codes[left_out]
         _, incomplete, blamed = sift(all_rows(rows.spec, table, rows.origin), table, rows.spec.variables)
         counts = [
             np.bincount(codes[mask], minlength=len(self.nobs)) for mask in (incomplete, *blamed.values())

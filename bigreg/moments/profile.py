@@ -7,11 +7,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import from_numpy, is_null
 from bigreg.design.key_columns import bare_column
 from bigreg.design.rows import is_missing
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Program, Reduction, Wrapper, once, through
-from bigreg.expressions.arrow import Column, encode_numbers, from_numpy, is_null, read_column, read_numbers
+from bigreg.expressions.arrow import Column, encode_numbers, read_column, read_numbers
 from bigreg.expressions.basis import Basis
 from bigreg.expressions.values import Coded, Level
 from bigreg.expressions.variables import Variable, evaluate

@@ -7,19 +7,14 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import by_code, is_null, stored_text
 from bigreg.sources.base import SEVERAL_FILES, Batch
-from bigreg.sources.hashing import by_code, is_present
 
 T = TypeVar("T", pa.Table, pa.RecordBatch)
 
 TEXT_BYTES = 6 << 20  # Of long text in a batch. Functions of text make several copies.
 SHORT_TEXT = 32  # Bytes of a value that the number of rows allows for.
-_OFFSETS = {
-    pa.string().id: "i4",
-    pa.binary().id: "i4",
-    pa.large_string().id: "i8",
-    pa.large_binary().id: "i8",
-}
+_WITH_OFFSETS = {pa.string().id, pa.binary().id, pa.large_string().id, pa.large_binary().id}
 _VIEWS = {pa.string_view().id, pa.binary_view().id}
 _DICTIONARY = pa.dictionary(pa.int8(), pa.string()).id
 # Copying costs more than a batch's fixed overhead once it is this large.
@@ -62,7 +57,7 @@ def long_text_bytes(table: pa.Table | pa.RecordBatch) -> int:
 
 def varies_in_size(dtype: pa.DataType) -> bool:
     """Whether a type holds text, bytes or nested values."""
-    return dtype.id in _OFFSETS or dtype.id in _VIEWS or dtype.id == _DICTIONARY or dtype.num_fields > 0
+    return dtype.id in _WITH_OFFSETS or dtype.id in _VIEWS or dtype.id == _DICTIONARY or dtype.num_fields > 0
 
 
 def _long_text(table: pa.Table | pa.RecordBatch) -> np.ndarray | int:
@@ -86,19 +81,17 @@ def _excess(column: pa.Array) -> np.ndarray:
     if dtype.id == _DICTIONARY:
         if not (sizes := _excess(column.dictionary)).any():
             return sizes[:1]
-        return by_code(sizes.view(np.uint64), column.indices).view(np.int64)
-    if dtype.id in _OFFSETS:
-        lengths = np.diff(np.frombuffer(column.buffers()[1], _OFFSETS[dtype.id], first + rows + 1)[first:])
+        return by_code(sizes, column.indices)
+    if dtype.id in _WITH_OFFSETS:
+        lengths = np.diff(stored_text(column)[1])
     elif dtype.id in _VIEWS:  # A view is four integers, of which the first is its length.
         lengths = np.frombuffer(column.buffers()[1], "i4", 4 * (first + rows))[4 * first :: 4]
-        lengths = lengths * is_present(column)
+        lengths = lengths * ~is_null(column)
     else:
         lengths = np.array([column.nbytes // rows])
-    return (
-        (lengths - SHORT_TEXT).clip(0).astype(np.int64)
-        if lengths.max() > SHORT_TEXT
-        else np.zeros(1, np.int64)
-    )
+    if lengths.max() <= SHORT_TEXT:
+        return np.zeros(1, np.int64)
+    return (lengths - SHORT_TEXT).clip(0).astype(np.int64)
 
 
 def joined(batches: Iterable[Batch], max_rows: int, enough: float = _LARGE_ENOUGH) -> Iterator[Batch]:

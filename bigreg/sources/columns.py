@@ -267,27 +267,9 @@ def _decimal_to_float(column: pa.Array) -> pa.Array:
     return column.cast(pa.string()).cast(pa.float64())
 
 
-def from_numpy(values: np.ndarray) -> pa.Array:
-    """An Arrow view of numbers. Like `text_array`, it stands in for `pa.array`, which imports pandas."""
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
-
-
 def from_python(values: Any, from_pandas: bool = False) -> pa.Array:
     """`pa.array`, in which integers beyond int64 become decimals."""
     try:
         return pa.array(values, from_pandas=from_pandas)
     except OverflowError:
         return pa.array(values, _LONG_INTEGERS, from_pandas=from_pandas)
-
-
-def text_array(value: str) -> pa.Array:
-    """An array of one string."""
-    encoded = value.encode()
-    offsets = pa.py_buffer(np.array([0, len(encoded)], np.int32))
-    return pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(encoded)])
-
-
-def blank_rows(count: int) -> pa.RecordBatch:
-    """Rows with no columns."""
-    return pa.RecordBatch.from_arrays([pa.nulls(count)], ["_"]).select([])

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from bigreg.sources.columns import blank_rows, from_numpy, kind, text_array
+from bigreg.arrays import blank_rows, from_numpy, text_array
+from bigreg.sources.columns import kind
 from bigreg.sources.formats import Piece
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions

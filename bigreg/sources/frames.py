@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from bigreg.arrays import blank_rows
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source
 from bigreg.sources.batching import cut_by_text, even_step
 from bigreg.sources.columns import (
-    blank_rows,
     check_names,
     conform,
     declared_levels,

@@ -9,11 +9,11 @@ from numbers import Integral
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import TICKS_A_SECOND, by_code, from_numpy, stored_text, stored_values
 from bigreg.errors import DataError, OptionError
-from bigreg.sources.columns import from_numpy, kind
+from bigreg.sources.columns import kind
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ODD_NUMBER = r"^([-+]?(\d+[.,]\d*|[.,]\d+)([eE][-+]?\d{1,3})?|[-+]?\d+[eE][-+]\d{1,3}|-0\d*)$"
 
 
@@ -64,27 +64,11 @@ def _value_hashes(name: str, column: pa.Array) -> np.ndarray:
     return by_code(hashes, coded.indices)
 
 
-def by_code(hashes: np.ndarray, codes: pa.Array) -> np.ndarray:
-    """The hash of each row's entry in a dictionary, or 0."""
-    return np.where(is_present(codes), hashes.take(words_of(codes).view(np.int64), mode="clip"), np.uint64(0))
-
-
-def is_present(column: pa.Array) -> np.ndarray:
-    return np.from_dlpack(column.is_valid().cast(pa.uint8())).view(bool)
-
-
-def words_of(column: pa.Array) -> np.ndarray:
-    """The integers that a column of integers or of times holds. Any may lie under a null."""
-    width = column.type.bit_width // 8
-    dtype = np.dtype(f"{'u' if pa.types.is_unsigned_integer(column.type) else 'i'}{width}")
-    return np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * width).astype(np.uint64)
-
-
 def _as_text(name: str, values: pa.Array) -> pa.Array:
     dtype = values.type
     if kind(dtype) in ("timestamp", "time", "duration"):
-        seconds, rest = np.divmod(words_of(values).view(np.int64), _TICKS_A_SECOND[dtype.unit])
-        values = from_numpy(seconds * 10**9 + rest * (10**9 // _TICKS_A_SECOND[dtype.unit]))
+        seconds, rest = np.divmod(stored_values(values).astype(np.int64), TICKS_A_SECOND[dtype.unit])
+        values = from_numpy(seconds * 10**9 + rest * (10**9 // TICKS_A_SECOND[dtype.unit]))
     elif pa.types.is_boolean(dtype):
         values = values.cast(pa.int8())
     elif pa.types.is_floating(dtype):
@@ -119,10 +103,10 @@ def _one_spelling(texts: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
     texts = pc.ascii_trim_whitespace(texts)
-    if (_bytes_of(texts)[0] >= 128).any():
+    if (stored_text(texts)[0] >= 128).any():
         values = (value.decode(errors="replace") for value in texts.view(pa.large_binary()).to_pylist())
         texts = pa.array([unicodedata.normalize("NFC", value) for value in values], pa.large_string())
-    stored = _bytes_of(texts)[0]
+    stored = stored_text(texts)[0]
     if ((stored >= ord("+")) & (stored <= ord("."))).any():  # A sign or a decimal mark.
         odd = pc.match_substring_regex(texts, _ODD_NUMBER)
         if plain := [_plain_number(text) for text in texts.filter(odd).to_pylist()]:
@@ -138,15 +122,9 @@ def _plain_number(text: str) -> str:
     return format(number.to_integral() if number == number.to_integral() else number, "f") if number else ""
 
 
-def _bytes_of(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The bytes of large strings, and the bounds of each among them."""
-    bounds = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
-    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
-
-
 def text_hashes(texts: pa.Array) -> np.ndarray:
     """The multilinear hash of large strings: the sum of their bytes, each times a word for its place."""
-    stored, bounds = _bytes_of(texts)
+    stored, bounds = stored_text(texts)
     lengths = np.diff(bounds)
     words = _mixed(np.arange(1, lengths.max(initial=0) + 1, dtype=np.uint64) * GOLDEN)
     places = np.arange(len(stored)) - np.repeat(bounds[:-1], lengths)

@@ -6,8 +6,9 @@ from collections.abc import Collection
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import from_numpy, text_array
 from bigreg.errors import DataError
-from bigreg.sources.columns import from_numpy, is_verbatim, kind, text_array
+from bigreg.sources.columns import is_verbatim, kind
 from bigreg.sources.options import TYPES
 
 # Only values that some writer prints for a type have that type, so 01 and 1.10 stay labels.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigreg import storage
+from bigreg.arrays import take_rows
 from bigreg.sources.base import (
     Batch,
     ParallelMap,
@@ -19,7 +20,7 @@ from bigreg.sources.base import (
     compute_bound,
     map_in_groups,
 )
-from bigreg.sources.columns import blank_rows, from_numpy, kind
+from bigreg.sources.columns import kind
 from bigreg.sources.hashing import key_hashes, row_uniforms
 
 
@@ -44,7 +45,7 @@ def rows_where(batch: Batch, wanted: np.ndarray) -> Batch:
     """Some rows of a numbered batch, which keep their numbers."""
     if len(chosen := np.flatnonzero(wanted)) == len(wanted):
         return batch
-    table = batch.table.take(from_numpy(chosen)) if batch.table.num_columns else blank_rows(len(chosen))
+    table = take_rows(batch.table, chosen)
     return Batch(table, batch.origin, batch.progress, batch.row_numbers[chosen], batch.file_rows[chosen])
 
 

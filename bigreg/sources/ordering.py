@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import by_code, is_null, stored_values
 from bigreg.errors import DataError
 from bigreg.sources.base import (
     Batch,
@@ -21,7 +22,7 @@ from bigreg.sources.base import (
     WrappedSource,
     compute_bound,
 )
-from bigreg.sources.hashing import GOLDEN, by_code, is_present, text_hashes, words_of
+from bigreg.sources.hashing import GOLDEN, text_hashes
 
 _ROWS = 1 << 15
 # Floats may differ by this share from run to run, as sums that are taken in parallel do.
@@ -84,10 +85,9 @@ def _as_floats(column: pa.Array) -> np.ndarray:
     """Floats tamed of outliers, and hashes of other values. Of nested ones only the presence counts."""
     dtype = column.type
     if dtype in (pa.float32(), pa.float64()):
-        stored = np.frombuffer(column.buffers()[1], f"f{dtype.byte_width}", column.offset + len(column))
         with np.errstate(invalid="ignore"):  # Any bits may lie under a null.
-            values = np.arcsinh(stored[column.offset :], dtype=float)
-        return np.where(is_present(column) & np.isfinite(values), values, 0.0)
+            values = np.arcsinh(stored_values(column), dtype=float)
+        return np.where(~is_null(column) & np.isfinite(values), values, 0.0)
     if pa.types.is_dictionary(dtype) and len(column.dictionary) > len(column):
         return _as_floats(column.dictionary_decode())
     if pa.types.is_dictionary(dtype) and len(column.dictionary):
@@ -95,12 +95,12 @@ def _as_floats(column: pa.Array) -> np.ndarray:
     elif dtype in (pa.string(), pa.large_string()) or pa.types.is_decimal(dtype):
         words = text_hashes(column.cast(pa.large_string()))
     elif pa.types.is_boolean(dtype):
-        words = words_of(column.cast(pa.int8()))
+        words = stored_values(column.cast(pa.int8()))
     elif pa.types.is_integer(dtype) or (pa.types.is_temporal(dtype) and not pa.types.is_interval(dtype)):
-        words = words_of(column)
+        words = stored_values(column)
     else:
         words = np.ones(len(column), np.uint64)
-    return (words * GOLDEN).view(np.int64) * 2.0**-63 * is_present(column)
+    return (words.astype(np.uint64) * GOLDEN).view(np.int64) * 2.0**-63 * ~is_null(column)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bigreg.arrays import blank_rows
 from bigreg.lazy import cached_property
 from bigreg.sources.batching import SHORT_TEXT, TEXT_BYTES, even_step, long_text_bytes, varies_in_size
-from bigreg.sources.columns import blank_rows, declared_levels, kind
+from bigreg.sources.columns import declared_levels, kind
 from bigreg.sources.formats import Piece, cut
 from bigreg.sources.listing import File
 from bigreg.sources.options import ReadOptions

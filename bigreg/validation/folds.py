@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from bigreg.arrays import from_numpy
 from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows, all_rows, seem_complete, usable, usable_rows
@@ -29,7 +30,6 @@ from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.row_order import RowOrder
 from bigreg.moments.stack import KeyedRows, Stack
 from bigreg.sources import Batch, row_uniforms
-from bigreg.sources.columns import from_numpy
 from bigreg.validation.errors import Trained
 
 MAX_FOLDS = 1_000

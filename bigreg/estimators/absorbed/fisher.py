@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bigreg.arrays import from_numpy
 from bigreg.design.coding import Coding
 from bigreg.design.effect_levels import (
     Levels,
@@ -28,7 +29,6 @@ from bigreg.estimators.glm.families import Family, Observed
 from bigreg.estimators.glm.likelihood import NullModel, whole_deviance
 from bigreg.estimators.glm.separation import signs
 from bigreg.estimators.irls import Iterate, OutOfBounds, StepSums
-from bigreg.expressions.arrow import from_numpy
 from bigreg.linalg.cells import peeled
 from bigreg.model.estimator import Context
 from bigreg.moments.partial import Partial

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import from_numpy
 from bigreg.design.cells import aligned, compact, crossed
 from bigreg.design.effect_levels import (
     Labels,
@@ -25,7 +26,6 @@ from bigreg.engine import Execution, budget
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
 from bigreg.estimators.absorbed.cell_store import CellStore
-from bigreg.expressions.arrow import from_numpy
 from bigreg.kernels.columns import double_columns
 from bigreg.kernels.effects import add_shifted
 from bigreg.kernels.numbering import KeyIndex, add_scaled_columns

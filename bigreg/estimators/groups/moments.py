@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from bigreg.arrays import take_rows
 from bigreg.design.keys import Keys, occupied
 from bigreg.design.rows import usable_rows
 from bigreg.design.spec import Spec
 from bigreg.engine import Reduction
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
-from bigreg.expressions.arrow import from_numpy
 from bigreg.lazy import cached_property
 from bigreg.moments.by_key import MomentsByKey
 from bigreg.moments.key_counts import KeyCounts
@@ -61,7 +61,7 @@ class ByGroup(Reduction[Any]):
         if n_missing_key := int(np.count_nonzero(codes < 0)):
             state = replace(state, n_missing_key=state.n_missing_key + n_missing_key)
             keyed = np.flatnonzero(codes >= 0)
-            table, codes = table.take(from_numpy(keyed)), codes.take(keyed)
+            table, codes = take_rows(table, keyed), codes.take(keyed)
         if not len(codes):
             return state
         codes, keys = occupied(codes, keys)

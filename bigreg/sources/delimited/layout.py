@@ -9,8 +9,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from bigreg.arrays import from_numpy
 from bigreg.lazy import cached_property
-from bigreg.sources.columns import from_numpy
 
 LF, CR, SPACE, TAB, END_OF_FILE = 10, 13, 32, 9, 26
 _STRIP = 1 << 19  # Bytes compared at a time, so that the flags stay in the cache.

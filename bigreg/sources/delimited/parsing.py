@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from bigreg.arrays import blank_rows
 from bigreg.errors import DataError
-from bigreg.sources.columns import blank_rows, is_verbatim, kind
+from bigreg.sources.columns import is_verbatim, kind
 from bigreg.sources.delimited import cells, codes
 from bigreg.sources.delimited.cells import BadCell, Spelling, cell_texts
 from bigreg.sources.delimited.dialect import Dialect
