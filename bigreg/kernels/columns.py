@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from bigreg.kernels.compiler import Address, Array, FromNumba, OutVector, kernel, loop_kernel
+from bigreg.kernels.compiler import Address, Array, FromNumba, OutVector, inner_kernel, kernel
 
 Columns: TypeAlias = Annotated[np.ndarray, Array("uint64", 2)]  # A row for each column.
 
@@ -62,12 +62,12 @@ def _table(arrays: Sequence[np.ndarray], rows: int) -> Columns:
     return np.asarray(table)
 
 
-@loop_kernel
+@inner_kernel
 def _pointer(address: Address) -> Address:
     return address
 
 
-@loop_kernel
+@inner_kernel
 def doubles_of(columns: Columns, place: int) -> np.ndarray:
     """Inside a kernel, one of `double_columns`."""
     return carray(_pointer(columns[place, 0]), columns[place, 1], np.float64)

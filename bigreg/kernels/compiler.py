@@ -58,6 +58,11 @@ def loop_kernel(function: F) -> F:
     return cast(F, _LoopKernel(function, False))
 
 
+def inner_kernel(function: F) -> F:
+    """A function for kernels to call, which is compiled or interpreted as its caller is."""
+    return cast(F, _InnerKernel(function, False))
+
+
 def summing_kernel(function: F) -> F:
     """A kernel whose sums may be reordered and fused, so that they are vectorised. NaN still spreads."""
     return cast(F, _Kernel(function, {"reassoc", "contract"}))
@@ -81,6 +86,11 @@ class _Kernel:
         with _lock:
             self._compiled = self._compiled or _compile(self._function, self._fastmath)
         return self._compiled
+
+
+class _InnerKernel(_Kernel):
+    def __call__(self, *arguments: Any) -> Any:
+        return self._function(*arguments)
 
 
 class _LoopKernel(_Kernel):

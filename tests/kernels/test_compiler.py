@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+from bigreg.kernels import columns, compiler
 from bigreg.kernels.columns import (
     checked_codes,
     code_columns,
@@ -74,6 +75,13 @@ def test_a_table_keeps_its_columns_alive():
     gc.collect()
     np.full((2, 99), -1.0)
     assert doubles_of(doubles, 0).tolist() == codes_of(codes, 0).tolist() == list(range(99))
+
+
+def test_an_interpreted_kernel_reads_columns_after_others_were_compiled(monkeypatch):
+    assert columns._pointer._numba_type_  # As compiling any kernel that reads columns does.
+    monkeypatch.setattr(doubles_of, "_compiled", None)
+    monkeypatch.setattr(compiler._LoopKernel, "spent", 0.0)
+    assert doubles_of(double_columns([np.arange(3)], 3), 0).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("codes", [[0, 3], [-1, 2]])
