@@ -101,7 +101,7 @@ def diagnosis(estimate: Estimate, source: Source, robust: bool) -> Question[Diag
     if RESIDUALS in parts:
         asked["shape"] = residuals.jarque_bera(estimate.scale)
     if LEAST_SQUARES in parts:
-        asked["variance"] = residuals.breusch_pagan(estimate)
+        asked["variance"] = residuals.breusch_pagan(estimate, within=True)
     if {LEAST_SQUARES, LEVERAGE} <= parts:
         asked["optimism"] = _optimism(estimate)
     if {LEAST_SQUARES, MOMENTS} <= parts:

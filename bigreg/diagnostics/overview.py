@@ -10,6 +10,7 @@ from bigreg.engine import Program, together
 from bigreg.inference.coefficients import Covariance, coefficient_tests
 from bigreg.interpretation.averages import Population
 from bigreg.interpretation.effects import effects_program
+from bigreg.interpretation.events import event_terms
 from bigreg.interpretation.margins import Margins, margins_program
 from bigreg.interpretation.predictors import Predictor, predictors_of
 from bigreg.model.estimate import Estimate
@@ -18,6 +19,7 @@ from bigreg.output import report as page
 from bigreg.output.text import Grid
 
 _MOST_LEVELS, _MOST_LINES, _MOST_PREDICTORS, _CURVES = 30, 6, 30, 6
+_CURVES_NOTE = "The average prediction with every row set to each value, for the strongest predictors."
 _MEASURES = {
     "auc": "AUC: the chance that an event ranks above another row",
     "log_loss": "Log loss",
@@ -70,26 +72,40 @@ def accuracy_table(found: Mapping[str, Mapping[str, Any]]) -> str:
     """A column for each set of rows, from its columns of `accuracy`."""
     first = next(iter(found.values()))
     hidden = ["mean_deviance", "r_squared", "rmse", "mae"] if "auc" in first else []
+    if np.isclose(first.get("mean_deviance", [np.nan])[0] or 0, (first["rmse"][0] or 0) ** 2, 1e-9, 0):
+        hidden += ["mean_deviance", "deviance_explained"]  # Those of a Gaussian response say nothing more.
     hidden += [] if any(any(own.get("n_impossible", ())) for own in found.values()) else ["n_impossible"]
     names = [name for name in _MEASURES if name in first and name not in hidden]
-    columns = []
+    columns = {}
     for title, own in found.items():
         values = {name: own[name][0] for name in names}
         values["me"] *= abs(values["me"]) > 1e-6 * own["rmse"][0]  # The rest is the fit's tolerance.
-        columns.append([title, *map(_number, values.values())])
-    return page.table(Grid([_MEASURES[name] for name in names], columns).html())
+        columns[title] = list(values.values())
+    return brief_table([_MEASURES[name] for name in names], columns)
 
 
 def _number(value: Any) -> str:
     if value is None or value != value:
         return ""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:z.4g}"
+    whole = isinstance(value, int | np.integer) or not value or 999.95 <= abs(value) < 1e15
+    return f"{value:z,.0f}" if whole else f"{value:#.4g}"
+
+
+def brief_table(names: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> str:
+    return page.table(Grid(names, [[title, *map(_number, own)] for title, own in columns.items()]).html())
 
 
 def effects(population: Population, covariance: Covariance, curves: bool) -> Program[list[str]]:
-    """A table of average marginal effects, and with `curves` the margins of the strongest predictors."""
+    """A table of average marginal effects, and with `curves` the margins of the strongest predictors.
+
+    Those of an event study are left to its plot, since an average would mix the periods before and after.
+    """
     estimate = population.model.estimate
-    every = [predictor for predictor in predictors_of(estimate).values() if predictor.usual]
+    events = {term.label for term, _ in event_terms(estimate)}
+    every = [own for own in predictors_of(estimate).values() if own.usual]
+    every = [
+        own for own in every if not (terms := _terms(estimate, own)) or {t.label for t in terms} - events
+    ]
     sizes = np.nan_to_num(abs(coefficient_tests(estimate.fit, covariance)["statistic"]))
     ranked = sorted(
         (own for own in every if len(own.levels) <= _MOST_LEVELS),
@@ -104,20 +120,20 @@ def effects(population: Population, covariance: Covariance, curves: bool) -> Pro
         *(margins_program(population, grid, (), 0.95, "response") for grid in distinct.values()),
     )
     names = [
-        f"{term}: {'one more' if contrast == 'dY/dX' else contrast}"
+        f"{term}: {'per unit' if contrast == 'dY/dX' else contrast}"
         for term, contrast in zip(table["term"], table["contrast"], strict=True)
     ]
     headers = {"estimate": "Change", "conf_low": "95% from", "conf_high": "to"}
-    columns = [[header, *map(_number, table[name])] for name, header in headers.items()]
     response = estimate.spec.response.label
     others = ", ".join(own.name for own in every if own not in ranked)
     return [
         page.note(
-            f"How the prediction of {response} changes, on average over the rows, with one more unit of a "
+            f"How the prediction of {response} changes, on average over the rows, for each unit of a "
             "number or with one level in place of another, all else held as it is."
             + (f" Too many to show here: {others}." if others else "")
         ),
-        page.table(Grid(names, columns).html()),
+        brief_table(names, {header: table[name] for name, header in headers.items()}),
+        *[page.note(_CURVES_NOTE)] * bool(margins),
         page.beside(_on_one_scale(margins)),
     ]
 
@@ -128,8 +144,7 @@ def _on_one_scale(margins: Sequence[Margins]) -> list[str]:
     ends = [end for figure in figures for end in figure.axes[0].get_ylim()]
     for figure in figures:
         figure.axes[0].set_ylim(min(ends), max(ends))
-    caption = "The average prediction, with every row set to each value."
-    return [page.picture(figure.arranged().png(), caption) for figure in figures]
+    return [page.picture(own.arranged().png(), own.axes[0].get_title("left"), False) for own in figures]
 
 
 def _terms(estimate: Estimate, predictor: Predictor) -> list[Any]:

@@ -14,6 +14,7 @@ from bigreg.errors import DataError
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.collinearity import condition_indices, variance_inflation
 from bigreg.interpretation.averages import Population
+from bigreg.interpretation.events import event_terms
 from bigreg.model.estimate import Estimate
 from bigreg.model.fitted import Fitted, covariance_program, own_rows
 from bigreg.model.parts import (
@@ -24,7 +25,6 @@ from bigreg.model.parts import (
 from bigreg.model.public import public
 from bigreg.output import report as page_parts
 from bigreg.output.report import Section
-from bigreg.output.table import Table
 from bigreg.prediction.accuracy import measures
 from bigreg.prediction.new_data import ask_held_out
 from bigreg.prediction.outcomes import Observer
@@ -41,11 +41,13 @@ _CAPTIONS = {
     "line, the term needs another form.",
     "added_variable": "What each column adds to the others. The dashed slope is its coefficient, and rows "
     "far to the left or right bear on it most.",
+    "events": "The coefficients of i(). Each is a difference from the reference, if there is one.",
     "correlations": "Of the response and the columns of the model.",
 }
 _BINNED = "Points are the means of bins of rows. Where there is a band, it should hold about 19 in 20."
 _OWN_ROWS = "These are the rows that it was fitted to. New rows are usually predicted less well."
 _JUDGED = "Findings are judged by the size of the effect, since with many rows every p-value is tiny."
+_VIF = {"df": "Columns", "vif": "Variance inflation", "se_inflation": "Errors widen by"}
 _INDICES = 5
 
 
@@ -100,7 +102,8 @@ def _checked(estimate: Estimate, covariance: Covariance, runner: Runner) -> Ques
     """The diagnosis, the accuracy, and a list of at most one picture for each kind of plot."""
     pictures = Pictures(estimate, covariance, runner)
     skipped = ["partial_residuals", "added_variable"] * is_discrete(estimate.scorer().family)
-    skipped += ["correlations"] * (SMOOTHS in estimate.parts)  # Those of a basis say nothing.
+    skipped += ["correlations", "added_variable"] * (SMOOTHS in estimate.parts)  # A basis says nothing.
+    skipped += ["events"] * (not event_terms(estimate))
     found, accuracy, *drawn = yield from together(
         diagnosis(estimate, runner.source, bool(covariance.kind)),
         _accuracy(estimate, estimate.spec),
@@ -129,11 +132,12 @@ def _page(model: Fitted, covariance: Covariance, checked: Any, effects: list[str
     collinearity = []
     if fit.solution.rank - fit.coding.intercept > 1:
         indices = condition_indices(fit, center=True)
-        largest = {name: indices[name][::-1][:_INDICES] for name in ("eigenvalue", "condition_index")}
-        collinearity = shown(
-            Table(variance_inflation(fit), "Variance inflation factors"),
-            Table(largest, "The largest condition indices, with the columns centred"),
-        )
+        largest = ", ".join(f"{index:,.1f}" for index in indices["condition_index"][::-1][:_INDICES])
+        found_vif = variance_inflation(fit)
+        collinearity = [
+            overview.brief_table(found_vif["term"], {title: found_vif[name] for name, title in _VIF.items()}),
+            page_parts.note(f"The largest condition indices, with the columns centred: {largest}."),
+        ]
     summary = summary_of(model, covariance, found.residual_quantiles)
     tests = terms_without_refits(estimate, covariance)
     checks, rows = found.html_tables()
@@ -142,7 +146,7 @@ def _page(model: Fitted, covariance: Covariance, checked: Any, effects: list[str
     sections = [
         Section("How well it predicts", [page_parts.beside([scores, picture])]),
         Section("What stands out", [page_parts.bullets(found.findings), page_parts.note(_JUDGED)]),
-        Section("Effects", effects),
+        Section("Effects", [*plots["events"], *effects]),
         Section("Summary", shown(summary)),
         Section("Analysis of variance" if "sum_sq" in tests else "Tests of terms", shown(tests)),
         Section("Collinearity", [*collinearity, *plots["correlations"]]),

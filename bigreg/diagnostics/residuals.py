@@ -15,11 +15,17 @@ from bigreg.scoring.scorer import Scored
 Row = dict[str, Any]
 
 
-def breusch_pagan(estimate: Estimate) -> Question[Row]:
-    """Koenker's form, as `lmtest::bptest`: n R² of the squared residuals on a constant and the columns."""
+def breusch_pagan(estimate: Estimate, within: bool = False) -> Question[Row]:
+    """Koenker's form, as `lmtest::bptest`: n R² of the squared residuals on a constant and the columns.
+
+    `within` tests the columns given absorbed effects, which explain squares by chance if their rows are few.
+    """
     auxiliary = yield from estimate.regression(partial(_squared, np.sqrt(estimate.fit.solution.rss) or 1.0))
-    share, df = auxiliary.statistics()["r_squared"], auxiliary.fit.rank - 1
-    statistic = auxiliary.counts.nobs * share if df else np.nan
+    found, fit = auxiliary.statistics(), auxiliary.fit
+    share, df, rows = found["r_squared"], fit.rank - 1, auxiliary.counts.nobs
+    if within and "within_r_squared" in found:
+        share, df, rows = found["within_r_squared"], fit.solution.rank, fit.df_residual + fit.solution.rank
+    statistic = rows * share if df else np.nan
     return {
         "statistic": statistic,
         "df": df,

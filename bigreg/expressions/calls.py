@@ -55,6 +55,8 @@ def find_function(name: str) -> Callable[..., Vector]:
         return FUNCTIONS[name]
     if bare in _NEED_ORDER:
         raise Misuse(f"{name}() depends on the order of the rows; compute it as a column of the data.")
+    if bare in ("te", "ti", "t2"):
+        raise Misuse(f"There are no smooths of several variables, such as {name}(); try s(x, by = z).")
     if bare not in FUNCTIONS:
         near = suggestion(bare, FUNCTIONS)
         ending = near if near.endswith("?") else "; compute it as a column of the data."

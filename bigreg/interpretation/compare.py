@@ -7,6 +7,7 @@ from bigreg.design.coding import INTERCEPT
 from bigreg.design.effect_levels import effect_names
 from bigreg.engine import Options
 from bigreg.errors import OptionError, suggestion
+from bigreg.inference.distributions import t_quantile
 from bigreg.model.fitted import Fitted, covariance_of
 from bigreg.model.parts import COEFFICIENTS, COVARIANCE
 from bigreg.model.public import public
@@ -130,7 +131,11 @@ def maketables_coefficients(model: Fitted) -> Any:
     frame = pd.DataFrame(
         [[row[name] for name in _COLUMNS[1:]] for row in rows], terms, ["b", "se", "p"], float
     )
-    return frame.assign(t=frame.b / frame.se)
+    limits = {}
+    if COVARIANCE in model.estimate.parts:
+        reach = t_quantile(0.95, covariance_of(model, {}).df) * frame.se
+        limits = {"ci95l": frame.b - reach, "ci95u": frame.b + reach}
+    return frame.assign(t=frame.b / frame.se, **limits)
 
 
 def maketables_statistic(model: Fitted, key: str) -> Any:

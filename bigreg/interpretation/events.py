@@ -21,17 +21,22 @@ if TYPE_CHECKING:
     from bigreg.output.canvas import Plot
 
 
-def event_figure(
-    estimate: Estimate, covariance: Covariance, level: float, chosen: Sequence[str] | None
-) -> "Plot":
-    """A panel for each `i()`, or for those that `chosen` names whole or by their first argument."""
-    found = [
+def event_terms(estimate: Estimate, chosen: Sequence[str] | None = None) -> list[tuple[CodedTerm, str]]:
+    """The terms `i()` with their labels: all, or those that `chosen` names whole or by the first argument."""
+    return [
         (term, label)
         for term in estimate.coding.terms
         for label in term.variables
         if (call := indicator_of(label)) and set(term.variables) <= {label, by_variable(label)}
         if chosen is None or {label, deparse(call.factor)} & set(chosen)
     ]
+
+
+def event_figure(
+    estimate: Estimate, covariance: Covariance, level: float, chosen: Sequence[str] | None, scale: str
+) -> "Plot":
+    """A panel for each of the `event_terms`. `scale` names that of the coefficients."""
+    found = event_terms(estimate, chosen)
     if not found:
         raise OptionError(
             "The plot 'events' needs a term such as i(year, treated, ref = 2016), and has none."
@@ -39,13 +44,17 @@ def event_figure(
     figure, all_axes = panels(len(found), (5, 3.4))
     limits = confidence_limits(estimate.fit, covariance, level).values()
     for axes, (term, label) in zip(all_axes, found, strict=True):
-        _draw(axes, estimate, term, label, np.array([estimate.coefficients, *limits]), level)
+        x_name, by = (
+            _draw(axes, estimate, term, label, np.array([estimate.coefficients, *limits])),
+            by_variable(label),
+        )
+        title = f"Effect {f'of {by} ' if by else ''}on {scale}"
+        name_axes(axes, title, x_name, f"Coefficient, {100 * level:g}% interval")
     return figure.arranged()
 
 
-def _draw(
-    axes: Any, estimate: Estimate, term: CodedTerm, label: str, values: np.ndarray, level: float
-) -> None:
+def _draw(axes: Any, estimate: Estimate, term: CodedTerm, label: str, values: np.ndarray) -> str:
+    """Gives the name of the axis of periods."""
     variable, levels, by = estimate.spec.variables[label], estimate.coding.levels, by_variable(label)
     call, interpreter = indicator_of(variable.expression), Interpreter(variable.inputs, estimate.spec.basis)
     assert call
@@ -59,19 +68,11 @@ def _draw(
     places, names = positions(periods, levels[label][dropped:]), list(map(level_label, periods))
     rows = grid.reshape(-1, grid.shape[-1])
     lines = map(level_label, levels[by]) if by and by in levels else map(str, range(1, len(rows) + 1))
-    padded = (
-        np.column_stack([values[:, row], np.zeros(3)])[:, places] for row in rows
-    )  # The last is for -1.
+    # The place of a reference is -1, where it finds zeros.
+    padded = (np.column_stack([values[:, row], np.zeros(3)])[:, places] for row in rows)
     axes.axhline(0, color=GUIDE, linewidth=1)
     for place in np.flatnonzero(np.less(places, 0)):
         axes.axvline(place, color=GUIDE, linewidth=1, linestyle="--")
     draw_bands(axes, {name: [names, *own] for name, own in zip(lines, padded, strict=False)}, by or "")
-    x_name = deparse(call.factor) + f" (reference: {', '.join(map(level_label, references))})" * bool(
-        references
-    )
-    name_axes(
-        axes,
-        f"Effect {f'of {by} ' if by else ''}on {estimate.spec.response.label}",
-        x_name,
-        f"Coefficient, {100 * level:g}% interval",
-    )
+    listed = ", ".join(map(level_label, references))
+    return deparse(call.factor) + f" (reference: {listed})" * bool(listed)

@@ -188,6 +188,9 @@ def draw_bands(axes: Any, lines: Mapping[str, Sequence[Sequence[Any]]], legend: 
         slant = {"rotation": 45, "ha": "right"} if sum(len(str(name)) for name in names) > 36 else {}
         axes.set_xticks(*_ticks(list(map(str, names))), **slant)
         axes.set_xlim(-0.5, len(names) - 0.5)
+    elif bars and x.dtype != object:
+        axes.set_xticks(x)
+        axes.margins(x=0.5)
     elif x.dtype == object:
         axes.tick_params("x", labelrotation=30)
     if len(lines) > 1:

@@ -37,7 +37,7 @@ img { max-width: 100% }
   table { font-size: min(13px, 2.8vw) } th, td { padding: .15rem .3em } }
 @media print {
   body { font-size: 10pt; margin: 0 } nav { display: none }
-  h2, p:has(+ table, + .table) { break-after: avoid }
+  h2, p:has(+ table, + .table, + .beside) { break-after: avoid }
   tr, figure, .findings { break-inside: avoid }
   img { max-height: 15cm } .beside { grid-template-columns: 1fr 1fr } }
 """
@@ -68,11 +68,12 @@ def definitions(entries: Mapping[str, str]) -> str:
     return f"<dl>{''.join(pairs)}</dl>"
 
 
-def picture(png: bytes, caption: str) -> str:
+def picture(png: bytes, caption: str, shown: bool = True) -> str:
     encoded = base64.b64encode(png).decode()
+    below = f"<figcaption>{escaped(caption)}</figcaption>" * shown
     return (
         f'<figure><img alt="{html.escape(visible(caption))}" src="data:image/png;base64,{encoded}">'
-        f"<figcaption>{escaped(caption)}</figcaption></figure>"
+        f"{below}</figure>"
     )
 
 

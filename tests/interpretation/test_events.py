@@ -36,6 +36,21 @@ def test_a_study_is_saved_updated_and_merged(tmp_path):
     assert_frame_equal(bigreg.merge(*parts).tidy(), bigreg.lm(formula, ROWS).tidy())
 
 
+def test_marginal_effects_vary_the_columns_of_a_study():
+    rows = ROWS.drop_nulls()
+    pooled = bigreg.glm("yes ~ factor(gear) + i(gear, treated, ref = 4)", rows, "binomial")
+    table = pooled.marginal_effects()
+    assert list(zip(table["term"], table["contrast"], strict=True))[1:] == [
+        ("gear", "10 - 3"),
+        ("treated", "1 - 0"),
+    ]
+    on, off = (pooled.predict(rows.with_columns(treated=value))["fitted"].mean() for value in (1, 0))
+    assert_allclose(table["estimate"][-1], on - off)
+    assert "log odds" in pooled.plot("events").axes[0].get_title("left")
+    absorbed = bigreg.lm("y ~ i(gear, treated, ref = 4) | gear", rows)
+    assert absorbed.marginal_effects()["term"] == ["treated"]
+
+
 def test_the_plot_shows_the_reference_in_its_place():
     fit = bigreg.lm(STUDY, ROWS)
     (axes,) = fit.plot("events").axes

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import polars as pl
 import pytest
 from row_data import cut, simulated
@@ -71,14 +72,32 @@ def test_it_leads_with_the_rows_the_accuracy_and_the_effects(tmp_path):
     model.report(tmp_path / "report.html", test=test)
     lead = (tmp_path / "report.html").read_text("utf-8").partition(">Summary</h2>")[0]
     assert "243 of 300" in lead and "57 (19.0%) with a missing value (x 57)" in lead
-    assert f"<td>{model.accuracy()['auc'][0]:.4g}</td><td>{model.accuracy(test)['auc'][0]:.4g}</td>" in lead
-    assert f"x: one more</th><td>{model.marginal_effects()['estimate'][0]:.4g}</td>" in lead
+    assert f"<td>{model.accuracy()['auc'][0]:#.4g}</td><td>{model.accuracy(test)['auc'][0]:#.4g}</td>" in lead
+    assert f"x: per unit</th><td>{model.marginal_effects()['estimate'][0]:#.4g}</td>" in lead
 
 
 def test_a_formula_that_allows_no_margins_still_has_a_report(tmp_path):
     rows = simulated(200).with_columns(above=pl.col("x") + pl.col("z").abs())
     bigreg.lm("y ~ log(above - x)", rows).report(tmp_path / "report.html")
-    assert "x: one more" in (tmp_path / "report.html").read_text("utf-8")
+    assert "x: per unit" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("periods", [2, 4])
+def test_an_event_study_has_its_plot_and_short_panels_no_false_finding(periods, tmp_path):
+    row = pl.int_range(pl.len())
+    rows = simulated(6000).with_columns(unit=row // periods, t=row % periods, on=row // periods % 2)
+    rows = rows.with_columns(y=pl.col("x") + np.random.default_rng(0).normal(size=len(rows)))
+    formula = "y ~ x + i(t, on, ref = 0) | unit + t"
+    bigreg.lm(formula, rows).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert (
+        "The coefficients of i()" in page
+        and "x: per unit" in page
+        and "on: " not in page.split(">Effects</h2>")[1].split("</section>")[0]
+    )
+    assert "variance is not constant" not in page
+    spread = rows.with_columns(y=(pl.col("y") - pl.col("x")) * pl.col("x").rank())
+    assert periods == 2 or "variance is not constant" in str(bigreg.lm(formula, spread).diagnose().findings)
 
 
 @pytest.mark.skipif(BROWSER is None, reason="Chromium is not on PATH")

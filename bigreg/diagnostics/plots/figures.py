@@ -179,7 +179,7 @@ class Pictures:
         return known(interval_figure(names, fit.coefficients[columns], limits, title))
 
     def events(self) -> Question["Plot"]:
-        return known(event_figure(self.estimate, self.covariance, self.level, self.chosen))
+        return known(event_figure(self.estimate, self.covariance, self.level, self.chosen, self._link_scale))
 
     def _share(self, shown: int) -> str:
         total = self.estimate.fit.solution.rank - self.estimate.coding.intercept
