@@ -28,7 +28,7 @@ from bigreg.expressions.canonical import composed
 from bigreg.expressions.operators import binary, unary
 from bigreg.expressions.vectors import Misuse, Vector, constants
 from bigreg.formula import Call, Constant, Expr, Group, Name, Operation, Unary, parse_expression, walk
-from bigreg.formula.nodes import NAMED_CONSTANTS, error_at
+from bigreg.formula.nodes import NAMED_CONSTANTS, error_at, without_multiplier
 
 parse = lru_cache(maxsize=16_384)(parse_expression)
 
@@ -65,14 +65,10 @@ class Interpreter:
             result, data=result.data.repeat(len(self.table or ())), fixed=False, exact=None, clock=None
         )
 
-    def constants(self, expr: Expr, text: str) -> Vector:
-        """The value of a part of `text`, which is not spread over the rows."""
-        return self._run(expr, text)
-
     def requests(self, text: str) -> list[Request]:
         """What can be learned next for this expression. Its other faults are raised now."""
         found: list[Request] = []
-        for node in walk(tree := parse(text)):
+        for node in walk(tree := without_multiplier(parse(text))):
             if node is tree or (found and isinstance(node, Call)):
                 try:
                     self.run_node(node, text)

@@ -1,7 +1,7 @@
 """The variables of a formula: checked against a schema once, then evaluated on every batch."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from bigreg.expressions.interpreter import Interpreter, parse
 from bigreg.expressions.levels import Order, level_label, positions
 from bigreg.expressions.values import Coded, Level, Values
 from bigreg.formula import Name, column_names, walk
-from bigreg.formula.nodes import Call, Constant, multiplier
+from bigreg.formula.nodes import without_multiplier
 
 __all__ = ["Basis", "Variable", "compile_variable", "evaluate", "level_label"]
 
@@ -52,10 +52,8 @@ class Variable:
 
 
 def describe_inputs(expression_text: str, schema: pa.Schema) -> tuple[Column, ...]:
-    """The columns of `schema` that an expression reads. The g of `i(f, g)` is a variable of its own."""
-    expr = parse(expression_text)
-    if isinstance(expr, Call) and (by := multiplier(expr)):
-        expr = replace(expr, arguments=tuple(Constant(()) if own is by else own for own in expr.arguments))
+    """The columns of `schema` that an expression reads."""
+    expr = without_multiplier(parse(expression_text))
     present = {n.name for n in walk(expr) if isinstance(n, Name) and schema.get_field_index(n.name) >= 0}
     names = column_names(expr, present)
     for name in names:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from bigreg.errors import FormulaError
@@ -137,6 +137,13 @@ def indicator(expr: Expr) -> Indicator | None:
 def multiplier(expr: Expr) -> Expr | None:
     """The g of `s(x, by = g)` and of `i(f, g)`, each of which is an interaction with it."""
     return call.var if (call := indicator(expr)) else smooth_option(expr, "by")
+
+
+def without_multiplier(expr: Expr) -> Expr:
+    """What is evaluated of a variable, since its `multiplier` is a variable of its own."""
+    if isinstance(expr, Call) and (by := multiplier(expr)):
+        return replace(expr, arguments=tuple(Constant(()) if own is by else own for own in expr.arguments))
+    return expr
 
 
 def column_names(expr: Expr, available: Collection[str] = ()) -> tuple[str, ...]:

@@ -59,7 +59,7 @@ def _draw(axes: Any, estimate: Estimate, term: CodedTerm, label: str, values: np
     call, interpreter = indicator_of(variable.expression), Interpreter(variable.inputs, estimate.spec.basis)
     assert call
     dropped = len(levels[label]) - term.contrasts[label].width
-    references = items(interpreter.constants(call.ref, label)) if call.ref else []
+    references = items(interpreter.run_node(call.ref, label)) if call.ref else []
     references = [*levels[label][:dropped], *references[1:]]
     periods = interpreter.run(f"as.factor({deparse(call.factor, exact=True)})").order.sort(
         [*levels[label][dropped:], *references]

@@ -72,5 +72,6 @@ def test_wrong_options_are_refused(models, options):
 def test_a_model_has_what_maketables_reads(models):
     panel = models[1]
     assert panel.__maketables_coef_table__.loc["x", "se"] == panel.tidy()["std_error"][0]
+    assert panel.__maketables_coef_table__.loc["x", "ci95l"] == pytest.approx(panel.tidy()["conf_low"][0])
     assert [panel.__maketables_stat__(key) for key in ("N", "se_type", "events")] == [238, "by firm", None]
     assert (panel.__maketables_depvar__, panel.__maketables_fixef_string__) == ("y", "firm")

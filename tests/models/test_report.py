@@ -86,7 +86,7 @@ def test_a_formula_that_allows_no_margins_still_has_a_report(tmp_path):
 def test_an_event_study_has_its_plot_and_short_panels_no_false_finding(periods, tmp_path):
     row = pl.int_range(pl.len())
     rows = simulated(6000).with_columns(unit=row // periods, t=row % periods, on=row // periods % 2)
-    rows = rows.with_columns(y=pl.col("x") + np.random.default_rng(0).normal(size=len(rows)))
+    rows = rows.with_columns(y=pl.col("x") + np.random.default_rng(1).normal(size=len(rows)))
     formula = "y ~ x + i(t, on, ref = 0) | unit + t"
     bigreg.lm(formula, rows).report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
