@@ -21,6 +21,8 @@ import numpy as np
 
 from bigreg.engine import Reduction
 from bigreg.errors import DataError
+from bigreg.kernels.route import is_compiled
+from bigreg.kernels.summaries import copy_inside
 from bigreg.sources.base import Batch
 
 FIRST_CELLS = 1 << 16
@@ -84,10 +86,7 @@ class CountCells(Reduction[Any]):
     def absorb(self, state: tuple[Histogram, ...], batch: Batch) -> tuple[Histogram, ...]:
         values = np.asarray(self.values(batch), np.float64)
         if self.windows != (_EVERYTHING,) and len(self.windows) <= 32:  # Cheaper than sorting them all.
-            wanted = np.zeros(len(values), bool)
-            for first, last in self.windows:
-                wanted |= (values >= _value(first)) & (values <= _value(last))
-            values = values[wanted]
+            values = _inside(values, np.array([[_value(key) for key in window] for window in self.windows]))
         keys = np.sort(_keys(values))
         parts = []
         for (first, last), known in zip(self.windows, state, strict=True):
@@ -114,6 +113,7 @@ class QuantileSearch:
     places: tuple[tuple[int, Window, int], ...] = ()
     most_values: int = 0  # The most values in any of those windows.
     overall: Histogram | None = None  # That of the first pass.
+    sharing: int = 1  # The searches that share `LATER_CELLS`.
 
     @property
     def done(self) -> bool:
@@ -125,17 +125,22 @@ class QuantileSearch:
         if self.count is None:
             return CountCells(self.values, self.columns, (_EVERYTHING,), FIRST_CELLS)
         windows = self._open_windows()
-        limit = min(max(LATER_CELLS // len(windows), _LEAST_CELLS), self.most_values)
+        limit = min(max(LATER_CELLS // self.sharing // len(windows), _LEAST_CELLS), self.most_values)
         return CountCells(self.values, self.columns, windows, limit)
+
+    def within(self, counts: np.ndarray, window: Callable[[int], Window]) -> Self:
+        """The search after a first pass of another kind, which counted the values in consecutive windows."""
+        before = np.append(0, np.cumsum(counts))
+        cells = {rank: int(before.searchsorted(rank, "right")) - 1 for rank in self._ranks(int(before[-1]))}
+        places = tuple((rank, window(cell), rank - int(before[cell])) for rank, cell in cells.items())
+        return replace(self, count=int(before[-1]), places=places, most_values=int(counts.max()))
 
     def advance(self, state: Sequence[Histogram]) -> Self:
         """The search after `reduction` has given `state`."""
         count, places = self.count, self.places
         if count is None:
             count = int(state[0].counts.sum())
-            positions = [_position(count, p) for p in self.probabilities if count]
-            ranks = {side(position) for position in positions for side in (math.floor, math.ceil)}
-            places = tuple((rank, _EVERYTHING, rank) for rank in sorted(ranks))
+            places = tuple((rank, _EVERYTHING, rank) for rank in self._ranks(count))
         counted = {w: (h, np.cumsum(h.counts)) for w, h in zip(self.reduction.windows, state, strict=True)}
         narrowed, most = [], 0
         for rank, window, within in places:
@@ -183,8 +188,24 @@ class QuantileSearch:
         )
         return (found[0], *inner.tolist(), found[-1])
 
+    def _ranks(self, count: int) -> list[int]:
+        positions = [_position(count, p) for p in self.probabilities if count]
+        return sorted({side(position) for position in positions for side in (math.floor, math.ceil)})
+
     def _open_windows(self) -> tuple[Window, ...]:
         return tuple(dict.fromkeys(window for _, window, _ in self.places if window[0] < window[1]))
+
+
+def _inside(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    if is_compiled():
+        out = np.empty(len(values))
+        return out[: copy_inside(np.ascontiguousarray(values), ends, out)]
+    return values[np.any([(values >= low) & (values <= high) for low, high in ends], axis=0)]
+
+
+def window_of(low: float, high: float) -> Window:
+    first, last = _keys(np.array([low, high])).tolist()
+    return first, last
 
 
 def _position(count: int, probability: float) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigreg.kernels.columns import Columns, doubles_of, read_numbers
-from bigreg.kernels.compiler import OutIntegers, OutTable, OutVector, Vector, kernel, summing_kernel
+from bigreg.kernels.compiler import OutIntegers, OutTable, OutVector, Table, Vector, kernel, summing_kernel
 
 _BLOCK = 2048
 _MAGNITUDE = 2**63 - 1
@@ -76,3 +76,21 @@ def add_counts(column: Columns, holes: Vector, low: float, counts: OutIntegers) 
             places[i] = np.int32(block[i] if (block[i] >= 0) & (block[i] < last) else last)
         for i in range(len(block)):
             counts[places[i]] += 1
+
+
+@kernel
+def copy_inside(values: Vector, ends: Table, out: OutVector) -> int:
+    """Copy the values that lie in any of some closed intervals, and give their number."""
+    wanted, count = np.empty(_BLOCK, np.uint8), 0
+    for first in range(0, len(values), _BLOCK):
+        block = values[first : first + _BLOCK]
+        wanted[:] = 0
+        for k in range(len(ends)):
+            low, high = ends[k, 0], ends[k, 1]
+            for i in range(len(block)):
+                wanted[i] |= (block[i] >= low) & (block[i] <= high)
+        for word, any_wanted in enumerate(wanted.view(np.uint64)):
+            for i in range(8 * word, 8 * word + 8 if any_wanted else 0):
+                if wanted[i]:
+                    out[count], count = block[i], count + 1
+    return count

@@ -144,8 +144,8 @@ class Profiling(Reduction[Profile]):
     def absorb(self, state: Profile, batch: Batch) -> Profile:
         return self.add(state, batch.table)[0]
 
-    def add(self, state: Profile, table: pa.RecordBatch) -> tuple[Profile, pa.RecordBatch]:
-        """The state with some rows added, and those rows with the text that it counted as codes."""
+    def add(self, state: Profile, table: pa.RecordBatch) -> tuple[Profile, pa.RecordBatch, np.ndarray]:
+        """The state with some rows added, those rows with their text as codes, and a mask of those used."""
         values = {k: numbers_of(table, c) for k, c in enumerate(self.inputs) if not is_coded(c)}
         gaps = {}
         for k, column in enumerate(self.inputs):
@@ -175,7 +175,7 @@ class Profiling(Reduction[Profile]):
                 if array.type != table.schema.field(column.name).type:
                     table = table.set_column(table.schema.get_field_index(column.name), column.name, array)
         added = Profile(state.names, int(np.count_nonzero(wanted)), missing, numbers, tuple(levels))
-        return self.merge(state, added), table
+        return self.merge(state, added), table, used
 
     def _rows(self, table: pa.RecordBatch, gaps: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Masks of the rows in the subset, and of those that are used. `gaps` are the missing values."""
@@ -210,7 +210,7 @@ class Profiled(Wrapper):
         return self.inner.start(), self.profiling.start()
 
     def absorb(self, state: tuple[Any, Profile], batch: Batch) -> tuple[Any, Profile]:
-        profile, table = self.profiling.add(state[1], batch.table)
+        profile, table, _ = self.profiling.add(state[1], batch.table)
         return self.inner.absorb(state[0], replace(batch, table=table)), profile
 
     def merge(self, left: tuple[Any, Profile], right: tuple[Any, Profile]) -> tuple[Any, Profile]:
@@ -254,17 +254,17 @@ def _levels(
     """A column with its text as codes, and the rows at each of its levels, unless there are too many."""
     (low, high), coded = extent, pa.types.is_dictionary(array.type)
     if pa.types.is_integer(array.type) and 0 <= high - low < 8 * FEW_LEVELS and abs(low) < 2**52:
-        counts = _counts(read_numbers(array), holes, low, int(high - low) + 1)
+        counts = count_codes(read_numbers(array), low, int(high - low) + 1, holes)
         distinct = from_numpy(np.arange(int(low), int(high) + 1))
     elif len(array.dictionary if coded else array) > 4 * most and len(array[: 4 * most].unique()) > most:
         return array, None
     elif coded or array.type in (pa.string(), pa.large_string()):
         array = array if coded else array.dictionary_encode()
         distinct = array.dictionary
-        counts = _counts(read_numbers(array.indices), holes, 0, len(distinct))
+        counts = count_codes(read_numbers(array.indices), 0, len(distinct), holes)
     else:
         found = _coded(array, column)
-        return array, _named(found.levels, _counts(found.codes, holes, 0, len(found.levels)))
+        return array, _named(found.levels, count_codes(found.codes, 0, len(found.levels), holes))
     if len(met := np.flatnonzero(counts)) > most:
         return array, None
     found = _coded(distinct if len(met) == len(counts) else distinct.take(from_numpy(met)), column)
@@ -278,7 +278,7 @@ def _coded(array: pa.Array, column: Column) -> Coded:
     return Coded(found.data, found.levels)
 
 
-def _counts(codes: Any, holes: np.ndarray, low: float, size: int) -> np.ndarray:
+def count_codes(codes: Any, low: float, size: int, holes: np.ndarray = _NO_HOLES) -> np.ndarray:
     """The rows at each of `size` whole numbers from `low` on."""
     if is_compiled():
         add_counts(number_columns([codes], len(codes)), holes, low, counts := np.zeros(size + 1, np.int64))

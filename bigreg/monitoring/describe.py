@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from bigreg.design.quantiles import QuantileSearch
-from bigreg.engine import Execution, Options, Program, Reduction, Runner, once, together
+from bigreg.engine import Execution, Options, Reduction, Runner, known, once, together
 from bigreg.errors import DataError
 from bigreg.expressions.arrow import Column, describe_column
 from bigreg.expressions.levels import level_label
 from bigreg.model.public import public
 from bigreg.moments.profile import Profiling, is_coded, numbers_of
-from bigreg.output.table import Table
+from bigreg.monitoring.quartiles import quartiles
+from bigreg.output.table import SummaryTable
 from bigreg.sources import Batch, Source, open_source
 from bigreg.storage import PathLike, check_input_spared
 
@@ -22,11 +21,13 @@ if TYPE_CHECKING:
     from bigreg.output.canvas import Plot
 
 MOST_LEVELS = 20_000
-_AT_ONCE = 32  # Columns in a pass, for each of which the search for quartiles holds a megabyte.
+_AT_ONCE = 32  # Columns in a pass, for each of which the search for quartiles holds up to two megabytes.
+_QUARTILES = ("q1", "median", "q3")
+_UNITS = {"date": "datetime64[D]", "time": "datetime64[s]"}
 _COMMONEST, _PANELS, _BINS = 3, 23, 40
 
 
-class Description(Table):
+class Description(SummaryTable):
     """A row for each column. `levels` maps each column of text to its levels' counts, the commonest first."""
 
     def __init__(
@@ -41,9 +42,7 @@ class Description(Table):
             "mean",
             "sd",
             "min",
-            "q1",
-            "median",
-            "q3",
+            *_QUARTILES,
             "max",
             "n_levels",
             "commonest",
@@ -62,13 +61,18 @@ class Description(Table):
         shown = [c for c, row in self._found.items() if row["levels"] or np.isfinite(row["sd"])][:_PANELS]
         if not shown:
             raise DataError(f"No column of {self._source.name} has values to draw.")
-        ranges = {c: (self._found[c]["min"], self._found[c]["max"]) for c in shown if not is_coded(c)}
+        ranges = {
+            c: _edges(c, self._found[c]["min"], self._found[c]["max"]) for c in shown if not is_coded(c)
+        }
         with Runner(lambda: self._source, Execution.of(**options)) as runner:
             counts, (pairs, sums, squares, products) = runner.run(once(_Shapes(tuple(ranges.items()))))
         with np.errstate(all="ignore"):
             spreads = pairs * squares - sums**2
             correlations = (pairs * products - sums * sums.T) / np.sqrt(spreads * spreads.T)
-        histograms = {c.name: (own, *ends) for (c, ends), own in zip(ranges.items(), counts, strict=True)}
+        histograms = {
+            c.name: (own[: len(edges) - 1], edges.astype(_UNITS.get(c.kind, float)))
+            for (c, edges), own in zip(ranges.items(), counts, strict=True)
+        }
         bars = {c.name: self.levels[c.name] for c in shown if is_coded(c)}
         return distributions_figure(histograms, bars, correlations, out)
 
@@ -82,9 +86,7 @@ def describe(
     Up to 20,000 levels are counted. It usually takes two passes over each column.
     """
     source = open_source(data)
-    names = (
-        [columns] if isinstance(columns, str) else list(source.column_names() if columns is None else columns)
-    )
+    names = [columns] if isinstance(columns, str) else source.column_names() if columns is None else columns
     inputs, found, notes, rows = [], {}, [], 0
     for field in source.schema(list(dict.fromkeys(names))):
         try:
@@ -96,34 +98,31 @@ def describe(
         for first in range(0, len(inputs), _AT_ONCE):
             some = tuple(inputs[first : first + _AT_ONCE])
             profiling = Profiling(some, tuple(MOST_LEVELS * is_coded(column) for column in some), {}, {})
-            profile, *quartiles = runner.run(together(once(profiling), *map(_quartiles, some)))
+            searches = (known(()) if is_coded(column) else quartiles(column) for column in some)
+            profile, *middles = runner.run(together(once(profiling), *searches))
             rows, statistics = profile.rows, profile.statistics()
             for place, column in enumerate(some):
                 row = {"column": column.name, "type": column.kind, "n_missing": profile.missing[place]}
                 row |= {name: values[place] for name, values in statistics.items()}
-                found[column] = row | quartiles[place] | _of_levels(profile.levels[place])
+                row |= zip(_QUARTILES, middles[place], strict=False)
+                found[column] = row | _of_levels(profile.levels[place])
     for column, row in found.items():
         if is_coded(column) and row["levels"] is None:
             notes.append(f"{column.name} has more than {MOST_LEVELS:,} levels, as an id has.")
-        elif column.kind in ("date", "time") and np.isfinite(row["min"]):
-            unit, words = ("D", "days") if column.kind == "date" else ("s", "seconds")
-            low, high = (np.datetime64(int(row[end] // 1), unit) for end in ("min", "max"))  # type: ignore[call-overload]
+        elif column.kind in _UNITS and np.isfinite(row["min"]):
+            low, high = np.floor([row["min"], row["max"]]).astype(_UNITS[column.kind])
+            words = "days" if column.kind == "date" else "seconds"
             zone = " UTC" * bool(column.zone)
             notes.append(f"{column.name} is in {words} since 1970, and runs from {low} to {high}{zone}.")
     return Description(source, rows, found, notes)
 
 
-def _numbers(column: Column, batch: Batch) -> np.ndarray:
-    return numbers_of(batch.table, column)
-
-
-def _quartiles(column: Column) -> Program[dict[str, float]]:
-    if is_coded(column):
-        return {}
-    search = QuantileSearch(partial(_numbers, column), (column.name,), (0.25, 0.5, 0.75))
-    while not search.done:
-        search = search.advance((yield search.reduction))
-    return dict(zip(("q1", "median", "q3"), search.result, strict=True))
+def _edges(column: Column, low: float, high: float) -> np.ndarray:
+    """The edges of a histogram's bins, which hold equally many whole numbers."""
+    if not (column.whole or column.kind == "date"):
+        return np.linspace(low, high if high > low else low + 1, _BINS + 1)
+    step = np.ceil((high - low + 1) / _BINS)
+    return low - 0.5 * (column.kind == "number") + step * np.arange((high - low) // step + 2)
 
 
 def _of_levels(levels: Any) -> dict[str, Any]:
@@ -140,7 +139,7 @@ def _of_levels(levels: Any) -> dict[str, Any]:
 class _Shapes(Reduction[Any]):
     """Histograms of columns over their ranges, and for each pair the sums on the rows that have both."""
 
-    ranges: tuple[tuple[Column, tuple[float, float]], ...]
+    ranges: tuple[tuple[Column, np.ndarray], ...]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -151,9 +150,11 @@ class _Shapes(Reduction[Any]):
 
     def absorb(self, state: Any, batch: Batch) -> Any:
         x = np.empty((len(self.ranges), batch.table.num_rows))
-        for out, counts, (column, (low, high)) in zip(x, state[0], self.ranges, strict=True):
-            out[:] = np.subtract(_numbers(column, batch), low, dtype=float) / (high - low or 1)
-            counts += np.histogram(out, _BINS, (0, 1))[0]
+        for out, counts, (column, edges) in zip(x, state[0], self.ranges, strict=True):
+            out[:] = np.subtract(numbers_of(batch.table, column), edges[0], dtype=float) / (
+                np.ptp(edges) or 1
+            )
+            counts[: len(edges) - 1] += np.histogram(out, len(edges) - 1, (0, 1))[0]
         present, x = (x == x).astype(float), np.nan_to_num(x, copy=False)
         return state[0], state[1] + [present @ present.T, x @ present.T, x**2 @ present.T, x @ x.T]
 

@@ -16,21 +16,21 @@ from bigreg.design.key_columns import bare_column, columns_read, key_column
 from bigreg.design.new_rows import open_like
 from bigreg.design.preparing import as_expression
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
-from bigreg.engine import Execution, Options, Reduction, Runner, once
+from bigreg.engine import Execution, Options, Runner, Wrapper, once
 from bigreg.errors import DataError, ModelError
 from bigreg.expressions.arrow import from_numpy
 from bigreg.expressions.levels import level_label
-from bigreg.expressions.variables import Variable, evaluate
+from bigreg.expressions.variables import Variable
 from bigreg.model.fitted import Fitted
 from bigreg.model.public import public
 from bigreg.moments.profile import Levels, Profile, Profiling
-from bigreg.output.table import Table
+from bigreg.output.table import SummaryTable, Table
 from bigreg.sources.base import Batch
 
 _LEVEL, _Z = 0.001, 3.29
 _MISSING, _OUTSIDE, _UNSEEN, _SHARES = 0.02, 0.01, 0.001, 0.1  # Shares of the rows.
 _SHIFT, _RATIO = 0.2, 1.25  # Of standard deviations.
-_NEW_LEVELS = 10_000
+_NEW_LEVELS, _NEVER_MET = 10_000, "of the rows have levels that the fit never met"
 _MEASURES = ("missing_in_fit", "missing", "mean_shift", "sd_ratio", "outside", "unseen", "share_change")
 
 Check = tuple[str, float, bool, str]  # A measure, its value, whether that is drift, and what to say if so.
@@ -52,19 +52,16 @@ def drift(model: Fitted, data: Any, *, subset: str | None = None, **options: Unp
         )
     spec, keys = model.spec, model.estimate.further_variables
     source = open_like([*spec.variables.values(), *keys], data)
-    needed = [*spec.for_new_data().variables.values(), *keys]
-    names = {*source.column_names(), *(name for variable in needed for name in variable.columns)}
-    used = [*needed, *(v for key, v in spec.variables.items() if key in (*spec.formula.expressions, WEIGHTS))]
+    needed = {**spec.for_new_data().variables, **{key.label: key for key in keys}}
+    names = {*source.column_names(), *(name for variable in needed.values() for name in variable.columns)}
+    used = [*keys, *(v for key, v in spec.variables.items() if key in (*spec.formula.expressions, WEIGHTS))]
     inputs = {column.name: column for variable in used for column in variable.inputs}
     before = before.select(name for name in before.names if name in names and name in inputs)
     limits = tuple(0 if own is None else len(own) + _NEW_LEVELS for own in before.levels)
-    condition = None
     if subset is not None:
         text = as_expression("subset", subset, source.column_names())
         schema = source.schema([name for name in columns_read([text]) if name in names])
-        condition = Spec.compile(replace(spec.formula, offsets=()), {SUBSET: text}, schema, {}).variables[
-            SUBSET
-        ]
+        needed |= Spec.compile(replace(spec.formula, offsets=()), {SUBSET: text}, schema, {}).variables
     absorbed = model.estimate.scorer().effects if spec.formula.absorbed and not keys else ()
     effects = {  # Of those with so many levels that the profile has none.
         column.name: (spec.variables[term[0]], effect.levels)
@@ -72,21 +69,24 @@ def drift(model: Fitted, data: Any, *, subset: str | None = None, **options: Unp
         if len(term) == 1 and (column := bare_column(spec.variables[term[0]]))
         if before.select([column.name]).levels == (None,)
     }
-    profiling = Profiling(tuple(inputs[name] for name in before.names), limits, {}, {})
+    profiling = Profiling(tuple(inputs[name] for name in before.names), limits, needed, spec.basis)
     with Runner(lambda: source, replace(Execution.of(**options), cache=None)) as runner:
-        now, strays = runner.run(once(_Comparing(profiling, before, effects, condition)))
+        now, strays, complete = runner.run(once(_Comparing(profiling, before, effects)))
     if not now.rows:
         raise DataError(f"There are no rows to compare in {source.name}.")
 
     rows, notes = [], []
     for name, count in zip(before.names, strays, strict=True):
         with np.errstate(all="ignore"):
-            checks = list(_checks(before.select([name]), now.select([name]), count, name in effects))
-        if found := [words for _, _, drifted, words in checks if drifted]:
+            share = count / complete if name in effects else None
+            checks = list(_checks(before.select([name]), now.select([name]), count, share))
+        # New rows are later than the fit's as a matter of course.
+        judged = checks[:2] if inputs[name].kind in ("date", "time") else checks
+        if found := [words for _, _, drifted, words in judged if drifted]:
             notes.append(f"{name}: {'; '.join(found)}.")
         measures = dict.fromkeys(_MEASURES, np.nan) | {measure: value for measure, value, _, _ in checks}
         rows.append({"column": name, "drifted": bool(found), **measures})
-    return Table(
+    return SummaryTable(
         {key: [row[key] for row in rows] for key in ("column", "drifted", *_MEASURES)},
         f"Drift of {now.rows:,} rows of {source.name} from the fit's\n",
         notes or ["No column has changed by enough to matter."],
@@ -94,56 +94,42 @@ def drift(model: Fitted, data: Any, *, subset: str | None = None, **options: Unp
 
 
 @dataclass(frozen=True, eq=False)
-class _Comparing(Reduction[tuple[Profile, np.ndarray]]):
-    """The profile of new rows, and for each column those outside its range, or else its absorbed levels."""
+class _Comparing(Wrapper):
+    """A profile, each column's rows outside its range or its absorbed levels, and the complete rows."""
 
-    profiling: Profiling
+    inner: Profiling
     before: Profile
     effects: dict[str, tuple[Variable, Any]]
-    subset: Variable | None
 
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.before.names, *(self.subset.columns if self.subset else ())]))
+    def start(self) -> tuple[Profile, np.ndarray, int]:
+        return self.inner.start(), np.zeros(len(self.before.names), int), 0
 
-    def start(self) -> tuple[Profile, np.ndarray]:
-        return self.profiling.start(), np.zeros(len(self.before.names), int)
-
-    def absorb(self, state: tuple[Profile, np.ndarray], batch: Batch) -> tuple[Profile, np.ndarray]:
-        if self.subset:
-            chosen: Any = evaluate([self.subset], {}, batch.table)[0]
-            batch = replace(batch, table=batch.table.take(from_numpy(np.flatnonzero(chosen.codes > 0))))
-        added = self.profiling.absorb(self.profiling.start(), batch)
-        wider = (added.numbers[:, 3] < self.before.numbers[:, 3]) | (
-            added.numbers[:, 4] > self.before.numbers[:, 4]
-        )
-        strays = self.before.outside(compress(self.profiling.inputs, wider), batch.table)
+    def absorb(self, state: Any, batch: Batch) -> Any:
+        added, _, used = self.inner.add(self.inner.start(), batch.table)
+        wider = (added.numbers[:, 3:] * [-1, 1] > self.before.numbers[:, 3:] * [-1, 1]).any(axis=1)
+        outside = self.before.outside(compress(self.inner.inputs, wider), batch.table)
+        strays = {name: mask & used for name, mask in outside.items()}
         for name, (variable, levels) in self.effects.items():
-            labels, gaps = key_column(variable, {}, batch.table)
-            strays[name] = (
-                levels.find([labels if gaps is None else labels.take(from_numpy(np.flatnonzero(~gaps)))]) < 0
-            )
+            labels = key_column(variable, {}, batch.table)[0]
+            strays[name] = levels.find([labels.take(from_numpy(np.flatnonzero(used)))]) < 0
         counts = [np.count_nonzero(strays.get(name, ())) for name in self.before.names]
-        return self.merge(state, (added, np.array(counts, int)))
+        return self.merge(state, (added, np.array(counts, int), np.count_nonzero(used)))
 
-    def merge(self, left: Any, right: Any) -> tuple[Profile, np.ndarray]:
-        return self.profiling.merge(left[0], right[0]), left[1] + right[1]
+    def merge(self, left: Any, right: Any) -> Any:
+        return self.inner.merge(left[0], right[0]), left[1] + right[1], left[2] + right[2]
 
 
-def _checks(old: Profile, new: Profile, strays: int, absorbed: bool) -> Iterator[Check]:
-    """Those of one column."""
-    was, now, present = old.missing[0] / old.rows, new.missing[0] / new.rows, new.rows - new.missing[0]
+def _checks(old: Profile, new: Profile, strays: int, unseen: float | None) -> Iterator[Check]:
+    """The checks of one column. `unseen` is the share of new levels in a large absorbed effect."""
+    was, now, present = old.missing[0] / old.rows, new.missing[0] / new.rows, new.numbers[0, 0]
     changed = abs(now - was) > _MISSING and _rates_differ(old.missing[0], old.rows, new.missing[0], new.rows)
     yield "missing_in_fit", was, False, ""
     yield "missing", now, changed, f"{now:.1%} of the values are missing, against {was:.1%}"
-    if not present:
-        return
     if old.levels[0] is not None:
-        yield from _of_levels(old.levels[0], new.levels[0])
-    elif absorbed:
-        share = strays / present
-        yield "unseen", share, share > _OUTSIDE, f"{share:.1%} of the rows have levels that the fit never met"
-    elif count := old.numbers[0, 0]:
+        yield from _of_levels(old.levels[0], new.levels[0]) if new.levels[0] != {} else ()
+    elif unseen is not None:
+        yield "unseen", unseen, unseen > _OUTSIDE, f"{unseen:.1%} {_NEVER_MET}"
+    elif (count := old.numbers[0, 0]) and present:
         (mean, sd, low, high), (new_mean, new_sd, _, _) = (
             np.ravel([*p.statistics().values()]) for p in (old, new)
         )
@@ -169,30 +155,20 @@ def _of_levels(old: Levels, new: Levels | None) -> Iterator[Check]:
     before, now = counts / totals[:, None]
     # The share of levels that the fit met once estimates the chance of a new one (Good 1953).
     share, chance = now[len(old) :].sum(), before[counts[0] == 1].sum()
-    words = f"{share:.1%} of the rows have levels that the fit never met, such as"
-    yield (
-        "unseen",
-        share,
-        share > _UNSEEN + 3 * chance,
-        f"{words} {', '.join(repr(level_label(v)) for v in unseen[:3])}",
-    )
+    examples = ", ".join(repr(level_label(level)) for level in unseen[:3])
+    yield "unseen", share, share > _UNSEEN + 3 * chance, f"{share:.1%} {_NEVER_MET}, such as {examples}"
     change, most = abs(now - before).sum() / 2, abs(now - before).argmax()
     statistic = totals.prod() * np.sum((now - before) ** 2 / counts.sum(axis=0))
     changed = change > _SHARES and special.chdtrc(len(now) - 1, statistic) < _LEVEL
-    name = level_label([*old, *unseen][most])
-    yield (
-        "share_change",
-        change,
-        changed,
-        f"{name!r} has {now[most]:.1%} of the rows, against {before[most]:.1%}",
+    words = (
+        f"{level_label([*old, *unseen][most])!r} has {now[most]:.1%} of the rows, against {before[most]:.1%}"
     )
+    yield "share_change", change, changed, words
 
 
 def _rates_differ(events: float, rows: float, new_events: float, new_rows: float) -> bool:
     """The exact test of two rates, given their total of events."""
     share = new_rows / (rows + new_rows)
-    more, fewer = (
-        special.betainc(new_events, events + 1, share),
-        special.betainc(events, new_events + 1, 1 - share),
-    )
+    more = special.betainc(new_events, events + 1, share)
+    fewer = special.betainc(events, new_events + 1, 1 - share)
     return bool(np.fmin(more, fewer) < _LEVEL)

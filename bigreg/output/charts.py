@@ -63,18 +63,20 @@ def correlation_figure(names: Sequence[str], matrix: np.ndarray, title: str) -> 
 
 
 def distributions_figure(
-    histograms: Mapping[str, tuple[np.ndarray, float, float]],
+    histograms: Mapping[str, tuple[np.ndarray, np.ndarray]],
     bars: Mapping[str, Mapping[str, int]],
     correlations: np.ndarray,
     out: PathLike | None = None,
 ) -> "Plot":
-    """A histogram has its counts and its two ends. `correlations` are those of the histograms' columns."""
+    """Histograms, from counts and edges, with the correlations of their columns, and bars of levels."""
     figure, axes = panels(len(histograms) + len(bars) + (len(histograms) > 1), (4.2, 2.9))
-    for each, (name, (counts, low, high)) in zip(axes, histograms.items(), strict=False):
+    from matplotlib.dates import ConciseDateFormatter
+
+    for each, (name, (counts, edges)) in zip(axes, histograms.items(), strict=False):
         name_axes(each, name, "", "Rows")
-        each.stairs(
-            counts, np.linspace(low, high if high > low else low + 1, len(counts) + 1), fill=True, color=DATA
-        )
+        each.stairs(counts, edges, fill=True, color=DATA)
+        if edges.dtype.kind == "M":
+            each.xaxis.set_major_formatter(ConciseDateFormatter(each.xaxis.get_major_locator()))
     for each, (name, levels) in zip(axes[len(histograms) :], bars.items(), strict=False):
         name_axes(each, name, "Rows", "")
         places, names = _ticks(list(levels)[:_MOST_NAMED_LINES])

@@ -141,6 +141,13 @@ class Table:
         return numbers.format_numbers(values, digits)
 
 
+class SummaryTable(Table):
+    """A table whose rows are on different scales, so that each number is rounded by itself."""
+
+    def _format(self, name: str, digits: int) -> numbers.Cells:
+        return [numbers.format_numbers([v], 4)[0] if isinstance(v, float) else _text(v) for v in self[name]]
+
+
 def plain(value: Any) -> Any:
     """A numpy scalar as Python's own, and NaN as None."""
     if isinstance(value, np.generic):

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import bigreg
 from bigreg.cli import bigreg as command
+from bigreg.engine import planning
 
 N = 80_000
 
@@ -48,6 +49,29 @@ def test_numbers_and_levels_are_exact(rows):
     assert "2024-02-29" in found.notes[1]
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_quartiles_are_exact_on_awkward_numbers(monkeypatch, compiled):
+    monkeypatch.setattr(planning, "is_large", lambda *_: compiled)
+    rng, n = np.random.default_rng(0), 4001
+    x = rng.normal(size=n)
+    columns = {
+        "widening": x * np.geomspace(1e-200, 1e200, n),
+        "sorted": np.sort(x),
+        "negative": -np.exp(9 * x),
+        "beside zero": rng.choice([-1e6, -5e-324, -0.0, 5e-324, 1e6], n),
+        "last bits": 1 + rng.integers(0, 9, n) * 2.0**-52,
+        "constant": np.full(n, -7.0),
+        "zero": np.zeros(n),
+        "greatest": rng.choice([1.7976931348623157e308, 1e308], n),
+        "too wide": rng.uniform(-1, 1, n) * 1.7e308,
+        "late infinity": np.append(x[1:], np.inf),
+        "single": x.astype(np.float32),
+    }
+    found = bigreg.describe(pl.DataFrame(columns).iter_slices(500))
+    for key, rank in {"q1": 1000, "median": 2000, "q3": 3000}.items():
+        assert found[key] == [np.sort(own)[rank] for own in columns.values()]
+
+
 def test_a_stream_of_many_columns_is_read_once():
     x = np.random.default_rng(0).normal(size=(1001, 70))
     found = bigreg.describe(iter([pl.DataFrame(x[:500]), pl.DataFrame(x[500:])]))
@@ -63,6 +87,8 @@ def test_infinities_lists_and_no_rows():
 
 def test_the_plot_has_every_row_and_the_correlations(rows):
     figure = bigreg.describe(rows, ["x", "far $x$", "g"]).plot()
+    (counts,) = bigreg.describe(rows, "k").plot().axes[0].patches
+    assert counts.get_data().values.tolist() == np.bincount(rows["k"]).tolist()
     assert figure.axes[0].patches[0].get_data().values.sum() == rows["x"].count()
     expected = np.corrcoef(rows.select("x", "far $x$").drop_nulls().to_numpy().T)
     np.testing.assert_allclose(figure.axes[3].images[0].get_array(), expected, rtol=1e-6)

@@ -80,6 +80,21 @@ def test_a_subset_chooses_the_new_rows():
     assert drifted(model.drift(sample(seed=1), subset="x > 0 & k < 3")) == []
 
 
+def test_the_fit_s_own_rows_have_not_drifted_where_gaps_are_not_random():
+    rows = sample().with_columns(pl.when(pl.col("x") < 0, pl.col("g") != "a").then("u"))
+    found = bigreg.lm("y ~ x + u + g", rows).drift(rows)
+    assert drifted(found) == []
+    assert found["mean_shift"][:3] == pytest.approx([0, 0, 0], abs=1e-12)
+    assert found["outside"][:3] == [0, 0, 0]
+
+
+def test_later_dates_are_measured_but_are_not_drift():
+    rows = sample().with_columns(day=pl.col("id").cast(pl.Date))
+    later = rows.with_columns(day=(pl.col("id") + 1500).cast(pl.Date))
+    found = bigreg.lm("y ~ weekdays(day)", rows).drift(later)
+    assert (drifted(found), found["outside"][1]) == ([], 1)
+
+
 def test_groups_are_compared_together():
     models = bigreg.lm_by("y ~ x", sample(), "g")
     assert drifted(models.drift(sample(seed=1).filter(pl.col("g") != "a"))) == ["g"]
