@@ -141,6 +141,7 @@ class Scorer:
     null: Multiplier | None = field(default=None, kw_only=True)  # `null_directions`, to check new rows.
     family: Any = field(default=None, kw_only=True)  # A glm's `Family`.
     effects: Sequence[Any] = field(default=(), kw_only=True)  # The absorbed ones.
+    separated: Sequence[Any] = field(default=(), kw_only=True)  # A glm's `PerfectCells`.
 
     def __call__(self, batch: Batch) -> Scored:
         return Scored(self, batch, self.matrix(batch))

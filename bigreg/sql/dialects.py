@@ -27,6 +27,7 @@ class Dialect:
     extremes: tuple[str, str] = ("least", "greatest")
     character: str = "chr"
     position: str = "strpos"
+    infinity: str = "CAST('Infinity' AS DOUBLE PRECISION)"
     fence: str = ""  # Keeps the engine from copying a subquery into each use of it.
 
     def column(self, name: str) -> str:
@@ -74,6 +75,7 @@ DIALECTS = {
         extremes=("min", "max"),
         character="char",
         position="instr",
+        infinity="9e999",
         fence=" LIMIT 1",
     ),
 }

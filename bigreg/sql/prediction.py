@@ -9,10 +9,9 @@ import numpy as np
 
 from bigreg.design.coding import Monomial
 from bigreg.design.matrix import Multiplier
-from bigreg.design.spec import Spec
 from bigreg.errors import ModelError, check_choice
 from bigreg.expressions.values import RANDOM, UNSEEN
-from bigreg.model.estimate import PredictionRequest
+from bigreg.model.estimate import Estimate, PredictionRequest
 from bigreg.model.fitted import Fitted
 from bigreg.model.parts import COEFFICIENTS
 from bigreg.model.public import public
@@ -45,25 +44,52 @@ def to_sql(model: Fitted, dialect: str = "duckdb", *, scale: str = "response") -
     """
     check_choice("dialect", dialect := "postgresql" if dialect == "postgres" else dialect, DIALECTS)
     check_choice("scale", scale, ("response", "link"))
-    spec, spelling = model.spec.for_new_data(), DIALECTS[dialect]
-    scorer = model.estimate.predictor(PredictionRequest(spec, drop_unseen=True))[0]
     try:
-        _check_columns(model, spec, dialect)
-        values = {label: translate(own, spec.basis, spelling) for label, own in spec.variables.items()}
-        parts = _terms(scorer, scorer.coefficients, np.ones(1), values, response=True)
-        code = total([*parts, *(values[label].double for label in spec.formula.offsets)])
-        if scorer.family and scale == "response":
-            code = _mean(scorer.family.link_name, code, spelling)
-        checks = _determined(scorer, values)
+        _check_columns(model, dialect)
+        code = _prediction(model.estimate, DIALECTS[dialect], scale == "response")
     except Inexpressible as what:
         raise ModelError(
-            f"to_sql cannot write {what} for {spelling.name}; compute such a value as a column of the "
-            "data and fit on that, or score with predict."
+            f"to_sql cannot write {what} for {DIALECTS[dialect].name}; compute such a value as a column "
+            "of the data and fit on that, or score with predict."
         ) from None
-    return f"CAST({case([(' AND '.join(checks), code)]) if checks else code} AS DOUBLE PRECISION)"
+    return f"CAST({code} AS DOUBLE PRECISION)"
 
 
-def _check_columns(model: Fitted, spec: Spec, dialect: str) -> None:
+def _prediction(estimate: Estimate, dialect: Dialect, response: bool) -> str:
+    scorer = estimate.predictor(PredictionRequest(estimate.spec.for_new_data(), drop_unseen=True))[0]
+    spec, infinity = scorer.spec, dialect.infinity
+    values = {label: translate(own, spec.basis, dialect) for label, own in spec.variables.items()}
+    offsets = [
+        translate(spec.variables[k], spec.basis, dialect, spec.zero_exposure) for k in spec.formula.offsets
+    ]
+    parts = _terms(scorer, scorer.coefficients, np.ones(1), values, response=True)
+    code = linear = total([*parts, *(own.double for own in offsets)])
+    low, high = f"-{infinity}", infinity
+    if scorer.family and response:
+        code = _mean(scorer.family.link_name, linear, dialect)
+        low, high = map(number, scorer.family.link.asymptotes)
+    branches = [  # Levels that were set aside have the limit, whatever the coefficients.
+        (
+            total([values[k].equals(v) for k, v in zip(own.term, cell, strict=True)], "AND"),
+            high if side > 0 else low,
+        )
+        for own in scorer.separated
+        for cell, side in zip(own.cells, own.sides, strict=True)
+    ]
+    if offsets and spec.zero_exposure:
+        none = f"{total([own.double for own in offsets])} = -{infinity}"
+        code, branches = (
+            case([(none, low)], code),
+            [(test, case([(none, low)], end)) for test, end in branches],
+        )
+    if checks := _determined(scorer, values):
+        code = case([(" AND ".join(checks), code)])
+    finite = [(f"{linear} < {infinity}", case(branches, code))]
+    return case(finite) if branches or (offsets and spec.zero_exposure) else code
+
+
+def _check_columns(model: Fitted, dialect: str) -> None:
+    spec = model.spec.for_new_data()
     if dialect != "postgresql" and len({name.lower() for name in spec.columns}) < len(spec.columns):
         raise Inexpressible("two columns whose names differ only in case")
     for variable in spec.variables.values() if model.rows.profile else ():
@@ -94,21 +120,15 @@ def _terms(
     for (labels, _), slopes in groups.items():
         monomial, *others = slopes
         cells = product(*(coding.levels[label] for label in labels[::-1]))  # The first varies fastest.
-        if others:
-            entries = [
-                _weighted({own: each[k] for own, each in slopes.items()}, values)
-                for k in range(len(slopes[monomial]))
-            ]
-        else:
-            entries = list(map(number, slopes[monomial]))
+        each_cell = (dict(zip(slopes, own, strict=True)) for own in zip(*slopes.values(), strict=True))
+        entries = [_weighted(own, values) if others else number(own[monomial]) for own in each_cell]
         table = {cell[::-1]: entry for cell, entry in zip(cells, entries, strict=True)}
         if len(labels) > 1 and any(coding.variables[label].contrast == RANDOM for label in labels):
             raise Inexpressible(f"the random effect by a factor in {':'.join(labels)}")
         unseen = table.pop((UNSEEN,), None)
         found = look_up([values[label] for label in labels], table.items(), unseen) if labels else entries[0]
-        parts.append(
-            " * ".join([found, *(values[label].column(k) for label, k in (() if others else monomial))])
-        )
+        columns = [] if others else [values[label].column(k) for label, k in monomial]
+        parts.append(" * ".join([found, *columns]))
     return parts + _effects(scorer, [own @ weights for own in effects], values)
 
 
@@ -118,12 +138,8 @@ def _weighted(slopes: Mapping[Monomial, float], values: Mapping[str, Sql]) -> st
     rests: dict[Monomial, np.ndarray] = defaultdict(lambda: np.zeros(len(values[widest].suffixes)))
     for monomial, slope in slopes.items():
         rests[tuple(pair for pair in monomial if pair[0] != widest)][dict(monomial)[widest]] = slope
-    return total(
-        [
-            " * ".join([values[widest].weighted(own), *(values[label].column(k) for label, k in rest)])
-            for rest, own in rests.items()
-        ]
-    )
+    parts = [[values[widest].weighted(w), *(values[v].column(k) for v, k in own)] for own, w in rests.items()]
+    return total([" * ".join(own) for own in parts])
 
 
 def _effects(scorer: Scorer, numbers: list[np.ndarray], values: Mapping[str, Sql]) -> list[str]:

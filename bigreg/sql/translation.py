@@ -25,10 +25,7 @@ from bigreg.sql.values import Sql, Weighted, look_up
 _LONGEST = 10_000_000  # Characters for one value. A guard repeats its argument, so nesting multiplies them.
 # Outside its domain a function gives NULL, where DuckDB and PostgreSQL would fail the whole query.
 _TEMPLATES = {
-    **{
-        name: name + "({0})"
-        for name in ("abs", "floor", "trunc", "sin", "cos", "tan", "tanh", "atan", "asinh")
-    },
+    **{own: own + "({0})" for own in ("abs", "floor", "trunc", "sin", "cos", "tan", "tanh", "atan", "asinh")},
     **{name: f"CASE WHEN abs({{0}}) <= 1 THEN {name}({{0}}) END" for name in ("asin", "acos")},
     **{name: f"CASE WHEN abs({{0}}) < 709 THEN {name}({{0}}) END" for name in ("sinh", "cosh")},
     **dict.fromkeys(["ceiling", "ceil"], "ceil({0})"),
@@ -40,9 +37,6 @@ _TEMPLATES = {
     "square": "power({0}, 2)",
     "exp": "CASE WHEN {0} < -708 THEN 0 WHEN {0} < 709.78 THEN exp({0}) END",
     "expm1": "CASE WHEN {0} < -40 THEN -1 WHEN {0} < 709.78 THEN 2 * sinh({0} / 2) * exp({0} / 2) END",
-    "log": "CASE WHEN {0} > 0 THEN ln({0}) END",
-    "log2": "CASE WHEN {0} > 0 THEN ln({0}) / 0.6931471805599453e0 END",
-    "log10": "CASE WHEN {0} > 0 THEN ln({0}) / 2.302585092994046e0 END",
     "log1p": "CASE WHEN abs({0}) < 0.5 THEN 2 * atanh({0} / (2 + {0})) WHEN {0} > -1 THEN ln(1 + {0}) END",
     "sinpi": "sin(pi() * {0})",
     "cospi": "cos(pi() * {0})",
@@ -60,18 +54,19 @@ _TEMPLATES = {
         "CASE WHEN {0} > 0 OR {0} = 0 AND {1} >= 0 OR {0} < 0 AND {1} = floor({1}) THEN power({0}, {1}) END",
     ),
 }
+_SAME_LEVELS = ("as_factor", "factor", "ordered", "droplevels", "relevel", "with_contrast", "indicators", "s")
 _CALENDAR = {"year": ("year", "Y"), "month": ("month", "m"), "day": ("day", "d"), "yday": ("doy", "j")}
 
 
-def translate(variable: Variable, basis: Basis, dialect: Dialect) -> Sql:
-    """A variable of a model."""
-    return _Translator(variable, basis, dialect).value(parse(variable.expression))
+def translate(variable: Variable, basis: Basis, dialect: Dialect, exposure: bool = False) -> Sql:
+    """A variable of a model. In an `exposure`, the log of zero is infinite, and not NULL."""
+    return _Translator(variable, basis, dialect, exposure).value(parse(variable.expression))
 
 
 class _Translator:
-    def __init__(self, variable: Variable, basis: Basis, dialect: Dialect) -> None:
+    def __init__(self, variable: Variable, basis: Basis, dialect: Dialect, exposure: bool) -> None:
         self.interpreter, self.text = Interpreter(variable.inputs, basis), variable.expression
-        self.basis, self.dialect, self.epsilon = basis, dialect, variable.epsilon
+        self.basis, self.dialect, self.epsilon, self.exposure = basis, dialect, variable.epsilon, exposure
 
     def value(self, node: Expr) -> Sql:
         like = self.interpreter.run_node(node, self.text)
@@ -89,11 +84,8 @@ class _Translator:
                 left = self.value(operands[0])
                 for operator, right in zip(operators, map(self.value, operands[1:]), strict=True):
                     own = replace(binary(operator, left, right), expr=node)
-                    left = (
-                        self.constant(own)
-                        if own.fixed
-                        else self.coded(own, self.binary(operator, left, right))
-                    )
+                    code = "" if own.fixed else self.binary(operator, left, right)
+                    left = self.coded(own, code) if code else self.constant(own)
                 return left
         assert isinstance(node, Call)
         positional, named = arguments(node, self.value, self.basis)
@@ -172,8 +164,11 @@ class _Translator:
 
         signature: list[Any] = [name, *rest]
         match signature:
-            case "log", float(base):
-                return f"({_TEMPLATES['log'].format(x.double)} / {number(np.log(base))})"
+            case "log" | "log2" | "log10", *_:
+                zero = [(f"{x.double} = 0", f"-{dialect.infinity}")] * self.exposure
+                code = case([*zero, (f"{x.double} > 0", f"ln({x.double})")])
+                base = float(name[3:]) if name[3:] else rest[0]
+                return code if base is None else f"({code} / {number(np.log(base))})"
             case _ if name in _TEMPLATES:
                 return _TEMPLATES[name].format(*(own.double for own in given if own is not None))
             case ("identity",):
@@ -185,10 +180,8 @@ class _Translator:
             case "round", digits:
                 scale = number(10.0**digits)
                 down, up = (f"{side}({x.double} * {scale}) / {scale}" for side in ("floor", "ceil"))
-                excess, half = (
-                    f"({x.double} - {down}) - ({up} - {x.double})",
-                    f"floor({x.double} * {scale}) / 2",
-                )
+                excess = f"({x.double} - {down}) - ({up} - {x.double})"
+                half = f"floor({x.double} * {scale}) / 2"
                 return case([(f"{excess} < 0 OR {excess} = 0 AND {half} = floor({half})", down)], up)
             case "pmin" | "pmax", *_:
                 return dialect.extreme(name == "pmax", [own.double for own in given], named["na_rm"])
@@ -217,10 +210,9 @@ class _Translator:
                 return self.tabulated(x, [level for level in listed if level is not None], at)
             case "factor", _, _, excluded, _ if excluded != [None]:
                 raise Inexpressible("factor() with exclude")
-            case (
-                "as_factor" | "factor" | "ordered" | "droplevels" | "relevel" | "with_contrast" | "s",
-                *_,
-            ) if like.coded:
+            case "indicators", _, [_, _, *_]:
+                return self.tabulated(x, factors.all_levels(self.basis, factors.as_factor(x)), at)
+            case _ if name in _SAME_LEVELS and like.coded:
                 return x.parts
             case ("lump",):
                 return self.tabulated(x, like.order.leading[:-1], at, "'Other'")
@@ -282,12 +274,10 @@ class _Translator:
             )
             return [number(rule.rows**-0.5), *steps]
 
-        return _combination(
-            [
-                total([f for pair in zip(variables, own, strict=True) for f in factors(*pair)], "*")
-                for own in powers
-            ]
+        products = (
+            [f for pair in zip(variables, own, strict=True) for f in factors(*pair)] for own in powers
         )
+        return _combination([total(own, "*") for own in products])
 
     def spline(self, name: str, x: Sql, rest: list[Any], at: Callable[[Vector], Any]) -> Weighted:
         def columns(points: np.ndarray) -> np.ndarray:

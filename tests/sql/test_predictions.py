@@ -89,6 +89,9 @@ TERMS = [
     "x | g[z] + k",
     "x + nchar(g) + I(k + (z < 0)) | g + k",
     "1 | x ~ z + k",
+    'i(k, x, ref = 2) + i(g, ref = "b") + i(size, z)',
+    'i(k, flag, ref = c(1, 4)) + i(size, ref = c("l", "m")) | g',
+    "log10(z) + offset(log(cost))",
 ]
 MODELS = {
     **{terms: lambda rows, terms=terms: bigreg.lm(f"y ~ {terms}", rows) for terms in TERMS},
@@ -101,6 +104,15 @@ MODELS = {
         for link in ("inverse", "1/mu^2", "sqrt", "identity")
     },
     "poisson": lambda rows: bigreg.glm("count ~ x + offset(log(cost)) | g + k", rows, "poisson"),
+    "separated": lambda rows: bigreg.glm(
+        'I(event & k != 1 | g == "b" & flag) ~ x + factor(k) + g * flag', rows, "binomial"
+    ),
+    "no claims": lambda rows: bigreg.glm('I(count * (g != "a")) ~ x + g + offset(log(z))', rows, "poisson"),
+    "absorbed, separated": lambda rows: bigreg.glm("I(event & k != 1) ~ x | k + g", rows, "binomial"),
+    "negative binomial": lambda rows: bigreg.glm("count ~ x + g", rows, "negative_binomial", theta=2),
+    "glm lasso": lambda rows: bigreg.glm("event ~ x + g", rows, "binomial").lasso(0.01),
+    "group": lambda rows: bigreg.lm_by("y ~ poly(x, 2) + g", rows, "k")[2],
+    "response": lambda rows: bigreg.lm("cbind(y, cost) ~ x + g", rows)["cost"],
     "rlm": lambda rows: bigreg.rlm("y ~ x + g", rows),
     "ar1": lambda rows: bigreg.lm("y ~ x + g", rows, ar1=True),
     "ridge": lambda rows: bigreg.lm("y ~ x + g + z", rows).ridge([1.0]).model(1.0),
@@ -122,8 +134,15 @@ def test_it_agrees_with_predict(engine, name):
     check(engine, fitted(name), rows.filter(pl.col("z") != 0))
 
 
-def test_the_scale_of_the_link(engine):
-    check(engine, fitted("logit"), scale="link")
+@pytest.mark.parametrize("name", ["logit", "separated"])
+def test_the_scale_of_the_link(engine, name):
+    check(engine, fitted(name), scale="link")
+
+
+def test_no_exposure_and_levels_set_aside_give_exactly_zero(engine):
+    rows = pl.DataFrame({"x": [1, 1, None, 1, 1], "g": ["b", "a", "b", "new", "b"], "z": [0, 1, 0, 0, -1]})
+    assert engine[1](rows, fitted("no claims").to_sql(engine[0])) == [0, 0, None, None, None]
+    check(engine, fitted("no claims"), rows)
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])

@@ -103,7 +103,6 @@ class _WithLimits(GlmScored):
 @dataclass(frozen=True, eq=False)
 class GlmScorer(Scorer):
     family: Family = field(kw_only=True)
-    separated: Sequence[PerfectCells] = field(default=(), kw_only=True)
     own_rows: bool = field(default=False, kw_only=True)  # If so, those set aside are among the weightless.
 
     def __call__(self, batch: Batch) -> GlmScored:
