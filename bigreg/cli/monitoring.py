@@ -49,12 +49,9 @@ def drift(
 @model_argument
 @click.option("--dialect", default="duckdb", show_default=True, help="duckdb, postgresql or sqlite.")
 @click.option("--scale", type=click.Choice(["response", "link"]), default="response", help="For a glm.")
-@click.option(
-    "--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print it."
-)
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="Of the output.")
 def to_sql(model_file: str, dialect: str, scale: str, form: str) -> None:
     """Print the prediction as one SQL expression."""
     sql = bigreg.load(model_file).to_sql(dialect, scale=scale)
-    click.echo(
-        (json.dumps({"dialect": dialect, "sql": sql}) if form == "json" else visible_lines(sql)).encode()
-    )
+    text = json.dumps({"dialect": dialect, "sql": sql}) if form == "json" else visible_lines(sql)
+    click.echo(text.encode())

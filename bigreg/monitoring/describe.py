@@ -128,9 +128,7 @@ def _edges(column: Column, low: float, high: float) -> np.ndarray:
 def _of_levels(levels: Any) -> dict[str, Any]:
     if levels is None:
         return {"levels": None}
-    ranked = sorted(
-        ((level_label(level), n) for level, n in levels.items()), key=lambda item: (-item[1], item[0])
-    )
+    ranked = sorted(((level_label(v), n) for v, n in levels.items()), key=lambda item: (-item[1], item[0]))
     commonest = ", ".join(f"{label} ({count:,})" for label, count in ranked[:_COMMONEST])
     return {"levels": dict(ranked), "n_levels": len(ranked), "commonest": commonest}
 

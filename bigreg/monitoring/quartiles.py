@@ -5,6 +5,7 @@ A cell's width is a power of two, so that its ends are exact and finer cells mer
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class _Cells:
 
     low: float
     high: float
-    counts: np.ndarray | None = None  # None if the range is infinite.
+    counts: Any = None  # None if the range is infinite.
 
     @property
     def exponent(self) -> int:

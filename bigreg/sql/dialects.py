@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class Dialect:
         """Control characters and backslashes are spelt by number, so no setting or terminal reads them."""
         if "\0" in value:
             raise Inexpressible("text with a zero byte")
-        pieces = re.split(r"([\x01-\x1f\x7f-\x9f\\])", value.replace("'", "''"))
+        odd = "".join(own for own in set(value) if own == "\\" or not own.isprintable()) or "\0"
+        pieces = re.split(f"([{re.escape(odd)}])", value.replace("'", "''"))
         spelt = [f"{self.character}({ord(own)})" if k % 2 else f"'{own}'" for k, own in enumerate(pieces)]
         return spelt[0] if len(spelt) == 1 else f"({' || '.join(spelt)})"
 
@@ -68,7 +69,7 @@ DIALECTS = {
     "sqlite": Dialect(
         "SQLite",
         quote="`",  # It takes an unknown name in double quotes for text.
-        double="CAST({} AS REAL)",
+        double="CAST(NULLIF({}, '') AS REAL)",  # Its import of CSV leaves empty text for a missing number.
         seconds="(strftime('%s', {0}) + (strftime('%f', {0}) - strftime('%S', {0})))",
         calendar="CAST(strftime('%{letter}', {0} * 86400, 'unixepoch') AS REAL)",
         local=None,
@@ -92,9 +93,8 @@ def number(value: float) -> str:
 
 def total(parts: Sequence[str], operator: str = "+") -> str:
     """A sum, in groups, since the engines limit the depth of an expression."""
-    if len(parts) > 50:
+    while len(parts) > 50:
         parts = [total(parts[first : first + 50], operator) for first in range(0, len(parts), 50)]
-        return total(parts, operator)
     return parts[0] if len(parts) == 1 else f"({f' {operator} '.join(parts)})"
 
 
@@ -118,9 +118,8 @@ def piecewise(
     width = knots[-1] - knots[0]
     edges = np.array([knots[0] - width, *knots, knots[-1] + width]) if straight else knots
     pieces = []
-    for place, (middle, half) in enumerate(
-        zip((edges[1:] + edges[:-1]) / 2, np.diff(edges) / 2, strict=True)
-    ):
+    for place, (low, high) in enumerate(pairwise(edges)):
+        middle, half = (high + low) / 2, (high - low) / 2
         size = 2 if straight and place in (0, len(edges) - 2) else degree + 1
         points = middle + half * np.polynomial.chebyshev.chebpts1(size)
         powers = np.linalg.solve(np.vander((points - middle) / half), columns(points))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -18,7 +19,7 @@ from bigreg.model.public import public
 from bigreg.scoring.scorer import Scorer
 from bigreg.sql.dialects import DIALECTS, Dialect, Inexpressible, case, number, total
 from bigreg.sql.translation import translate
-from bigreg.sql.values import Sql, look_up
+from bigreg.sql.values import Sql, has_levels, look_up
 
 MOST_LEVELS = 20_000
 _EPS = float(np.finfo(float).eps)
@@ -35,7 +36,7 @@ _MEANS: dict[str, tuple[str, tuple[float, float] | None]] = {
 }
 
 
-@public(COEFFICIENTS)
+@public()
 def to_sql(model: Fitted, dialect: str = "duckdb", *, scale: str = "response") -> str:
     """The prediction as one expression in the data's columns, for "duckdb", "postgresql" or "sqlite".
 
@@ -44,9 +45,15 @@ def to_sql(model: Fitted, dialect: str = "duckdb", *, scale: str = "response") -
     """
     check_choice("dialect", dialect := "postgresql" if dialect == "postgres" else dialect, DIALECTS)
     check_choice("scale", scale, ("response", "link"))
+    estimate: Any = model.estimate
+    write = partial(_prediction, dialect=DIALECTS[dialect], response=scale == "response")
     try:
         _check_columns(model, dialect)
-        code = _prediction(model.estimate, DIALECTS[dialect], scale == "response")
+        if keys := [translate(own, {}, DIALECTS[dialect]) for own in estimate.further_variables]:
+            groups = {key: write(estimate.member(key)) for key in estimate.met if key not in estimate.failed}
+            code = look_up(keys, ((key if keys[1:] else [key], own) for key, own in groups.items()))
+        else:
+            code = write(estimate)
     except Inexpressible as what:
         raise ModelError(
             f"to_sql cannot write {what} for {DIALECTS[dialect].name}; compute such a value as a column "
@@ -56,12 +63,12 @@ def to_sql(model: Fitted, dialect: str = "duckdb", *, scale: str = "response") -
 
 
 def _prediction(estimate: Estimate, dialect: Dialect, response: bool) -> str:
+    estimate.require("to_sql", COEFFICIENTS)
     scorer = estimate.predictor(PredictionRequest(estimate.spec.for_new_data(), drop_unseen=True))[0]
     spec, infinity = scorer.spec, dialect.infinity
     values = {label: translate(own, spec.basis, dialect) for label, own in spec.variables.items()}
-    offsets = [
-        translate(spec.variables[k], spec.basis, dialect, spec.zero_exposure) for k in spec.formula.offsets
-    ]
+    exposed = spec.zero_exposure and bool(spec.formula.offsets)
+    offsets = [translate(spec.variables[k], spec.basis, dialect, exposed) for k in spec.formula.offsets]
     parts = _terms(scorer, scorer.coefficients, np.ones(1), values, response=True)
     code = linear = total([*parts, *(own.double for own in offsets)])
     low, high = f"-{infinity}", infinity
@@ -69,28 +76,22 @@ def _prediction(estimate: Estimate, dialect: Dialect, response: bool) -> str:
         code = _mean(scorer.family.link_name, linear, dialect)
         low, high = map(number, scorer.family.link.asymptotes)
     branches = [  # Levels that were set aside have the limit, whatever the coefficients.
-        (
-            total([values[k].equals(v) for k, v in zip(own.term, cell, strict=True)], "AND"),
-            high if side > 0 else low,
-        )
+        (has_levels([values[label] for label in own.term], cell), high if side > 0 else low)
         for own in scorer.separated
         for cell, side in zip(own.cells, own.sides, strict=True)
     ]
-    if offsets and spec.zero_exposure:
-        none = f"{total([own.double for own in offsets])} = -{infinity}"
-        code, branches = (
-            case([(none, low)], code),
-            [(test, case([(none, low)], end)) for test, end in branches],
-        )
+    if exposed:
+        none = [(f"{total([own.double for own in offsets])} = -{infinity}", low)]
+        code, branches = case(none, code), [(test, case(none, limit)) for test, limit in branches]
     if checks := _determined(scorer, values):
         code = case([(" AND ".join(checks), code)])
-    finite = [(f"{linear} < {infinity}", case(branches, code))]
-    return case(finite) if branches or (offsets and spec.zero_exposure) else code
+    return case([(f"{linear} < {infinity}", case(branches, code))]) if branches or exposed else code
 
 
 def _check_columns(model: Fitted, dialect: str) -> None:
     spec = model.spec.for_new_data()
-    if dialect != "postgresql" and len({name.lower() for name in spec.columns}) < len(spec.columns):
+    names = {*spec.columns, *(name for key in model.estimate.further_variables for name in key.columns)}
+    if dialect != "postgresql" and len({name.lower() for name in names}) < len(names):
         raise Inexpressible("two columns whose names differ only in case")
     for variable in spec.variables.values() if model.rows.profile else ():
         own = model.rows.profile and model.rows.profile.select(c.name for c in variable.inputs if c.whole)
@@ -144,19 +145,15 @@ def _weighted(slopes: Mapping[Monomial, float], values: Mapping[str, Sql]) -> st
 
 def _effects(scorer: Scorer, numbers: list[np.ndarray], values: Mapping[str, Sql]) -> list[str]:
     """For each absorbed effect, the one of its `numbers` that a row's level has."""
-    parts = []
-    for effect, (labels, slope), own in zip(
-        scorer.effects, scorer.spec.formula.effects, numbers, strict=True
-    ):
+    spec, parts = scorer.spec, []
+    for effect, (labels, slope), own in zip(scorer.effects, spec.formula.effects, numbers, strict=True):
         if len(own) > MOST_LEVELS:
             raise ModelError(
                 f"to_sql writes at most {MOST_LEVELS:,} levels of an effect, and {':'.join(labels)} has "
                 f"{len(own):,}; score with predict."
             )
         named = zip(effect.levels.labels, labels, strict=True)
-        levels = zip(
-            *(each.text(scorer.spec.variables[label]).to_pylist() for each, label in named), strict=True
-        )
+        levels = zip(*(each.text(spec.variables[label]).to_pylist() for each, label in named), strict=True)
         found = look_up([values[label] for label in labels], zip(levels, map(number, own), strict=True))
         parts.append(f"{found} * {values[slope].double}" if slope else found)
     return parts

@@ -123,10 +123,8 @@ class _Translator:
             return total([left.truth, right.truth], "AND" if operator[0] == "&" else "OR")
         if operator == ":":
             return left, right
-        a, b = (
-            x if not y.fixed else self.constant(y)
-            for x, y in zip((left, right), as_same_time(left, right), strict=True)
-        )
+        pairs = zip((left, right), as_same_time(left, right), strict=True)
+        a, b = (self.constant(as_time) if as_time.fixed else own for own, as_time in pairs)
         if {a.kind, b.kind} > {"time"} and operator != "+" and {a.kind, b.kind} & {"date", "text", "factor"}:
             raise Inexpressible(f"{left.text} {operator} {right.text}")
         if operator == "%in%":
@@ -224,9 +222,8 @@ class _Translator:
                 first, last = ("<" if closed or not right else "<="), ("<=" if closed or right else "<")
                 signs = [first, *["<=" if right else "<"] * (len(edges) - 2), last]
                 values = ["NULL", *(self.constant(replace(found, data=own[None])).sql for own in found.data)]
-                return case(
-                    (f"{x.double} {s} {number(e)}", v) for s, e, v in zip(signs, edges, values, strict=True)
-                )
+                tests = (f"{x.double} {sign} {number(edge)}" for sign, edge in zip(signs, edges, strict=True))
+                return case(zip(tests, values, strict=True))
             case "cbind", *_:
                 return _combination([own.column(k) for own in given for k in range(len(own.suffixes))])
             case "poly", *_:
@@ -253,8 +250,8 @@ class _Translator:
                 unit = next(size for word, size in SECONDS.items() if word.startswith(named["units"]))
                 return f"({self.binary('-', x, other)} * {SECONDS_A_DAY if x.kind == 'date' else 1} / {unit})"
             case _ if implementation.__module__.endswith("dates") and x.kind in ("date", "time"):
-                if code := self.calendar(name, like, x, rest):
-                    return code
+                if part := self.calendar(name, like, x, rest):
+                    return part
         raise Inexpressible(deparse(node))
 
     def polynomials(self, like: Vector, variables: list[Sql], raw: bool) -> str | Weighted:
@@ -264,14 +261,11 @@ class _Translator:
         def factors(x: Sql, power: int) -> list[str]:
             if raw or not power:
                 return [x.double] * power
-            rule = Recurrence(
-                *recall(self.basis, Request("polynomials", x.text, (max(map(sum, powers)),)))[0]
-            )
+            request = Request("polynomials", x.text, (max(map(sum, powers)),))
+            rule = Recurrence(*recall(self.basis, request)[0])
             roots = np.linalg.eigvalsh(np.diag(rule.a[:power]) + np.diag(rule.b[: power - 1], -1))
             t = f"{x.double} - {number(rule.origin)}"
-            steps = (
-                f"(({t} - {number(root)}) / {number(b)})" for root, b in zip(roots, rule.b, strict=False)
-            )
+            steps = (f"(({t} - {number(r)}) / {number(b)})" for r, b in zip(roots, rule.b, strict=False))
             return [number(rule.rows**-0.5), *steps]
 
         products = (
@@ -319,9 +313,7 @@ class _Translator:
             "as_date": days,
         }.get(name)
         if code and like.textual:
-            return case(
-                ((str(k + 1), self.dialect.text(str(own))) for k, own in enumerate(like.levels)), of=code
-            )
+            return case(((str(k), self.dialect.text(str(v))) for k, v in enumerate(like.levels, 1)), of=code)
         return code
 
 

@@ -37,9 +37,8 @@ class Sql(Vector):
 
     @property
     def double(self) -> str:
-        return (
-            f"CAST(CAST({self.sql} AS INTEGER) AS DOUBLE PRECISION)" if self.kind == "logical" else self.sql
-        )
+        logical = self.kind == "logical"
+        return f"CAST(CAST({self.sql} AS INTEGER) AS DOUBLE PRECISION)" if logical else self.sql
 
     @property
     def truth(self) -> str:
@@ -71,8 +70,7 @@ class Sql(Vector):
         if isinstance(self.code, tuple):
             if len(self.code) > 1 and not isinstance(level, tuple):
                 raise Inexpressible(f"the labels of {self.text}")
-            levels = level if len(self.code) > 1 else [level]
-            return total([part.equals(own) for part, own in zip(self.code, levels, strict=False)], "AND")
+            return has_levels(self.code, level if len(self.code) > 1 else [level])
         if self.kind == "text":  # A database may hold accents apart from their letters.
             spellings = dict.fromkeys([label := level_label(level), unicodedata.normalize("NFD", label)])
             return f"({self.sql} IN ({', '.join(map(self.dialect.text, spellings))}))"
@@ -91,13 +89,14 @@ class Sql(Vector):
         return f"(abs({self.sql} - {number(level)}) <= {number(abs(level) * max(self.epsilon, 1e-15))})"
 
 
+def has_levels(keys: Sequence[Sql], levels: Sequence[Any]) -> str:
+    return total([key.equals(level) for key, level in zip(keys, levels, strict=False)], "AND")
+
+
 def look_up(
     keys: Sequence[Sql], table: Iterable[tuple[Sequence[Any], str]], otherwise: str | None = None
 ) -> str:
     """The entry for the levels of some `keys`. Other levels get `otherwise`, and missing ones NULL."""
-    tests = [
-        (total([key.equals(level) for key, level in zip(keys, levels, strict=True)], "AND"), value)
-        for levels, value in table
-    ]
+    tests = [(has_levels(keys, levels), value) for levels, value in table]
     present = " AND ".join(f"{part.sql} IS NOT NULL" for key in keys for part in key.parts)
     return case([*tests, (present, otherwise)] if otherwise else tests)

@@ -440,7 +440,8 @@ def drift(case):
 @oracle
 def to_sql(case):
     expression = case.model.to_sql()
-    close(duckdb.read_parquet(str(case.path)).select(expression).fetchall(), case.fitted[:, None])
+    fitted = case.model.predict(ROWS)["fitted"] if case.is_mapping else case.fitted
+    close(np.ravel(duckdb.read_parquet(str(case.path)).select(expression).fetchall()), fitted)
 
 
 @oracle

@@ -1,6 +1,8 @@
 """`to_sql` on real engines gives what `predict` does."""
 
 import json
+import sqlite3
+from contextlib import closing
 from datetime import datetime, timedelta
 from functools import cache
 
@@ -12,7 +14,8 @@ from click.testing import CliRunner
 import bigreg
 from bigreg.cli import bigreg as command
 
-ODD = ["it's", 'a "b"', "back\\slash\\", "'); DROP TABLE given; --", "é{0}", "two\nlines", "%s :x"]
+ODD = ["it's", 'a "b"', "back\\slash\\", "'); DROP TABLE given; --", "é{0}", "two\nlines", "%s :x ?"]
+ODD += ["\u202eb", "\x1b[0m", "NULL", "null ", "😀"]
 
 
 @cache
@@ -111,7 +114,8 @@ MODELS = {
     "absorbed, separated": lambda rows: bigreg.glm("I(event & k != 1) ~ x | k + g", rows, "binomial"),
     "negative binomial": lambda rows: bigreg.glm("count ~ x + g", rows, "negative_binomial", theta=2),
     "glm lasso": lambda rows: bigreg.glm("event ~ x + g", rows, "binomial").lasso(0.01),
-    "group": lambda rows: bigreg.lm_by("y ~ poly(x, 2) + g", rows, "k")[2],
+    "lm by": lambda rows: bigreg.lm_by("y ~ poly(x, 2) + g", rows, ["k", "flag"]),
+    "glm by": lambda rows: bigreg.glm_by("I(count * (k != 1)) ~ x + g", rows, "k", family="poisson"),
     "response": lambda rows: bigreg.lm("cbind(y, cost) ~ x + g", rows)["cost"],
     "rlm": lambda rows: bigreg.rlm("y ~ x + g", rows),
     "ar1": lambda rows: bigreg.lm("y ~ x + g", rows, ar1=True),
@@ -152,8 +156,8 @@ def test_far_rows_fail_no_query(engine, link):
 
 def test_thousands_of_terms_and_levels(engine):
     rng = np.random.default_rng(0)
-    wide = pl.DataFrame(rng.normal(size=(2600, 1005))).rename({"column_0": "y"})
-    wide = wide.with_columns(id=pl.int_range(2600) // 2)
+    wide = pl.DataFrame(rng.normal(size=(1200, 1005))).rename({"column_0": "y"})
+    wide = wide.with_columns(id=pl.int_range(1200) % 1100)
     check(engine, bigreg.lm("y ~ column_1 | id", wide), wide.select("column_1", "id")[::100])
     check(engine, bigreg.lm("y ~ . - id", wide), wide[:3])
 
@@ -180,6 +184,17 @@ def test_sqlite_alone_lacks_zones_and_cases(engine, term):
 def test_what_sql_lacks_is_refused_by_name(term, named):
     with pytest.raises(bigreg.ModelError, match=named):
         bigreg.lm(f"y ~ {term}", sample()).to_sql("postgresql")
+
+
+def test_sqlite_s_empty_text_is_a_missing_number():
+    with closing(sqlite3.connect(":memory:")) as database:
+        query = f"SELECT {fitted('rlm').to_sql('sqlite')} FROM (SELECT '' AS x, 'a' AS g)"
+        assert database.execute(query).fetchall() == [(None,)]
+
+
+def test_the_command_prints_odd_labels_exactly(tmp_path):
+    (model := fitted(TERMS[3])).save(path := str(tmp_path / "m.bigreg"))
+    assert CliRunner().invoke(command, ["to-sql", path]).stdout == model.to_sql() + "\n"
 
 
 def test_the_command_prints_a_saved_model(tmp_path):
