@@ -48,6 +48,17 @@ def test_like_indicators(rows, response, family, link, effects):
     close(fit.predict(rows)["fitted"], plain.predict(rows)["fitted"], 1e-5)
 
 
+@pytest.mark.parametrize("family", [{"family": "negative_binomial"}, {"family": "tweedie", "power": 1.4}])
+def test_families_with_a_parameter(rows, family):
+    fit, plain = (
+        bigreg.glm(f"I(count * hit) ~ x + offset(z / 9) {mark} a + b", rows, **family) for mark in "|+"
+    )
+    for name in plain.glance().select(pl.selectors.matches("theta|deviance|dispersion")).columns:
+        close(fit.glance()[name], plain.glance()[name], 1e-6)
+    close(fit.coef()["x"], plain.coef()["x"], 1e-6)
+    close(fit.drop1()["deviance"], plain.drop1()["deviance"][:2], 1e-6)
+
+
 def test_tests_of_terms_and_influence(rows):
     fit, plain = (
         bigreg.glm(f"count ~ {terms}", rows, "poisson") for terms in ("x + g + z | a", "a + x + g + z")

@@ -28,6 +28,7 @@ from bigreg.estimators.absorbed.scoring import subtract_effects
 from bigreg.estimators.glm.families import Family, Observed
 from bigreg.estimators.glm.likelihood import NullModel, whole_deviance
 from bigreg.estimators.glm.separation import signs
+from bigreg.estimators.glm.theta import theta_sums
 from bigreg.estimators.irls import Iterate, OutOfBounds, StepSums
 from bigreg.linalg.cells import peeled
 from bigreg.model.estimator import Context
@@ -35,7 +36,7 @@ from bigreg.moments.partial import Partial
 from bigreg.moments.working import Posed, Working, check_usable
 from bigreg.sources.base import Batch
 
-_LOW, _HIGH, _BETWEEN = 1.0, 2.0, 3.0  # Where an outcome lies, among the asymptotes of the link.
+_LOW, _HIGH, _BETWEEN = 1.0, 2.0, 3.0  # Where an outcome lies, among the limits of the mean.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ def set_aside(
 ) -> Program[tuple[KeptLevels, list[SetAside], int]]:
     """The levels that stay, those that predict their outcome perfectly, and the rows of those. One pass.
 
-    Such a level has one row, or all its outcomes at one asymptote. Without its rows, others may become so.
+    Such a level has one row, or all its outcomes at one limit. Without its rows, others may become so.
     """
     bare = spec.with_formula(spec.formula.with_terms([]))
     moments = replace(EffectMoments.of(bare, context.execution), each_row=True)
@@ -109,9 +110,9 @@ def set_aside(
 def _outcomes(spec: Spec, family: Family, batch: Batch) -> Working:
     """A problem whose weights say where each outcome lies."""
     rows = effect_rows(spec, batch.table, batch.origin)
-    observed, (low, high) = family.observed(rows), family.link.asymptotes
-    kinds = np.full(len(rows), _BETWEEN)
-    if family.separable:
+    observed, kinds = family.observed(rows), np.full(len(rows), _BETWEEN)
+    if family.variance.closed:
+        low, high = np.clip(family.link.asymptotes, *family.variance.means)
         kinds -= (_BETWEEN - _LOW) * (observed.y <= low) + (_BETWEEN - _HIGH) * (observed.y >= high)
     return Working(rows, observed.y, kinds if observed.weights is None else kinds * (observed.weights > 0))
 
@@ -196,7 +197,9 @@ class AbsorbedStep(Wrapper):
                 "whole": whole_deviance(family, observed, mu, deviance),
                 "squares": squares,
             }
-            null_model = None if self.point else NullModel.of(family, observed)
+            null_model = NullModel.of(family, observed) if family.estimated or not self.point else None
+            if family.estimated:
+                sums |= theta_sums(family.parameters["theta"], observed, mu)
         return Working(rows, response, weights), StepSums(Partial(), sums, peaks, null_model)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigreg.design.effect_levels import check_effects
 from bigreg.design.spec import Spec
-from bigreg.engine import Program, known, once, through, together
+from bigreg.engine import Program, once, through
 from bigreg.errors import ConvergenceError
 from bigreg.estimators.absorbed.estimate import AbsorbedEstimate, solved, with_intercept
 from bigreg.estimators.absorbed.fisher import AbsorbedStep, KeptLevels, OnKeptRows, Predictor, set_aside
@@ -18,6 +18,7 @@ from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.maximum_likelihood import deviance_if_any
 from bigreg.estimators.glm.separation import SeparationCheck
+from bigreg.estimators.glm.theta import check_finite, theta_step
 from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, iterate
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
@@ -30,10 +31,8 @@ from bigreg.moments.working import Posed
 _ACCURACY = 1e-8  # Of a step's effects. The next step corrects them, and the bread has the error squared.
 _FIRST_ACCURACY = 1e-11  # The first step also counts the redundant levels.
 _ROUNDING = 1e-12  # Of a decrement, as a share of the deviance.
-_GROWING, _GROWN = (
-    1.2,
-    1e6,
-)  # A standard error in one step, and since the first, if its rows lose their weight.
+# How a standard error grows, in one step and since the first, as the rows that determine it fade.
+_GROWING, _GROWN = 1.2, 1e6
 _SEPARATES = 1e-4  # A step's wrong moves as a share of its right ones.
 
 
@@ -43,37 +42,38 @@ def maximise_absorbed(
     """A pass to set levels aside, and then one for each iteration."""
     check_effects(spec)
     spec = with_intercept(spec)
+    if family.estimated and family.parameter is None:
+        family = replace(family, parameter=1.0)
     kept, aside, n_aside = yield from set_aside(spec, family, context)
     problem = _Likelihood(kept, context)
-    (trial, count), null_deviance = yield from together(problem.solve(limits), _null_deviance(kept, limits))
-    null_model, sums, within = problem.null_model, trial.found.sums, trial.at_solution()
+    trial, count = yield from problem.solve(limits)
+    family, null_model, sums, within = (
+        problem.kept.family,
+        problem.null_model,
+        trial.found.sums,
+        trial.at_solution(),
+    )
     deviance = max(sums["deviance"] - trial.decrement, 0.0)
-    whole, slack = (
-        sums["whole"] - sums["deviance"] + deviance,
-        2 * trial.decrement + null_model.rounding(family),
-    )
+    whole = null_model.log_likelihood(family, sums["whole"] - sums["deviance"] + deviance, within.counts.nobs)
     likelihood = Likelihood(
-        deviance, slack, null_model.log_likelihood(family, whole, within.counts.nobs), count, null_model
+        deviance, 2 * trial.decrement + null_model.rounding(family), whole, count, null_model
     )
-    null_deviance = null_model.deviance if null_deviance is None else null_deviance
+    null_deviance = (
+        (yield from _with_offsets(problem.kept, limits)) if spec.formula.offsets else null_model.deviance
+    )
     counted = Partial(within.counts, within.levels)
     return AbsorbedGlmEstimate(
         spec, counted, family, likelihood, null_deviance, within=within, aside=tuple(aside), n_aside=n_aside
     )
 
 
-def _null_deviance(kept: KeptLevels, limits: Limits) -> Program[float | None]:
-    """That of an intercept and the offsets, if there are any."""
+def _with_offsets(kept: KeptLevels, limits: Limits) -> Program[float]:
+    """The deviance of an intercept and the offsets."""
     spec, formula = kept.spec, replace(kept.spec.formula, absorbed=()).with_terms([])
-    if not formula.offsets:
-        return known(None)
     named = spec.formula.expressions.keys() - formula.expressions.keys()
-    null = replace(
-        spec, formula=formula, variables={k: v for k, v in spec.variables.items() if k not in named}
-    )
-    return through(
-        deviance_if_any(null, kept.family, None, limits, None), lambda each: once(OnKeptRows(each, kept))
-    )
+    variables = {key: own for key, own in spec.variables.items() if key not in named}
+    null, held = replace(spec, formula=formula, variables=variables), replace(kept.family, estimated=False)
+    return through(deviance_if_any(null, held, None, limits, None), lambda each: once(OnKeptRows(each, kept)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,19 +123,20 @@ class _Likelihood(Problem):
     """
 
     def __init__(self, kept: KeptLevels, context: Context) -> None:
-        self._kept, self._context, self.null_model = kept, context, NullModel()
+        self.kept, self._context, self.null_model = kept, context, NullModel()
         self._moments = replace(EffectMoments.of(kept.spec, context.execution), known=tuple(kept.levels))
         self._structure: Structure | None = None
         self._first: Fit | None = None
         self._watched = False
+        self._followed: Trial | None = None  # The last trial from which theta took its step.
 
     def solve(self, limits: Limits) -> Program[tuple[Trial, int]]:
-        family = self._kept.family
+        family = self.kept.family
         with suppress(FalseStart):
             return (yield from iterate(self, None, limits))
         with suppress(FalseStart), np.errstate(all="ignore"):
             if first := self._first:  # From the mean response.
-                sizes, mean = list(map(len, self._kept.levels)), np.array([self.null_model.mean])
+                sizes, mean = list(map(len, self.kept.levels)), np.array([self.null_model.mean])
                 values = np.repeat(
                     [0, *family.link.of(mean), 0], [first.coding.width, sizes[0], sum(sizes[1:])]
                 )
@@ -147,7 +148,14 @@ class _Likelihood(Problem):
         )
 
     def trial(self, point: Iterate | None, base: Trial | None) -> Program[Trial | None]:
-        kept, spec = self._kept, self._kept.spec
+        if base and self._theta_gain(base) and base is not self._followed:
+            theta = self.kept.family.parameters["theta"] * float(np.exp(theta_step(base.found.sums)[0]))
+            check_finite(theta, self.null_model.mean, self.kept.spec.response.label)
+            self.kept, self._followed = (
+                replace(self.kept, family=replace(self.kept.family, parameter=theta)),
+                base,
+            )
+        kept, spec = self.kept, self.kept.spec
         at = last = None
         if point:
             at = Predictor.of(kept, point)
@@ -167,6 +175,10 @@ class _Likelihood(Problem):
             self._check(trial, base, self._first)
         return trial
 
+    def _theta_gain(self, trial: Trial) -> float:
+        """The deviance that the step of an estimated theta promises to gain."""
+        return theta_step(trial.found.sums)[1] if self.kept.family.estimated and trial.point else 0.0
+
     def _check(self, trial: Trial, base: Trial, first: Fit) -> None:
         toward, against = (trial.found.peaks.get(f"step {way}", 0.0) for way in ("toward", "against"))
         now, at_first = _errors(trial.fit), _errors(first)
@@ -174,19 +186,23 @@ class _Likelihood(Problem):
         running = growing & (against < _SEPARATES * toward)
         running |= ~(now < _GROWN * at_first) & np.isfinite(at_first) & (toward > 0.01)
         if running.any():
-            check = SeparationCheck(self._kept.family, self._kept.spec.response.label, first)
+            check = SeparationCheck(self.kept.family, self.kept.spec.response.label, first)
             raise check.separation(running / column_norms(first.factor[:, :-1]).clip(1e-300))
         self._watched = bool(growing.any())
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         if base is None or base.step is None:
             return False
-        deviance, rounding = trial.found.sums["deviance"], self.null_model.rounding(self._kept.family)
+        deviance, rounding = trial.found.sums["deviance"], self.null_model.rounding(self.kept.family)
         # As without effects, the estimate lies one step on, and the weights may lag by as much as R's.
         allowed = min(1e4 * tolerance**2 * deviance, tolerance * np.sqrt(deviance * base.decrement))
-        if trial.decrement > allowed + _ROUNDING * (deviance + rounding):
+        if trial.decrement + 1e3 * self._theta_gain(trial) > allowed + _ROUNDING * (deviance + rounding):
             return False
         return not (abs(_errors(trial.fit) / _errors(base.fit) - 1) > 5 * np.sqrt(tolerance)).any()
 
     def overshot(self, trial: Trial, base: Trial) -> bool:
-        return bool(trial.found.sums["deviance"] > (1 + 1e-9) * base.found.sums["deviance"])
+        rise = trial.found.sums["deviance"] - (1 + 1e-9) * base.found.sums["deviance"]
+        if gain := self._theta_gain(base):  # Theta has moved too, and with it the likelihood's constant.
+            rise -= 2 * (trial.found.aside.constant - base.found.aside.constant)
+            return bool(gain < base.decrement and rise > gain)
+        return bool(rise > 0)

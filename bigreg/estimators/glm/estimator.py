@@ -71,7 +71,8 @@ class Glm(Estimator):
     ) -> Program[Estimate]:
         """It starts from its solution of the working problem, and has the parent's null model and theta."""
         if spec.formula.absorbed:
-            return (yield from self.fit(spec, replace(Context.of(runner), start=(parent.family, []))))
+            context = replace(Context.of(runner), start=(replace(parent.family, estimated=False), []))
+            return replace(cast(GlmEstimate, (yield from self.fit(spec, context))), family=parent.family)
         start = Iterate.of(Fit.of(spec, working or parent.partial))
         held = replace(parent.family, estimated=False)
         maximum = yield from maximise(spec, held, start, self.limits, parent.likelihood.null_model)

@@ -133,7 +133,7 @@ class Family:
         if (shape := FAMILIES[self.name].parameter) is None:
             return VARIANCES[self.variance_name]
         if self.parameter is None:
-            raise OptionError(f"Only glm without effects after | estimates {shape.name}; give {shape.name}=.")
+            raise OptionError(f"Only glm estimates {shape.name}; give {shape.name}=.")
         return shape.variance(self.parameter)
 
     @property

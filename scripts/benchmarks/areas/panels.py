@@ -110,7 +110,8 @@ def hdfe_stream_errors(by: str, job: Job) -> Answer:
 
     fit = hdfe_stream.fepois_stream if _is_count(job) else hdfe_stream.feols_stream
     options = {"save_resid": False, "verbose": False, "precond": "amg" if "chain" in job.path else "jacobi"}
-    return dict(fit(job.formula, job.path, job.scratch, {"CRV1": by}, **options).se().to_dict())
+    found = fit(job.formula, job.path, job.scratch, {"CRV1": by}, **options)
+    return dict(zip(found.coefnames, found.se.tolist(), strict=True))
 
 
 def workload(
