@@ -67,6 +67,15 @@ def sweep(levels: CodeTable, weights: Vector, values: Table, inward: bool, x: Ta
 
 
 @loop_kernel
+def add_shares(levels: CodeTable, weights: Vector, values: Table, totals: Vector, out: OutVector) -> None:
+    """Add to each later level the part of its cells' squares that their first levels explain, each alone."""
+    for j in range(1, len(levels)):
+        for i in range(levels.shape[1]):
+            entry = (weights[i] if len(weights) else 1.0) * (values[j, i] if len(values) else 1.0)
+            out[levels[j, i]] += entry / totals[levels[0, i]] * entry
+
+
+@loop_kernel
 def link(left: Codes, right: Codes, parents: OutCodes) -> int:
     """Join the trees of each cell's two levels, and count the joins. A tree's root is its last level."""
     joins = 0

@@ -5,23 +5,35 @@ complement, which may be singular: any solution gives the same fit, so none depe
 Conjugate gradients do it if the levels are well connected, and otherwise `Elimination`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from bigreg.errors import ModelError
-from bigreg.kernels.effects import LANES, sweep
+from bigreg.kernels.effects import LANES, add_shares, sweep
+from bigreg.lazy import cached_property
 from bigreg.linalg.cells import Cells, complement
 from bigreg.linalg.elimination import REDUNDANT, Elimination
 from bigreg.linalg.gradients import Operator, conjugate_gradients
 
 TOLERANCE = 1e-14  # The backward error of a solution.
 MAX_ITERATIONS = 20_000
-_QUICK_SWEEPS, _QUICK_PRODUCTS = 50, 100  # Iterations before the complement, and its elimination, pay.
+_QUICK_SWEEPS, _SLOW_SWEEPS = 100, 1000  # Iterations before a small complement pays, and a large one.
+_QUICK_PRODUCTS = 100  # Iterations on the complement before its elimination pays.
 _CHEAP_PRODUCTS = 100  # For each cell. A complement that takes no more is formed at once.
 _FEW_CELLS = 1_000_000
+_LEAST_DIAGONAL = 1e-6  # A preconditioner must not magnify the rounding in a redundant level.
 _SMALL = 300  # Unknowns that are not worth iterating for.
+
+
+@dataclass(frozen=True)
+class _Unweighted:
+    cells: Iterable[Cells]
+
+    def __iter__(self) -> Iterator[Cells]:
+        return (Cells(run.levels, values=run.values) for run in self.cells)
 
 
 class EffectSystem:
@@ -65,6 +77,15 @@ class EffectSystem:
         """What a solve cannot recover of some effects of the later sets. It changes no row's sum."""
         return probes - self._solved(probes[:, :0], np.zeros(0), TOLERANCE, probes)
 
+    def unweighted(self) -> "EffectSystem":
+        """A system with the same null vectors, which very uneven weights would blur."""
+        if not any(len(run.weights) for run in self.cells):
+            return self
+        weights = np.zeros(len(self.weights))
+        for run in self.cells:
+            np.add.at(weights, run.levels.ravel(), np.square(run.values.ravel()) if len(run.values) else 1.0)
+        return EffectSystem(_Unweighted(self.cells), self.starts, weights * (self.weights > 0))
+
     def completed(self, rest: np.ndarray) -> np.ndarray:
         """Effects of the later sets, after those of the first that best cancel them."""
         effects, split = np.zeros((len(self.weights), rest.shape[1])), self._split
@@ -84,6 +105,14 @@ class EffectSystem:
                 sweep(*run, inward, lanes, out)
             parts.append(out[:, : own.shape[1]])
         return parts[0] if len(parts) == 1 else np.hstack([x[:, :0], *parts])
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        """Of the scaled complement's diagonal, if no cell repeats. Uneven weights make it far from one."""
+        taken = np.zeros(len(self.weights))
+        for run in self.cells:
+            add_shares(*run, self.weights, taken)
+        return 1 / np.maximum(1 - taken[self._split :, None] * self._scale**2, _LEAST_DIAGONAL)
 
     def _form(self, thrifty: bool) -> None:
         self._matrix = matrix = complement(self.cells, self.starts, self._counts, thrifty)
@@ -106,12 +135,13 @@ class EffectSystem:
         def target(times: Operator) -> np.ndarray:
             return np.hstack([right * scale, times(probes * np.sqrt(weights)[:, None])]) / norms
 
-        if self._matrix is None and not self._too_large:
-            x = conjugate_gradients(by_sweeps, 1.0, target(by_sweeps), tolerance, _QUICK_SWEEPS, True)
-            if x is None:
-                self._form(thrifty=False)
+        for most, thrifty in ((_QUICK_SWEEPS, True), (_SLOW_SWEEPS, False)):
+            if x is None and self._matrix is None and not self._too_large:
+                x = conjugate_gradients(by_sweeps, self._inverse, target(by_sweeps), tolerance, most, True)
+                if x is None:
+                    self._form(thrifty)
         if self._too_large:
-            x = conjugate_gradients(by_sweeps, 1.0, target(by_sweeps), tolerance, MAX_ITERATIONS)
+            x = conjugate_gradients(by_sweeps, self._inverse, target(by_sweeps), tolerance, MAX_ITERATIONS)
         elif (matrix := self._matrix) is not None:
             if not self._elimination and len(right) > _SMALL:
                 free = (diagonal := matrix.diagonal()[:, None]) > REDUNDANT

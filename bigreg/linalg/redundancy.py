@@ -77,6 +77,7 @@ class Redundancy:
         found, nulls = nulls[:, :0], unknown(nulls)
         if np.linalg.norm(nulls) < _NULL_SIZE / 100:
             return found, True
+        system, nulls = system.unweighted(), nulls / np.linalg.norm(nulls)
         while True:
             # The second solve removes what the first left in weak directions.
             found = np.hstack([found, unknown(system.null_parts(nulls))])

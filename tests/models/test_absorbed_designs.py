@@ -63,6 +63,7 @@ def test_a_complement_that_is_too_large_to_form(monkeypatch):
 def test_no_convergence_is_an_error(formed, monkeypatch):
     monkeypatch.setattr("bigreg.linalg.effects.MAX_ITERATIONS", 3)
     monkeypatch.setattr("bigreg.linalg.effects._QUICK_PRODUCTS", 3)
+    monkeypatch.setattr("bigreg.linalg.effects._SLOW_SWEEPS", 3)
     if not formed:
         monkeypatch.setattr("bigreg.linalg.effects.complement", lambda *arguments: None)
     rows, _ = planted(np.random.default_rng(1), **(core_with_tails(6_000) if formed else band(3_000)))
@@ -90,6 +91,16 @@ def test_random_sparse_designs_like_indicators(seed, route, monkeypatch):
     assert fit.glance()["df_residual"][0] == 3 * n - rank
     assert fit.coef()["x"] == pytest.approx(expected[0], rel=1e-9)
     np.testing.assert_allclose(fit.predict()["fitted"], matrix @ expected, rtol=0, atol=1e-9)
+
+
+def test_very_uneven_weights_blur_no_redundant_level():
+    rng = np.random.default_rng(7)
+    codes = np.tile(rng.integers(250, size=(500, 3)), (2, 1))
+    rows = pl.DataFrame(codes, [*"abc"]).with_columns(x=rng.normal(size=1000), y=rng.normal(size=1000))
+    rows = rows.with_columns(w=rng.lognormal(0, 5, 1000))
+    uneven, even = (bigreg.lm("y ~ x + cos(b) | a + b + c", rows, weights=w) for w in ("w", None))
+    assert uneven.glance()["df_absorbed"][0] == even.glance()["df_absorbed"][0]
+    assert uneven.predict(rows)["fitted"].null_count() == 0
 
 
 def test_many_levels_in_text_over_many_tasks(tmp_path, monkeypatch):

@@ -47,6 +47,7 @@ def maximise_absorbed(
     kept, aside, n_aside = yield from set_aside(spec, family, context)
     problem = _Likelihood(kept, context)
     trial, count = yield from problem.solve(limits)
+    assert isinstance(trial, _Trial)
     family, null_model, sums, within = (
         problem.kept.family,
         problem.null_model,
