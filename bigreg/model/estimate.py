@@ -284,7 +284,7 @@ class Estimate(ABC):
         return self.fit.solution.rss + np.square(self.fit.solution.effects[self.coding.intercept :]).sum()
 
     def regression(self, problem: Callable[[Scored], Working]) -> Question["Estimate"]:
-        """The part `LEAST_SQUARES`: the fit of a working problem on a constant and this model's columns."""
+        """With `LEAST_SQUARES` or effects: the fit of a working problem on a constant and these columns."""
         raise NotImplementedError
 
     def of_column(self, spec: Spec, column: np.ndarray) -> "Estimate | None":

@@ -50,6 +50,8 @@ def partial_correlations(model: Fitted, *, data: Any = None, **options: Unpack[O
     """Like `correlations`, but of each pair given all the other columns, and any absorbed effects."""
     estimate = model.estimate
     if model.spec.formula.absorbed:
+        if DEVIANCE in estimate.parts:  # Its own triangle has the working response and weights.
+            estimate = ask(model, estimate.regression(_observed), options, data)
         moments = ColumnMoments.of_centred(estimate.data_fit)
     else:
         moments = ask(model, column_moments(estimate), options, data)

@@ -61,6 +61,9 @@ KINDS = {
     "ar1": Kind("ar1", bigreg.lm, options={"ar1": True}),
     "absorbed": Kind("absorbed", bigreg.lm, "y ~ {terms} | g", effects=("g",)),
     "absorbed, clustered": Kind("absorbed", bigreg.lm, "y ~ {terms} | g", {"cluster_by": "g"}, ("g",)),
+    "absorbed_glm": Kind(
+        "absorbed_glm", bigreg.glm, "y ~ {terms} | g", {"family": "poisson"}, ("g",), np.log
+    ),
     "iv": Kind("iv", bigreg.lm, "y ~ {exogenous} | z ~ v"),
     "shrunk": Kind("shrunk", ridge),
     "by": Kind("by", bigreg.lm_by, options={"by": "t"}),
@@ -136,8 +139,9 @@ class Case:
     @property
     def fitted(self):
         linear = self.matrix @ self.b
-        if self.kind.link:
-            return np.exp(linear)
+        if self.kind.link:  # A Poisson effect makes its level's means add up to its counts.
+            shares = (Y @ self.dummies) / (np.exp(linear) @ self.dummies)
+            return np.exp(linear) * (self.dummies @ shares if self.kind.effects else 1)
         return Y - residuals(Y - linear, self.dummies) if self.kind.effects else linear
 
     @property
@@ -250,7 +254,7 @@ def standardized(case):
 @oracle
 def effects(case):
     found = case.model.effects()["estimate"].to_numpy()
-    close(case.matrix @ case.b + case.dummies @ found, case.fitted)
+    close(case.matrix @ case.b + case.dummies @ found, (case.kind.link or np.asarray)(case.fitted))
 
 
 @oracle
@@ -413,9 +417,11 @@ def predict(case):
 
 @oracle
 def model_matrix(case):
-    close(
-        case.model.model_matrix(), residuals(case.matrix, case.dummies) if case.kind.effects else case.matrix
-    )
+    found, wanted = case.model.model_matrix(), case.matrix
+    if case.kind.effects:
+        roots = np.sqrt(case.fitted if case.kind.link else np.ones(len(Y)))[:, None]
+        wanted = residuals(roots * wanted, roots * case.dummies) / roots
+    close(found, wanted)
 
 
 @oracle

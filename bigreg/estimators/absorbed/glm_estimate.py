@@ -1,6 +1,6 @@
 """The estimate of a generalised linear model with absorbed effects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -21,10 +21,12 @@ from bigreg.estimators.glm.scoring import GlmInfluence, GlmScored
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
+from bigreg.model.estimate import Estimate
 from bigreg.model.parts import COEFFICIENTS, COVARIANCE, DEVIANCE, INFLUENCE, LEVERAGE, SCORES, Part
+from bigreg.moments.working import Working
 from bigreg.output.summary import Summary
 from bigreg.scoring.measures import Question
-from bigreg.scoring.scorer import Scorer
+from bigreg.scoring.scorer import Scored, Scorer
 from bigreg.sources.base import Batch
 
 
@@ -97,6 +99,9 @@ class AbsorbedGlmEstimate(GlmEstimate):
     def influence(self, dfbetas: bool = False) -> GlmInfluence:
         own = self.within.influence(dfbetas)
         return replace(super().influence(), terms=own.terms, changes=own.changes)
+
+    def regression(self, problem: Callable[[Scored], Working]) -> Question[Estimate]:
+        return self.within.regression(problem)
 
     def columns_of(self, spec: Spec) -> tuple[Coding, np.ndarray] | None:
         return self.within.columns_of(spec)
