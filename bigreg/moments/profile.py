@@ -256,7 +256,7 @@ def _levels(
     if pa.types.is_integer(array.type) and 0 <= high - low < 8 * FEW_LEVELS and abs(low) < 2**52:
         counts = count_codes(read_numbers(array), low, int(high - low) + 1, holes)
         distinct = from_numpy(np.arange(int(low), int(high) + 1))
-    elif len(array.dictionary if coded else array) > 4 * most and len(array[: 4 * most].unique()) > most:
+    elif len(array.dictionary if coded else array) > 4 * most and len(_spread(array, 4 * most).unique()) > most:
         return array, None
     elif coded or array.type in (pa.string(), pa.large_string()):
         array = array if coded else array.dictionary_encode()
@@ -269,6 +269,11 @@ def _levels(
         return array, None
     found = _coded(distinct if len(met) == len(counts) else distinct.take(from_numpy(met)), column)
     return array, _named(found.levels, np.bincount(found.codes + 1, counts[met], len(found.levels) + 1)[1:])
+
+
+def _spread(array: pa.Array, count: int) -> pa.Array:
+    """Rows from all over a column, whose first ones have few values if it is sorted."""
+    return array.take(from_numpy(np.arange(0, len(array), len(array) // count + 1)))
 
 
 def _coded(array: pa.Array, column: Column) -> Coded:
