@@ -104,6 +104,10 @@ class Levels:
         return len(first.data) if first.offsets is None else len(first.offsets) - 1
 
     @property
+    def text_bytes(self) -> int:
+        return sum(own.data.nbytes for own in self.labels if own.offsets is not None)
+
+    @property
     def columns(self) -> list[pa.Array]:
         return [labels.arrow for labels in self.labels]
 

@@ -73,9 +73,38 @@ def peeled(
     return tallies
 
 
+@dataclass(frozen=True, eq=False)
+class Complement:
+    """A symmetric matrix: its diagonal, and half its other entries, which are dense in the last columns."""
+
+    diagonal: np.ndarray  # As a column.
+    half: sparse.csr_array
+    border: np.ndarray
+
+    def scaled(self, scale: np.ndarray) -> Self:
+        """With its rows and columns times a column. It uses up this one."""
+        half, border = self.half, self.border
+        half.data *= scale[half.indices, 0] * np.repeat(scale, np.diff(half.indptr))
+        border *= scale * scale[len(scale) - border.shape[1] :].T
+        return type(self)(self.diagonal * scale**2, half, border)
+
+    def dot(self, x: np.ndarray) -> np.ndarray:
+        product, last = self.half @ x, slice(len(x) - self.border.shape[1], None)
+        product += self.half.T @ x
+        product += self.diagonal * x
+        product += self.border @ x[last]
+        product[last] += self.border.T @ x
+        return product
+
+    def whole(self) -> sparse.csr_array:
+        size, width = self.border.shape
+        border = sparse.hstack([sparse.csr_array((size, size - width)), sparse.csr_array(self.border)], "csr")
+        return (half := self.half + border) + sparse.diags_array(self.diagonal[:, 0], format="csr") + half.T
+
+
 def complement(
     cells: Iterable[Cells], starts: np.ndarray, counts: np.ndarray, thrifty: bool
-) -> sparse.csr_array | None:
+) -> Complement | None:
     """The normal equations of the later sets, with the first eliminated. `counts` are its levels' cells.
 
     It is None if it outgrows the levels or, if `thrifty`, as soon as it shows that it outgrows the cells.
@@ -119,7 +148,4 @@ def complement(
                 return None
             lists.append((places[:, :count].copy(), entries[:count].copy()))
     del grouped
-    triangle = summed() + sparse.hstack(
-        [sparse.csr_array((size, size - width)), sparse.csr_array(border)], "csr"
-    )
-    return triangle + sparse.diags_array(diagonal, format="csr") + triangle.T
+    return Complement(diagonal[:, None], summed(), border)

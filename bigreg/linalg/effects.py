@@ -9,12 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from bigreg.errors import ModelError
 from bigreg.kernels.effects import LANES, add_shares, sweep
 from bigreg.lazy import cached_property
-from bigreg.linalg.cells import Cells, complement
+from bigreg.linalg.cells import Cells, Complement, complement
 from bigreg.linalg.elimination import REDUNDANT, Elimination
 from bigreg.linalg.gradients import Operator, conjugate_gradients
 
@@ -47,7 +46,7 @@ class EffectSystem:
         self._split, self._sets = starts[1], len(starts) - 1
         rest = weights[self._split :, None]
         self._scale = 1 / np.sqrt(np.where(rest > 0, rest, np.inf))  # Gives each later level unit weight.
-        self._matrix: sparse.csr_array | None = None  # The scaled complement.
+        self._matrix: Complement | None = None  # Scaled.
         self._elimination: Elimination | None = None
         self._too_large = False
         self._counts = np.zeros(self._split, np.int64)
@@ -115,11 +114,8 @@ class EffectSystem:
         return 1 / np.maximum(1 - taken[self._split :, None] * self._scale**2, _LEAST_DIAGONAL)
 
     def _form(self, thrifty: bool) -> None:
-        self._matrix = matrix = complement(self.cells, self.starts, self._counts, thrifty)
-        self._too_large = matrix is None and not thrifty
-        if matrix is not None:
-            matrix.data *= self._scale[matrix.indices, 0]
-            matrix.data *= np.repeat(self._scale, np.diff(matrix.indptr))
+        matrix = complement(self.cells, self.starts, self._counts, thrifty)
+        self._matrix, self._too_large = matrix and matrix.scaled(self._scale), not (matrix or thrifty)
 
     def _solved(
         self, right: np.ndarray, norms: np.ndarray, tolerance: float, probes: np.ndarray
@@ -144,11 +140,11 @@ class EffectSystem:
             x = conjugate_gradients(by_sweeps, self._inverse, target(by_sweeps), tolerance, MAX_ITERATIONS)
         elif (matrix := self._matrix) is not None:
             if not self._elimination and len(right) > _SMALL:
-                free = (diagonal := matrix.diagonal()[:, None]) > REDUNDANT
+                free = (diagonal := matrix.diagonal) > REDUNDANT
                 inverse, own = free / np.maximum(diagonal, REDUNDANT), target(matrix.dot) * free
                 x = conjugate_gradients(matrix.dot, inverse, own, tolerance, _QUICK_PRODUCTS, True)
             if x is None:  # With the matrix's own product, it could recover a null vector from the rounding.
-                self._elimination = self._elimination or Elimination.of(matrix)
+                self._elimination = self._elimination or Elimination.of(matrix.whole())
                 x = self._elimination.solve(target(by_sweeps), tolerance, MAX_ITERATIONS)
         if x is None:
             raise ModelError(

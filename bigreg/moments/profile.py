@@ -256,7 +256,9 @@ def _levels(
     if pa.types.is_integer(array.type) and 0 <= high - low < 8 * FEW_LEVELS and abs(low) < 2**52:
         counts = count_codes(read_numbers(array), low, int(high - low) + 1, holes)
         distinct = from_numpy(np.arange(int(low), int(high) + 1))
-    elif len(array.dictionary if coded else array) > 4 * most and len(_spread(array, 4 * most).unique()) > most:
+    elif (
+        len(array.dictionary if coded else array) > 4 * most and len(_spread(array, 4 * most).unique()) > most
+    ):
         return array, None
     elif coded or array.type in (pa.string(), pa.large_string()):
         array = array if coded else array.dictionary_encode()

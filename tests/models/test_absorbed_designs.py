@@ -123,6 +123,16 @@ def test_sums_that_outgrow_the_memory_are_refused():
         bigreg.lm("y ~ x + factor(b) | a", rows, memory="40MB")
 
 
+@pytest.mark.parametrize("effects", ["a", "a + b"])
+def test_labels_that_outgrow_the_memory_are_refused(effects):
+    rows, _ = planted(np.random.default_rng(1), a=np.arange(6_000), b=np.arange(6_000) % 3)
+    assert bigreg.lm(f"y ~ x | {effects}", rows, memory="40MB").nobs == len(rows)
+    with pytest.raises(bigreg.ModelError, match=r"MB of labels needs more than 40 MB .* shorter labels"):
+        bigreg.lm(
+            f"y ~ x | {effects}", rows.cast({"a": str}).with_columns(pl.col("a") + "x" * 999), memory="40MB"
+        )
+
+
 @pytest.mark.parametrize(("formula", "weights"), [("y ~ x | a + b", None), ("y ~ x | a + b[z]", "abs(z)")])
 def test_cells_beyond_the_budget_go_to_scratch_disk(formula, weights, tmp_path):
     rng = np.random.default_rng(1)

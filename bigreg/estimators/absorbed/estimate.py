@@ -1,6 +1,6 @@
 """The estimate of a linear model with absorbed effects."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -70,7 +70,7 @@ class AbsorbedEstimate(Estimate):
     """The coefficients of the regressors, as with a dummy for each level. Its coding has no intercept."""
 
     counts: Counts
-    levels: Mapping[str, Sequence[Level]]
+    levels: Mapping[str, tuple[Level, ...]]
     factor: np.ndarray  # The square triangle of [X y] less their effects.
     tolerance: Tolerance
     effects: tuple[Effect, ...]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -37,6 +38,7 @@ from bigreg.storage import unsaved
 
 _STATE_BYTES = 8_000_000  # Not known before the pass. This makes tasks long enough to outweigh merging.
 _SUM_BYTES = 40  # What a sum takes at the peak, while it is merged and solved.
+_LABEL_COPIES = 2  # Their parts, and the whole.
 _ONES: Column = ((), (), ())
 _COUNT: Column = ((("<count>", 0),), (), ())  # Of rows, where that is not their weight.
 
@@ -45,7 +47,7 @@ _COUNT: Column = ((("<count>", 0),), (), ())  # Of rows, where that is not their
 class LevelSums:
     """The weighted sums in each level of an effect that was met."""
 
-    levels: Levels
+    parts: tuple[Levels, ...]  # Of the levels, each far shorter than the last, so that adding some is cheap.
     table: np.ndarray  # (levels, columns) It may have spare rows.
     keys: np.ndarray | None = unsaved()  # noqa: RUF009
     index: KeyIndex | None = unsaved()  # noqa: RUF009
@@ -56,25 +58,36 @@ class LevelSums:
         index = KeyIndex()
         places = index.number(keys_of(columns))
         if known:
-            return cls(Levels((Labels(index.keys.view(np.int64)),)), np.zeros((0, 0))), places
+            return cls((Levels((Labels(index.keys.view(np.int64)),)),), np.zeros((0, 0))), places
         examples = np.empty(len(index), np.intp)
         examples[places] = np.arange(len(places))
-        return cls(Levels.of(columns, examples), np.zeros((0, 0)), index.keys), places
+        return cls((Levels.of(columns, examples),), np.zeros((0, 0)), index.keys), places
+
+    @property
+    def levels(self) -> Levels:
+        self.parts = (reduce(lambda later, earlier: earlier + later, reversed(self.parts)),)
+        return self.parts[0]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
 
     @property
     def sums(self) -> np.ndarray:
-        return self.table[: len(self.levels)]
+        return self.table[: self.size]
 
     def places(self, other: Self) -> np.ndarray:
         """The number of each of the other's levels. New ones are added, though not yet to the table."""
         self.index, self.keys = self.index or KeyIndex(keys_of(self.levels.columns)), None
         places = self.index.number(keys_of(other.levels.columns) if other.keys is None else other.keys)
-        if len(new := np.flatnonzero(places >= len(self.levels))):
-            self.levels += Levels.of(other.levels.columns, new)
+        if len(new := np.flatnonzero(places >= self.size)):
+            self.parts += (Levels.of(other.levels.columns, new),)
+        while len(self.parts) > 1 and len(self.parts[-2]) < 2 * len(self.parts[-1]):
+            self.parts = (*self.parts[:-2], self.parts[-2] + self.parts[-1])
         return places
 
     def make_room(self, width: int) -> None:
-        (rows, columns), old, needed = self.table.shape, self.table, len(self.levels)
+        (rows, columns), old, needed = self.table.shape, self.table, self.size
         if rows < needed or columns < width:
             # Spare rows take no memory until they are written.
             self.table = np.zeros((rows if rows >= needed else max(needed, 2 * rows), width))
@@ -140,9 +153,7 @@ class EffectMoments(Moments[EffectSums]):
 
     def merge(self, left: EffectSums, right: EffectSums) -> EffectSums:
         if not self.in_order:
-            left = replace(
-                left, effects=tuple(LevelSums(own.levels, own.sums.copy()) for own in left.effects)
-            )
+            left = replace(left, effects=tuple(LevelSums(own.parts, own.sums.copy()) for own in left.effects))
         return self._joined(left, right)
 
     def _sum(self, state: EffectSums, working: Working) -> None:
@@ -176,7 +187,7 @@ class EffectMoments(Moments[EffectSums]):
             if counted:
                 sums.table[:, -1] = np.bincount(own)
         if self.each_row or len(places) > 1:
-            state.cells, sizes = CellStore(), [len(own.levels) for own in state.effects]
+            state.cells, sizes = CellStore(), [own.size for own in state.effects]
             state.cells.append(self._cells(places, sizes, weights, slopes))
 
     def _cells(
@@ -205,7 +216,7 @@ class EffectMoments(Moments[EffectSums]):
         if not total.effects:
             total.columns, total.origin = other.columns, other.origin
             first = self.known or (own.levels for own in other.effects)
-            total.effects = tuple(LevelSums(own, np.zeros((0, 0))) for own in first)
+            total.effects = tuple(LevelSums((own,), np.zeros((0, 0))) for own in first)
             total.cells = CellStore(self.room, self.scratch)
         pairs = list(zip(total.effects, other.effects, strict=True))
         places = [own.levels.labels[0].data if self.known else sums.places(own) for sums, own in pairs]
@@ -224,13 +235,20 @@ class EffectMoments(Moments[EffectSums]):
         """Fit the tables to the levels and to these columns, and give the places of the columns."""
         state.columns, places = aligned(state.columns, columns)
         state.origin = np.append(state.origin, np.zeros(len(state.columns) - len(state.origin)))
-        levels, memory = sum(len(own.levels) for own in state.effects), self.memory
+        levels, memory = sum(own.size for own in state.effects), self.memory
+        text = sum(part.text_bytes for own in state.effects for part in own.parts)
         room = max(memory - budget.PROCESS_BYTES - 2 * budget.BATCH_BYTES, memory / 4)
-        if _SUM_BYTES * len(state.columns) * levels > room:
+        sum_bytes, label_bytes = _SUM_BYTES * len(state.columns) * levels, _LABEL_COPIES * text
+        if sum_bytes + label_bytes > room:
+            what, remedy = (
+                f"from {len(state.columns):,} columns",
+                "absorb the factors among the regressors too",
+            )
+            if label_bytes > sum_bytes:
+                what, remedy = f"with {format_bytes(text)} of labels", "give the levels shorter labels"
             raise ModelError(
-                f"Absorbing {levels:,} or more levels from {len(state.columns):,} columns needs more than "
-                f"{format_bytes(int(memory))} of memory; raise memory=, leave out an effect, or absorb "
-                "the factors among the regressors too."
+                f"Absorbing {levels:,} or more levels {what} needs more than {format_bytes(int(memory))} "
+                f"of memory; raise memory=, leave out an effect, or {remedy}."
             )
         for sums in state.effects:
             sums.make_room(len(state.columns))
