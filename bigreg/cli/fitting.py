@@ -91,7 +91,8 @@ def _function(formula: str, kind: dict[str, Any]) -> str:
     from bigreg.formula.nodes import calls_smooth, walk
     from bigreg.formula.parser import parse_expression
 
-    if kind.keys() <= set(_FUNCTIONS["glm"]) and any(map(calls_smooth, walk(parse_expression(formula)))):
+    nodes = walk(parse_expression(formula, slopes=True))
+    if kind.keys() <= set(_FUNCTIONS["glm"]) and any(map(calls_smooth, nodes)):
         return "gam"
     if "max_iterations" in kind and not kind.keys() & {"family", "psi"}:
         raise click.UsageError("--max-iterations needs --family or --psi.")

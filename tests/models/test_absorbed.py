@@ -184,6 +184,12 @@ def test_saving_and_the_command(tmp_path, files):
     assert json.loads(printed.stdout)["rows"] == fit.effects("firm").to_dicts()
 
 
+def test_slopes_on_the_command_line(tmp_path):
+    ROWS.write_parquet(path := str(tmp_path / "rows.parquet"))
+    printed = CliRunner().invoke(command, ["fit", formula := "y ~ x | firm[year]", path, "--format", "json"])
+    assert json.loads(printed.stdout)["coefficients"][0]["estimate"] == bigreg.lm(formula, path).coef()["x"]
+
+
 def test_tests_of_terms_are_those_of_indicators():
     terms, sums = "x * g + z", {"g": "sum"}
     fit = bigreg.lm(f"y ~ {terms} | firm + year", CSV, contrasts=sums)
