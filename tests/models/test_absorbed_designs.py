@@ -127,7 +127,7 @@ def test_sums_that_outgrow_the_memory_are_refused():
 def test_labels_that_outgrow_the_memory_are_refused(effects):
     rows, _ = planted(np.random.default_rng(1), a=np.arange(6_000), b=np.arange(6_000) % 3)
     assert bigreg.lm(f"y ~ x | {effects}", rows, memory="40MB").nobs == len(rows)
-    with pytest.raises(bigreg.ModelError, match=r"MB of labels needs more than 40 MB .* shorter labels"):
+    with pytest.raises(bigreg.ModelError, match=r"6.0 MB of labels needs more than .* shorter labels"):
         bigreg.lm(
             f"y ~ x | {effects}", rows.cast({"a": str}).with_columns(pl.col("a") + "x" * 999), memory="40MB"
         )

@@ -38,7 +38,7 @@ from bigreg.storage import unsaved
 
 _STATE_BYTES = 8_000_000  # Not known before the pass. This makes tasks long enough to outweigh merging.
 _SUM_BYTES = 40  # What a sum takes at the peak, while it is merged and solved.
-_LABEL_COPIES = 2  # Their parts, and the whole.
+_LABEL_COPIES = 3  # At the peak, while their parts are joined.
 _ONES: Column = ((), (), ())
 _COUNT: Column = ((("<count>", 0),), (), ())  # Of rows, where that is not their weight.
 
