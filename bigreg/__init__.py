@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from bigreg.model.merging import merge as merge
     from bigreg.monitoring.describe import describe as describe
     from bigreg.output.table import Table as Table
-    from bigreg.prediction.row_output import CheckedOutput as CheckedOutput
     from bigreg.prediction.row_output import RowStream as RowStream
+    from bigreg.scoring.report import ScoringReport as ScoringReport
     from bigreg.selection.comparing import anova as anova
     from bigreg.sources import scan as scan
     from bigreg.sources import split as split
@@ -64,7 +64,7 @@ _MODULES = {
     "compare": "interpretation.compare",
     "merge": "model.merging",
     "RowStream": "prediction.row_output",
-    "CheckedOutput": "prediction.row_output",
+    "ScoringReport": "scoring.report",
     "Table": "output.table",
     "prune_cache": "engine",
     "scan": "sources",

@@ -5,12 +5,16 @@ import glob
 import logging
 import os
 import re
+import shutil
+import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 import bigreg
+from bigreg.sanitize import safe_message
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -145,6 +149,19 @@ models_argument = click.argument(
 )
 
 
+def _piped(ctx: click.Context, __: click.Parameter, names: Sequence[str]) -> Sequence[str]:
+    """The files, with a copy of standard input for -, since a pipe cannot be read twice."""
+    if "-" not in names:
+        return names
+    copy = os.path.join(ctx.with_resource(tempfile.TemporaryDirectory()), "standard input")
+    try:
+        with open(copy, "wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+    except OSError as error:
+        raise click.ClickException(f"Cannot copy standard input to {copy}: {error.strerror}.") from error
+    return [copy if name == "-" else name for name in names]
+
+
 def _opening(paths: Decorator) -> Decorator:
     """Declare files and the options for reading them. The command gets `data`: a source, or None."""
 
@@ -163,6 +180,7 @@ def _opening(paths: Decorator) -> Decorator:
 
 data_argument = _opening(click.argument("data", metavar="DATA...", nargs=-1, required=True))
 optional_data = _opening(click.argument("data", metavar="[DATA]...", nargs=-1))
+piped_data = _opening(click.argument("data", metavar="[DATA]...", nargs=-1, callback=_piped))
 # For a command that only sometimes reads the fit's rows, as for a glm.
 moved_data = _opening(
     click.option("--data", multiple=True, metavar="DATA", help="The fit's files, if they have moved.")
@@ -178,11 +196,18 @@ def show(result: Any, form: str, **extra: Any) -> None:
     click.echo(text.encode() if form == "csv" else text, nl=False)
 
 
+def say(message: str) -> None:
+    """Print a remark on standard error, unless the command is to be quiet."""
+    if logging.getLogger("bigreg").level < logging.ERROR:
+        click.echo(safe_message(message), err=True)
+
+
 def writable(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
     """The callback of an output option: a path that cannot be written fails before the work, not after."""
     from bigreg.storage import local_path
+    from bigreg.storage.atomic import is_remote
 
-    if path is not None:
+    if path is not None and not is_remote(path):
         target = local_path(path)
         if os.path.isdir(target) or not (os.path.isdir(target.parent) and os.access(target.parent, os.W_OK)):
             raise click.BadParameter(f"{path} is not a file in a folder that exists and can be written.")

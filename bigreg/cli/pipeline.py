@@ -1,5 +1,6 @@
 """The commands that add rows to a saved model."""
 
+from collections import Counter
 from typing import Any
 
 import click
@@ -12,8 +13,8 @@ from bigreg.cli.options import (
     model_argument,
     models_argument,
     running,
+    say,
 )
-from bigreg.cli.unusable import report_left_out
 
 
 @click.command()
@@ -46,7 +47,12 @@ def extend(model_file: str, data: Any, out: str | None, form: str, running: dict
     \b
       bigreg extend fare.bigreg trips/2026-04.parquet -o fare.bigreg
     """
+    from bigreg.output.text import by_column
+
     model = bigreg.load(model_file)
     extended = model.extend(data, **running)
-    report_left_out(model.estimate.counts, extended.estimate.counts)
+    before, after = model.estimate.counts, extended.estimate.counts
+    if count := after.n_missing - before.n_missing:
+        added, columns = after.nobs - before.nobs, by_column(Counter(after.missing) - Counter(before.missing))
+        say(f"Of the new rows, {added:,} were added and {count:,} lack a value ({columns}).")
     deliver(extended, out, form, **running)

@@ -1,7 +1,9 @@
 """The commands that ask a saved model."""
 
+import json
 import sys
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -13,11 +15,13 @@ from bigreg.cli.options import (
     formatted,
     model_argument,
     optional_data,
+    piped_data,
     running,
+    say,
     show,
     writable,
 )
-from bigreg.cli.unusable import check_predicted
+from bigreg.errors import DataError
 
 unseen_levels = click.option(
     "--unseen",
@@ -28,13 +32,24 @@ unseen_levels = click.option(
 )
 
 
+def _rows_target(ctx: click.Context, param: click.Parameter, path: str | None) -> str | None:
+    from bigreg.storage.folders import is_folder
+
+    return path if path and is_folder(path) else writable(ctx, param, path)
+
+
 def row_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options of a command that gives a row for each input row."""
     for option in (
         click.option("--keep", multiple=True, metavar="COLUMN", help="Pass this column through. Repeatable."),
+        click.option("--keep-all", is_flag=True, help="Pass every column through."),
         click.option("--format", "form", type=FORMS, help="Without --out. By default, CSV."),
         click.option(
-            "-o", "--out", metavar="FILE", callback=writable, help="A Parquet or CSV file to write."
+            "-o",
+            "--out",
+            metavar="FILE",
+            callback=_rows_target,
+            help="A Parquet or CSV file to write, or a folder/.",
         ),
     ):
         command = option(command)
@@ -45,6 +60,8 @@ def write_rows(compute: Callable[..., Any], out: str | None, form: str | None, *
     """Send the rows that `compute` gives to a file or to standard output."""
     if out and form:
         raise click.UsageError("--format is for standard output; the name given to --out decides its format.")
+    if arguments.pop("keep_all"):
+        arguments["keep"] = True
     target = out or (None if form == "text" else bigreg.RowStream(sys.stdout.buffer, form or "csv"))
     if (rows := compute(out=target, **arguments)) is not None:
         show(rows, "text")
@@ -87,8 +104,9 @@ def summary(
     help="For a glm. By default, response.",
 )
 @click.option("--level", default=0.95, show_default=True, help="The interval's level.")
+@click.option("--subset", metavar="EXPR", help="Give only the rows that meet this R condition.")
 @unseen_levels
-@optional_data
+@piped_data
 @running
 def predict(
     model_file: str,
@@ -101,17 +119,28 @@ def predict(
     """Predict each row of DATA, or of the fit's own data.
 
     The result has one row for each input row, in order, empty where a predictor is missing.
-    Standard error says how many are empty. If all are, the command fails.
+    Standard error says how many were scored, and why others were not. If none was, the command fails.
+    With --out, --format json prints those counts. A DATA of - is standard input.
 
     \b
       bigreg predict fare.bigreg new.csv --interval prediction --keep id -o scored.parquet
     """
-    model = bigreg.load(model_file)
+    reports: list[bigreg.ScoringReport] = []
 
-    def checked(out: Any, **arguments: Any) -> Any:
-        return model.predict(out=bigreg.CheckedOutput(out, check_predicted), **arguments)
+    def check(report: "bigreg.ScoringReport") -> None:
+        if not report.scored:
+            name = data.name if data else "the fit's data"
+            raise DataError(
+                f"There are no usable rows in {name}{f'. {report}' if report.rows else ': it is empty.'}"
+            )
+        reports.append(report)
 
-    write_rows(checked, out, form, data=data, **asked, **running)
+    as_json = bool(out) and form == "json"
+    predicted = bigreg.load(model_file).predict
+    write_rows(predicted, out, None if as_json else form, data=data, report=check, **asked, **running)
+    say(str(reports[0]))
+    if as_json:
+        click.echo(json.dumps({"scoring": asdict(reports[0])}, indent=2))
 
 
 def validation_options(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,8 @@ from bigreg.expressions.variables import Variable
 from bigreg.formula import coded_columns
 from bigreg.sources import Source, open_source
 from bigreg.sources.columns import kind, zone_words
-from bigreg.sources.files import FileSource
+from bigreg.sources.files import Files, FileSource
+from bigreg.sources.hive import hive_type
 
 
 def new_rows(
@@ -29,18 +30,34 @@ def new_rows(
     return needed, source
 
 
-def open_like(variables: Iterable[Variable], data: Any) -> Source:
+def open_like(variables: Iterable[Variable], data: Any, fitted: Files | None = None) -> Source:
     """`data`, in which a CSV column is text if it was in the fit, unless `scan` gave it a type.
 
     Left to a guess, a file that has only the levels "01" or "F" would hold 1 or FALSE instead. Numbers,
     dates and missing values are spelt as in the fit's files, unless the new ones show otherwise.
+    A `key=value` folder at or above `data` is a column if it is needed, or the `fitted` files had it.
     """
     source, variables = open_source(data), list(variables)
     if isinstance(source, FileSource):
+        source = _with_folders([name for variable in variables for name in variable.columns], source, fitted)
         source = _with_text(variables, _with_spellings(variables, source))
     source.expect_codes(coded_columns(variable.expression for variable in variables))
     _check_zones(variables, source)
     return source
+
+
+def _with_folders(needed: Sequence[str], source: FileSource, fitted: Files | None) -> FileSource:
+    files, known = source.describe(), fitted.hive_keys if fitted else ()
+    above = source.members[0].hive_values().keys() & {*needed, *known}
+    if not above or not (keys := sorted(above - set(source.column_names()))):
+        return source
+    earlier = [file.hive_values() for file in fitted.members()] if fitted else []
+    # After month=09, month=10 is a label too.
+    labels = (k for k in keys if k in known and kind(hive_type({v.get(k) for v in earlier}, None)) == "text")
+    options = replace(
+        files.options, types=tuple((dict.fromkeys(labels, "text") | dict(files.options.types)).items())
+    )
+    return FileSource(replace(files, hive_keys=(*files.hive_keys, *keys), options=options))
 
 
 def _with_spellings(variables: Iterable[Variable], source: FileSource) -> FileSource:

@@ -1,6 +1,5 @@
 """The methods that give each row's residual and influence."""
 
-from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -16,7 +15,7 @@ from bigreg.model.parts import (
 from bigreg.model.public import public
 from bigreg.output.table import Table
 from bigreg.prediction.new_data import NewResiduals, are_new, held_out
-from bigreg.prediction.row_output import Out, per_row
+from bigreg.prediction.row_output import Keep, Out, per_row
 from bigreg.scoring.influence import RANKINGS
 from bigreg.sources import open_source
 
@@ -29,7 +28,7 @@ _MAX_TOP = 1_000_000
 @public(COEFFICIENTS)
 def augment(
     model: Fitted,
-    keep: str | Sequence[str] = (),
+    keep: Keep = (),
     out: Out = None,
     *,
     dfbetas: bool = False,

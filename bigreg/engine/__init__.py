@@ -2,7 +2,7 @@
 
 from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.cache import Pruned, prune_cache
-from bigreg.engine.mapping import map_rows
+from bigreg.engine.mapping import map_partitions, map_rows
 from bigreg.engine.options import Execution, Options
 from bigreg.engine.programs import Program, known, once, through, together
 from bigreg.engine.protocols import Outcome, Reduction, RowMap, Run, Together, Work, Wrapper
@@ -27,6 +27,7 @@ __all__ = [
     "Work",
     "Wrapper",
     "known",
+    "map_partitions",
     "map_rows",
     "once",
     "prune_cache",

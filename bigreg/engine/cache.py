@@ -2,30 +2,36 @@
 
 An entry is named by fingerprints of its file's name, of the reduction, and of the partitions' keys.
 Entries never change and appear atomically, so jobs share a folder without locks. The time of an
-entry's file is that of its last use.
+entry's file is that of its last use, or in an object store of its writing.
 
 The merged state of each block of leaves is an entry too: a shortcut that saves a warm run most of
 its loading and merging.
 """
 
 import hashlib
+import io
 import logging
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any
 
 from bigreg import __version__, storage
-from bigreg.engine.entries import Damaged, read_entry, write_entry
+from bigreg.engine.entries import Damaged, entry_bytes, read_entry, write_entry
 from bigreg.engine.protocols import Reduction
 from bigreg.engine.reading import log
 from bigreg.engine.tree import BLOCK, Leaf
 from bigreg.engine.units import parse_bytes, parse_seconds
-from bigreg.errors import OptionError
+from bigreg.errors import BigregError, OptionError
+from bigreg.storage.atomic import is_remote, located
+from bigreg.storage.retries import retried
+from bigreg.storage.stores import Store
 
 _ENTRY = re.compile(r"([0-9a-f]{12})-([0-9a-f]{20})-[0-9a-f]{32}\.bigreg-part")
 _UNFINISHED = re.compile(rf"\.{_ENTRY.pattern}\.[0-9a-f]+\.tmp")
@@ -37,18 +43,21 @@ _MISSES_SHOWN = 20
 class Cache:
     """The entries of one reduction in a folder."""
 
-    folder: str
+    folder: str = field(repr=False)  # A URL may hold credentials.
     question: str  # A fingerprint of all but the data that affects a state.
 
-    @classmethod
-    def open(cls, folder: str, reduction: Reduction[Any], max_rows: int, compiled: bool) -> Self:
+    @staticmethod
+    def open(folder: str, reduction: Reduction[Any], max_rows: int, compiled: bool) -> "Cache":
+        question = storage.digest((__version__, max_rows, compiled, reduction))[:20]
+        if is_remote(folder):
+            return RemoteCache(folder, question, uuid.uuid4().hex)
         try:
             os.makedirs(folder, exist_ok=True)
         except OSError as error:
             raise OptionError(
                 f"Cannot use {folder} as the cache ({error.strerror}); give a folder that can be written to."
             ) from error
-        return cls(folder, storage.digest((__version__, max_rows, compiled, reduction))[:20])
+        return Cache(folder, question)
 
     def name(self, leaf: Leaf) -> str | None:
         """The name of a leaf's entry. None for rows in memory."""
@@ -68,8 +77,11 @@ class Cache:
             start
             for start in range(0, len(leaves) - BLOCK + 1, BLOCK)
             if (name := self.block_name([self.name(leaf) for leaf in leaves[start : start + BLOCK]]))
-            and os.path.exists(os.path.join(self.folder, name))
+            and self.touch(name)
         }
+
+    def names(self) -> Collection[str]:
+        return os.listdir(self.folder)
 
     def touch(self, name: str) -> bool:
         """Note that an entry is in use. False if it is not there."""
@@ -83,7 +95,8 @@ class Cache:
     def load(self, name: str) -> tuple[Any] | None:
         """An entry's state, alone in a tuple. None if it is damaged or gone."""
         try:
-            return (read_entry(os.path.join(self.folder, name)),)
+            with open(os.path.join(self.folder, name), "rb") as file:
+                return (read_entry(name, file),)
         except (Damaged, OSError):
             return None
 
@@ -103,7 +116,7 @@ class Cache:
             return
         stored: dict[str, dict[str, str]] = {}
         with suppress(OSError):
-            for match in filter(None, map(_ENTRY.fullmatch, os.listdir(self.folder))):
+            for match in filter(None, map(_ENTRY.fullmatch, self.names())):
                 stored.setdefault(match[1], {})[match[0]] = match[2]
         wanted: dict[str, set[str]] = {}
         for leaf in leaves:
@@ -136,6 +149,42 @@ class Cache:
         return "the file is new to this cache"
 
 
+@dataclass(frozen=True)
+class RemoteCache(Cache):
+    """The same in an object store. Each process lists it once in a pass, which `token` names."""
+
+    token: str
+
+    def names(self) -> Collection[str]:
+        return _listed(self)
+
+    def touch(self, name: str) -> bool:
+        return name in self.names()
+
+    def load(self, name: str) -> tuple[Any] | None:
+        store, folder = located(self.folder)
+        try:
+            return (read_entry(name, io.BytesIO(retried(store.read, f"{folder}/{name}"))),)
+        except (Damaged, BigregError):
+            return None
+
+    def save(self, name: str, state: Any) -> frozenset[str]:
+        store, folder = located(self.folder)
+        try:  # An entry that is cut short fails its checksums.
+            with store.writing(folder), store.create(f"{folder}/{name}") as stream:
+                stream.writelines(entry_bytes(name, state))
+        except BigregError:
+            return frozenset([f"cannot write to the cache {folder}; the fit goes on"])
+        return frozenset()
+
+
+@lru_cache(maxsize=4)
+def _listed(cache: RemoteCache) -> frozenset[str]:
+    store, folder = located(cache.folder)
+    with store.writing(folder):
+        return frozenset(info.base_name for info in store.entries(folder))
+
+
 def _hash(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
 
@@ -163,27 +212,33 @@ def prune_cache(
     """
     age = float("inf") if older_than is None else parse_seconds("older_than", older_than)
     room = float("inf") if max_size is None else parse_bytes("max_size", max_size)
-    directory = storage.local_path(directory)
+    store, folder = located(directory)
     removed: list[int] = []
     kept: list[int] = []
     now = time.time()
     try:
-        for used, size, path, finished in sorted(_cache_files(directory), reverse=True):
+        for used, size, path, finished in sorted(_cache_files(store, folder), reverse=True):
             room -= size if finished else 0
             if (now - used >= age or room < 0) if finished else now - used > _ABANDONED_AFTER:
-                with suppress(FileNotFoundError):
-                    os.unlink(path)
+                with store.writing(folder):
+                    store.remove(path)
                     removed.append(size)
             elif finished:
                 kept.append(size)
     except OSError as error:
-        raise OptionError(f"Cannot prune the cache {os.fspath(directory)}: {error.strerror}.") from error
+        raise OptionError(f"Cannot prune the cache {folder}: {error.strerror}.") from error
     return Pruned(len(removed), sum(removed), len(kept), sum(kept))
 
 
-def _cache_files(directory: storage.PathLike) -> Iterator[tuple[float, int, str, bool]]:
+def _cache_files(store: Store, folder: str) -> Iterator[tuple[float, int, str, bool]]:
     """Each entry's time of use, size, path, and whether it is finished."""
-    with os.scandir(os.path.expanduser(directory)) as files:
+    if store.scheme:
+        with store.writing(folder):
+            found = [info for info in store.entries(folder) if _ENTRY.fullmatch(info.base_name)]
+        for info in found:
+            yield (info.mtime_ns or time.time_ns()) / 1e9, info.size, f"{folder}/{info.base_name}", True
+        return
+    with os.scandir(folder) as files:
         for file in files:
             finished = bool(_ENTRY.fullmatch(file.name))
             if (finished or _UNFINISHED.fullmatch(file.name)) and file.is_file(follow_symlinks=False):

@@ -5,6 +5,7 @@ work, so it is laid out for speed: a checksum, a line of JSON, and the arrays' b
 flushed to the disk, since one that a power cut tears fails its checksums and is computed again.
 """
 
+import io
 import json
 import os
 import secrets
@@ -22,8 +23,7 @@ class Damaged(Exception):
     """The file is not what was written under its name."""
 
 
-def write_entry(path: str, value: Any) -> None:
-    folder, name = os.path.split(path)
+def entry_bytes(name: str, value: Any) -> list[bytes | memoryview]:
     arrays: list[np.ndarray] = []
     encoded = encode(value, arrays)
     contents = [_bytes_of(array) for array in arrays]
@@ -32,10 +32,15 @@ def write_entry(path: str, value: Any) -> None:
         for array, content in zip(arrays, contents, strict=True)
     ]
     lines = f"{json.dumps(layouts)}\n{json.dumps(encoded)}\n".encode()
+    return [_checksum(name, lines), lines, *contents]
+
+
+def write_entry(path: str, value: Any) -> None:
+    folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name}.{secrets.token_hex(6)}.tmp")
     try:
         with open(temporary, "xb") as file:
-            file.writelines([_checksum(name, lines), lines, *contents])
+            file.writelines(entry_bytes(name, value))
         os.replace(temporary, path)
     except BaseException:
         with suppress(OSError):
@@ -43,21 +48,20 @@ def write_entry(path: str, value: Any) -> None:
         raise
 
 
-def read_entry(path: str) -> Any:
+def read_entry(name: str, file: io.BufferedIOBase) -> Any:
     arrays = {}
-    with open(path, "rb") as file:
-        checksum, layouts, encoded = file.readline(), file.readline(), file.readline()
-        if checksum != _checksum(os.path.basename(path), layouts + encoded):
-            raise Damaged
-        try:
-            for number, (descr, shape, order, crc) in enumerate(json.loads(layouts)):
-                arrays[f"{number}.npy"] = array = np.empty(shape, descr_to_dtype(descr), order)
-                content = _bytes_of(array)
-                if file.readinto(content) != array.nbytes or zlib.crc32(content) != crc:
-                    raise Damaged
-            return decode(json.loads(encoded), arrays.__getitem__)
-        except (ValueError, LookupError, TypeError, AttributeError, ImportError) as error:
-            raise Damaged from error
+    checksum, layouts, encoded = file.readline(), file.readline(), file.readline()
+    if checksum != _checksum(name, layouts + encoded):
+        raise Damaged
+    try:
+        for number, (descr, shape, order, crc) in enumerate(json.loads(layouts)):
+            arrays[f"{number}.npy"] = array = np.empty(shape, descr_to_dtype(descr), order)
+            content = _bytes_of(array)
+            if file.readinto(content) != array.nbytes or zlib.crc32(content) != crc:
+                raise Damaged
+        return decode(json.loads(encoded), arrays.__getitem__)
+    except (ValueError, LookupError, TypeError, AttributeError, ImportError) as error:
+        raise Damaged from error
 
 
 def _bytes_of(array: np.ndarray) -> memoryview:

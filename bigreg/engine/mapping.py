@@ -14,12 +14,13 @@ from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import RowMap
 from bigreg.engine.reading import Control, bound, read
-from bigreg.engine.tree import Leaf, dependencies
+from bigreg.engine.tree import Leaf, cost, dependencies
 from bigreg.kernels.route import route
 from bigreg.sources.base import Batch, Source
 from bigreg.sources.batching import joined
 
 T = TypeVar("T")
+U = TypeVar("U")
 Mapped = tuple[Any, int, float]  # A batch's result, rows and work.
 
 _STRETCH = 4  # Batches whose results travel together from another process.
@@ -41,6 +42,50 @@ def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Genera
             plan.progress.advance(rows, work)
             yield result
     plan.check_unchanged()
+
+
+def map_partitions(
+    row_map: RowMap[T], consume: Callable[[Iterator[T]], U], source: Source, execution: Execution
+) -> list[U]:
+    """For each partition in order, what `consume` makes of `row_map` of its batches, on the worker.
+
+    A task may be run again, so `consume` must bear repeating.
+    """
+    plan = Plan.of(row_map, source, execution)
+    workers, results = plan.workers, []
+    task = partial(_consume, partial(_apply, row_map, plan.compiled), consume, plan.max_rows, plan.control)
+    futures = (workers.submit(partial(task, leaf), dependencies(leaf)) for leaf in plan.leaves)
+    with (
+        closing(plan.progress),
+        plan.fetching(),
+        workers.running(plan.control, plan.slots),
+        workers.sharing(row_map),
+    ):
+        for result, rows, work in workers.in_order(futures, 2 * plan.slots):
+            plan.progress.advance(rows, work)
+            results.append(result)
+    plan.check_unchanged()
+    return results
+
+
+def _consume(
+    function: Callable[[Batch], Mapped],
+    consume: Callable[[Iterator[Any]], Any],
+    max_rows: int,
+    control: Control,
+    leaf: Leaf,
+    *frames: Any,
+) -> Mapped:
+    count = 0
+
+    def results() -> Iterator[Any]:
+        nonlocal count
+        for result, rows, _ in map(function, _batches(leaf, max_rows, control, *frames)):
+            count += rows
+            yield result
+
+    with control.gate, single_threaded_blas():
+        return consume(results()), count, cost(leaf)
 
 
 def _apply(row_map: RowMap[Any], compiled: bool, batch: Batch) -> Mapped:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
@@ -15,6 +15,7 @@ from bigreg.errors import OptionError, suggestion
 from bigreg.lazy import cached_property
 from bigreg.sources.base import ParallelMap, planning_map
 from bigreg.storage import PathLike
+from bigreg.storage.atomic import located
 
 _NAMES = ("threads", "sync", "processes")
 _DASK_SPELLINGS = {
@@ -39,7 +40,7 @@ class Execution:
     """Where and how the passes of one call run. None of this changes a result."""
 
     scheduler: Any = None  # A name, a dask Client or an address. None: the active Client, else threads.
-    cache: str | None = None
+    cache: str | None = field(default=None, repr=False)  # A URL may hold credentials.
     memory: int | None = None  # Bytes for this process, or for each worker of a cluster.
     progress: bool | None = None  # None: a bar on terminals and in notebooks.
     scratch: str | None = None  # None: the temporary folder, or a cluster worker's own.
@@ -145,6 +146,9 @@ def _checked_folder(option: str, folder: object) -> str | None:
         return None
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
         raise OptionError(f"{option} must be the path of a folder, not {folder!r}.")
+    if option == "cache" and "://" in os.fspath(folder):
+        store, name = located(folder)
+        return os.fspath(folder) if store.scheme else name
     if "://" in os.fspath(folder):
         raise OptionError(f"{option} must be a folder on a local or mounted file system, not a URL.")
     return os.path.abspath(os.path.expanduser(folder))

@@ -18,6 +18,7 @@ from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
 from bigreg.model.updating import same_rows
 from bigreg.moments.profile import joined
+from bigreg.sources.files import Files
 
 
 @public()
@@ -28,7 +29,9 @@ def extend(model: M, data: Any, **options: Unpack[Options]) -> M:
     `basis=`. New levels get new coefficients. A file that is already in the model is refused. `run` tells
     what this call read.
     """
-    source = open_like([*model.spec.variables.values(), *model.estimate.further_variables], data)
+    first = (model.rows.parts or [model.rows])[0].description
+    files = first if isinstance(first, Files) else None
+    source = open_like([*model.spec.variables.values(), *model.estimate.further_variables], data, files)
     rows = RowSet.join([model.rows, RowSet.of(source, Run())], Run())
     spec = joint_spec([model.spec, as_read_from(model.spec, source.schema(model.spec.columns))])
     if MERGEABLE not in model.estimate.parts:

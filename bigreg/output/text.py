@@ -3,7 +3,8 @@
 import html
 import shutil
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bigreg.sanitize import visible, visible_lines
@@ -75,3 +76,8 @@ def _aligned(cells: Sequence[str], left: bool) -> tuple[list[str], int]:
 def _display_width(text: str) -> int:
     letters = (letter for letter in text if not unicodedata.combining(letter))
     return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in letters)
+
+
+def by_column(counts: Mapping[str, int], shown: int = 5) -> str:
+    """The largest of some counts, each after its column's name."""
+    return ", ".join(f"{name}: {count:,}" for name, count in Counter(counts).most_common(shown))

@@ -1,16 +1,17 @@
 """Streams of rows written to a file or to standard output, in memory that does not grow with them."""
 
 import gzip
+import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import pyarrow as pa
 
 from bigreg.errors import DataError, OptionError, check_choice
-from bigreg.sanitize import visible_lines
+from bigreg.sanitize import public_url, visible_lines
 from bigreg.storage import PathLike, atomic_path
 
 if TYPE_CHECKING:
@@ -25,11 +26,13 @@ _GROUP_ROWS, _GROUP_BYTES, _TEXT_BYTES = 1 << 20, 32 << 20, 2 << 20
 
 def output_suffix(path: PathLike) -> str:
     """The suffix that decides how `path` is written. Call it to refuse a path before any work is done."""
-    name, suffixes = os.fspath(path), (*_PARQUET, *_SEPARATORS)
+    name, suffixes = public_url(os.fspath(path)), (*_PARQUET, *_SEPARATORS)
     for suffix in suffixes:
         if name.lower().endswith(suffix):
             return suffix
-    raise OptionError(f"Cannot tell how to write {name}; end its name with one of {', '.join(suffixes)}.")
+    raise OptionError(
+        f"Cannot tell how to write {name}; end its name with one of {', '.join(suffixes)}, or for a folder /."
+    )
 
 
 def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: PathLike) -> None:
@@ -37,7 +40,7 @@ def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Pa
     suffix = output_suffix(path)
     with atomic_path(path) as temporary, temporary.open("wb") as file:
         if suffix in _PARQUET:
-            _write_parquet(batches, schema, temporary)
+            write_parquet(batches, schema, temporary)
             return
         for piece in _csv_pieces(batches, schema, _SEPARATORS[suffix]):
             # Gzip members may follow one another. Higher levels take five times as long on digits.
@@ -45,15 +48,21 @@ def write_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Pa
 
 
 def stream_batches(
-    batches: Iterable[pa.RecordBatch], schema: pa.Schema, stream: BinaryIO, format: str = "csv"
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    stream: BinaryIO,
+    format: str = "csv",
+    extra: Callable[[], Mapping[str, Any]] = dict,
 ) -> None:
-    """Write CSV, or the JSON object `{"rows": [...]}`, to an open stream.
+    """Write CSV, or the JSON object `{"rows": [...]}` with `extra` after the rows, to an open stream.
 
     Nothing is written until the first rows have come, so an early error leaves the stream empty.
     """
     check_choice("format", format, ("csv", "json"))
     on_terminal = stream.isatty()
-    for piece in _csv_pieces(batches, schema, ",") if format == "csv" else _json_pieces(batches, schema):
+    for piece in (
+        _csv_pieces(batches, schema, ",") if format == "csv" else _json_pieces(batches, schema, extra)
+    ):
         stream.write(visible_lines(piece.decode()).encode() if on_terminal else piece)
     stream.flush()
 
@@ -91,7 +100,7 @@ def _in_utc(dtype: pa.DataType) -> pa.DataType:
     return pa.timestamp(dtype.unit, "UTC") if pa.types.is_timestamp(dtype) and dtype.tz else dtype
 
 
-def _write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
+def write_parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path | pa.NativeFile) -> None:
     import pyarrow.parquet as pq
 
     # Computed doubles don't compress. Indicators repeat, and other columns soon outgrow a small dictionary.
@@ -115,7 +124,9 @@ def _csv_pieces(batches: Iterable[pa.RecordBatch], schema: pa.Schema, separator:
     yield header
 
 
-def _json_pieces(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[bytes]:
+def _json_pieces(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema, extra: Callable[[], Mapping[str, Any]]
+) -> Iterator[bytes]:
     from bigreg.output.cells import json_rows
 
     started = False
@@ -123,7 +134,8 @@ def _json_pieces(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterat
         rows = json_rows(frame)
         yield from (b",\n" if started else b'{"rows": [\n', rows)
         started = True
-    yield b"\n]}\n" if started else b'{"rows": []}\n'
+    more = "".join(f", {json.dumps(key)}: {json.dumps(value)}" for key, value in extra().items())
+    yield (b"\n]" if started else b'{"rows": []') + f"{more}}}\n".encode()
 
 
 def _frames(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator["pl.DataFrame"]:

@@ -1,11 +1,13 @@
 """The methods that apply a model to each row of some data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg.design.new_rows import new_rows
-from bigreg.engine import Execution, Options
+from bigreg.design.preparing import as_expression, compile_spec
+from bigreg.design.spec import SUBSET, Spec
+from bigreg.engine import Execution, Options, Runner
 from bigreg.errors import ModelError, check_choice
 from bigreg.model.estimate import PredictionRequest
 from bigreg.model.fitted import Fitted, covariance_of
@@ -15,8 +17,9 @@ from bigreg.model.parts import (
     INTERVALS,
 )
 from bigreg.model.public import public
-from bigreg.prediction.row_output import Out, per_row
+from bigreg.prediction.row_output import Keep, Out, per_row
 from bigreg.scoring.per_row import ModelColumns
+from bigreg.scoring.report import ScoringReport
 from bigreg.sources import Source
 
 if TYPE_CHECKING:
@@ -33,8 +36,10 @@ def predict(
     se: bool = False,
     scale: str = "response",
     unseen: str = "error",
-    keep: str | Sequence[str] = (),
+    subset: str | None = None,
+    keep: Keep = (),
     out: Out = None,
+    report: Callable[[ScoringReport], object] | None = None,
     **options: Unpack[Options],
 ) -> "pl.DataFrame | None":
     """Predict each row of `data`, in order and in one pass; null where a predictor is missing.
@@ -45,8 +50,13 @@ def predict(
 
     Without `data`, these are the rows of the fit, null where the fit left them out. A level
     that the fit never met, or a prediction that it does not determine, is an error, or with `unseen="null"`
-    gives nulls. `keep` names columns to pass through. With `out`, the rows are streamed to that Parquet or
-    CSV file, and nothing is returned.
+    gives nulls. `data` may also be a dict, whose single values stand for every row, or a list of dicts.
+    With `subset`, only the rows that meet that condition are in the result. `keep` names columns to pass
+    through, or is True for all.
+
+    With `out`, the rows are streamed to that Parquet or CSV file, or to Parquet parts in a "folder/", and
+    nothing is returned. `report` is called with a `ScoringReport` before `out` is replaced, which it may
+    prevent by raising.
     """
     check_choice("interval", interval, (None, "none", "confidence", "prediction"))
     check_choice("scale", scale, ("response", "link"))
@@ -56,7 +66,16 @@ def predict(
         request = replace(request, covariance=covariance_of(model, options))
     scorer, values = estimate.predictor(replace(request, level=level, scale=scale, se=bool(se)))
     checksum = estimate.checksum if data is None else None
-    return per_row(model.rows, scorer, values, source, checksum, keep, out, Execution.of(**options))
+    execution = Execution.of(**options)
+    chosen = None if subset is None else _condition(model.spec, subset, source, execution)
+    return per_row(model.rows, scorer, values, source, checksum, keep, out, execution, (), chosen, report)
+
+
+def _condition(spec: Spec, subset: str, source: Source, execution: Execution) -> Spec:
+    """A spec whose only variable is the subset."""
+    extras = {SUBSET: as_expression("subset", subset, source.column_names())}
+    with Runner(lambda: source, execution) as runner:
+        return compile_spec(replace(spec.formula, expressions={}, absorbed=()), extras, runner, spec.basis)
 
 
 @public(COEFFICIENTS)
@@ -65,7 +84,7 @@ def model_matrix(
     data: Any = None,
     *,
     unseen: str = "error",
-    keep: str | Sequence[str] = (),
+    keep: Keep = (),
     out: Out = None,
     **options: Unpack[Options],
 ) -> "pl.DataFrame | None":

@@ -1,19 +1,23 @@
 """The row map behind every result that has a row for each input row."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
 from bigreg.design.matrix import Multiplier
+from bigreg.design.rows import Rows, all_rows
+from bigreg.design.spec import SUBSET, Spec
 from bigreg.engine import RowMap
+from bigreg.expressions.arrow import from_numpy
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
-from bigreg.moments.partial import Counts
+from bigreg.moments.profile import Profile
+from bigreg.scoring.report import ScoringReport
 from bigreg.scoring.scorer import Scored, Scorer
 from bigreg.sources.base import Batch
 from bigreg.sources.columns import kept_as
@@ -28,15 +32,20 @@ class RowValues(Protocol):
     def __call__(self, scored: Scored) -> Iterable[np.ndarray]: ...
 
 
+Answer = tuple[pa.RecordBatch, np.ndarray, ScoringReport]
+
+
 @dataclass(frozen=True, eq=False)
-class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray, Counts]]):
-    """Gives each batch's kept columns and values, null where a row is not usable, its tally and counts."""
+class PerRow(RowMap[Answer]):
+    """Gives each batch's kept columns and values, null where a row is not usable, its tally and report."""
 
     scorer: Scorer
     values: RowValues
     kept: pa.Schema
     tallied: bool
     also: tuple[str, ...] = ()  # The columns that `values` reads beside the scorer's.
+    subset: Spec | None = None  # Only the rows that meet its condition are in the result.
+    profile: Profile | None = None  # The fit's, if rows outside its ranges are to be counted.
 
     label = "Scoring"
 
@@ -52,14 +61,33 @@ class PerRow(RowMap[tuple[pa.RecordBatch, np.ndarray, Counts]]):
     def schema(self) -> pa.Schema:
         return pa.schema([*self.kept, *((name, pa.float64()) for name in self.values.names)])
 
-    def __call__(self, batch: Batch) -> tuple[pa.RecordBatch, np.ndarray, Counts]:
-        scored = self.scorer(batch)
+    def __call__(self, batch: Batch) -> Answer:
+        whole = self.scorer(batch) if self.tallied else None
+        if self.subset:
+            chosen = np.flatnonzero(all_rows(self.subset, batch.table, batch.origin).number(SUBSET) > 0)
+            batch = replace(batch, table=batch.table.take(from_numpy(chosen)))
+        scored = self.scorer(batch) if whole is None or self.subset else whole
         arrays = [kept_as(batch.table.column(field.name), field, batch.origin) for field in self.kept]
-        arrays += [_with_nulls(scored.rows.spread(column)) for column in self.values(scored)]
-        table = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
-        answered = len(table) - (arrays[len(self.kept)].null_count if self.values.names else 0)
-        counts = Counts(answered, n_missing=scored.rows.n_missing, missing=scored.rows.missing)
-        return table, scored.tally() if self.tallied else np.zeros(2), counts
+        values = [scored.rows.spread(column) for column in self.values(scored)]
+        table = pa.RecordBatch.from_arrays([*arrays, *map(_with_nulls, values)], schema=self.schema)
+        answered = ~np.isnan(values[0]) if values else np.ones(len(table), bool)
+        return table, whole.tally() if whole else np.zeros(2), self._report(batch, scored.rows, answered)
+
+    def _report(self, batch: Batch, rows: Rows, answered: np.ndarray) -> ScoringReport:
+        count, outside = int(np.count_nonzero(answered)), {}
+        if self.profile:
+            used = self.scorer.spec.for_new_data().variables.values()
+            masks = self.profile.outside({c.name: c for v in used for c in v.inputs}.values(), batch.table)
+            outside = {name: mask & answered for name, mask in masks.items() if mask.any()}
+        return ScoringReport(
+            len(answered),
+            count,
+            rows.n_missing,
+            len(answered) - count - rows.n_missing,
+            int(np.count_nonzero(np.any([*outside.values()], axis=0))) if self.profile else None,
+            rows.missing,
+            {name: int(np.count_nonzero(mask)) for name, mask in outside.items()},
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,14 @@ from bigreg.sources.identity import refuse_repeats
 from bigreg.sources.listing import expand
 from bigreg.sources.names import natural_order
 from bigreg.sources.numbering import NumberedSource, Share, numbered
-from bigreg.sources.streams import Frames, QueryFrames, StreamSource, arrow_frames
+from bigreg.sources.streams import (
+    DatasetFrames,
+    Frames,
+    QueryFrames,
+    StreamSource,
+    arrow_frames,
+    called_frames,
+)
 from bigreg.sources.twins import refuse_twins
 from bigreg.storage import PathLike
 
@@ -118,13 +125,17 @@ def open_source(data: Any) -> Source:
         return DaskSource(data)
     if is_instance(data, "pandas", "Series") or is_instance(data, "polars", "Series"):
         return open_source(list(data))
+    if is_instance(data, "pyarrow.dataset", "Dataset"):
+        return StreamSource(DatasetFrames(data))
     if hasattr(data, "__arrow_c_stream__"):
         return StreamSource(arrow_frames(data))
     if isinstance(data, Iterable) and not (isinstance(data, np.ndarray) and data.dtype.kind not in "OU"):
         return _open_many(data)
+    if callable(data):
+        return StreamSource(called_frames(data))
     raise DataError(
         f"Data of type {type(data).__name__} cannot be read; pass a path, a glob, a list of them, a polars, "
-        "pandas, Arrow or dask frame, or an iterable of frames."
+        "pandas, Arrow or dask frame, an iterable of frames, or a function that returns one."
     )
 
 
@@ -179,15 +190,25 @@ def _open_many(items: Iterable[Any]) -> Source:
 
 
 def _open_mixed(items: Iterable[Any]) -> Source:
+    if all(isinstance(item, Mapping) and not any(map(_is_column, item.values())) for item in items):
+        names = dict.fromkeys(name for item in items for name in item)
+        return FrameSource(_table_of({name: [item.get(name) for item in items] for name in names}))
     if any(isinstance(item, Mapping | list | tuple | numbers.Number) for item in items):
-        raise DataError("A list of rows or values is not data; make a frame of it, as with polars.DataFrame.")
+        raise DataError("A list of rows or values is not data; give a dict for each row, or make a frame.")
     parts = [open_source(item) for item in items]
     # The two sides of a split share their files.
     refuse_repeats([path for part in parts if not isinstance(part, NumberedSource) for path in part.files()])
     return concat(parts)
 
 
+def _is_column(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
 def _table_of(columns: Mapping[Any, Any]) -> pa.Table:
+    """A single value stands for every row, so a dict of single values is one row."""
+    rows = max((len(v) for v in columns.values() if _is_column(v) and isinstance(v, Sized)), default=1)
+    columns = {name: values if _is_column(values) else [values] * rows for name, values in columns.items()}
     try:
         lists = {name: from_python(values) for name, values in columns.items() if isinstance(values, list)}
         return pa.table({str(name): lists.get(name, values) for name, values in columns.items()})

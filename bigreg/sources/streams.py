@@ -1,7 +1,8 @@
 """Frames that arrive one after another: iterables, Arrow streams and polars queries."""
 
+import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +19,7 @@ from bigreg.sources.frames import (
     frame_names,
     frame_table,
     is_frame,
+    is_instance,
     table_partitions,
     table_schema,
 )
@@ -29,6 +31,8 @@ _PEEKED_CELLS = 1 << 24  # How far to look for the type of a column that starts 
 
 class Frames:
     """Frames in order, of which the first few can be looked at before any pass."""
+
+    files: tuple[str, ...] = ()  # Those that the frames come from, as far as is known.
 
     def __init__(
         self,
@@ -93,6 +97,43 @@ def arrow_frames(stream: Any) -> Frames:
             yield from reader
 
     return Frames(start, name, one_shot=type(stream).__name__ != "DuckDBPyRelation")
+
+
+def called_frames(function: Callable[..., Any]) -> Frames:
+    """A function that returns the chunks anew for each pass or, as for biglm, one at a time after `reset`."""
+    name = "the function's chunks"
+
+    def start() -> Iterator[Any]:
+        if "reset" in inspect.signature(function).parameters:
+            function(reset=True)
+            chunks = (function(reset=False) for _ in itertools.count())
+            return itertools.takewhile(lambda chunk: chunk is not None, chunks)
+        if is_frame(found := function()) or not isinstance(found, Iterable):
+            raise DataError(
+                f"The function returns a {type(found).__name__}; it must return an iterable of frames, or "
+                "take reset= and return the next frame, and None at the end."
+            )
+        return iter(found)
+
+    return Frames(start, name, one_shot=False, has_schema=False)
+
+
+class DatasetFrames(Frames):
+    """A `pyarrow.dataset`, scanned anew for each pass and for the needed columns alone."""
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__(lambda: iter([dataset.schema.empty_table()]), "the dataset", one_shot=False)
+        self._dataset = dataset
+        self.files = (
+            tuple(dataset.files) if is_instance(dataset, "pyarrow.dataset", "FileSystemDataset") else ()
+        )
+
+    def read(self, columns: Sequence[str]) -> Iterator[Any]:
+        with _blaming(self.name, (pa.ArrowException, OSError)):
+            # With threads, the scanner runs ahead of a slow reader without bound.
+            yield from self._dataset.to_batches(
+                columns=list(columns), batch_readahead=1, fragment_readahead=1, use_threads=False
+            )
 
 
 class QueryFrames(Frames):
@@ -185,6 +226,9 @@ class StreamSource(Source):
         for _, alike in itertools.groupby(tables, lambda table: table.schema):
             for table in _gathered(alike):
                 yield from table_partitions(table, schema, self.name)
+
+    def files(self) -> tuple[str, ...]:
+        return self._frames.files
 
     def in_fixed_order(self) -> Source:
         return self if self.one_shot or self._frames.stored else OrderChecked(self)

@@ -3,6 +3,7 @@
 Zip's checksums reveal damage, and one over all the members reveals an edit.
 """
 
+import io
 import json
 import os
 import zipfile
@@ -10,13 +11,14 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from bigreg.errors import ModelError
-from bigreg.storage.atomic import CONTENTS, DAMAGE, PathLike, atomic_path, local_path
+from bigreg.errors import DataError, ModelError
+from bigreg.storage.atomic import CONTENTS, DAMAGE, PathLike, atomic_path, is_remote, local_path
+from bigreg.storage.retries import retried
+from bigreg.storage.stores import Store, public_location
 
 FORMAT_VERSION = 2
 _FORMAT = "bigreg model"
@@ -44,12 +46,7 @@ def write(path: PathLike, value: Mapping[str, Any], arrays: Sequence[np.ndarray]
 @contextmanager
 def reading(path: PathLike) -> Iterator[tuple[int, Any, Callable[[str], np.ndarray]]]:
     """The format's version, the encoded value, and the reader of its arrays. A fault within is the file's."""
-    local_path(path)
-    name = os.fspath(path)
-    try:
-        file = Path(name).expanduser().open("rb")
-    except OSError as error:
-        raise ModelError(f"Cannot open {name}: {error.strerror}.") from error
+    file, name = _opened(path), os.fspath(path)
     try:
         with file, zipfile.ZipFile(file) as archive:
             contents = json.loads(archive.read(CONTENTS))
@@ -66,6 +63,17 @@ def reading(path: PathLike) -> Iterator[tuple[int, Any, Callable[[str], np.ndarr
         ) from None
     except DAMAGE as error:
         raise ModelError(f"{name} is damaged or is not a bigreg model; restore it or fit again.") from error
+
+
+def _opened(path: PathLike) -> BinaryIO:
+    try:
+        if is_remote(path):
+            return io.BytesIO(retried(Store(str(path)).read, public_location(str(path))))
+        return local_path(path).open("rb")
+    except OSError as error:
+        raise ModelError(f"Cannot open {os.fspath(path)}: {error.strerror}.") from error
+    except DataError as error:
+        raise ModelError(str(error)) from None
 
 
 def _checksum(encoded: Any, archive: zipfile.ZipFile) -> int:

@@ -179,6 +179,59 @@ class Store:
         found = self._filesystem().get_file_info(FileSelector(path, recursive=True, allow_not_found=True))
         return [info.path.removeprefix(path).lstrip("/") for info in found if info.is_file]
 
+    def entries(self, folder: str) -> list[Any]:
+        """pyarrow's `FileInfo` of all that lies directly in a folder, which need not exist."""
+        from pyarrow.fs import FileSelector
+
+        found = self._filesystem().get_file_info(FileSelector(self._path(folder), allow_not_found=True))
+        return [info for info in found if info.path.strip("/") != self._path(folder).strip("/")]
+
+    def size(self, location: str) -> int:
+        """The bytes of a file: none if it is not there, or is no regular file."""
+        if not self.scheme:
+            return os.path.getsize(location) if os.path.isfile(location) else 0
+        with self.writing(location):
+            info = self._filesystem().get_file_info(self._path(location))
+        return info.size if info.is_file else 0
+
+    def read(self, location: str) -> bytes:
+        """All of a small file."""
+        with self.reading(location), self.open(location) as file:
+            return file.read()
+
+    @contextmanager
+    def create(self, location: str) -> Iterator[pa.NativeFile]:
+        """The stream of a new file. Even on S3, a failure may leave a part of it."""
+        if self.scheme not in _S3:
+            self._filesystem().create_dir(os.path.dirname(self._path(location)))
+        if self.scheme:
+            with self._filesystem().open_output_stream(self._path(location), compression=None) as stream:
+                yield stream
+        else:
+            with pa.OSFile(location, "wb") as stream:
+                yield stream
+                os.fsync(stream.fileno())
+
+    def move(self, location: str, target: str) -> None:
+        self._filesystem().move(self._path(location), self._path(target))
+
+    def remove(self, location: str) -> None:
+        with suppress(FileNotFoundError):
+            self._filesystem().delete_file(self._path(location))
+
+    @contextmanager
+    def writing(self, location: str) -> Iterator[None]:
+        """Like `reading`, for the failures of writing."""
+        try:
+            yield
+        except (BigregError, MemoryError):
+            raise
+        except Exception as error:
+            if not self.scheme and not isinstance(error, OSError):
+                raise
+            advice = "; check the address and the credentials" * bool(self.scheme)
+            raise BigregError(f"Cannot write {location}: {self._reason(error)}{advice}.") from None
+
     @contextmanager
     def reading(self, location: str) -> Iterator[None]:
         """Turn the failures of reading into one sentence that names the file and holds no secret."""
@@ -205,9 +258,8 @@ class Store:
         # fsspec reports any failure of a web server as a missing file.
         if self.scheme and isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
             error = error if getattr(error.__cause__, "status", None) == 404 else error.__cause__
-        number = getattr(error, "errno", None)
-        reason = os.strerror(number) if isinstance(number, int) and number > 0 else self._redacted(str(error))
-        start = f"Cannot read {location} ({' '.join(reason.split()).rstrip('.')})"
+        number, reason = getattr(error, "errno", None), self._reason(error)
+        start = f"Cannot read {location} ({reason})"
         if isinstance(error, UnicodeEncodeError) and error.object == location:
             return DataError(f"Cannot read {location}: its name is not UTF-8; rename it.")
         if self._lacks_query:
@@ -228,6 +280,11 @@ class Store:
             )
         return DataError(f"{start}: it is damaged or cut short; write it again, or leave it out.")
 
+    def _reason(self, error: Exception) -> str:
+        number = getattr(error, "errno", None)
+        reason = os.strerror(number) if isinstance(number, int) and number > 0 else self._redacted(str(error))
+        return " ".join(reason.split()).rstrip(".")
+
     def _redacted(self, text: str) -> str:
         hidden = [part for part in re.split("[/:@?&]", self._url) if part not in public_url(self._url)]
         hidden += _strings({k: v for k, v in self._options.items() if k not in _PUBLIC_OPTIONS})
@@ -237,6 +294,8 @@ class Store:
         return text
 
     def _path(self, location: str) -> str:
+        if not self.scheme:
+            return location
         if self.scheme in _S3:
             return location.partition("://")[2].rstrip("/")
         given = self._url if location == public_location(self._url) else location
@@ -247,7 +306,7 @@ class Store:
 
     def _filesystem(self) -> Any:
         place = self._bucket() if self.scheme in _S3 else self._url
-        key = (os.getpid(), place, repr(self._options))
+        key = (os.getpid(), place, repr((self._options, _s3_endpoint())))
         with _connecting:
             if key not in _filesystems:
                 _filesystems[key] = self._connect()
@@ -256,8 +315,10 @@ class Store:
     def _connect(self) -> Any:
         from pyarrow import fs
 
+        if not self.scheme:
+            return fs.LocalFileSystem()
         if self.scheme not in _S3:
-            fsspec = import_extra("fsspec", "remote", f"Reading {self.scheme}:// URLs")
+            fsspec = import_extra("fsspec", "remote", f"Using {self.scheme}:// URLs")
             options = {"use_listings_cache": False, **self._options}
             *outer, address = url_links(self._url)
             if address.startswith(_WEB) and outer:  # In a chain, a link's options go under its scheme.
@@ -267,7 +328,7 @@ class Store:
                 options = _web_options(options)
             return fs.PyFileSystem(fs.FSSpecHandler(fsspec.url_to_fs(_encoded(self._url), **options)[0]))
         options = dict(self._options)
-        if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
+        if endpoint := _s3_endpoint():
             options.setdefault("endpoint_override", endpoint)
         if "endpoint_override" not in options and "region" not in options:
             options["region"] = fs.resolve_s3_region(self._bucket())
@@ -282,6 +343,10 @@ class Store:
             ) from None
         finally:
             pa.set_io_thread_count(threads)
+
+
+def _s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
 
 def _is_cold(path: str, size: int) -> bool:

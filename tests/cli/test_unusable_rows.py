@@ -1,5 +1,8 @@
 """`predict` and `extend` fail without a usable row, and otherwise count the rows that they could not use."""
 
+import io
+import json
+
 import polars as pl
 import pytest
 from click.testing import CliRunner
@@ -36,6 +39,25 @@ def test_unusable_rows_are_counted_by_column(run):
     rows = ROWS.with_columns(pl.col("x").shift(2), g=pl.Series([*"ababac"]))
     done = run("predict", rows, "--unseen", "null")
     assert done.exit_code == 0
-    assert "3 of 6 rows have no prediction: 2 lack a value (x: 2) and 1 are outside" in done.stderr
+    assert "Scored 3 of 6 rows; 2 lack a value (x: 2); 1 are unseen" in done.stderr
     assert "4 were added and 2 lack a value (x: 2)" in run("extend", rows).stderr
-    assert run("predict", ROWS).stderr == ""
+    assert run("predict", ROWS).stderr == "Scored 6 of 6 rows.\n"
+
+
+def test_the_counts_are_in_the_json(run):
+    rows = pl.DataFrame({"x": [None, 0.0, 7, 3, 9], "g": [*"aabbc"]})
+    expected = {"rows": 5, "scored": 3, "missing": 1, "unseen": 1, "out_of_range": 2}
+    expected |= {"missing_by_column": {"x": 1}, "out_of_range_by_column": {"x": 2}}
+    for out in ([], ["-o", "out.csv"], ["-o", "out/"]):
+        done = run("predict", rows, "--unseen", "null", "--format", "json", *out)
+        assert json.loads(done.stdout)["scoring"] == expected
+        assert "2 of those scored are out of the fit's range (x: 2)" in done.stderr
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, pl.DataFrame.write_parquet])
+def test_standard_input_with_a_subset_and_every_column(run, write):
+    write(ROWS, piped := io.BytesIO())
+    arguments = ["predict", "m.bigreg", "-", "--subset", "y > 4", "--keep-all"]
+    done = CliRunner().invoke(commands, arguments, input=piped.getvalue())
+    expected = bigreg.load("m.bigreg").predict(ROWS.filter(pl.col("y") > 4), keep=["y", "x", "g"])
+    assert pl.read_csv(done.stdout.encode()).equals(expected)

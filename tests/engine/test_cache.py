@@ -46,7 +46,7 @@ def test_a_warm_run_loads_blocks_rather_than_every_entry(folder, monkeypatch, sc
     execution = Execution.of(cache=folder, scheduler=scheduler)
     reduce(Total(), Parts.of(100), execution)
     loaded = []
-    monkeypatch.setattr(cache, "read_entry", lambda path: loaded.append(path) or read_entry(path))
+    monkeypatch.setattr(cache, "read_entry", lambda name, file: loaded.append(name) or read_entry(name, file))
     outcome = reduce(Total(), Parts.of(101), execution)
     assert outcome.run == Run(20, 1, 100)
     assert len(loaded) == 6 + 4
@@ -79,7 +79,8 @@ def test_an_entry_gives_back_arrays_as_they_were(tmp_path):
         square > 3,
     ]
     write_entry(str(tmp_path / "entry"), {"arrays": arrays, "array": (Run(1), float("inf"), None)})
-    found = read_entry(str(tmp_path / "entry"))
+    with open(tmp_path / "entry", "rb") as file:
+        found = read_entry("entry", file)
     assert found["array"] == (Run(1), float("inf"), None)
     for array, copy in zip(arrays, found["arrays"], strict=True):
         np.testing.assert_array_equal(copy, array, strict=True)

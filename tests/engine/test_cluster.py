@@ -1,20 +1,18 @@
 """Real clusters on loopback: a LocalCluster, and `dask scheduler` with `dask worker` processes."""
 
-import json
 import os
 import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 
 import dask.dataframe as dd
-import engine_parts
 import polars as pl
 import pytest
+from cluster_parts import NO_BIGREG, dask_command, scheduler_process
 from distributed import Client, LocalCluster
 from engine_parts import (
     Origins,
@@ -37,7 +35,6 @@ from bigreg.engine.retention import KeptSource
 from bigreg.errors import BigregError, DataError
 
 SYNC = Execution.of(scheduler="sync")
-PARTS = str(Path(engine_parts.__file__).parent)
 
 
 @pytest.fixture(scope="module")
@@ -229,35 +226,6 @@ def test_a_closed_client_is_refused(client):
     for each in (execution, Execution.of(scheduler=closed)):
         with pytest.raises(BigregError, match="closed"):
             reduce(Total(), Parts.of(1), each)
-
-
-@contextmanager
-def dask_command(*arguments, folder, package=None):
-    """Run `dask`; `package` is the source of a module that takes the place of bigreg there."""
-    folder.mkdir(exist_ok=True)
-    if package:
-        (folder / "bigreg.py").write_text(package)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), PARTS])}
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    command = [sys.executable, "-m", "dask", *arguments, *local]
-    with subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-NO_BIGREG = "raise ModuleNotFoundError(\"No module named 'bigreg'\", name='bigreg')"
-
-
-@contextmanager
-def scheduler_process(folder):
-    """A scheduler that has no bigreg, and its address."""
-    file = folder / "scheduler.json"
-    arguments = "scheduler", "--port", "0", "--scheduler-file", str(file)
-    with dask_command(*arguments, folder=folder, package=NO_BIGREG) as process:
-        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
-        yield process, json.loads(file.read_text())["address"]
 
 
 @pytest.fixture(scope="module")

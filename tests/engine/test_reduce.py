@@ -311,7 +311,7 @@ def test_memory_is_a_size(memory, size):
         ({"scheduler": "thread"}, "did you mean 'threads'"),
         ({"scheduler": 4}, "a dask Client"),
         ({"cache": True}, "path of a folder"),
-        ({"cache": "s3://bucket/cache"}, "not a URL"),
+        ({"scratch": "memory://scratch"}, "not a URL"),
         ({"progress": "yes"}, "True, False or None"),
     ],
 )

@@ -164,7 +164,7 @@ def test_chained_sources_agree_on_types():
         (np.zeros((2, 2)), "ndarray cannot be read"),
         (pd.Series([1.5]), "not data"),
         ([], "no data"),
-        ([{"x": 1}], "not data"),
+        ([(1, 2)], "not data"),
         (iter([]), "no rows"),
         (iter([1]), "of type int"),
         ({"x": [1], "y": [1, 2]}, "equally long"),
