@@ -1,6 +1,7 @@
 """The commands that add rows to a saved model."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from bigreg.cli.options import (
     running,
     say,
 )
+from bigreg.errors import ModelError, OptionError
 
 
 @click.command()
@@ -30,7 +32,29 @@ def merge(model_files: tuple[str, ...], out: str | None, form: str, running: dic
     \b
       bigreg merge east.bigreg west.bigreg -o all.bigreg
     """
-    deliver(bigreg.merge(*map(bigreg.load, model_files), **running), out, form, **running)
+    models = [bigreg.load(name) for name in model_files]
+    if out:
+        _check_no_part_lost(out, model_files, models)
+    deliver(bigreg.merge(*models, **running), out, form, **running)
+
+
+def _check_no_part_lost(out: str, names: tuple[str, ...], models: list[Any]) -> None:
+    """Let a merger replace only an input or an earlier merger: the first of `-o *.bigreg` is neither."""
+    from bigreg.storage.atomic import located
+
+    store, target = located(out)
+    inputs = (located(name)[1] for name in names if not name.startswith(("http:", "https:")))
+    if not store.size(target) or target in inputs:
+        return
+    with suppress(ModelError):
+        earlier = bigreg.load(out)
+        files = {claim.path for model in models for claim in model.rows.file_claims()}
+        if earlier.formula == models[0].formula and any(claim[0] in files for claim in earlier.rows.claims):
+            return
+    raise OptionError(
+        f"{out} is no earlier merger of these models and would be lost; name another file after -o, or "
+        "delete it first."
+    )
 
 
 @click.command()

@@ -21,7 +21,6 @@ from bigreg.cli.options import (
     show,
     writable,
 )
-from bigreg.errors import DataError
 
 unseen_levels = click.option(
     "--unseen",
@@ -128,11 +127,7 @@ def predict(
     reports: list[bigreg.ScoringReport] = []
 
     def check(report: "bigreg.ScoringReport") -> None:
-        if not report.scored:
-            name = data.name if data else "the fit's data"
-            raise DataError(
-                f"There are no usable rows in {name}{f'. {report}' if report.rows else ': it is empty.'}"
-            )
+        report.require_scored(data.name if data else "the fit's data")
         reports.append(report)
 
     as_json = bool(out) and form == "json"

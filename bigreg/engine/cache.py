@@ -45,23 +45,24 @@ class Cache:
 
     folder: str = field(repr=False)  # A URL may hold credentials.
     question: str  # A fingerprint of all but the data that affects a state.
+    max_rows: int
 
     @staticmethod
     def open(folder: str, reduction: Reduction[Any], max_rows: int, compiled: bool) -> "Cache":
         question = storage.digest((__version__, max_rows, compiled, reduction))[:20]
         if is_remote(folder):
-            return RemoteCache(folder, question, uuid.uuid4().hex)
+            return RemoteCache(folder, question, max_rows, uuid.uuid4().hex)
         try:
             os.makedirs(folder, exist_ok=True)
         except OSError as error:
             raise OptionError(
                 f"Cannot use {folder} as the cache ({error.strerror}); give a folder that can be written to."
             ) from error
-        return Cache(folder, question)
+        return Cache(folder, question, max_rows)
 
     def name(self, leaf: Leaf) -> str | None:
         """The name of a leaf's entry. None for rows in memory."""
-        keys = [partition.key for partition in leaf]
+        keys = [partition.batches_key(self.max_rows) for partition in leaf]
         return None if None in keys else self._name(leaf[0].origin, keys)
 
     def block_name(self, names: Sequence[str | None]) -> str | None:

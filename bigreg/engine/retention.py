@@ -57,7 +57,10 @@ class KeptSource(WrappedSource):
         self._holds.append(self._execution.workers().hold(self._store))
         names = list(dict.fromkeys(columns))
         whole = self._seen if self._rest is None else self._stream(self._rest)
-        kept = (_KeptPartition(part, names, self._max_rows, self._store, n) for n, part in enumerate(whole))
+        kept = (
+            _KeptPartition(part, names, self._max_rows, self._store, n, tuple(names) == self.columns)
+            for n, part in enumerate(whole)
+        )
         return list(kept) if self._rest is None else kept
 
     def _plan(self, parallel_map: ParallelMap) -> None:
@@ -176,11 +179,16 @@ class _KeptPartition(WrappedPartition):
     recorded_rows: int  # In a batch.
     store: _Store
     place: int
+    is_whole: bool  # It has all the columns of `inner`.
 
     @property
     def key(self) -> str | None:
         key = self.inner.key
         return key and storage.digest([key, self.columns, self.recorded_rows])
+
+    def batches_key(self, max_rows: int) -> str | None:
+        # The entries of a fit that learned its basis then serve one that is given it, and keeps nothing.
+        return self.inner.key if self.is_whole and max_rows == self.recorded_rows else self.key
 
     @property
     def stays(self) -> bool:

@@ -48,7 +48,7 @@ class RowSet:
             return replace(
                 cls.join([replace(first, excluded=None), *parts[1:]], run), excluded=first.excluded
             )
-        claims = [part._claims() for part in parts]
+        claims = [part.file_claims() for part in parts]
         check_disjoint(claims)
         held = tuple(claim for own in claims for claim in own)
         parts = tuple(one for part in parts for one in (part.excluded is None and part.parts) or [part])
@@ -95,7 +95,7 @@ class RowSet:
         # A source refuses files that changed since it first saw them. Between calls, the rows decide.
         return self.source.reopened()
 
-    def _claims(self) -> list[Claim]:
+    def file_claims(self) -> list[Claim]:
         return (
             [Claim(*fields) for fields in self.claims]
             if self.parts

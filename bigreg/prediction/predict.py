@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg.design.new_rows import new_rows
@@ -17,7 +18,7 @@ from bigreg.model.parts import (
     INTERVALS,
 )
 from bigreg.model.public import public
-from bigreg.prediction.row_output import Keep, Out, per_row
+from bigreg.prediction.row_output import Keep, Out, Reporting, per_row
 from bigreg.scoring.per_row import ModelColumns
 from bigreg.scoring.report import ScoringReport
 from bigreg.sources import Source
@@ -55,8 +56,8 @@ def predict(
     through, or is True for all.
 
     With `out`, the rows are streamed to that Parquet or CSV file, or to Parquet parts in a "folder/", and
-    nothing is returned. `report` is called with a `ScoringReport` before `out` is replaced, which it may
-    prevent by raising.
+    nothing is returned. Data without a usable row is refused, unless `report` is given: it is called with a
+    `ScoringReport` before `out` is replaced, which it may prevent by raising.
     """
     check_choice("interval", interval, (None, "none", "confidence", "prediction"))
     check_choice("scale", scale, ("response", "link"))
@@ -67,8 +68,15 @@ def predict(
     scorer, values = estimate.predictor(replace(request, level=level, scale=scale, se=bool(se)))
     checksum = estimate.checksum if data is None else None
     execution = Execution.of(**options)
+    check = report or partial(_refuse_unusable, source.name, unseen == "null" and out is None)
     chosen = None if subset is None else _condition(model.spec, subset, source, execution)
-    return per_row(model.rows, scorer, values, source, checksum, keep, out, execution, (), chosen, report)
+    reporting = Reporting(check, full=report is not None)
+    return per_row(model.rows, scorer, values, source, checksum, keep, out, execution, (), chosen, reporting)
+
+
+def _refuse_unusable(name: str, unseen_wanted: bool, report: ScoringReport) -> None:
+    if report.rows and not (unseen_wanted and report.unseen):
+        report.require_scored(name)
 
 
 def _condition(spec: Spec, subset: str, source: Source, execution: Execution) -> Spec:

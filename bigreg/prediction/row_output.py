@@ -43,6 +43,14 @@ Out: TypeAlias = PathLike | RowStream | None
 Keep: TypeAlias = str | Sequence[str] | bool
 
 
+@dataclass(frozen=True)
+class Reporting:
+    """The function that gets the counts of the rows, before an output is replaced."""
+
+    receive: Callable[[ScoringReport], object]
+    full: bool  # Whether to count the rows out of range, and to put the counts in JSON.
+
+
 @dataclass
 class _Totals:
     """The sums of the answers so far."""
@@ -70,7 +78,7 @@ def per_row(
     execution: Execution,
     also: tuple[str, ...] = (),
     subset: Spec | None = None,
-    report: Callable[[ScoringReport], object] | None = None,
+    report: Reporting | None = None,
 ) -> "pl.DataFrame | None":
     """Compute `values` in one pass. Given a `checksum`, the rows must be those of the fit.
 
@@ -95,7 +103,8 @@ def per_row(
     if keep:
         with execution.planning():
             kept = source.schema(keep).remove_metadata()
-    profile = fitted.profile if report else None
+    full = report is not None and report.full
+    profile = fitted.profile if full else None
     row_map = PerRow(scorer, values, kept, checksum is not None, also, subset, profile)
     totals = _Totals(np.zeros(2))
 
@@ -103,7 +112,7 @@ def per_row(
         if checksum:
             checksum.check(totals.tally, source.name)
         if report:
-            report(totals.report)
+            report.receive(totals.report)
 
     def batches() -> Generator[pa.RecordBatch, None, None]:
         with closing(map_rows(row_map, source, execution)) as answers:
@@ -116,7 +125,7 @@ def per_row(
             _check_size(8 * checksum.nobs * len(values.names) if checksum and not subset else 0, limit)
             return _collect(tables, row_map.schema, limit)
         if isinstance(out, RowStream):
-            extra = (lambda: {"scoring": asdict(totals.report)}) if report else dict
+            extra = (lambda: {"scoring": asdict(totals.report)}) if full else dict
             stream_batches(tables, row_map.schema, out.stream, out.format, extra)
         elif is_folder(out):
             write = partial(_write_part, folder := PartFolder(out), row_map.schema)

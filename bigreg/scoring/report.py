@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
+from bigreg.errors import DataError
 from bigreg.output.text import by_column
 
 
@@ -31,6 +32,13 @@ class ScoringReport:
             dict(Counter(self.missing_by_column) + Counter(other.missing_by_column)),
             dict(Counter(self.out_of_range_by_column) + Counter(other.out_of_range_by_column)),
         )
+
+    def require_scored(self, name: str = "the data") -> None:
+        """Raise a `DataError` if no row has a prediction."""
+        if not self.scored:
+            raise DataError(
+                f"There are no usable rows in {name}{f'. {self}' if self.rows else ': it is empty.'}"
+            )
 
     def __str__(self) -> str:
         text = f"Scored {self.scored:,} of {self.rows:,} rows"

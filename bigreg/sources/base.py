@@ -83,6 +83,10 @@ class Partition(ABC):
         """
         return None
 
+    def batches_key(self, max_rows: int) -> str | None:
+        """Changes also whenever the bounds of `batches(max_rows)` might."""
+        return self.key
+
     @property
     def is_file(self) -> bool:
         """Whether its origin is a file, which may change."""

@@ -4,8 +4,10 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 import traceback
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import polars as pl
@@ -16,12 +18,33 @@ import bigreg
 from bigreg.cli import bigreg as command
 
 ROWS = pl.DataFrame({"y": [1.0, 3, 2, 5, 4, 7], "x": [1.0, 2, 3, 4, 5, 6], "g": ["Łódź", "東京"] * 3})
-# Of stores that do not exist, or given where nothing is fetched.
 URLS = [
-    "https://me:hunter2@example.test/a.csv",
-    f"simplecache::https://example.test/{'long/' * 20}a b.csv?X-Amz-Signature=hunter2",
+    "http://me:hunter2@HOST/a.csv",
+    f"simplecache::http://HOST/{'long/' * 20}a b.csv?X-Amz-Signature=hunter2",
     f"s3://id:/hunter2{'x' * 60}@bucket/a.csv",
 ]
+
+
+class Refusing(BaseHTTPRequestHandler):
+    def refuse(self):
+        self.send_error(403)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = refuse
+
+
+@pytest.fixture(scope="module", params=URLS, ids=["http", "chain", "s3"])
+def url(request):
+    """A URL with a secret, of a server on loopback that refuses everything."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server, pytest.MonkeyPatch.context() as patch:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        host = f"127.0.0.1:{server.server_port}"
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        patch.setenv("AWS_ENDPOINT_URL_S3", f"http://{host}")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield request.param.replace("HOST", host)
+        server.shutdown()
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +78,22 @@ def test_a_glob_after_the_output_flag_loses_nothing(start, matches):
     before = contents()
     assert run(*start.split(), "-o", *matches).exit_code == 2
     assert contents() == before
+
+
+def test_a_merger_replaces_only_an_input_or_an_earlier_merger():
+    names = [f"{name}.bigreg" for name in "abc"]
+    for name, data in zip(names, ("0.parquet", "1.parquet", "old.parquet"), strict=True):
+        ROWS.with_columns(pl.col("y") + ord(name[0])).write_parquet(data)
+        bigreg.lm("y ~ x", data).save(name)
+    bigreg.lm("y ~ x", ROWS).extend(ROWS).save("frames.bigreg")
+    assert run("merge", *names[:2], "-o", "ab.bigreg").exit_code == 0
+    before = contents()
+    for matches in (names, ["ab.bigreg", "c.bigreg"], ["frames.bigreg", *names]):
+        assert "would be lost" in run("merge", "-o", *matches).stderr
+    assert contents() == before
+    for inputs, out in ((names[1:], "ab.bigreg"), (names, "a.bigreg")):
+        assert run("merge", *inputs, "-o", out).exit_code == 0
+        assert bigreg.load(out).nobs == 6 * len(inputs)
 
 
 def test_a_model_replaces_only_a_model(fit):
@@ -106,7 +145,6 @@ def test_a_partial_file_of_a_killed_writer_goes_at_a_later_write(fit):
     assert list(Path().glob(".*")) == [live]
 
 
-@pytest.mark.parametrize("url", URLS)
 @pytest.mark.parametrize(
     "call",
     [
@@ -120,7 +158,6 @@ def test_a_misplaced_url_keeps_its_secret(call, url):
     assert result.exit_code and "hunter2" not in result.output
 
 
-@pytest.mark.parametrize("url", URLS)
 def test_a_traceback_holds_no_secret(url, fit):
     for call in (bigreg.load, fit.save, fit.report, bigreg.prune_cache, lambda url: bigreg.lm(url, ROWS)):
         for given in (url, Path(url)):

@@ -36,7 +36,6 @@ def months(tmp_path, monkeypatch):
     [
         ({"x": 1, "g": "a"}, {"x": [1.0], "g": ["a"]}),
         ({"x": np.float32(1), "g": np.str_("a"), "z": datetime.date.min}, {"x": [1.0], "g": ["a"]}),
-        ({"x": None, "g": "a"}, {"x": pl.Series([None], dtype=float), "g": ["a"]}),
         ([{"g": "b"}, {"g": "a", "x": 1}, {"x": 0.5, "g": "c"}], {"x": [None, 1.0, 0.5], "g": [*"bac"]}),
         ({"x": np.arange(3), "g": "b"}, {"x": [0.0, 1, 2], "g": [*"bbb"]}),
         ({"x": range(2), "g": "b"}, {"x": [0.0, 1], "g": [*"bb"]}),
@@ -44,6 +43,19 @@ def months(tmp_path, monkeypatch):
 )
 def test_records_and_grids(model, given, columns):
     assert model.predict(given, "prediction").equals(model.predict(pl.DataFrame(columns), "prediction"))
+
+
+def test_data_without_a_usable_row_is_refused(model, tmp_path):
+    lacking, unseen = {"x": None, "g": "a"}, {"x": 1, "g": "z"}
+    for out in (None, tmp_path / "out.csv", f"{tmp_path}/out/"):
+        with pytest.raises(DataError, match=r"no usable rows.* 1 lack a value \(x: 1\)"):
+            model.predict(lacking, unseen="null", out=out)
+    with pytest.raises(DataError, match="1 are unseen"):
+        model.predict(unseen, unseen="null", out=tmp_path / "out.csv")
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
+    assert model.predict(unseen, unseen="null").rows() == [(None,)]
+    assert model.predict(lacking, report=(reports := []).append).rows() == [(None,)]
+    assert reports[0].missing_by_column == {"x": 1}
 
 
 @pytest.mark.parametrize(
