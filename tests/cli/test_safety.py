@@ -29,6 +29,9 @@ class Refusing(BaseHTTPRequestHandler):
     def refuse(self):
         self.send_error(403)
 
+    def log_message(self, *_):
+        pass
+
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = refuse
 
 
