@@ -125,6 +125,10 @@ def diagnosis(estimate: Estimate, source: Source, robust: bool) -> Question[Diag
     quartiles, boxcox = found.pop("quartiles"), found.pop("boxcox", None)
     found |= found.pop("glm", {})
     power = None if boxcox is None else _power(boxcox, fit.counts.nobs)
+    found |= {
+        "separated": [term + level for term, level, _ in estimate.separated()],
+        "infinite": fit.infinite,
+    }
     checks = Checks(fit.counts.nobs, variance_inflation(fit), fit.aliased, robust, power=power, **found)
     return Diagnosis(checks, quartiles, boxcox)
 

@@ -15,7 +15,7 @@ from bigreg.estimators.glm.estimator import with_outcomes
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.fisher import FisherStep
 from bigreg.estimators.glm.penalised import Penalised, deviance_after
-from bigreg.estimators.glm.scoring import GlmScorer, MeanPrediction
+from bigreg.estimators.glm.scoring import GlmScorer, glm_predictor
 from bigreg.expressions.values import Level
 from bigreg.inference.collinearity import ColumnMoments
 from bigreg.inference.distributions import ratio
@@ -76,8 +76,7 @@ class ShrunkGlmEstimate(ShrunkEstimate):
         return GlmScorer(plain.spec, plain.coding, plain.coefficients, family=self.family)
 
     def predictor(self, request: PredictionRequest) -> tuple[Scorer, RowValues]:
-        scorer, linear = super().predictor(request)
-        return scorer, linear if request.scale == "link" else MeanPrediction(linear, self.family)
+        return glm_predictor(super().predictor, self.family, request)
 
 
 def glm_path(
@@ -104,7 +103,7 @@ def glm_path(
         )
     moments = replace(moments, levels=dict(levels or moments.levels))
     data = Standardised.of(Fit.of(spec, moments), moments.factor.weights.sum())
-    problem = Penalised(spec, family, moments.levels, partial(_without_slopes, data))
+    problem = Penalised(spec, family, moments.levels, partial(_without_slopes, data), reach=0.01)
     trial = yield from problem.minimum(problem.solved(None, first))
     null_deviance, shrinkage = (
         deviance_after(trial),

@@ -81,6 +81,28 @@ def test_other_separation_is_refused(formula):
         bigreg.glm(formula, CLAIMS, "binomial")
 
 
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda rates: bigreg.glm(rates, CLAIMS, "poisson").lasso(0.01),
+        lambda rates: bigreg.glm(f"{rates} | h", CLAIMS, "poisson"),
+        lambda rates: bigreg.glm_by(rates, CLAIMS, by="h", family="poisson"),
+        lambda rates: bigreg.gam(rates.replace("x", "s(x, k = 4)"), CLAIMS, family="poisson"),
+    ],
+)
+def test_no_exposure_predicts_zero_in_every_kind_of_model(fit):
+    new = CLAIMS.head(2).with_columns(t=pl.Series([0.0, 1.0]))
+    found = fit("count ~ x + offset(log(t))").predict(new)["fitted"]
+    assert found[0] == 0 < found[1]
+
+
+def test_diagnose_tells_perfect_levels_from_aliased_columns():
+    fit = bigreg.glm("count ~ x + I(2 * x) + h + zone", CLAIMS.filter(pl.col("zone") != "a"), "poisson")
+    perfect, aliased = fit.diagnose().findings[-2:]
+    assert perfect.startswith("The rows of zonez have one outcome")
+    assert aliased.startswith("Other columns explain I(2 * x) exactly")
+
+
 def test_no_exposure_predicts_zero():
     fit = bigreg.glm("count ~ x + offset(log(t))", CLAIMS, "poisson")
     found = fit.predict(pl.DataFrame({"x": 1.0, "t": [0.0, 1.0]}), "confidence")

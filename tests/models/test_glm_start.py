@@ -1,5 +1,7 @@
 """A glm that starts from an earlier fit."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -26,6 +28,15 @@ def test_a_nightly_refit_takes_few_passes(rows, family, passes, tmp_path):
     assert fit.run["rows_read"] <= passes * len(rows)
     assert fit.coef() == pytest.approx(fresh.coef(), abs=1e-6)
     assert fit.glance()["null_deviance"][0] == pytest.approx(fresh.glance()["null_deviance"][0], rel=1e-5)
+
+
+def test_a_perfect_level_costs_a_refit_no_pass(rows):
+    rows = rows.with_columns(g=pl.when((pl.col("y") == 0) & (pl.col("x") > 2)).then(9).otherwise("g"))
+    model = partial(bigreg.glm, FORMULA, family="tweedie", power=1.5)
+    fit = model(rows, start=model(rows.head(29_900)))
+    assert len(fit.separated) == 1
+    assert fit.run["rows_read"] == 2 * len(rows)
+    assert fit.coef() == pytest.approx(model(rows).coef(), abs=1e-6, nan_ok=True)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,15 @@ def test_a_path_runs_from_no_slopes_to_the_fit_in_few_passes(passes):
     )
 
 
+def test_a_rare_level_reaches_its_limit_among_many_rows():
+    """At the minimum, the level's score balances its penalty."""
+    rng, n, penalty = np.random.default_rng(0), 120_000, 1e-5
+    rare = np.arange(n) < 3
+    rows = pl.DataFrame({"x": rng.normal(size=n), "rare": rare, "y": rng.poisson(0.2, n) * ~rare})
+    fit = bigreg.glm("y ~ x + rare", rows, "poisson").lasso(penalty)
+    assert_allclose(fit.predict(rows.head(3))["fitted"].sum() / n, penalty * rare.std(), rtol=1e-4)
+
+
 def test_a_shrunk_glm_predicts_means_and_is_saved_and_updated(tmp_path):
     formula = "factor(y > -199) ~ x + z + g"
     bigreg.glm(formula, CSV, "binomial").lasso(0.02).save(tmp_path / "model")

@@ -10,7 +10,7 @@ import numpy as np
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.likelihood import Likelihood
 from bigreg.estimators.glm.perfect_cells import reference_columns
-from bigreg.estimators.glm.scoring import GlmInfluence, GlmScorer, MeanPrediction
+from bigreg.estimators.glm.scoring import GlmInfluence, GlmScorer, glm_predictor
 from bigreg.estimators.glm.summary import GlmSummary
 from bigreg.expressions.levels import level_label
 from bigreg.inference.coefficients import Covariance
@@ -151,11 +151,7 @@ class GlmEstimate(PlainEstimate):
         return replace(cast(GlmScorer, scorer), own_rows=True) if self.likelihood.separated else scorer
 
     def predictor(self, request: PredictionRequest) -> tuple[Scorer, RowValues]:
-        """An interval is made on the scale of the link, and its ends are carried over."""
-        if request.new_rows and self.family.link.asymptotes[0] == 0:
-            request = replace(request, new_rows=replace(request.new_rows, zero_exposure=True))
-        scorer, linear = super().predictor(request)
-        return scorer, linear if request.scale == "link" else MeanPrediction(linear, self.family)
+        return glm_predictor(super().predictor, self.family, request)
 
     def influence(self, dfbetas: bool = False) -> GlmInfluence:
         return replace(

@@ -257,7 +257,7 @@ class _Likelihood(Problem):
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert self.null_model is not None
-        if base is None or self._fewer_rows or not at_rest(trial, self.family):
+        if base is None or trial.step is None or not at_rest(trial, self.family):
             return False
         if self._theta_gain(trial) > max(tolerance, 1e-8) ** 2 * trial.found.sums["deviance"]:
             return False
@@ -266,7 +266,11 @@ class _Likelihood(Problem):
         # The estimate lies one step on, and steps shrink at least as fast as they have. The weights lag by
         # that step, as R's do, so by default it must meet R's own limit.
         allowed = tolerance**2 * trial.found.sums["deviance"]
-        if base.step is None or trial.decrement > min(1e4 * allowed, np.sqrt(allowed * base.decrement)):
+        if not (base.point and trial.point and base.point.levels == trial.point.levels):
+            return False
+        moved = trial.point.coefficients - base.point.coefficients  # If rows were set aside, in the others.
+        last = trial.inner(moved, moved) if base.step is None else base.decrement
+        if trial.decrement > min(1e4 * allowed, np.sqrt(allowed * last)):
             return False
         # Sums over all rows hide a rare level that is still on its way, but its standard error does not.
         now, before = (each.fit.spread(column_norms(each.fit.solution.inverse.T)) for each in (trial, base))
@@ -340,17 +344,22 @@ class _Approximate(_Likelihood):
             raise ModelError("The sample has one outcome.")
 
 
+def indicators(fit: Fit) -> np.ndarray:
+    """Which columns belong to factors alone, or hold only zeros and ones."""
+    only_factors = [len(term.variables) == len(term.contrasts) > 0 for term in fit.coding.terms]
+    found = np.array(only_factors, dtype=bool)[fit.coding.assign]
+    if fit.coding.intercept:  # Such numbers have the same sum as their squares.
+        columns = fit.factor[:, 1:-1]
+        found[1:] |= np.isclose(fit.factor[0, 0] * columns[0], column_norms(columns) ** 2, 1e-9, 0)
+    return found
+
+
 def _shrunk(fit: Fit) -> Iterate:
     """Draw the effects of indicators toward zero, by a prior of unit variance.
 
     A level that is rare in the sample could otherwise start so far out that Newton's step from it explodes.
     """
     coding, solution = fit.coding, fit.solution
-    only_factors = [len(term.variables) == len(term.contrasts) > 0 for term in coding.terms]
-    indicator = np.array(only_factors, dtype=bool)[coding.assign]
-    if coding.intercept:  # Numbers that are zero or one have the same sum as their squares.
-        columns = fit.factor[:, 1:-1]
-        indicator[1:] |= np.isclose(fit.factor[0, 0] * columns[0], column_norms(columns) ** 2, 1e-9, 0)
-    prior = np.eye(solution.rank, solution.rank + 1)[indicator[solution.kept]]
+    prior = np.eye(solution.rank, solution.rank + 1)[indicators(fit)[solution.kept]]
     both = triangle(np.vstack([np.column_stack([solution.r, solution.effects]), prior]))
     return Iterate(coding.levels, fit.spread(solve_upper(both[:-1, :-1], both[:-1, -1]), 0.0))

@@ -10,6 +10,7 @@ from bigreg.engine import Program
 from bigreg.errors import ConvergenceError
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.fisher import FisherStep
+from bigreg.estimators.glm.maximum_likelihood import indicators
 from bigreg.estimators.irls import FEW_ROWS, FalseStart, Iterate, Limits, Problem, StepSums, Trial, iterate
 from bigreg.expressions.values import Level
 from bigreg.inference.fit import Fit
@@ -29,6 +30,7 @@ class Penalised(Problem):
     family: Family
     levels: Mapping[str, tuple[Level, ...]]
     solver: Callable[[Partial, Fit], np.ndarray]
+    reach: float = np.inf  # How far the last step may move a level, for the deviance hides a rare one.
 
     def minimum(self, near: Trial) -> Program[Trial]:
         """The last trial, whose step leads to the minimum. `near` may be of another solver, and may do."""
@@ -57,7 +59,9 @@ class Penalised(Problem):
         return Trial(point, found, fit, step)
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
-        threshold = _TIGHT_THRESHOLD if trial.fit.counts.nobs <= FEW_ROWS else _THRESHOLD
+        moves = abs(trial.step[indicators(trial.fit)]) if trial.step is not None else np.zeros(0)
+        tight = trial.fit.counts.nobs <= FEW_ROWS or (moves > self.reach).any()
+        threshold = _TIGHT_THRESHOLD if tight else _THRESHOLD
         return (
             trial.decrement
             <= threshold * (trial.found.sums["deviance"] + 0.1) + trial.fit.residual_rounding**2

@@ -14,6 +14,7 @@ from bigreg.expressions.values import Coded, Values
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.lazy import cached_property
+from bigreg.model.estimate import PredictionRequest
 from bigreg.scoring.influence import MEASURES, Influence
 from bigreg.scoring.per_row import RowValues
 from bigreg.scoring.scorer import Scored, Scorer
@@ -119,6 +120,18 @@ class GlmScorer(Scorer):
         """A limit does not depend on the coefficients."""
         found = super().departures(null, matrix)
         return found * (sides_of(self.separated, matrix.rows) == 0)[:, None] if self.separated else found
+
+
+def glm_predictor(
+    linear: Callable[[PredictionRequest], tuple[Scorer, RowValues]],
+    family: Family,
+    request: PredictionRequest,
+) -> tuple[Scorer, RowValues]:
+    """The scorer and the values of `predict`, from those of the linear predictor."""
+    if request.new_rows and family.link.asymptotes[0] == 0:
+        request = replace(request, new_rows=replace(request.new_rows, zero_exposure=True))
+    scorer, values = linear(request)
+    return scorer, values if request.scale == "link" else MeanPrediction(values, family)
 
 
 @dataclass(frozen=True, eq=False)

@@ -182,7 +182,8 @@ class MemberEstimates(KeyedEstimates):
             key: own.predictor(replace(request, covariance=own.classical()))
             for key, own in self.members.items()
         }
-        spec = self.keys.beside(request.new_rows or self.spec)
+        zero_exposure = any(scorer.spec.zero_exposure for scorer, _ in predictors.values())
+        spec = self.keys.beside(replace(request.new_rows or self.spec, zero_exposure=zero_exposure))
         scorer = _MemberScorer(spec, self.keys, predictors | dict.fromkeys(self.reasons), request)
         return scorer, GroupValues(request.names)
 
