@@ -128,7 +128,7 @@ def test_what_cannot_be_compared():
 
 
 def test_plots_show_deviance_residuals():
-    fit = bigreg.glm("answer ~ x + g", COMPLETE, "binomial")
+    fit = bigreg.glm("size ~ x + g", COMPLETE, "gamma", link="log")
     drawn = fit.plot().axes[0].collections[0].get_offsets()
     np.testing.assert_allclose(np.sort(drawn[:, 1]), np.sort(fit.augment()["resid"]))
     with pytest.raises(bigreg.OptionError, match="for linear models"):
