@@ -2,6 +2,7 @@
 
 from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 from benchmarks.areas.glm import write_outcomes
 from benchmarks.contenders import Answer, Job, Python
@@ -31,9 +32,15 @@ def ours(job: Job) -> Answer:
 
 def theirs(job: Job) -> Answer:
     """Its rows are in memory already, and ours are read again."""
+    import polars as pl
     from marginaleffects import avg_slopes
 
-    table = avg_slopes(their_model(job.formula, job.path))
+    def is_in(series: pl.Series, values: Any, usual: Any = pl.Series.is_in) -> Any:
+        """marginaleffects 0.6 looks for [0, 1] among floats, which polars 2 refuses."""
+        return usual(series, list(map(float, values)) if series.dtype.is_float() else values)
+
+    with mock.patch.object(pl.Series, "is_in", is_in):
+        table = avg_slopes(their_model(job.formula, job.path))
     return dict(zip(table["term"], table["estimate"], strict=True))
 
 
