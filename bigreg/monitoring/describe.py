@@ -1,6 +1,6 @@
 """A summary of each column of some data, as R's `summary` gives it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MOST_LEVELS = 20_000
 _AT_ONCE = 32  # Columns in a pass, for each of which the search for quartiles holds up to two megabytes.
 _QUARTILES = ("q1", "median", "q3")
+_COLUMNS = ("column", "type", "n_missing", "mean", "sd", "min", *_QUARTILES, "max", "n_levels", "commonest")
 _UNITS = {"date": "datetime64[D]", "time": "datetime64[s]"}
 _COMMONEST, _PANELS, _BINS = 3, 23, 40
 
@@ -30,24 +31,10 @@ _COMMONEST, _PANELS, _BINS = 3, 23, 40
 class Description(SummaryTable):
     """A row for each column. `levels` maps each column of text to its levels' counts, the commonest first."""
 
-    def __init__(
-        self, source: Source, rows: int, found: dict[Column, dict[str, Any]], notes: list[str]
-    ) -> None:
+    def __init__(self, source: Source, rows: int, found: Mapping[Column, Any], notes: list[str]) -> None:
         self._source, self._found, self.rows = source, found, rows
         self.levels = {c.name: row["levels"] for c, row in found.items() if row["levels"] is not None}
-        keys = (
-            "column",
-            "type",
-            "n_missing",
-            "mean",
-            "sd",
-            "min",
-            *_QUARTILES,
-            "max",
-            "n_levels",
-            "commonest",
-        )
-        columns = {key: [row.get(key) for row in found.values()] for key in keys}
+        columns = {key: [row.get(key) for row in found.values()] for key in _COLUMNS}
         super().__init__(columns, f"{source.name}: {rows:,} rows\n", notes)
 
     def plot(self, out: PathLike | None = None, **options: Unpack[Options]) -> "Plot":
@@ -61,9 +48,7 @@ class Description(SummaryTable):
         shown = [c for c, row in self._found.items() if row["levels"] or np.isfinite(row["sd"])][:_PANELS]
         if not shown:
             raise DataError(f"No column of {self._source.name} has values to draw.")
-        ranges = {
-            c: _edges(c, self._found[c]["min"], self._found[c]["max"]) for c in shown if not is_coded(c)
-        }
+        ranges = {c: _edges(c, self._found[c]) for c in shown if not is_coded(c)}
         with Runner(lambda: self._source, Execution.of(**options)) as runner:
             counts, (pairs, sums, squares, products) = runner.run(once(_Shapes(tuple(ranges.items()))))
         with np.errstate(all="ignore"):
@@ -117,8 +102,9 @@ def describe(
     return Description(source, rows, found, notes)
 
 
-def _edges(column: Column, low: float, high: float) -> np.ndarray:
+def _edges(column: Column, row: Mapping[str, float]) -> np.ndarray:
     """The edges of a histogram's bins, which hold equally many whole numbers."""
+    low, high = row["min"], row["max"]
     if not (column.whole or column.kind == "date"):
         return np.linspace(low, high if high > low else low + 1, _BINS + 1)
     step = np.ceil((high - low + 1) / _BINS)
@@ -149,9 +135,7 @@ class _Shapes(Reduction[Any]):
     def absorb(self, state: Any, batch: Batch) -> Any:
         x = np.empty((len(self.ranges), batch.table.num_rows))
         for out, counts, (column, edges) in zip(x, state[0], self.ranges, strict=True):
-            out[:] = np.subtract(numbers_of(batch.table, column), edges[0], dtype=float) / (
-                np.ptp(edges) or 1
-            )
+            out[:] = (numbers_of(batch.table, column) - edges[0]) / (np.ptp(edges) or 1)
             counts[: len(edges) - 1] += np.histogram(out, len(edges) - 1, (0, 1))[0]
         present, x = (x == x).astype(float), np.nan_to_num(x, copy=False)
         return state[0], state[1] + [present @ present.T, x @ present.T, x**2 @ present.T, x @ x.T]

@@ -130,9 +130,8 @@ def _checks(old: Profile, new: Profile, strays: int, unseen: float | None) -> It
     elif unseen is not None:
         yield "unseen", unseen, unseen > _OUTSIDE, f"{unseen:.1%} {_NEVER_MET}"
     elif (count := old.numbers[0, 0]) and present:
-        (mean, sd, low, high), (new_mean, new_sd, _, _) = (
-            np.ravel([*p.statistics().values()]) for p in (old, new)
-        )
+        mean, sd, low, high = np.ravel([*old.statistics().values()])
+        new_mean, new_sd, _, _ = np.ravel([*new.statistics().values()])
         shift, ratio, error = (new_mean - mean) / sd, new_sd / sd, np.sqrt(1 / count + 1 / present)
         moved = abs(shift) > max(_SHIFT, _Z * error)
         yield "mean_shift", shift, moved, f"the mean has moved by {shift:+.2g} standard deviations"
@@ -150,7 +149,8 @@ def _of_levels(old: Levels, new: Levels | None) -> Iterator[Check]:
         yield "unseen", np.nan, True, f"there are over {_NEW_LEVELS:,} levels that the fit never met"
         return
     unseen = sorted(new.keys() - old.keys(), key=lambda level: (-new[level], level_label(level)))
-    counts = np.array([[own.get(level, 0) for level in (*old, *unseen)] for own in (old, new)], float)
+    levels = [*old, *unseen]
+    counts = np.array([[own.get(level, 0) for level in levels] for own in (old, new)], float)
     totals = counts.sum(axis=1)
     before, now = counts / totals[:, None]
     # The share of levels that the fit met once estimates the chance of a new one (Good 1953).
@@ -160,9 +160,7 @@ def _of_levels(old: Levels, new: Levels | None) -> Iterator[Check]:
     change, most = abs(now - before).sum() / 2, abs(now - before).argmax()
     statistic = totals.prod() * np.sum((now - before) ** 2 / counts.sum(axis=0))
     changed = change > _SHARES and special.chdtrc(len(now) - 1, statistic) < _LEVEL
-    words = (
-        f"{level_label([*old, *unseen][most])!r} has {now[most]:.1%} of the rows, against {before[most]:.1%}"
-    )
+    words = f"{level_label(levels[most])!r} has {now[most]:.1%} of the rows, against {before[most]:.1%}"
     yield "share_change", change, changed, words
 
 
