@@ -14,7 +14,7 @@ from bigreg.inference.distributions import t_quantile
 from bigreg.inference.hypotheses import combinations
 from bigreg.interpretation.averages import Estimates, Population
 from bigreg.interpretation.predictors import Predictor, named, predictors_of
-from bigreg.interpretation.sums import Counterfactuals
+from bigreg.interpretation.sums import Counterfactuals, Setting
 from bigreg.model.fitted import Fitted, covariance_of
 from bigreg.model.parts import COEFFICIENTS, COVARIANCE
 from bigreg.model.public import public
@@ -65,7 +65,7 @@ def effects_program(
         starts.append(len(quantities))
         if own.levels:
             quantities += [
-                partial(Counterfactuals.at, setting={own.name: own.vector([v])}) for v in own.levels
+                partial(Counterfactuals.at, setting=Setting({own.name: own.vector([v])})) for v in own.levels
             ]
             continue
         quantities += [partial(m, column=own.column) for m in methods[: 1 if own.name in transformed else 3]]

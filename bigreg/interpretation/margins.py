@@ -18,7 +18,7 @@ from bigreg.expressions.levels import level_label
 from bigreg.inference.distributions import t_quantile
 from bigreg.interpretation.averages import Estimates, Population, label_name
 from bigreg.interpretation.predictors import Predictor, named, predictors_of
-from bigreg.interpretation.sums import Counterfactuals
+from bigreg.interpretation.sums import Counterfactuals, Setting
 from bigreg.model.fitted import Fitted
 from bigreg.model.parts import COEFFICIENTS, INTERVALS
 from bigreg.model.public import public
@@ -82,7 +82,9 @@ def margins_program(
     if math.prod(map(len, grid.values())) > _MOST_ROWS:
         raise OptionError(f"The values make more than {_MOST_ROWS:,} combinations; give fewer with at=.")
     vectors = [[(own.name, own.vector([value])) for value in values] for own, values in grid.items()]
-    quantities = [partial(Counterfactuals.at, setting=dict(pairs)) for pairs in itertools.product(*vectors)]
+    quantities = [
+        partial(Counterfactuals.at, setting=Setting(pairs)) for pairs in itertools.product(*vectors)
+    ]
     estimates, groups = yield from population.averages(quantities, by, scale)
     shown = [[level_label(v) for v in values] if own.levels else values for own, values in grid.items()]
     cells = zip(*itertools.product(*shown), strict=True)

@@ -6,7 +6,7 @@ other terms are left as they were scored.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,8 +29,23 @@ _STEP = 1e-5  # Of a difference quotient, in units of what varies: near the cube
 
 # A weighted sum, then the size against which its estimability is judged, and then its gradient.
 Sum: TypeAlias = np.ndarray
-# For some columns, or factors of the formula, the one value that every row is to have.
-Setting: TypeAlias = Mapping[str, Vector]
+
+
+class Setting(dict[str, Vector]):
+    """For some columns, or factors of the formula, the one value that every row is to have."""
+
+    # If the terms that read them are then alike in all rows: their variables, their sum and their columns.
+    row: tuple[dict[str, Values], np.ndarray, np.ndarray] | None = None
+
+
+class _Rest(NamedTuple):
+    """The variables and terms that a setting changes, and the predictor without them, with its `Sum`."""
+
+    changed: dict[str, Variable]
+    terms: Matrix
+    alike: bool
+    linear: np.ndarray
+    total: Sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,32 +104,47 @@ class Counterfactuals:
     coefficients: np.ndarray
     link: Any  # None for the identity.
     _vectors: dict[str, Vector] = field(default_factory=dict)
-    _rest: dict[tuple[str, ...], tuple[np.ndarray, Sum]] = field(default_factory=dict)
+    _rest: dict[tuple[str, ...], _Rest] = field(default_factory=dict)
 
     def at(self, setting: Setting) -> Sum:
         """The predictions, with every row given the values of `setting`."""
-        changed = self._reading(setting)
-        old = self._terms_with(changed)
-        if (labels := tuple(changed)) not in self._rest:  # Settings of the same predictors come in a run.
+        if (names := tuple(setting)) not in self._rest:  # Settings of the same predictors come in a run.
             self._rest.clear()
-            rest = self.scored.unlimited - self._predictor(old, changed)
-            gradient = self._gradient(self.scored.matrix, self.weights) - self._gradient(old, self.weights)
-            self._rest[labels] = rest, np.r_[self.weights @ rest, self.total, gradient]
-        (rest, total), weights = self._rest[labels], self.weights
-        needed = [*changed.values(), *old.coding.variables.values()]
-        alike = all(v.label in setting or setting.keys() >= set(v.columns) for v in needed)
-        base = old.take(np.zeros(1, np.intp)) if alike else old
-        values = {label: self._set(variable, setting, len(base.rows)) for label, variable in changed.items()}
-        new = Matrix.of(base.coding, replace(base.rows, values={**base.rows.values, **values}))
-        own = self._predictor(new, changed)
+            self._rest[names] = self._without(names)
+        (changed, old, alike, rest, total), weights = self._rest[names], self.weights
+        if alike:
+            if setting.row is None:
+                new, values, own = self._changed(old.take(np.zeros(1, np.intp)), changed, setting)
+                setting.row = values, own, self._gradient(new, np.ones(1))
+            values, own, row = setting.row
+        else:
+            new, values, own = self._changed(old, changed, setting)
         if self.link is None:
-            weights = np.array([self.total]) if alike else weights
+            if alike:
+                return total + self.total * np.concatenate([own, [0], row])
             return total + np.r_[weights @ own, 0, self._gradient(new, weights)]
         means = self.link.mean(linear := self.scored.limited(rest + own, values))
         slopes = weights * self.link.slope(linear, means)
         gradient = self._gradient(self.scored.matrix, slopes) - self._gradient(old, slopes)
-        gradient += self._gradient(new, slopes.sum(keepdims=True) if alike else slopes)
+        gradient += slopes.sum() * row if alike else self._gradient(new, slopes)
         return np.r_[weights @ means, abs(slopes.sum()), gradient]
+
+    def _without(self, names: Collection[str]) -> _Rest:
+        changed = self._reading(names)
+        old = self._terms_with(changed)
+        needed = [*changed.values(), *old.coding.variables.values()]
+        alike = all(v.label in names or set(names) >= set(v.columns) for v in needed)
+        rest = self.scored.unlimited - self._predictor(old, changed)
+        gradient = self._gradient(self.scored.matrix, self.weights) - self._gradient(old, self.weights)
+        return _Rest(changed, old, alike, rest, np.r_[self.weights @ rest, self.total, gradient])
+
+    def _changed(
+        self, old: Matrix, changed: Mapping[str, Variable], setting: Setting
+    ) -> tuple[Matrix, dict[str, Values], np.ndarray]:
+        """The terms under a setting, the new values of the variables, and their part of the predictor."""
+        values = {label: self._set(variable, setting, len(old.rows)) for label, variable in changed.items()}
+        new = Matrix.of(old.coding, replace(old.rows, values={**old.rows.values, **values}))
+        return new, values, self._predictor(new, changed)
 
     def slope(self, column: Column) -> Sum:
         """The predictions' derivatives. A term is linear in each variable, so the product rule gives them."""
@@ -139,7 +169,7 @@ class Counterfactuals:
         x = self._vector(column)
         if not (x.data[0] in (0, 1) and np.isin(x.data, (0, 1)).all()):
             return self.constant(np.nan)
-        off, on = (self.at({column.name: replace(x, data=np.array([value]))}) for value in (0, 1))
+        off, on = (self.at(Setting({column.name: replace(x, data=np.array([value]))})) for value in (0, 1))
         return difference(on, off)
 
     def values(self, column: Column) -> Sum:
@@ -218,7 +248,7 @@ class Counterfactuals:
             )
         return self._vectors[column.name]
 
-    def _evaluated(self, variable: Variable, changes: Setting) -> Vector:
+    def _evaluated(self, variable: Variable, changes: Mapping[str, Vector]) -> Vector:
         given = {c.name: changes.get(c.name) or self._vector(c) for c in variable.inputs}
         return Interpreter(variable.inputs, self._spec.basis, given=given).run(variable.expression)
 
@@ -244,12 +274,18 @@ class Counterfactuals:
         low, high = (
             self._evaluated(variable, {column.name: Vector(end, x.kind, zone=x.zone)}).data.T for end in ends
         )
-        middle, rise = np.transpose(self.scored.rows.values[variable.label]), high - low  # type: ignore[arg-type]
-        if (jumps := abs(rise) > 10 * _STEP * np.ptp(middle, axis=-1, keepdims=True)).any():
-            left, right = middle - low, high - middle
-            jumps &= abs(left - right) > 0.5 * abs(rise)
-            rise = np.where(jumps, 2 * np.where(abs(left) < abs(right), left, right), rise)
-        return (rise / (ends[1] - ends[0])).T
+        middle, rise = (
+            np.transpose(self.scored.rows.values[variable.label]),
+            np.subtract(high, low, dtype=float),
+        )  # type: ignore[arg-type]
+        for own, below, at in zip(*map(np.atleast_2d, (rise, low, middle)), strict=True):
+            left = at - below
+            if len(bent := np.flatnonzero(abs(4 * left - 2 * own) > abs(own))):
+                jumps = bent[abs(own[bent]) > 10 * _STEP * np.ptp(at)]
+                left, right = left[jumps], own[jumps] - left[jumps]
+                own[jumps] = 2 * np.where(abs(left) < abs(right), left, right)
+        rise /= ends[1] - ends[0]
+        return rise.T
 
 
 def _repeated(x: Vector, size: int) -> Vector:
