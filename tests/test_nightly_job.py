@@ -84,10 +84,10 @@ def test_a_whole_night(bucket, watchers, tmp_path):
         arguments = "worker", address, "--no-nanny", "--nthreads", "1"
         workers = [stack.enter_context(dask_command(*arguments, folder=tmp_path / name)) for name in "ab"]
 
-        def run(*arguments, there=True):
+        def run(*arguments, there=True, status=0):
             options = ["--format", "json", *(["--scheduler", address] * there)]
             done = CliRunner().invoke(commands, [*arguments, *options], catch_exceptions=False)
-            assert done.exit_code == 0, done.stderr
+            assert done.exit_code == status, done.stderr
             return json.loads(done.stdout)
 
         yesterday, today = "s3://night/models/1.bigreg", "s3://night/models/2.bigreg"
@@ -104,7 +104,15 @@ def test_a_whole_night(bucket, watchers, tmp_path):
         here = bigreg.lm(FORMULA, "s3://night/rows/", basis=bigreg.load(yesterday), scheduler="sync")
         assert dict(bigreg.load(today).coef()) == dict(here.coef())
 
-        # DRIFT
+        assert not run("drift", today, "s3://night/new/", "--fail")["drifted"]
+        arrive(bucket, "odd", [20], shift=1.0)
+        odd = run("drift", today, "s3://night/odd/", "--fail", status=3)
+        assert [row["column"] for row in odd["rows"] if row["drifted"]] == ["y", "x"]
+        for model in (yesterday, today):
+            errors = run("accuracy", model, "s3://night/new/")["rows"][0]
+            assert errors["rmse"] == pytest.approx(1, abs=0.02)
+        sizes = run("compare", yesterday, today, there=False)["statistics"]
+        assert [each["nobs"] for each in sizes.values()] == [6000, 8000]
 
         uploads = []
 

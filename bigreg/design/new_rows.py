@@ -42,7 +42,7 @@ def open_like(variables: Iterable[Variable], data: Any, fitted: Files | None = N
         source = _with_folders([name for variable in variables for name in variable.columns], source, fitted)
         source = _with_text(variables, _with_spellings(variables, source))
     source.expect_codes(coded_columns(variable.expression for variable in variables))
-    _check_zones(variables, source)
+    check_zones(variables, source)
     return source
 
 
@@ -85,7 +85,7 @@ def _with_text(variables: Iterable[Variable], source: FileSource) -> FileSource:
     return source
 
 
-def _check_zones(variables: Iterable[Variable], source: Source) -> None:
+def check_zones(variables: Iterable[Variable], source: Source) -> None:
     """Refuse instants where the fit had times on a clock, and the reverse. Instants convert to its zone."""
     present = set(source.column_names())  # Format 1 has no zone for CSV times, even for those with offsets.
     timed = {
@@ -94,7 +94,7 @@ def _check_zones(variables: Iterable[Variable], source: Source) -> None:
         for c in v.inputs
         if c.kind in ("date", "time") and c.name in present and (c.zone or c.canonical)
     }
-    for field in source.schema(list(timed)):
+    for field in source.schema(list(timed)) if timed else ():
         zone, fitted = field.type.tz if kind(field.type) == "timestamp" else None, timed[field.name].zone
         if kind(field.type) in ("date", "timestamp") and bool(zone) != bool(fitted):
             raise DataError(

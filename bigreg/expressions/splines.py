@@ -1,7 +1,7 @@
 """`bs` and `ns`: the B-spline and natural cubic spline bases of R's splines package."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -48,10 +48,8 @@ def ns(
 ) -> Vector:
     """Cubic B-splines, combined so that they have no curvature at the boundary and are straight past it."""
     inner, ends = knots_of(basis, x, knots, boundary_knots, 0 if df is None else df - 1 - intercept, True)
-    all_knots, values, first = np.sort([*inner, *ends * 4]), numbers(x), 0 if intercept else 1
-    slopes, curvatures = (_derivatives(all_knots, ends, 3, order)[first:] for order in (1, 2))
-    # R's basis is the last columns of Householder's Q. A zero pivot must count as positive, so not be -0.
-    combinations = np.linalg.qr(curvatures + 0.0, mode="complete").Q[:, 2:].T
+    values, first = numbers(x), 0 if intercept else 1
+    all_knots, slopes, combinations = _natural(tuple(inner), tuple(ends), first)
     inside = np.clip(values, ends[0], ends[1])
     columns = np.empty((len(combinations), len(values)))
     for start in range(0, len(values), _CHUNK):
@@ -61,6 +59,15 @@ def ns(
         past = np.flatnonzero(beyond)
         columns[:, past] += np.outer(slope, values[past] - inside[past])
     return _finish(columns, values)
+
+
+@lru_cache(maxsize=64)
+def _natural(inner: Numbers, ends: Numbers, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All the knots of `ns`, its B-splines' slopes at the boundary, and the combinations that it takes."""
+    knots = np.sort([*inner, *ends * 4])
+    slopes, curvatures = (_derivatives(knots, ends, 3, order)[first:] for order in (1, 2))
+    # R's basis is the last columns of Householder's Q. A zero pivot must count as positive, so not be -0.
+    return knots, slopes, np.linalg.qr(curvatures + 0.0, mode="complete").Q[:, 2:].T
 
 
 def knots_of(

@@ -18,13 +18,17 @@ from bigreg.model.parts import (
     INTERVALS,
 )
 from bigreg.model.public import public
+from bigreg.prediction.records import RecordPredictor
 from bigreg.prediction.row_output import Keep, Out, Reporting, per_row
 from bigreg.scoring.per_row import ModelColumns
 from bigreg.scoring.report import ScoringReport
 from bigreg.sources import Source
+from bigreg.sources.opening import is_record
 
 if TYPE_CHECKING:
     import polars as pl
+
+_MAX_READY = 8
 
 
 @public()
@@ -61,22 +65,38 @@ def predict(
     """
     check_choice("interval", interval, (None, "none", "confidence", "prediction"))
     check_choice("scale", scale, ("response", "link"))
+    check_choice("unseen", unseen, ("error", "null"))
     estimate, interval = model.estimate, None if interval == "none" else interval
+    check = report or partial(_refuse_unusable, unseen == "null" and out is None)
+    asked = (interval, repr(level), bool(se), scale, unseen, report is None)
+    alone = (
+        is_record(data)
+        and out is None
+        and subset is None
+        and (isinstance(keep, tuple) and not keep)
+        and not options
+    )
+    prepared = vars(model).setdefault("_record_predictors", {})
+    if alone and (ready := prepared.get(asked)) and data.keys() >= set(ready.columns):
+        return ready.predict(data, check)
     request, source = request_for(model, data, unseen, interval)
     if (interval or se) and {COVARIANCE, INTERVALS} <= estimate.parts:
         request = replace(request, covariance=covariance_of(model, options))
     scorer, values = estimate.predictor(replace(request, level=level, scale=scale, se=bool(se)))
+    if alone and scorer.spec.columns:
+        if len(prepared) >= _MAX_READY:
+            prepared.clear()
+        prepared[asked] = RecordPredictor.of(model, scorer, values, ranges=report is not None)
     checksum = estimate.checksum if data is None else None
     execution = Execution.of(**options)
-    check = report or partial(_refuse_unusable, source.name, unseen == "null" and out is None)
     chosen = None if subset is None else _condition(model.spec, subset, source, execution)
     reporting = Reporting(check, full=report is not None)
     return per_row(model.rows, scorer, values, source, checksum, keep, out, execution, (), chosen, reporting)
 
 
-def _refuse_unusable(name: str, unseen_wanted: bool, report: ScoringReport) -> None:
+def _refuse_unusable(unseen_wanted: bool, report: ScoringReport) -> None:
     if report.rows and not (unseen_wanted and report.unseen):
-        report.require_scored(name)
+        report.require_scored()
 
 
 def _condition(spec: Spec, subset: str, source: Source, execution: Execution) -> Spec:

@@ -41,7 +41,11 @@ def plain(dtype: pa.DataType) -> pa.DataType:
 def kind(dtype: pa.DataType) -> str:
     """What a type holds, in a word. Types of one kind may alternate between files."""
     dtype = plain(dtype)
-    return next((name for name, tests in _KINDS.items() if any(test(dtype) for test in tests)), str(dtype))
+    for name, tests in _KINDS.items():
+        for test in tests:
+            if test(dtype):
+                return name
+    return str(dtype)
 
 
 def zone_words(zone: str | None) -> str:

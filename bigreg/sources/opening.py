@@ -114,7 +114,7 @@ def open_source(data: Any) -> Source:
             source = numbered(open_source(data.source), checked=not data.by)
             return source.share(data.low, data.high, data.seed, data.by)
         case Mapping():
-            return FrameSource(_table_of(data))
+            return FrameSource(table_of(data))
     if _is_path(data):
         return scan(data)
     if is_frame(data):
@@ -190,9 +190,9 @@ def _open_many(items: Iterable[Any]) -> Source:
 
 
 def _open_mixed(items: Iterable[Any]) -> Source:
-    if all(isinstance(item, Mapping) and not any(map(_is_column, item.values())) for item in items):
+    if all(map(is_record, items)):
         names = dict.fromkeys(name for item in items for name in item)
-        return FrameSource(_table_of({name: [item.get(name) for item in items] for name in names}))
+        return FrameSource(table_of({name: [item.get(name) for item in items] for name in names}))
     if any(isinstance(item, Mapping | list | tuple | numbers.Number) for item in items):
         raise DataError("A list of rows or values is not data; give a dict for each row, or make a frame.")
     parts = [open_source(item) for item in items]
@@ -201,11 +201,16 @@ def _open_mixed(items: Iterable[Any]) -> Source:
     return concat(parts)
 
 
+def is_record(data: object) -> bool:
+    """Whether it is a dict of single values."""
+    return isinstance(data, Mapping) and not any(map(_is_column, data.values()))
+
+
 def _is_column(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return not isinstance(value, (float, int, str, bytes)) and isinstance(value, Iterable)
 
 
-def _table_of(columns: Mapping[Any, Any]) -> pa.Table:
+def table_of(columns: Mapping[Any, Any]) -> pa.Table:
     """A single value stands for every row, so a dict of single values is one row."""
     rows = max((len(v) for v in columns.values() if _is_column(v) and isinstance(v, Sized)), default=1)
     columns = {name: values if _is_column(values) else [values] * rows for name, values in columns.items()}

@@ -1,8 +1,10 @@
 """What `predict` and the fits take besides frames and files, and output in a folder of parts."""
 
 import datetime
+import itertools
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -58,7 +60,7 @@ def test_data_without_a_usable_row_is_refused(model, tmp_path):
     assert reports[0].missing_by_column == {"x": 1}
 
 
-@pytest.mark.parametrize(
+each_kind = pytest.mark.parametrize(
     "fit",
     [
         lambda: bigreg.lm(FORMULA, ROWS, subset="id > 5"),
@@ -69,6 +71,32 @@ def test_data_without_a_usable_row_is_refused(model, tmp_path):
         lambda: bigreg.glm("y > 0 ~ x + g", ROWS, family="binomial"),
     ],
 )
+
+
+@each_kind
+def test_later_records_are_scored_as_a_frame_is(fit):
+    model = fit()
+
+    def outcome(data, reported, **options):
+        reports = []
+        try:
+            return model.predict(data, report=reports.append if reported else None, **options).rows(), reports
+        except bigreg.BigregError as error:
+            return str(error)
+
+    records = [*ROWS.head(2).to_dicts(), {"x": 9, "g": "b"}, {"x": 1.0, "g": "z"}, {"x": None, "g": "a"}]
+    records += [{"x": Decimal("0.5"), "g": "c"}, {"x": "one", "g": "a"}, {"g": "a"}]
+    for options in (
+        {},
+        {"unseen": "null"},
+        {"interval": "confidence"},
+        {"interval": "confidence", "level": 0.5},
+    ):
+        for reported, record in itertools.product((False, True), records):
+            assert outcome(record, reported, **options) == outcome([record], reported, **options)
+
+
+@each_kind
 def test_a_subset_gives_those_rows_alone(fit):
     model, reports = fit(), []
     for data in (None, ROWS):

@@ -10,7 +10,7 @@ from benchmarks.contenders import Answer, Job, Python
 from benchmarks.datasets import FACTORS, TALL, Dataset, frames, write_frames
 from benchmarks.ours import map_row_groups
 from benchmarks.peers import feols_absorbing
-from benchmarks.workloads import API, Faster, Results, Verdict, Within, Workload
+from benchmarks.workloads import API, Faster, Results, Under, Verdict, Within, Workload
 
 CLUSTERS = {"firm": 1_000, "customer": 1_000_000}
 FIT, PYFIXEST, COPYING = "one fit", "pyfixest", "reading and writing alone"
@@ -59,6 +59,10 @@ def saved_model(job: Job) -> Any:
 
 def predict(job: Job) -> None:
     saved_model(job).predict(job.path, out=Path(job.scratch, "out.parquet"))
+
+
+def predict_to_folder(job: Job) -> None:
+    saved_model(job).predict(job.path, out=f"{job.scratch}/parts/")
 
 
 def read_and_write(job: Job) -> None:
@@ -114,6 +118,8 @@ def of_a_saved_model(data: Dataset) -> list[Workload]:
         Python(API, predict, ["bigreg"], save_model),
         Python(COPYING, read_and_write, ["pyarrow.parquet"]),
     ]
+    in_parts = [Python(API, predict_to_folder, ["bigreg"], save_model), predicting[1]]
+    near_copying = [Within(1.2, COPYING), Under(500, who=API)]
     reporting = [
         Python(API, report, ["bigreg", "matplotlib"], save_model),
         Python(FIT, fit_alone, ["bigreg"]),
@@ -127,6 +133,7 @@ def of_a_saved_model(data: Dataset) -> list[Workload]:
             [Within(1.5, COPYING)],
             floor=COPYING,
         ),
+        Workload(f"{stem}-folder", "predictions to a folder", data, in_parts, near_copying, floor=COPYING),
         Workload(f"{stem}-report", "the whole report", data, reporting, [Passes(3)], floor=FIT),
     ]
 
