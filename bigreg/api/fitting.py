@@ -12,7 +12,7 @@ from bigreg.design.preparing import as_expression, open_data, prepare
 from bigreg.engine import Execution, Options, Runner
 from bigreg.errors import OptionError, check_choice
 from bigreg.estimators.linear import Linear
-from bigreg.expressions.variables import Basis
+from bigreg.expressions.basis import Basis
 from bigreg.model.estimator import Estimator, estimate_on
 from bigreg.model.fitted import (
     OwnErrors,

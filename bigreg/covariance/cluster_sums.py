@@ -48,13 +48,8 @@ class Scores(NamedTuple):
                 rows, cells = np.nonzero(table)
                 entries.append((index.keys.take(rows), start + cells, table[rows, cells]))
             else:
-                entries.append(
-                    (
-                        keys,
-                        start + one_hot.codes,
-                        scores if one_hot.values is None else scores * one_hot.values,
-                    )
-                )
+                values = scores if one_hot.values is None else scores * one_hot.values
+                entries.append((keys, start + one_hot.codes, values))
             start += one_hot.size
         return cls(index.keys, sums, *map(np.concatenate, zip(*entries, strict=True)))
 
@@ -183,6 +178,5 @@ class ClusterSums:
         return map(pieces, range(_PARTS))
 
     def _parts_of(self, keys: np.ndarray) -> np.ndarray:
-        return (scrambled(keys) << np.uint64(_PART_BITS * self._depth) >> np.uint64(64 - _PART_BITS)).astype(
-            np.uint8
-        )
+        unused = scrambled(keys) << np.uint64(_PART_BITS * self._depth)
+        return (unused >> np.uint64(64 - _PART_BITS)).astype(np.uint8)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from bigreg.covariance.clusters import cluster_column
 from bigreg.covariance.row_meat import window_sums
 from bigreg.design.key_columns import columns_read, key_name
 from bigreg.errors import DataError, ModelError
+from bigreg.linalg.one_hot import OneHot
 from bigreg.scoring.measures import Measure, Question
-from bigreg.scoring.scorer import Scored, Scorer
+from bigreg.scoring.scorer import Scored
 
 _MAX_PERIODS = 1_000_000
 
@@ -36,21 +36,17 @@ class _PeriodSums(Measure):
         met, codes = np.unique(np.from_dlpack(coded.indices), return_inverse=True)
         size, sums = len(met), np.zeros((len(met), scored.scorer.whitener.width))
         for chunk, whitened in scored.scorer.whitener.chunks(scored.matrix):
-            sums += _summing(codes[chunk], size, scored.scores[chunk]) @ whitened
+            sums += OneHot(codes[chunk], size, scored.scores[chunk]).transposed() @ whitened
         return np.take(coded.dictionary.to_pylist(), met.astype(np.intp)), sums
 
     def joined(self, left: Any, right: Any) -> Any:
         periods, codes = np.unique(np.concatenate([left[0], right[0]]), return_inverse=True)
         if len(periods) > _MAX_PERIODS:
             raise DataError(f"{key_name(self.time)} has over {_MAX_PERIODS:,} periods; give coarser ones.")
-        return periods, _summing(codes, len(periods), np.ones(len(codes))) @ np.vstack([left[1], right[1]])
+        return periods, OneHot(codes, len(periods)).transposed() @ np.vstack([left[1], right[1]])
 
 
-def _summing(codes: np.ndarray, size: int, weights: np.ndarray) -> sparse.csc_array:
-    return sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), (size, len(codes)))
-
-
-def driscoll_kraay_meat(scorer: Scorer, time: str, lags: int | None) -> Question[tuple[np.ndarray, int, int]]:
+def driscoll_kraay_meat(time: str, lags: int | None) -> Question[tuple[np.ndarray, int, int]]:
     """The meat, the number of periods, and the lags: by default the fourth root of that number."""
     periods, sums = yield _PeriodSums(time)
     if len(periods) < 2:

@@ -61,7 +61,7 @@ def meat(kind: ErrorKind, fit: Fit, scorer: Scorer, execution: Execution) -> Que
     if kind.time:
         from bigreg.covariance.periods import driscoll_kraay_meat
 
-        part, periods, lags = yield from driscoll_kraay_meat(scorer, kind.time, kind.lags)
+        part, periods, lags = yield from driscoll_kraay_meat(kind.time, kind.lags)
         words = f"Driscoll-Kraay by {key_name(kind.time)} ({periods:,}) with {_lags(lags)}"
         return Meat(kind, [part], [periods], words)
     if kind.name == "HAC":

@@ -33,10 +33,8 @@ def crossed(factors: Sequence[Coded]) -> tuple[np.ndarray, tuple[Cell, ...]]:
 
 def _dense_codes(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Codes renumbered without gaps, and the old code of each."""
-    # Usually every level shows up early, which spares a look at the other rows.
-    seen = np.bincount(codes[: 32 * size], minlength=size) > 0
-    if not seen.all():
-        seen[codes] = True
+    seen = np.zeros(size, bool)
+    seen[codes] = True
     return codes if seen.all() else (np.cumsum(seen) - 1).take(codes), np.flatnonzero(seen)
 
 

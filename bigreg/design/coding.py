@@ -11,8 +11,9 @@ import numpy as np
 from bigreg.design.contrasts import INDICATORS, Contrast
 from bigreg.errors import ModelError
 from bigreg.expressions.calls import MAX_COLUMNS
+from bigreg.expressions.levels import level_label
 from bigreg.expressions.values import RANDOM, UNSEEN, Level
-from bigreg.expressions.variables import Variable, level_label
+from bigreg.expressions.variables import Variable
 from bigreg.formula import Formula, deparse
 from bigreg.formula.terms import by_variable, indicator_of, is_smooth, own_variables
 from bigreg.lazy import cached_property

@@ -80,15 +80,17 @@ def key_column(variable: Variable, basis: Basis, table: pa.RecordBatch) -> tuple
         array = array.dictionary_decode()
     if column.kind == "number" or (column.kind == "factor" and column.whole):
         if pa.types.is_integer(array.type) or (pa.types.is_decimal(array.type) and column.canonical):
-            return number_column(read_integers(array)), is_null(array) if array.null_count else None
+            return number_column(read_integers(array)), _gaps(array)
         column = replace(column, kind="number", levels=())
     elif column.kind in ("text", "factor") and (
         pa.types.is_dictionary(array.type) or array.type in (pa.string(), pa.large_string())
     ):
-        return composed_array(array) if column.canonical else array, is_null(
-            array
-        ) if array.null_count else None
+        return composed_array(array) if column.canonical else array, _gaps(array)
     return _canonical(read_column(array, column))
+
+
+def _gaps(array: pa.Array) -> np.ndarray | None:
+    return is_null(array) if array.null_count else None
 
 
 def _canonical(x: Vector) -> tuple[pa.Array, np.ndarray | None]:

@@ -13,8 +13,8 @@ from bigreg.design.cells import compact
 from bigreg.design.key_columns import compile_key, key_name, key_parts
 from bigreg.design.spec import SUBSET, Spec
 from bigreg.errors import DataError
-from bigreg.expressions.arrow import encode_numbers
 from bigreg.expressions.canonical import LONG, composed
+from bigreg.expressions.factors import cross
 from bigreg.expressions.interpreter import Interpreter, parse
 from bigreg.expressions.levels import Order, level_label
 from bigreg.expressions.values import Coded, Level
@@ -63,18 +63,8 @@ class Keys:
     def encode(self, table: pa.RecordBatch) -> tuple[np.ndarray, tuple[Key, ...]]:
         """Each row's place among the keys, or -1 if a part of its key is missing. Some may be unused."""
         factors = [values for values in evaluate(self.variables, {}, table) if isinstance(values, Coded)]
-        codes = factors[0].codes
-        if len(factors) == 1:
-            return codes, factors[0].levels
-        keys: tuple[Key, ...] = tuple(zip(factors[0].levels))
-        for factor in factors[1:]:
-            size = max(1, len(factor.levels))
-            joint = np.where((codes < 0) | (factor.codes < 0), np.nan, codes * size + factor.codes)
-            with np.errstate(invalid="ignore"):  # It tries NaN as an integer.
-                pairs: Any = encode_numbers(Vector(joint, whole=True))
-            codes = pairs.data.astype(np.intp, copy=False)
-            keys = tuple((*keys[pair // size], factor.levels[pair % size]) for pair in pairs.levels)
-        return codes, keys
+        joint = cross([Vector(own.codes, "factor", levels=own.levels) for own in factors], ".", False)
+        return joint.data, joint.levels
 
     def sort(self, keys: list[Key]) -> list[Key]:
         """The keys sorted by the first column, then the second, each in the order of a factor's levels."""
@@ -134,9 +124,8 @@ def _values(variable: Variable, levels: Sequence[Any]) -> list[Any]:
         return [date(1970, 1, 1) + timedelta(days=level) for level in levels]
     if sample.kind == "time":
         epoch = _EPOCH.replace(tzinfo=UTC) if sample.zone else _EPOCH
-        ticks = (
-            1000 if variable.expression.startswith("factor(epoch_ns(") else 1
-        )  # Version 0.1.0 had microseconds.
+        # The levels of version 0.1.0 are microseconds.
+        ticks = 1000 if variable.expression.startswith("factor(epoch_ns(") else 1
         return [
             np.datetime64(level, "ns") if level % ticks else epoch + timedelta(microseconds=level // ticks)
             for level in levels

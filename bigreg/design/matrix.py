@@ -11,8 +11,8 @@ import numpy as np
 from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.rows import Rows
 from bigreg.errors import DataError, suggestion
+from bigreg.expressions.levels import level_label
 from bigreg.expressions.values import RANDOM, Coded
-from bigreg.expressions.variables import level_label
 from bigreg.lazy import cached_property
 from bigreg.linalg.one_hot import OneHot, joint_codes, predictor
 from bigreg.sanitize import before_csv

@@ -7,7 +7,7 @@ from bigreg.design.learning import learn
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Runner
 from bigreg.errors import FormulaError, OptionError
-from bigreg.expressions.variables import Basis
+from bigreg.expressions.basis import Basis
 from bigreg.formula import (
     Formula,
     Name,

@@ -1,9 +1,10 @@
 """The usable rows of a batch: in the subset, complete and finite."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from itertools import pairwise
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +84,10 @@ class Rows:
         weights = self.weights
         return self if weights is None or weights.all() else self.take(np.flatnonzero(weights))
 
+    def pick(self, values: np.ndarray) -> np.ndarray:
+        """The values of these rows, from one for each row of the batch along the last axis."""
+        return values if self.index is None else values.take(self.index, axis=-1)
+
     def spread(self, values: np.ndarray) -> np.ndarray:
         """A value for each row of the batch, from one for each of these rows: NaN for the others."""
         if self.index is None:
@@ -100,7 +105,7 @@ def usable_rows(spec: Spec, table: pa.RecordBatch, origin: str) -> Rows:
 def summarise_usable(summarise: Callable[[Rows], T], spec: Spec, table: pa.RecordBatch, origin: str) -> T:
     """`summarise` of the usable rows, where it refuses any that are not finite, as `Partial.of` does.
 
-    Rows that seem complete are first tried unchecked, which spares a look at every number: 8% of a fit.
+    Rows that seem complete are first tried unchecked, which spares a look at each number: 4 to 15% of a fit.
     """
     rows = all_rows(spec, table, origin)
     if seem_complete(rows, table):
@@ -180,6 +185,18 @@ def sift(
             unexplained = unexplained & ~lacking
         blamed.setdefault(variable.label, unexplained)
     return wanted ^ incomplete, incomplete, {name: mask for name, mask in blamed.items() if mask.any()}
+
+
+def deal(rows: Rows, codes: np.ndarray, size: int, *columns: np.ndarray | None) -> Iterator[tuple[Any, ...]]:
+    """For each code below `size`: its rows in their order, and then their values in each of `columns`."""
+    order = np.argsort(codes.astype(np.min_scalar_type(size)), kind="stable")  # A radix sort, up to 16 bits.
+    rows, taken = rows.take(order), [None if each is None else each.take(order) for each in columns]
+    assert rows.index is not None
+    for start, stop in pairwise([0, *np.cumsum(np.bincount(codes, minlength=size)).tolist()]):
+        run = slice(start, stop)
+        values = {key: each[run] for key, each in rows.values.items()}
+        own = replace(rows, values=values, index=rows.index[run], n_missing=0, missing={})
+        yield own, *(None if each is None else each[run] for each in taken)
 
 
 def _surely_finite(values: Values) -> bool:

@@ -9,8 +9,9 @@ import pyarrow as pa
 from bigreg.design.coding import Coding, code
 from bigreg.design.contrasts import contrast_name
 from bigreg.errors import FormulaError, OptionError, suggestion
+from bigreg.expressions.basis import Basis
 from bigreg.expressions.values import Level
-from bigreg.expressions.variables import Basis, Variable, compile_variable
+from bigreg.expressions.variables import Variable, compile_variable
 from bigreg.formula import Formula
 from bigreg.lazy import cached_property
 

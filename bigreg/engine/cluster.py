@@ -181,10 +181,8 @@ class Cluster(Workers):
         if self._shared:
             pickler = _Referring(dict(self._shared))
             pickler.dump(task)
-            task, inputs = (
-                partial(_resolved, pickler.file.getvalue(), len(pickler.used)),
-                [*pickler.used, *inputs],
-            )
+            task = partial(_resolved, pickler.file.getvalue(), len(pickler.used))
+            inputs = [*pickler.used, *inputs]
         payload = _packed(partial(_call, task))
         # Rows in memory must travel, and only a few tasks' worth are under way at once.
         quiet = {"distributed.admin.large-graph-warning-threshold": 2**62}

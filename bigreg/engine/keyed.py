@@ -9,7 +9,7 @@ import numpy as np
 
 from bigreg.arrays import take_rows
 from bigreg.engine.programs import K, Program, T, in_lockstep
-from bigreg.engine.protocols import Reduction
+from bigreg.engine.protocols import Composite, Reduction
 from bigreg.sources.base import Batch
 
 Parts: TypeAlias = Callable[[Batch], Iterable[tuple[Any, Batch]]]  # Keys with their rows, which may overlap.
@@ -35,7 +35,7 @@ def batches_by_code(batch: Batch, codes: np.ndarray, keys: Sequence[K]) -> Itera
 
 
 @dataclass(frozen=True, eq=False)
-class ByKey(Reduction[dict[Any, Any]]):
+class ByKey(Composite[dict[Any, Any]]):
     """The state of each key that has rows, under its own reduction, or else under the `default`."""
 
     reductions: dict[Any, Reduction[Any]]
@@ -51,25 +51,16 @@ class ByKey(Reduction[dict[Any, Any]]):
         return 2 if len(self.reductions) <= 32 else 4
 
     @property
-    def _all(self) -> list[Reduction[Any]]:
+    def members(self) -> list[Reduction[Any]]:
         return [*self.reductions.values(), *filter(None, [self.default])]
 
     @property
     def columns(self) -> tuple[str, ...]:
-        own = (name for each in self._all for name in each.columns)
-        return tuple(dict.fromkeys([*self.key_columns, *own]))
+        return tuple(dict.fromkeys([*self.key_columns, *super().columns]))
 
     @property
     def width(self) -> int:
-        return len(self.columns) + max(each.width for each in self._all)
-
-    @property
-    def state_bytes(self) -> int:
-        return sum(each.state_bytes for each in self._all)
-
-    @property
-    def in_order(self) -> bool:
-        return any(each.in_order for each in self._all)
+        return len(self.columns) + max(each.width for each in self.members)
 
     def start(self) -> dict[Any, Any]:
         return {}

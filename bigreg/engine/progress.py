@@ -54,9 +54,9 @@ class Progress:
         from tqdm import tqdm
 
         share = min(self._work / self._total, 1.0) if self._total else 0.0
-        text = f"{tqdm.format_sizeof(self._rows)} rows, {tqdm.format_sizeof(self._rows / elapsed)} rows/s"
-        if share:
-            text += f", {tqdm.format_interval(elapsed * (1 - share) / share)} left"
+        rows = f"{tqdm.format_sizeof(self._rows)} rows, {tqdm.format_sizeof(self._rows / elapsed)} rows/s"
+        left = f"{tqdm.format_interval(elapsed * (1 - share) / share)} left" if share else ""
+        text = ", ".join(filter(None, [rows if self._rows else "", left]))
         if self._bar is None:
             layout = "{desc}: {percentage:3.0f}%|{bar}| {unit}" if self._total else "{desc}: {unit}"
             self._bar = tqdm(

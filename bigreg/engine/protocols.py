@@ -1,6 +1,7 @@
 """What the engine runs, and what it gives back."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -81,39 +82,56 @@ class RowMap(Work, ABC, Generic[T_co]):
     def __call__(self, batch: Batch) -> T_co: ...
 
 
+class Composite(Reduction[S]):
+    """A reduction that runs others, and so needs what they all do."""
+
+    @property
+    @abstractmethod
+    def members(self) -> Sequence[Reduction[Any]]: ...
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for each in self.members for name in each.columns))
+
+    @property
+    def width(self) -> int:
+        # They take turns with a batch, so their expansions are never in memory at once.
+        return max([len(self.columns), *(each.width for each in self.members)])
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(each.state_bytes for each in self.members)
+
+    @property
+    def stretch(self) -> int:
+        return max((each.stretch for each in self.members), default=1)
+
+    @property
+    def label(self) -> str:
+        return ", ".join(dict.fromkeys(each.label for each in self.members))
+
+    @property
+    def by_file(self) -> bool:
+        return any(each.by_file for each in self.members)
+
+    @property
+    def in_order(self) -> bool:
+        return any(each.in_order for each in self.members)
+
+
 @dataclass(frozen=True, eq=False)
-class Wrapper(Reduction[Any]):
+class Wrapper(Composite[Any]):
     """A reduction that is like `inner`, in all that a subclass does not override."""
 
     inner: Reduction[Any]
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return self.inner.columns
+    def members(self) -> Sequence[Reduction[Any]]:
+        return [self.inner]
 
     @property
     def width(self) -> int:
         return self.inner.width
-
-    @property
-    def state_bytes(self) -> int:
-        return self.inner.state_bytes
-
-    @property
-    def stretch(self) -> int:
-        return self.inner.stretch
-
-    @property
-    def label(self) -> str:
-        return self.inner.label
-
-    @property
-    def by_file(self) -> bool:
-        return self.inner.by_file
-
-    @property
-    def in_order(self) -> bool:
-        return self.inner.in_order
 
     def start(self) -> Any:
         return self.inner.start()
@@ -123,39 +141,14 @@ class Wrapper(Reduction[Any]):
 
 
 @dataclass(frozen=True)
-class Together(Reduction[tuple[Any, ...]]):
+class Together(Composite[tuple[Any, ...]]):
     """Reductions that share one pass. Each sees the columns of all; the state is a tuple of theirs."""
 
     reductions: tuple[Reduction[Any], ...]
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for each in self.reductions for name in each.columns))
-
-    @property
-    def width(self) -> int:
-        # They take turns with a batch, so their expansions are never in memory at once.
-        return max([len(self.columns), *(each.width for each in self.reductions)])
-
-    @property
-    def state_bytes(self) -> int:
-        return sum(each.state_bytes for each in self.reductions)
-
-    @property
-    def label(self) -> str:
-        return ", ".join(dict.fromkeys(each.label for each in self.reductions))
-
-    @property
-    def stretch(self) -> int:
-        return max((each.stretch for each in self.reductions), default=1)
-
-    @property
-    def by_file(self) -> bool:
-        return any(each.by_file for each in self.reductions)
-
-    @property
-    def in_order(self) -> bool:
-        return any(each.in_order for each in self.reductions)
+    def members(self) -> Sequence[Reduction[Any]]:
+        return self.reductions
 
     def start(self) -> tuple[Any, ...]:
         return tuple(each.start() for each in self.reductions)

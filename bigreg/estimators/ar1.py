@@ -14,7 +14,7 @@ from bigreg.expressions.values import Level
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Fit
 from bigreg.linalg.solve import Tolerance, solve
-from bigreg.linalg.triangular import column_norms, triangle
+from bigreg.linalg.triangular import column_norms, norm, triangle
 from bigreg.model.estimate import Estimate
 from bigreg.model.estimator import Context
 from bigreg.model.parts import (
@@ -131,7 +131,7 @@ def _iterated(
         combination = np.append(np.zeros(coding.width), 1)
         combination[solution.kept] = -solution.estimates
         residuals, rounding = plain @ combination, 1e-13 * float(norms @ abs(combination))
-        size = float(column_norms(residuals[:, None])[0])
+        size = norm(residuals)
         if size <= rounding / 100:
             raise ModelError("The model fits exactly, so its errors have no correlation; leave out ar1=True.")
         lags = earlier @ combination / size

@@ -19,8 +19,9 @@ from bigreg.design.spec import Spec
 from bigreg.engine import Execution, Program, Runner, known, together
 from bigreg.errors import ModelError
 from bigreg.estimators.responses import ResponseEstimates
+from bigreg.expressions.levels import level_label
 from bigreg.expressions.values import Level
-from bigreg.expressions.variables import Variable, level_label
+from bigreg.expressions.variables import Variable
 from bigreg.formula import Constant, deparse, quote_name
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Columns, Fit

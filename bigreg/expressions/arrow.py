@@ -22,9 +22,6 @@ from bigreg.expressions.levels import Order, level_label, positions
 from bigreg.expressions.values import Level
 from bigreg.expressions.vectors import KIND_WORDS, SECONDS_A_DAY, Kind, Vector, logical, numbers, recode
 
-# A row for each byte of a bitmap of the values that are present.
-_ONE_OR_NAN = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 1.0, np.nan)
-
 
 @dataclass(frozen=True)
 class Column:
@@ -227,12 +224,4 @@ def _bits(array: pa.Array, buffer: int) -> np.ndarray:
 
 
 def _nulls_as_nan(values: np.ndarray, array: pa.Array) -> np.ndarray:
-    """Multiplies by one or NaN, looked up for eight rows at a time, which beats `np.where` threefold."""
-    if not array.null_count:
-        return values
-    first, skipped = divmod(array.offset, 8)
-    packed = np.frombuffer(array.buffers()[0], np.uint8, (skipped + len(array) + 7) // 8, first)
-    table = _ONE_OR_NAN.astype(values.dtype if values.dtype.kind == "f" else np.float64, copy=False)
-    result = table.take(packed, axis=0).ravel()[skipped : skipped + len(array)]
-    with np.errstate(invalid="ignore"):  # Any bits may lie under a null.
-        return np.multiply(result, values, out=result)
+    return np.where(_bits(array, 0), values, np.nan) if array.null_count else values

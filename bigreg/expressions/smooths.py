@@ -31,9 +31,7 @@ class Spline:
 
     knots: np.ndarray
     cyclic: bool
-    table: (
-        np.ndarray
-    )  # (columns, pieces, 4) Powers of the distance from a piece's knot. Two pieces lie outside.
+    table: np.ndarray  # (columns, pieces, 4) Powers of the distance from a piece's knot. Two lie outside.
     penalty: np.ndarray  # Its square gives the integral of the squared second derivative. Of full row rank.
 
     def wrapped(self, x: np.ndarray) -> np.ndarray:

@@ -24,6 +24,9 @@ class Coded:
     codes: np.ndarray
     levels: tuple[Level, ...]
 
+    def __getitem__(self, rows: slice) -> "Coded":
+        return Coded(self.codes[rows], self.levels)
+
 
 # Numbers are a vector, or a matrix with a row for each row (`poly`, splines), with NaN where missing.
 # A stored column keeps its own integer or floating type, to spare a copy; computed ones are float64.

@@ -16,8 +16,6 @@ from bigreg.expressions.values import Coded, Level, Values
 from bigreg.formula import Name, column_names, walk
 from bigreg.formula.nodes import without_multiplier
 
-__all__ = ["Basis", "Variable", "compile_variable", "evaluate", "level_label"]
-
 
 @dataclass(frozen=True)
 class Variable:

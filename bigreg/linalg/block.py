@@ -17,6 +17,8 @@ WIDE = 256  # Columns from which BLAS forms the cross-products. At 200, the kern
 _TILE_ROWS, _BLAS_ROWS = 256, 2048
 _RUN = 32_768  # Rows that are added to a level's sums one by one. Longer sums would lose digits.
 _RUN_NUMBERS = 400_000  # Enough to hide numpy's calls, and in cache.
+_ORIGIN_SAMPLE = 15
+_TINY, _HUGE = 1e-200, 1e250
 _LINE = 8  # Numbers in a line of the cache.
 
 
@@ -54,13 +56,9 @@ class Block:
         return int(self.starts[-1]) + len(self.numbers)
 
     def rows(self, chosen: slice) -> Self:
-        one_hots, numbers = (
-            [s.rows(chosen) for s in self.one_hots],
-            [column[chosen] for column in self.numbers],
-        )
-        return type(self)(
-            one_hots, numbers, self.origin, None if self.weights is None else self.weights[chosen]
-        )
+        one_hots = [one_hot.rows(chosen) for one_hot in self.one_hots]
+        weights = None if self.weights is None else self.weights[chosen]
+        return type(self)(one_hots, [column[chosen] for column in self.numbers], self.origin, weights)
 
     def widened(self, numbers: np.ndarray) -> Self:
         """The block with further numbers, which are the rows of an array."""
@@ -162,6 +160,18 @@ class Block:
         for column, centre, out in zip(self.numbers, self.origin, dense, strict=True):
             np.subtract(column[run], centre, out=out)
         return dense
+
+
+def origin_of(numbers: Sequence[np.ndarray]) -> np.ndarray:
+    """A middling value of each column. Taking it off costs no pass, and makes a constant exactly zero."""
+    sample = np.array([column[:: -(-len(column) // _ORIGIN_SAMPLE)] for column in numbers], float)
+    return np.sort(sample)[:, sample.shape[1] // 2].copy()
+
+
+def squares_in_range(squares: np.ndarray, numbers: Sequence[np.ndarray], origin: np.ndarray) -> bool:
+    """Whether no sum of squares has underflowed or may overflow. The last are those of `numbers - origin`."""
+    vanishing = np.flatnonzero(squares[len(squares) - len(numbers) :] < _TINY).tolist()
+    return squares.max() < _HUGE and all((numbers[j] == origin[j]).all() for j in vanishing)
 
 
 def new_tile(columns: int, rows: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigreg.errors import DataError
-from bigreg.linalg.block import Block
+from bigreg.linalg.block import Block, origin_of
 from bigreg.linalg.cholesky_qr import TooLarge, Unsuited, cholesky_qr
 from bigreg.linalg.grouped import GroupedFactor
 from bigreg.linalg.one_hot import OneHot
@@ -14,7 +14,6 @@ from bigreg.linalg.triangular import triangle
 
 _SMALL_WORK = 1_000_000  # Up to about this many flops, Householder QR beats the guard's fixed cost.
 _MAX_DENSE = 3_000_000  # Numbers in a block whose factors are spelled out.
-_ORIGIN_SAMPLE = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +37,7 @@ def factor_rows(
     n = len(numbers[0])
     groupings = groupings or [Grouping(np.broadcast_to(np.intp(0), n), 1)]
 
-    # Columns are moved by one of their own values, which costs no pass and makes a constant exactly zero.
-    sample = np.array([column[:: -(-n // _ORIGIN_SAMPLE)] for column in numbers], dtype=float)
-    origin = np.sort(sample)[:, sample.shape[1] // 2].copy()
-
+    origin = origin_of(numbers)
     one_hots = [OneHot(grouping.codes, grouping.size) for grouping in groupings]
     moved = []
     for number, grouping in enumerate(groupings):

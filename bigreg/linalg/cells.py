@@ -23,9 +23,7 @@ class Cells(NamedTuple):
 
     levels: np.ndarray  # (sets, cells), as uint32.
     weights: np.ndarray = np.zeros(0)  # Empty if all are one.
-    values: np.ndarray = np.zeros(
-        (0, 0)
-    )  # (sets, cells) The entries. Without slopes all are one, and none kept.
+    values: np.ndarray = np.zeros((0, 0))  # (sets, cells) The entries. Empty if all are one.
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,14 +13,13 @@ from typing import Self
 
 import numpy as np
 
-from bigreg.linalg.block import Block
+from bigreg.linalg.block import Block, squares_in_range
 from bigreg.linalg.triangular import solve_upper
 from bigreg.linalg.unlocked import dpstrf
 
 _EPS = float(np.finfo(float).eps)
 _SAFE_SHARE = 2e-3  # Long sums are off by some tens of eps, so this loses about 1e-12.
 _REDUNDANT_SHARE = 1e-11  # In exact counts: above rounding, and below what one row in a block can add.
-_TINY, _HUGE = 1e-200, 1e250  # Sums of squares beyond these have underflowed or may overflow.
 _MAX_ROUNDS = 6  # Each gains at least eight digits, unless the columns form a long chain of near-copies.
 _MAX_RESIDUALS = 6_000_000  # Numbers held at once.
 
@@ -135,8 +134,7 @@ def cholesky_qr(block: Block, n_indicators: int) -> tuple[np.ndarray, np.ndarray
     """The weights, means and within-group rows of a block whose first one-hot terms are indicators."""
     gram = _Gram.of(block)
     squares, groups = gram.squares.diagonal(), len(gram.weights)
-    vanishing = np.flatnonzero(squares[len(squares) - len(block.numbers) :] < _TINY).tolist()
-    if not squares.max() < _HUGE or any((block.numbers[j] != block.origin[j]).any() for j in vanishing):
+    if not squares_in_range(squares, block.numbers, block.origin):
         raise Unsuited
 
     # Each further factor's indicators add up to one, so its heaviest follows from the others.

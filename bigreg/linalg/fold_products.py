@@ -17,13 +17,11 @@ import numpy as np
 from bigreg.kernels.by_key import TILE_ROWS
 from bigreg.kernels.columns import checked_codes, double_columns
 from bigreg.kernels.products import add_runs
-from bigreg.linalg.block import WIDE, new_tile
+from bigreg.linalg.block import WIDE, new_tile, origin_of, squares_in_range
 from bigreg.linalg.stacked import StackedFactor, runs_by_key
 from bigreg.linalg.unlocked import dpstrf, dsyrk
 
 _SAFE_SHARE = 5e-4  # Of a batch's sums of squares, that each half must keep in any direction.
-_TINY, _HUGE = 1e-200, 1e250  # Sums of squares beyond these have underflowed or may overflow.
-_ORIGIN_SAMPLE = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +39,15 @@ class FoldProducts(StackedFactor):
         weights: np.ndarray | None,
     ) -> Self | None:
         """The cross-products of a batch, or None if it fails the guard. `shape` is (folds, cells)."""
-        sample = np.array([column[:: -(-len(folds) // _ORIGIN_SAMPLE)] for column in numbers], float)
-        origin, own = np.sort(sample)[:, sample.shape[1] // 2].copy(), slice(1, 1 + len(numbers))
+        origin, own = origin_of(numbers), slice(1, 1 + len(numbers))
         products, sums = _summed(folds, cells, shape, numbers, origin, weights)
         scatter, totals = products[:, own, own], sums[:, :, 0].copy()
         squares = scatter.diagonal(axis1=1, axis2=2).sum(axis=0)
-        vanishing = np.flatnonzero(squares < _TINY).tolist()
-        if not squares.max() < _HUGE or any((numbers[j] != origin[j]).any() for j in vanishing):
+        if not squares_in_range(squares, numbers, origin):
             return None
         means = sums[:, :, own] / np.where(totals > 0, totals, 1)[..., None]
-        for fold, own_scatter in enumerate(scatter):
-            own_scatter -= np.dot(means[fold].T * totals[fold], means[fold])
+        for fold in range(len(scatter)):
+            scatter[fold] -= np.dot(means[fold].T * totals[fold], means[fold])
         filled = np.flatnonzero(totals.any(axis=1))
         if not all(_is_safe(scatter, half, squares) for half in (filled[::2], filled[1::2]) if len(half)):
             return None

@@ -83,22 +83,29 @@ class GroupedFactor:
         return type(self)(weights, origin, means, x)
 
     def dense(self) -> np.ndarray:
-        """A matrix with the cross-product of [1 A X], whose first column is zero below its first row.
+        return dense_factor(self.weights, self.origin, self.means, self.within)
 
-        So its other rows are centred, and a QR decomposition that starts with the intercept leaves them so.
-        """
-        n_groups, size = self.means.shape
-        total = self.weights.sum()
-        shares, root = self.weights / total, np.sqrt(self.weights)
-        mean = shares @ self.means
-        matrix = np.zeros((1 + n_groups + len(self.within), 1 + n_groups + size), order="F")
-        matrix[0] = np.sqrt(total) * np.concatenate([[1], shares, self.origin + mean])
-        between, groups = matrix[1 : 1 + n_groups], np.arange(n_groups)
-        np.multiply.outer(root, -shares, out=between[:, 1 : 1 + n_groups])
-        between[groups, 1 + groups] = root * ((total - self.weights) / total)
-        between[:, 1 + n_groups :] = root[:, None] * (self.means - mean)
-        matrix[1 + n_groups :, 1 + n_groups :] = self.within
-        return matrix
+
+def dense_factor(
+    weights: np.ndarray, origin: np.ndarray, means: np.ndarray, within: np.ndarray
+) -> np.ndarray:
+    """A matrix with the cross-product of [1 A X], from a grouped factor's fields or a first axis of them.
+
+    Its first column is zero below its first row. So its other rows are centred, and a QR decomposition that
+    starts with the intercept leaves them so.
+    """
+    *problems, n_groups, size = means.shape
+    total = weights.sum(axis=-1, keepdims=True)
+    shares, root = weights / total, np.sqrt(weights)
+    mean, end = (shares[..., None, :] @ means)[..., 0, :], 1 + n_groups
+    matrix = np.zeros((*problems, end + size, end + within.shape[-2])).mT
+    matrix[..., 0, :] = np.sqrt(total) * np.concatenate([np.ones_like(total), shares, origin + mean], -1)
+    between, groups = matrix[..., 1:end, :], np.arange(n_groups)
+    np.multiply(root[..., None], -shares[..., None, :], out=between[..., 1:end])
+    between[..., groups, 1 + groups] = root * ((total - weights) / total)
+    between[..., end:] = root[..., None] * (means - mean[..., None, :])
+    matrix[..., end:, end:] = within
+    return matrix
 
 
 def _placed(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigreg.linalg.triangular import column_norms, invert_upper, solve_upper
+from bigreg.linalg.triangular import invert_upper, norm, solve_upper
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ def solve(factor: np.ndarray, tolerance: Tolerance, max_rank: int | None = None)
             break
         limit[kept[lost[0]]] = np.inf
     effects = reduced[:rank, -1]
-    rss = float(column_norms(reduced[rank:, -1:])[0] ** 2) if rank != max_rank else 0.0
+    rss = float(np.square(norm(reduced[rank:, -1]))) if rank != max_rank else 0.0
     return Solution(kept, r, inverse, effects, solve_upper(r, effects), rss)
 
 
@@ -78,7 +78,7 @@ def _without_small_pivots(factor: np.ndarray, limit: np.ndarray) -> tuple[np.nda
     kept = list(range(small[0]))
     for column in range(small[0], len(limit)):
         panel = work[len(kept) : column + 1, column:]
-        pivot = np.copysign(column_norms(panel[:, :1])[0], panel[0, 0])
+        pivot = np.copysign(norm(panel[:, 0]), panel[0, 0])
         if abs(pivot) > limit[column]:
             reflector = panel[:, 0] / pivot
             reflector[0] += 1

@@ -9,7 +9,7 @@ import numpy as np
 from bigreg.errors import DataError
 from bigreg.kernels import by_key
 from bigreg.kernels.columns import checked_codes, code_columns, double_columns
-from bigreg.linalg.grouped import GroupedFactor
+from bigreg.linalg.grouped import GroupedFactor, dense_factor
 from bigreg.linalg.one_hot import OneHot
 from bigreg.linalg.triangular import triangle
 
@@ -89,18 +89,8 @@ class StackedFactor:
 
     def dense(self) -> np.ndarray:
         """What `GroupedFactor.dense` gives, as (problems, rows, columns). No problem may be empty."""
-        size, cells, problems = self.means.shape
-        origin, means = (array.T for array in self.centred())
-        weights = self.weights.T[:, :, None]
-        total = weights.sum(axis=1, keepdims=True)
-        shares = (weights / total).mT
-        mean = shares @ means
-        matrix = np.zeros((problems, 1 + cells + size, 1 + cells + size))
-        matrix[:, :1] = np.sqrt(total) * np.dstack([np.ones_like(total), shares, origin[:, None] + mean])
-        indicators = np.where(np.eye(cells, dtype=bool), (total - weights) / total, -shares)
-        matrix[:, 1 : 1 + cells, 1:] = np.sqrt(weights) * np.dstack([indicators, means - mean])
-        matrix[:, 1 + cells :, 1 + cells :] = self.within.transpose(2, 0, 1)
-        return matrix
+        origin, means = self.centred()
+        return dense_factor(self.weights.T, origin.T, means.T, self.within.transpose(2, 0, 1))
 
     def _transposed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return self.weights.T, self.origin.T, self.means.T, self.within.T

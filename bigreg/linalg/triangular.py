@@ -49,3 +49,8 @@ def column_norms(matrix: np.ndarray) -> np.ndarray:
     extreme = ~((squares > 1e-280) & (squares < np.inf))
     norms[extreme] = np.hypot.reduce(matrix[:, extreme], axis=0, initial=0.0)
     return norms
+
+
+def norm(vector: np.ndarray) -> float:
+    """The Euclidean norm, which neither overflows nor underflows."""
+    return float(column_norms(vector[:, None])[0])

@@ -8,18 +8,16 @@ from typing import Self
 import numpy as np
 
 from bigreg.design.keys import Key
+from bigreg.design.rows import deal
 from bigreg.kernels.route import is_compiled
 from bigreg.lazy import cached_property
-from bigreg.moments.dealing import deal
 from bigreg.moments.layout import Layout
 from bigreg.moments.partial import Counts, Partial
 from bigreg.moments.stack import KeyedRows, Stack
 
 _PARTIAL_BYTES = 2000  # The Python objects of a partial.
 _FEW_KEYS = 16  # In a small job, so few are not worth loading the kernels for.
-_WORTH_A_CALL = (
-    5_000_000  # Products in a key's rows, from which the quicker sums of `Partial.of` repay its call.
-)
+_WORTH_A_CALL = 5_000_000  # Products in a key's rows, from which the quicker `Partial.of` repays its call.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +44,8 @@ class MomentsByKey:
         """The moments of both sets of rows: a stack if either is one, unless they have too many levels."""
         n_missing_key = self.n_missing_key + other.n_missing_key
         if self.stack.keys or other.stack.keys:
-            loose = chain(self.partials.items(), other.partials.items())
-            stacks = [
-                self.stack,
-                other.stack,
-                *(Stack.of_one(key, partial, layout) for key, partial in loose),
-            ]
-            if stack := Stack.merged(stacks, layout):
+            loose = (Stack.of_one(*item, layout) for own in (self, other) for item in own.partials.items())
+            if stack := Stack.merged([self.stack, other.stack, *loose], layout):
                 return type(self)(stack, {}, n_missing_key)
         partials: dict[Key, Partial] = {}
         for key, partial in chain(self.items(layout), other.items(layout)):

@@ -59,7 +59,7 @@ class LaggedMoments(Moments[Series]):
             return self.merge(state, Series(Counts.of(rows, None)))
         values = {label: rows.values[label] for term in self.spec.formula.terms for label in term}
         values[_TARGET] = working.response
-        pairs = self._paired(_cut(values, slice(-1)), _cut(values, slice(1, None)))
+        pairs = self._paired({k: v[:-1] for k, v in values.items()}, {k: v[1:] for k, v in values.items()})
         return self.merge(state, Series(Counts.of(rows, None), pairs, _row(values, 0), _row(values, -1)))
 
     def merge(self, left: Series, right: Series) -> Series:
@@ -97,10 +97,6 @@ class LaggedMoments(Moments[Series]):
 
 def _before(label: str) -> str:
     return f"the lag of {label}"
-
-
-def _cut(values: dict[str, Values], rows: slice) -> dict[str, Values]:
-    return {k: Coded(v.codes[rows], v.levels) if isinstance(v, Coded) else v[rows] for k, v in values.items()}
 
 
 def _row(values: dict[str, Values], row: int) -> Row:

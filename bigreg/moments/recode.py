@@ -63,11 +63,8 @@ def recoded(dense: np.ndarray, keys: Sequence[Column], coding: Coding) -> np.nda
 
 def with_response(partial: Partial, coding: Coding, column: np.ndarray) -> Partial:
     """The partial whose response is a combination of the columns of `coding`. It has no order of rows."""
-    keys, old, groups = (
-        dense_columns(partial.grouped_by, partial.groups, partial.columns),
-        partial.factor,
-        len(partial.groups),
-    )
+    keys = dense_columns(partial.grouped_by, partial.groups, partial.columns)
+    old, groups = partial.factor, len(partial.groups)
     shares = column @ recoded(np.eye(len(keys)), keys, coding)[:-1]
     own, place = shares[1 + groups :], partial.columns.index(RESPONSE)
     origin, means, within = old.origin.copy(), old.means.copy(), old.within.copy()

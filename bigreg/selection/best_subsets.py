@@ -1,7 +1,6 @@
 """The method that searches for best subsets, and its result."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from bigreg.model.parts import COEFFICIENTS, SUMS_OF_SQUARES
 from bigreg.model.public import public
 from bigreg.model.updating import inner_model
 from bigreg.output.table import Table
-from bigreg.selection.branch_bound import OnProgress
 from bigreg.selection.scope import Chosen, Scope, TermNames
 from bigreg.selection.subsets import SubsetSearch, measures
 from bigreg.storage import PathLike
@@ -80,17 +78,5 @@ def subsets(
     interaction only with the margins that its coding assumes.
     """
     search = SubsetSearch(Scope(model.spec.formula, force), nvmax, nbest, method)
-    with _bar(progress) as on_progress:
-        return Subsets(model, search, search.run(model.estimate, on_progress))
-
-
-@contextmanager
-def _bar(wanted: bool | None) -> Iterator[OnProgress]:
-    if not Progress("", None, wanted).shown:
-        yield lambda share: None
-        return
-    from tqdm import tqdm
-
-    layout = "Searching subsets: {percentage:3.0f}%|{bar}| about {remaining} left"
-    with tqdm(total=1.0, bar_format=layout, leave=False, delay=0 if wanted else 0.5) as bar:
-        yield lambda share: bar.update(share - bar.n)
+    with closing(Progress("Searching subsets", 1, progress)) as bar:
+        return Subsets(model, search, search.run(model.estimate, bar))

@@ -10,19 +10,17 @@ in the inverse triangle of the largest model. Fixing a term projects the first a
 second, so no RSS comes from a cross-product, and accuracy follows the condition number, not its square.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
+from bigreg.engine.progress import Progress
 from bigreg.errors import ModelError
 from bigreg.linalg.moves import Workspace
 from bigreg.linalg.triangular import column_norms, invert_upper, triangle
 from bigreg.selection.ledger import Ledger
-
-# Called with the share of the estimated work that is done.
-OnProgress: TypeAlias = Callable[[float], None]
 
 _CHUNK = 200_000  # Numbers worked on at once: enough to hide numpy's overhead, few enough for the cache.
 _MAX_WORK = 5e11  # Numbers in all nodes visited: about an hour.
@@ -76,16 +74,14 @@ class _Nodes:
         return cls(fixed, response, bound, count, free)
 
 
-def exhaust(
-    workspace: Workspace, blocks: dict[int, list[int]], ledger: Ledger, on_progress: OnProgress
-) -> None:
+def exhaust(workspace: Workspace, blocks: dict[int, list[int]], ledger: Ledger, progress: Progress) -> None:
     """Offer `ledger` every subset that could enter it.
 
     `workspace` holds the forced terms, and `blocks` are the columns of the others. The better the subsets
     that the ledger already has, the shorter the search.
     """
     root, least = _root(workspace, blocks, ledger.n_terms)
-    total, done = _estimate(root, least, ledger, on_progress), 0
+    total, done = _estimate(root, least, ledger, progress), 0
     waiting = {root.shape: [root]} if total else {}
     while waiting:
         # Deep nodes go first once they fill a chunk, which bounds memory and keeps the calls large.
@@ -97,9 +93,9 @@ def exhaust(
             nodes, waiting[shape] = nodes.take(slice(half)), [nodes.take(slice(half, None))]
         if children := _visit(nodes, least, ledger):
             waiting.setdefault(children.shape, []).append(children)
-        done += _costs(nodes, ledger).sum()
+        done += (work := _costs(nodes, ledger).sum())
         _check_work(done / 3, ledger)
-        on_progress(min(done / total, 0.99))
+        progress.advance(0, work / total)
 
 
 def _terms_in(shape: tuple[tuple[int, ...], ...]) -> int:
@@ -130,7 +126,7 @@ def _root(workspace: Workspace, blocks: dict[int, list[int]], n_terms: int) -> t
     return _Nodes(fixed[None], r[None, :-1, -1], np.array([full.rss]), np.ones(1), tuple(free)), full.rss
 
 
-def _estimate(root: _Nodes, least: float, ledger: Ledger, on_progress: OnProgress) -> float:
+def _estimate(root: _Nodes, least: float, ledger: Ledger, progress: Progress) -> float:
     """The work of the search, from a random sample of each level of the tree (Knuth 1975, Chen 1992).
 
     None is left if the samples were the whole tree.
@@ -139,7 +135,7 @@ def _estimate(root: _Nodes, least: float, ledger: Ledger, on_progress: OnProgres
     while True:
         total += nodes.count @ _costs(nodes, ledger)
         _check_work(total, ledger)
-        on_progress(0.0)
+        progress.advance(0, 0)
         if not (children := _visit(nodes, least, ledger)):
             return 0.0 if whole else total
         nodes = _sample(children, rng)

@@ -121,11 +121,8 @@ class WaldJudge:
         else:
             estimate = refits.held.get(chosen) or (yield from refits.program(refits.spec(chosen)))
             covariance = yield from estimate.covariance(self._kind, refits.runner)
-        wald, columns = (
-            Wald(estimate.fit, covariance),
-            {frozenset(t.variables): t.columns for t in estimate.coding.terms},
-        )
-        terms = refits.scope.formula.terms
+        wald, terms = Wald(estimate.fit, covariance), refits.scope.formula.terms
+        columns = {frozenset(term.variables): term.columns for term in estimate.coding.terms}
         return [(wald.dropping(columns[frozenset(terms[place])]), covariance.df) for place in places]
 
     def _scores(

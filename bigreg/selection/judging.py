@@ -20,9 +20,7 @@ class Scores:
     rank: np.ndarray
     deviance: np.ndarray
     misfit: np.ndarray  # Minus twice the log-likelihood, up to a constant. A criterion adds its penalty.
-    tests: Columns | None = (
-        None  # The `statistic` and `p_value` of moves, if they are not F tests of deviance.
-    )
+    tests: Columns | None = None  # The `statistic` and `p_value` of moves, unless F tests of deviance.
 
 
 class Judge(Protocol):

@@ -1,9 +1,14 @@
-"""The best subsets of each size that a search has met."""
+"""The best subsets of each size that a search has met.
+
+Among a total and its parts, different choices fit equally well. Rounding depends on how the data is cut, and
+the choice must not, so the order of the terms decides such ties.
+"""
 
 import numpy as np
 
 from bigreg.selection.scope import Chosen
-from bigreg.selection.ties import TIE, ascending
+
+TIE = 1e-11  # Residual sums of squares that differ by less than this share are equal.
 
 
 class Ledger:
@@ -43,3 +48,12 @@ class Ledger:
 def _ranked(found: dict[Chosen, float]) -> list[Chosen]:
     subsets = sorted(found)
     return [subsets[place] for place in ascending(np.array([found[each] for each in subsets])).tolist()]
+
+
+def ascending(rss: np.ndarray) -> np.ndarray:
+    """The order from the least, in which equal ones keep theirs."""
+    order = np.argsort(rss, kind="stable")
+    ranked = rss[order]
+    runs = np.zeros(len(rss), dtype=np.intp)
+    runs[1:] = np.cumsum(ranked[1:] > ranked[:-1] * (1 + TIE))
+    return order[np.lexsort((order, runs))]

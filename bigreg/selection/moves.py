@@ -10,8 +10,10 @@ from scipy import special
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.selection.judging import Judge, Scores
+from bigreg.selection.ledger import TIE
 from bigreg.selection.scope import Chosen, Scope
-from bigreg.selection.ties import TIE
+
+_TESTS = ("statistic", "p_value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +31,13 @@ class Moves:
         parts = [own]
         parts += [judge.dropping(chosen, drop)] if drop else []
         parts += [judge.adding(chosen, add)] if add else []
-        tests = [part.tests for part in parts if part.tests]
+        tested = [part.tests for part in parts if part.tests]
+        tests = {name: np.hstack([np.nan, *(own[name] for own in tested)]) for name in _TESTS if tested}
         scores = Scores(
             np.concatenate([part.rank for part in parts]),
             np.concatenate([part.deviance for part in parts]),
             np.concatenate([part.misfit for part in parts]),
-            {
-                name: np.concatenate([[np.nan], *(own[name] for own in tests)])
-                for name in ("statistic", "p_value")
-            }
-            if tests
-            else None,
+            tests,
         )
         signs = np.repeat([0, -1, 1], [1, len(drop), len(add)])
         return cls(chosen, np.array([-1, *drop, *add]), signs, scores, judge.nobs)

@@ -54,9 +54,8 @@ class ShrinkGlm(Shrink):
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         family, own = (yield from with_outcomes(self.family, spec)), self.shrinkage
-        return (yield from glm_path(spec, family, own.method, own.values, own.l1_ratio, context.data)).at(0)[
-            1
-        ]
+        path = yield from glm_path(spec, family, own.method, own.values, own.l1_ratio, context.data)
+        return path.at(0)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +104,10 @@ def glm_path(
     data = Standardised.of(Fit.of(spec, moments), moments.factor.weights.sum())
     problem = Penalised(spec, family, moments.levels, partial(_without_slopes, data), reach=0.01)
     trial = yield from problem.minimum(problem.solved(None, first))
-    null_deviance, shrinkage = (
-        deviance_after(trial),
-        Shrinkage.of(method, given, data.of_working(trial.fit), l1_ratio),
-    )
-    coefficients, (df, deviance) = (
-        np.zeros((data.fit.coding.width, len(shrinkage.values))),
-        np.zeros((2, len(shrinkage.values))),
-    )
+    null_deviance = deviance_after(trial)
+    shrinkage = Shrinkage.of(method, given, data.of_working(trial.fit), l1_ratio)
+    coefficients = np.zeros((data.fit.coding.width, len(shrinkage.values)))
+    df, deviance = np.zeros((2, len(shrinkage.values)))
     for place in np.argsort(shrinkage.values)[::-1]:
         one = replace(shrinkage, values=(shrinkage.values[place],))
         trial = yield from replace(problem, solver=partial(_shrunk, one, data)).minimum(trial)

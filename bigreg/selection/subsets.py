@@ -11,15 +11,15 @@ import numpy as np
 from bigreg.design.coding import contrasted_factors
 from bigreg.design.contrasts import INDICATORS
 from bigreg.design.spec import Spec
+from bigreg.engine.progress import Progress
 from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.model.estimate import Estimate
-from bigreg.selection.branch_bound import OnProgress, exhaust
+from bigreg.selection.branch_bound import exhaust
 from bigreg.selection.judging import LeastSquaresJudge, Terms
-from bigreg.selection.ledger import Ledger
+from bigreg.selection.ledger import Ledger, ascending
 from bigreg.selection.scope import Chosen, Scope
-from bigreg.selection.ties import ascending
 
 METHODS = ("exhaustive", "forward", "backward", "seqrep")
 MAX_NBEST = 1_000
@@ -51,7 +51,7 @@ class SubsetSearch:
         n_terms = len(self.scope.everything)
         return range(len(self.scope.forced) + 1, min(self.nvmax or n_terms, n_terms) + 1)
 
-    def run(self, estimate: Estimate, on_progress: OnProgress) -> list[Chosen]:
+    def run(self, estimate: Estimate, progress: Progress) -> list[Chosen]:
         """The subsets found, by size and then from the best."""
         spec, fit = estimate.spec, estimate.fit
         forced, everything = self.scope.forced, self.scope.everything
@@ -73,7 +73,7 @@ class SubsetSearch:
                 greedy.backward()
             terms.hold(forced)
             blocks = {place: terms.blocks[place] for place in everything if place not in forced}
-            exhaust(terms.workspace, blocks, ledger, on_progress)
+            exhaust(terms.workspace, blocks, ledger, progress)
             if fit.solution.rank < fit.coding.width:
                 return _Greedy(terms, new_ledger, forced).settle_ties(ledger.subsets())
         return ledger.subsets()

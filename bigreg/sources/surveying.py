@@ -100,9 +100,5 @@ def fingerprint_of(file: File, stamp: Stamp) -> str:
 
 
 def stamp_of(file: File) -> Stamp:
-    try:
+    with file.store.reading(file.path):
         return file.store.stamp(file.path)
-    except Exception:
-        # Entering this for each of many files would take as long as their stamps.
-        with file.store.reading(file.path):
-            raise

@@ -9,7 +9,7 @@ import numpy as np
 from bigreg.arrays import from_numpy
 from bigreg.design.cells import compact
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.rows import Rows, all_rows, seem_complete, usable, usable_rows
+from bigreg.design.rows import Rows, all_rows, deal, seem_complete, usable, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, Reduction, single_threaded_blas
 from bigreg.engine.keyed import batches_by_code
@@ -22,7 +22,6 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.block import WIDE
 from bigreg.linalg.fold_products import FoldProducts
 from bigreg.moments.by_key import MomentsByKey
-from bigreg.moments.dealing import deal
 from bigreg.moments.key_counts import KeyCounts
 from bigreg.moments.layout import Layout
 from bigreg.moments.least_squares import LeastSquares

@@ -12,8 +12,9 @@ from stored_values import encoded_and_decoded
 
 from bigreg.errors import BigregError, DataError, FormulaError
 from bigreg.expressions.calls import FUNCTIONS
+from bigreg.expressions.levels import level_label
 from bigreg.expressions.values import Coded
-from bigreg.expressions.variables import compile_variable, evaluate, level_label
+from bigreg.expressions.variables import compile_variable, evaluate
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -11,8 +11,8 @@ from bigreg.design.coding import CodedTerm, Coding, Monomial
 from bigreg.design.matrix import Multiplier
 from bigreg.diagnostics.plots.density import Grid, Pair, Panels
 from bigreg.expressions.arrow import Column, read_column
+from bigreg.expressions.levels import level_label
 from bigreg.expressions.values import RANDOM
-from bigreg.expressions.variables import level_label
 from bigreg.expressions.vectors import SECONDS_A_DAY
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import t_quantile

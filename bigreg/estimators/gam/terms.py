@@ -10,8 +10,8 @@ from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
 from bigreg.errors import FormulaError
 from bigreg.expressions.interpreter import Interpreter, parse
+from bigreg.expressions.levels import level_label
 from bigreg.expressions.smooths import Spline, SplineVector
-from bigreg.expressions.variables import level_label
 from bigreg.formula import deparse
 from bigreg.formula.nodes import smooth_argument
 from bigreg.formula.terms import by_variable, is_smooth

@@ -20,8 +20,8 @@ from bigreg.estimators.glm.variances import (
     negative_binomial,
     tweedie,
 )
+from bigreg.expressions.levels import level_label
 from bigreg.expressions.values import Level
-from bigreg.expressions.variables import level_label
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
 

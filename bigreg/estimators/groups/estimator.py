@@ -136,13 +136,14 @@ class GroupEstimates(KeyedEstimates):
         return glance(self.groups, self.keys, order)
 
     def overview(self, order: Sequence[Key]) -> Any:
-        from bigreg.estimators.groups.tables import overview
+        from bigreg.estimators.groups.tables import stacked
 
-        rows = [
+        rows = (
             {"nobs": self.summaries.counts(key).nobs} if key in self.failed else self.member(key).statistics()
             for key in order
-        ]
-        return overview(rows, self.keys, order)
+        )
+        tables = [{name: [row.get(name)] for name in ("nobs", "r_squared", "sigma")} for row in rows]
+        return stacked(tables, self.keys, order)
 
     @cached_property
     def groups(self) -> Groups:

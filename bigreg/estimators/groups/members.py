@@ -153,9 +153,8 @@ class MemberEstimates(KeyedEstimates):
 
     def tidy(self, order: Sequence[Key], level: float) -> Any:
         def columns(own: Estimate) -> Columns:
-            return coefficient_tests(own.fit, own.classical()) | confidence_limits(
-                own.fit, own.classical(), level
-            )
+            covariance = own.classical()
+            return coefficient_tests(own.fit, covariance) | confidence_limits(own.fit, covariance, level)
 
         tables = {key: columns(own) for key, own in self.members.items()}
         return self._stacked(tables, {"term": next(iter(tables.values()))["term"]}, order)
@@ -213,9 +212,7 @@ class _MemberScorer:
 
     def __call__(self, batch: Batch) -> _MembersScored:
         rows, (codes, keys) = usable_rows(self.spec, batch.table, batch.origin), self.keys.encode(batch.table)
-        codes = np.nan_to_num(rows.spread(codes if rows.index is None else codes[rows.index]), nan=-1).astype(
-            int
-        )
+        codes = np.where(rows.spread(np.ones(len(rows))) == 1, codes, -1)
         runs = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes + 1)))
         places = (run for run in runs[1:] if len(run))
         result, members = np.full((len(self.request.names), len(codes)), np.nan), []
@@ -226,4 +223,4 @@ class _MemberScorer:
             if predictor := self.predictors.get(key):
                 members.append(scored := predictor[0](part))
                 result[:, own] = [scored.rows.spread(column) for column in predictor[1](scored)]
-        return _MembersScored(rows, result if rows.index is None else result[:, rows.index], members)
+        return _MembersScored(rows, rows.pick(result), members)

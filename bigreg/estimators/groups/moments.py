@@ -66,7 +66,7 @@ class ByGroup(Reduction[Any]):
             return state
         codes, keys = occupied(codes, keys)
         rows = usable_rows(self.spec, table, batch.origin)
-        used, weights = codes if rows.index is None else codes.take(rows.index), rows.weights
+        used, weights = rows.pick(codes), rows.weights
         tallies = KeyCounts.of(rows, weights, used, len(keys)).with_incomplete(rows, table, codes)
         keyed_rows = KeyedRows(self.layout, rows, rows.target, weights, keys, used, tallies)
         state = state.absorb(keyed_rows, self._check_room)

@@ -10,12 +10,11 @@ import numpy as np
 from bigreg.design.coding import Coding
 from bigreg.design.keys import Key, Keys, occupied
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.rows import Rows, deal, usable_rows
 from bigreg.design.spec import Spec
 from bigreg.estimators.groups.fits import Fits, Groups
 from bigreg.model.estimate import PredictionRequest
 from bigreg.model.row_set import Checksum
-from bigreg.moments.dealing import deal
 from bigreg.sanitize import before_csv
 from bigreg.sources.base import Batch
 
@@ -88,8 +87,8 @@ class Predictor:
         matrix = Matrix.of(self.coding, rows, drop_unseen)
         if self.null is None or not len(matrix.rows):
             return matrix
-        own = groups if matrix.rows.index is None else groups[matrix.rows.index]
-        departures = np.vstack([part for _, part in self.null.chunks(matrix, own.astype(np.intp))])
+        own = matrix.rows.pick(groups).astype(np.intp)
+        departures = np.vstack([part for _, part in self.null.chunks(matrix, own)])
         return matrix.take(matrix.estimable(departures, drop_unseen))
 
     def __call__(self, matrix: Matrix, groups: np.ndarray) -> list[np.ndarray]:
@@ -160,14 +159,14 @@ class GroupScorer:
         result = np.full((len(self.names), rows.n_read), np.nan)
         if len(rows):
             codes, keys = self.keys.encode(batch.table)
-            found, keys = occupied(codes if rows.index is None else codes.take(rows.index), keys)
+            found, keys = occupied(rows.pick(codes), keys)
             numbers, places = self._located(keys, batch.origin)
             groups = rows.spread(places.take(found))
             for number, own in _split(rows, numbers, found):
                 matrix = self.predictors[number].matrix(own, groups, self.drop_unseen)
                 index = slice(None) if matrix.rows.index is None else matrix.rows.index
                 result[:, index] = self.predictors[number](matrix, groups[index].astype(np.intp, copy=False))
-        return GroupsScored(batch, rows, result if rows.index is None else result[:, rows.index])
+        return GroupsScored(batch, rows, rows.pick(result))
 
     def _located(self, keys: Sequence[Key], origin: str) -> tuple[np.ndarray, np.ndarray]:
         keys = [key if key in self.places else before_csv(key) for key in keys]

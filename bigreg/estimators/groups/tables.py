@@ -19,7 +19,6 @@ _GLANCE = (
     *("r_squared", "adj_r_squared", "sigma", "statistic", "p_value", "df", "log_lik", "aic", "bic"),
     *("deviance", "df_residual", "nobs", "n_missing"),
 )
-_OVERVIEW = ("nobs", "r_squared", "sigma")
 _COUNTS = ("df", "df_residual", "nobs", "n_missing")
 
 
@@ -46,13 +45,6 @@ def glance(groups: Groups, keys: Keys, order: Sequence[Key]) -> pl.DataFrame:
     frame = pl.concat(_numbers(_GLANCE, columns, (len(some),)) for some, columns in parts)
     frame = frame.with_columns(pl.col(_COUNTS).cast(pl.Int64))
     return _keyed(frame, [(some, 1) for some, _ in parts], keys, order)
-
-
-def overview(rows: Sequence[Mapping[str, Any]], keys: Keys, order: Sequence[Key]) -> pl.DataFrame:
-    """A few columns of `glance`, from the measures of each group of `order`."""
-    columns = {name: [row.get(name, np.nan) for row in rows] for name in _GLANCE}
-    frame = _numbers(_GLANCE, columns, (len(rows),)).with_columns(pl.col("nobs").cast(pl.Int64))
-    return _keyed(frame, [(order, 1)], keys, order).select(pl.nth(range(len(keys.names))), *_OVERVIEW)
 
 
 def stacked(tables: Sequence[Columns], keys: Keys, order: Sequence[Key]) -> pl.DataFrame:

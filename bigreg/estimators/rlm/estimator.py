@@ -144,8 +144,6 @@ class RlmSummary(Summary):
         return Table(table.columns, table.title, table.notes, table.headers | {"estimate": "Value"})
 
     def footer(self) -> list[str]:
-        scale, df = (
-            numbers.format_number(self.statistics["sigma"], COEFFICIENT_DIGITS),
-            self.statistics["df_residual"],
-        )
+        scale = numbers.format_number(self.statistics["sigma"], COEFFICIENT_DIGITS)
+        df = self.statistics["df_residual"]
         return [f"Residual standard error: {scale} on {df} degrees of freedom", *self.missing_lines()]

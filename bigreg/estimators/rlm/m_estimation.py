@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from bigreg.design.matrix import Multiplier
 from bigreg.design.quantiles import QuantileSearch
 from bigreg.engine import Program
 from bigreg.errors import ModelError
@@ -23,9 +22,8 @@ from bigreg.estimators.irls import FEW_ROWS, Iterate, Limits, Problem, StepSums,
 from bigreg.estimators.rlm.psi import Psi
 from bigreg.estimators.rlm.step import RobustStep
 from bigreg.inference.fit import Fit
-from bigreg.lazy import cached_property
 from bigreg.linalg.gradients import extrapolated
-from bigreg.linalg.triangular import column_norms
+from bigreg.linalg.triangular import column_norms, norm
 from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Partial
 
@@ -123,25 +121,19 @@ class _RobustProblem(Problem):
 
     def _by_gradient(self, point: Iterate, found: StepSums) -> Trial:
         solution, nobs = self.fit.solution, self.fit.counts.nobs
-        root, safe = np.sqrt(nobs), self.used * (found.sums["gradient"] @ self._whitener)
+        root, safe = np.sqrt(nobs), self.used * (found.sums["gradient"][solution.kept] @ solution.inverse)
         place = np.append(solution.r @ point.coefficients[solution.kept] / root, self.used)
         # With the mean slope for the curvature, this is Newton's step if the errors are alike everywhere.
         move = np.append(safe * root / max(found.sums["slopes"], nobs / 10), self.scale - self.used)
         self._history = [*self._history[1 - _REMEMBERED :], (place, move)]
-        earlier = [_norm(each) for _, each in self._history[-3:-2]]
-        if not earlier or _norm(move) <= _PROGRESS * earlier[0]:
+        earlier = [norm(each) for _, each in self._history[-3:-2]]
+        if not earlier or norm(move) <= _PROGRESS * earlier[0]:
             ahead = extrapolated(*map(np.array, zip(*self._history, strict=True)))
             whitened = ahead[:-1] * root
             self._foreseen = float(np.clip(self.used + ahead[-1], self.scale / 2, 2 * self.scale))
         else:
             whitened, self._stalled = safe, True
         return Trial(point, found, self.fit, self.fit.spread(solution.inverse @ whitened, 0.0))
-
-    @cached_property
-    def _whitener(self) -> np.ndarray:
-        """The map from a pass's gradient to the gradient of orthonormal columns."""
-        inverse = Multiplier.of(self.fit.coding, self.fit.spread(self.fit.solution.inverse, 0.0))
-        return np.vstack([inverse.number_rows, inverse.cell_rows])
 
     def _median(self, step: RobustStep) -> Program[QuantileSearch]:
         search = _ClippedResiduals().search()
@@ -165,25 +157,20 @@ class _RobustProblem(Problem):
         nobs = self.fit.counts.nobs
         size = 2 * float(column_norms(self.fit.factor[:, :-1]) @ abs(point.coefficients))
         if last and last.found.sums["zeros"] >= nobs / 2:
-            size += _norm(self.fit.factor[:, -1])
+            size += norm(self.fit.factor[:, -1])
         return _ROUNDING * size / np.sqrt(nobs)
 
     def _moved(self, trial: Trial) -> float:
         """The root mean square change of the fitted values by a trial's step."""
-        return _norm(trial.fit.factor[:, :-1] @ trial.step) / np.sqrt(self.fit.counts.nobs)
+        return norm(trial.fit.factor[:, :-1] @ trial.step) / np.sqrt(self.fit.counts.nobs)
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert trial.point is not None
         moved = max(self._moved(trial), abs(self.scale - self.used))
         if "gradient" in trial.found.sums:  # An extrapolated step may be short by chance.
-            moved = max(moved, _norm(self._history[-1][1]))
+            moved = max(moved, norm(self._history[-1][1]))
         # Only a share of the rounding, so that a scale that is on its way to zero gets there and is refused.
         return self._exact and moved <= tolerance * self.scale + self._rounding(trial.point, None) / 16
-
-
-def _norm(vector: np.ndarray) -> float:
-    """The Euclidean norm, which neither overflows nor underflows."""
-    return float(column_norms(vector[:, None])[0])
 
 
 def m_estimate(
@@ -238,6 +225,5 @@ class SampleFits:
 
 def _distance(fit: Fit, point: Iterate) -> float:
     """The root mean square distance between the fitted values of a fit and of a point."""
-    return (
-        _norm(fit.factor[:, :-1] @ (point.coefficients - Iterate.of(fit).coefficients)) / fit.counts.nobs**0.5
-    )
+    gap = point.coefficients - Iterate.of(fit).coefficients
+    return norm(fit.factor[:, :-1] @ gap) / fit.counts.nobs**0.5

@@ -58,9 +58,7 @@ class RobustStep(Reweighting):
             weights = weights if prior is None else weights * prior
             return StepSums(self.moments_of(Working(rows, errors, weights)), sums, aside=sizes)
         scores = psi if roots is None else psi * roots
-        numbers = [scores.sum(), *(np.dot(column, scores) for column in self.multiplier.numbers(matrix))]
-        cells = [one_hot.sums(scores) for one_hot in self.multiplier.one_hots(matrix)]
-        sums["gradient"] = np.concatenate([numbers, *cells])  # In the order of a multiplier's rows.
+        sums["gradient"] = matrix.weighted_sums(scores, np.empty(self.coding.width))
         return StepSums(sums=sums, aside=sizes)
 
     def merge_asides(self, left: Any, right: Any) -> Any:

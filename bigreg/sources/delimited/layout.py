@@ -107,7 +107,10 @@ class Layout:
         return int(np.bitwise_count(self._seps).sum())
 
     def is_rectangle(self, lines: int, width: int) -> bool:
-        """Whether a plain block has `lines` lines of `width` cells, told without finding where they are."""
+        """Whether a plain block has `lines` lines of `width` cells.
+
+        Not finding where they are saves a sixth of a pass over a few of the columns.
+        """
         seps, ends = self._seps, self._feeds & self._outside
         if np.bitwise_count(ends).sum() != lines:
             return False
