@@ -12,6 +12,7 @@ from scipy import stats
 
 import bigreg
 from bigreg.cli import bigreg as command
+from bigreg.engine import sampling
 from bigreg.estimators.gam.significance import chi_squared_tail
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -255,3 +256,17 @@ def test_cross_validation_chooses_the_smoothness_without_each_fold(weights):
 def test_smooths_are_not_shrunk_a_second_time():
     with pytest.raises(bigreg.ModelError, match=r"ridge needs .* a gam does not have"):
         bigreg.cv("y ~ s(x)", DATA).ridge()
+
+
+def test_a_sample_that_misses_a_season_does_not_derail_the_fit(monkeypatch):
+    monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 4000)
+    monkeypatch.setattr(sampling, "_WORTH_SAMPLING", 0)
+    day = np.repeat(np.arange(100.0), 80)
+    events = np.random.default_rng(3).random(len(day)) < np.where(day < 50, 0.9 - (day / 52) ** 4, 0.5)
+    rows = pl.DataFrame({"day": day, "y": events, "g": np.where(day < 95, np.tile(["a", "b"], 4000), "c")})
+    by_date, shuffled = (
+        bigreg.gam("y ~ g + s(day, k = 15)", own, family="binomial")
+        for own in (rows, rows.sample(fraction=1, shuffle=True, seed=1))
+    )
+    assert_allclose(fitted(by_date, rows), fitted(shuffled, rows), atol=1e-6)
+    assert by_date.run["passes"] <= shuffled.run["passes"] + 4

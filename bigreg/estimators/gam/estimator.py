@@ -145,12 +145,14 @@ class _QuasiLikelihood(Problem):
         self._spec, self._family, self._check, self._sampled = spec, family, check, sampled
         self.first: StepSums | None = None  # Has the sums of the splines, and the null model.
         self._plain, self._trials = LeastSquares(spec), 0
+        self._doubtful = False  # Whether the start is another fit's, which may be far out for some rows.
 
     def solve(self, start: Iterate | None, limits: Limits) -> Program[tuple[Trial, int]]:
         """Fit from `start`; failing that, from the response; failing that, from its mean."""
         for point in [start, None] if start else [None]:
+            self._doubtful, self._trials = point is not None, 0
             with suppress(FalseStart):
-                return (yield from iterate(self, point, limits, doubtful=point is not None))
+                return (yield from iterate(self, point, limits, self._doubtful))
         if self.first and self._spec.formula.intercept:
             coding, mean = self._spec.coding(self.first.partial.levels), np.array([self.first.aside.mean])
             constant = Iterate(coding.levels, np.eye(1, coding.width)[0] * self._family.link.of(mean))
@@ -171,6 +173,8 @@ class _QuasiLikelihood(Problem):
             raise SeparationError(
                 f"The response {self._spec.response.label} never varies, so no fit is finite."
             )
+        if self._doubtful and found.sums["deviance"] > 2 * self.first.aside.deviance:
+            return None
         last = (
             cast(Smoothing, base.fit).penalised.smoothing if base and self._trials > _FRESH_SEARCHES else None
         )
