@@ -72,9 +72,10 @@ class Need:
         return self.state * int(math.log2(self.leaves))
 
     def check(self, memory: int | None) -> None:
-        """Refuse a budget that one task alone would break."""
-        least = self.batch + _STATE_COPIES * self.state + self.waiting + self.held
-        if memory is not None and least > max(memory - self.process, min(memory, _LEAST_ROOM)):
+        """Refuse a budget that one task alone would break by over 10%, which is about a copy of its batch."""
+        least = self.task + self.waiting - self.batch
+        bare = self.batch + _STATE_COPIES * self.state + self.waiting + self.held
+        if memory is not None and (bare > memory or least > max(memory - self.process, _LEAST_ROOM)):
             enough = format_bytes(self.process + self.task + self.waiting)
             remedy = ", or use a model with fewer columns" if max(self.state, self.held) > self.batch else ""
             raise OptionError(

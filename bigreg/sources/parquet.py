@@ -1,6 +1,7 @@
 """Parquet files, streamed in flat memory."""
 
 import io
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -108,19 +109,20 @@ class ParquetReader(TypedReader):
         long = next((piece for piece in pieces if piece.indivisible), None)
         if long is None or len(columns) < _MANY_COLUMNS:
             return pieces
-        held = self._dictionary_bytes(long.start, self._leaves_of(columns))
+        held = self._streaming_bytes(long.start, self._leaves_of(columns))
         return [replace(p, held=min(held, p.size)) if p.indivisible else p for p in pieces]
 
-    def _dictionary_bytes(self, group: int, leaves: list[int]) -> int:
-        """About what Arrow holds while it streams a row group: each column's dictionary, twice.
+    def _streaming_bytes(self, group: int, leaves: list[int]) -> int:
+        """About what Arrow holds while it streams a row group: each column's dictionary, twice, and a page.
 
-        Writers try a dictionary of up to a megabyte on every column, so 200 of them take 400 MB.
+        Either may take a megabyte, so 200 columns can take 600 MB.
         """
         some = leaves[:: len(leaves) // 4 + 1]
         # Damaged metadata of a column is an error to the reader, but aborts the process if it is asked for.
         next(self._parquet.iter_batches(1, [group], some, use_threads=False), None)
         chunks = map(self._metadata.row_group(group).column, some)
-        return 2 * sum(map(_dictionary_size, chunks)) * len(leaves) // len(some)
+        sizes = (2 * _dictionary_size(chunk) + _page_size(chunk, self.stream) for chunk in chunks)
+        return sum(sizes) * len(leaves) // len(some)
 
     def _groups(self, piece: Piece) -> range:
         return range(piece.start, self._metadata.num_row_groups if piece.stop is None else piece.stop)
@@ -242,6 +244,12 @@ def _dictionary_size(chunk: pq.ColumnChunkMetaData) -> int:
     """The uncompressed bytes of a dictionary, supposing that it shrank like the rest of its column."""
     stored = chunk.data_page_offset - chunk.dictionary_page_offset if chunk.dictionary_page_offset else 0
     return max(stored * chunk.total_uncompressed_size // max(chunk.total_compressed_size, 1), 0)
+
+
+def _page_size(chunk: pq.ColumnChunkMetaData, stream: pa.NativeFile) -> int:
+    """Of the first page, uncompressed: the second field of its header, a zigzag varint."""
+    field = re.match(rb"(?s)\x15.\x15([\x80-\xff]*.)", stream.read_at(8, chunk.data_page_offset))
+    return sum((byte & 127) << 7 * place for place, byte in enumerate(field[1] if field else b"")) // 2
 
 
 def _shared_footer(file: File) -> pq.FileMetaData | None:

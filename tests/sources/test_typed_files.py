@@ -17,7 +17,7 @@ import pytest
 from pyarrow import feather
 from sources.support import batches, partitions, read, written
 
-from bigreg import inspect
+from bigreg import inspect, lm
 from bigreg.errors import DataError, OptionError
 from bigreg.sources import open_source, scan
 
@@ -205,6 +205,14 @@ def test_a_wide_row_group_holds_its_dictionaries_or_else_its_columns(rows, whole
     assert partition.held == partition.size if whole else 4e6 < partition.held < 8e6
     found = pa.Table.from_batches([batch.table for batch in batches(tmp_path)])
     assert found.cast(table.schema).equals(table)
+
+
+def test_a_budget_counts_a_page_of_each_column(tmp_path):
+    table = pa.table({f"x{n}": np.arange(40_000.0) for n in range(200)})
+    pq.write_table(table, tmp_path / "d.parquet", use_dictionary=False, data_page_size=100_000)
+    assert 20e6 < partitions(tmp_path)[0].held < 22e6
+    with pytest.raises(OptionError, match=r"needs about 4\d\d\.\d MB even with one task"):
+        lm("x0 ~ .", tmp_path, memory="300MB")
 
 
 def test_a_damaged_footer_never_aborts_the_process(tmp_path):
