@@ -258,15 +258,15 @@ def test_smooths_are_not_shrunk_a_second_time():
         bigreg.cv("y ~ s(x)", DATA).ridge()
 
 
-def test_a_sample_that_misses_a_season_does_not_derail_the_fit(monkeypatch):
+def test_a_sample_that_misses_a_season_does_not_derail_the_fit(monkeypatch, passes):
     monkeypatch.setattr(sampling, "_SAMPLE_ROWS", 4000)
     monkeypatch.setattr(sampling, "_WORTH_SAMPLING", 0)
     day = np.repeat(np.arange(100.0), 80)
     events = np.random.default_rng(3).random(len(day)) < np.where(day < 50, 0.9 - (day / 52) ** 4, 0.5)
     rows = pl.DataFrame({"day": day, "y": events, "g": np.where(day < 95, np.tile(["a", "b"], 4000), "c")})
-    by_date, shuffled = (
-        bigreg.gam("y ~ g + s(day, k = 15)", own, family="binomial")
+    (by_date, count), (shuffled, usual) = (
+        (bigreg.gam("y ~ g + s(day, k = 15)", own, family="binomial"), passes())
         for own in (rows, rows.sample(fraction=1, shuffle=True, seed=1))
     )
     assert_allclose(fitted(by_date, rows), fitted(shuffled, rows), atol=1e-6)
-    assert by_date.run["passes"] <= shuffled.run["passes"] + 4
+    assert count <= usual + 4
