@@ -126,7 +126,7 @@ def diagnosis(estimate: Estimate, source: Source, robust: bool) -> Question[Diag
     found |= found.pop("glm", {})
     power = None if boxcox is None else _power(boxcox, fit.counts.nobs)
     found |= {
-        "separated": [term + level for term, level, _ in estimate.separated()],
+        "separated": [f"{term} = {level}" for term, level, _ in estimate.separated()],
         "infinite": fit.infinite,
     }
     checks = Checks(fit.counts.nobs, variance_inflation(fit), fit.aliased, robust, power=power, **found)

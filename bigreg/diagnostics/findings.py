@@ -39,7 +39,7 @@ class Checks:
     inflation: dict[str, Any]  # The columns of `vif`.
     aliased: list[str]
     robust: bool  # Whether the model's own errors are.
-    separated: Sequence[str] = ()  # The levels that a glm set aside, named as their columns.
+    separated: Sequence[str] = ()  # The levels that a glm set aside.
     infinite: int = 0  # How many of the aliased columns they account for.
     curve: Row | None = None  # The square that explains most.
     basis: Row | None = None  # The spline that is most in need of more knots.
@@ -180,12 +180,12 @@ def _of_the_errors(checks: Checks) -> Iterator[str]:
 def _of_the_columns(checks: Checks) -> Iterator[str]:
     if checks.separated:
         yield (
-            f"The rows of {_listed(list(checks.separated))} have one outcome, and are predicted as certain "
+            f"The rows with {_listed(list(checks.separated))} have one outcome, and are predicted as certain "
             "of it. Pool rare levels with lump()."
         )
-    if len(checks.aliased) > checks.infinite:
-        aliased = [name for name in checks.aliased if name not in checks.separated]
-        yield f"Other columns explain {_listed(aliased)} exactly, so there is no estimate for that."
+    if count := max(len(checks.aliased) - checks.infinite, 0):
+        which = f"{count:,} of " * bool(checks.infinite) + _listed(checks.aliased)
+        yield f"Other columns explain {which} exactly, so there is no estimate for that."
     inflation = zip(checks.inflation["se_inflation"], checks.inflation["term"], strict=True)
     if inflated := sorted((pair for pair in inflation if _INFLATION <= pair[0] < math.inf), reverse=True):
         yield (

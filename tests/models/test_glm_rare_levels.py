@@ -59,6 +59,16 @@ def test_margins_move_rows_into_and_out_of_perfect_cells(name, value):
     assert fit.margins(at={name: value})["estimate"][0] == pytest.approx(wanted)
 
 
+def test_a_rare_level_with_a_high_rate_costs_few_passes():
+    rng, n = np.random.default_rng(4), 150_000
+    g = np.where(np.arange(n) % 3000, rng.integers(0, 5, n), 9)
+    rows = pl.DataFrame({"g": g, "y": rng.poisson(0.2, n), "high": rng.poisson(np.where(g == 9, 4, 0.2))})
+    old = bigreg.glm("y ~ factor(g)", rows, "poisson")
+    fit = bigreg.glm("y ~ factor(g)", new := rows.with_columns(y="high"), "poisson", start=old)
+    assert fit.run["rows_read"] <= 4 * n
+    assert fit.predict(new.head(1))["fitted"][0] == pytest.approx(new.filter(g=9)["y"].mean())
+
+
 def test_it_costs_at_most_one_pass():
     rng = np.random.default_rng(2)
     x, g = rng.normal(size=200_000), rng.integers(0, 20, 200_000)
@@ -99,8 +109,8 @@ def test_no_exposure_predicts_zero_in_every_kind_of_model(fit):
 def test_diagnose_tells_perfect_levels_from_aliased_columns():
     fit = bigreg.glm("count ~ x + I(2 * x) + h + zone", CLAIMS.filter(pl.col("zone") != "a"), "poisson")
     perfect, aliased = fit.diagnose().findings[-2:]
-    assert perfect.startswith("The rows of zonez have one outcome")
-    assert aliased.startswith("Other columns explain I(2 * x) exactly")
+    assert perfect.startswith("The rows with zone = z have one outcome")
+    assert aliased.startswith("Other columns explain 1 of I(2 * x), zonez exactly")
 
 
 def test_no_exposure_predicts_zero():

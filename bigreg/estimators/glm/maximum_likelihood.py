@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bigreg.design.coding import contrast_of
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, together
 from bigreg.errors import BigregError, ConvergenceError, ModelError, SeparationError
@@ -100,6 +101,8 @@ def rough_starts(spec: Spec, family: Family) -> Program[tuple[Family, list[Itera
 class _Likelihood(Problem):
     """Fisher scoring as a problem for `iterate`."""
 
+    _rate_trials = 4  # The first few, in which a rare level may still be far from its rate.
+
     def __init__(
         self, spec: Spec, family: Family, null_model: NullModel | None, check: Callable[[Counts], None] | None
     ) -> None:
@@ -186,6 +189,14 @@ class _Likelihood(Problem):
     def trial(self, point: Iterate | None, base: Trial | None) -> Program[Trial | None]:
         self._move_theta(base)
         self._trials += 1  # A good start settles in two, and is spared the watch for separation.
+        if (
+            point
+            and base
+            and base.point
+            and self._trials <= self._rate_trials
+            and self.family.link_name == "log"
+        ):
+            point = _by_rates(self.spec, point, base.point, base.fit)
         watched = self.family.edges or (self.family.separable and self._trials > 2)
         last_step = base.step if base and watched else None
         found = yield ScreenedStep(
@@ -332,6 +343,8 @@ class _Approximate(_Likelihood):
     So a level without events in the sample ends with about half an expected event, not at infinity.
     """
 
+    _rate_trials = 0
+
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         return trial.decrement + self._theta_gain(trial) <= self.family.dispersion(trial.fit)
 
@@ -342,6 +355,24 @@ class _Approximate(_Likelihood):
     def _check_finite(self, trial: Trial, base: Trial | None, mean: float) -> None:
         if mean in self.family.link.asymptotes:
             raise ModelError("The sample has one outcome.")
+
+
+def _by_rates(spec: Spec, point: Iterate, last: Iterate, fit: Fit) -> Iterate:
+    """The next point under the log link, with the long steps of single levels made exact.
+
+    Scoring moves a level by its actual over its expected less one, and the log of that ratio is wanted.
+    """
+    coding, ends = fit.coding, point.coefficients.copy()
+    before = dict(zip(spec.coding(last.levels).names, last.coefficients, strict=True))
+    steps = ends - [before.get(name, end) for name, end in zip(coding.names, ends, strict=True)]
+    for term in coding.terms:
+        label = term.label
+        if label in term.contrasts and sum(label in own.variables for own in coding.terms) == 1:
+            own, weights = steps[term.columns], column_norms(fit.factor[:, term.columns]) ** 2
+            treatment = contrast_of(coding.variables[label], spec.contrasts) == "treatment"
+            if treatment and abs(own @ weights) < 0.1 * fit.factor[0, 0] ** 2:  # Or the reference is moving.
+                ends[term.columns] += np.where(abs(own) > 0.1, np.log1p(own.clip(-0.95)) - own, 0)
+    return replace(point, coefficients=ends)
 
 
 def indicators(fit: Fit) -> np.ndarray:
