@@ -36,9 +36,8 @@ class ScoringReport:
     def require_scored(self, name: str = "the data") -> None:
         """Raise a `DataError` if no row has a prediction."""
         if not self.scored:
-            raise DataError(
-                f"There are no usable rows in {name}{f'. {self}' if self.rows else ': it is empty.'}"
-            )
+            reason = f". {self}" if self.rows else ": it is empty, or its subset is."
+            raise DataError(f"There are no usable rows in {name}{reason}")
 
     def __str__(self) -> str:
         text = f"Scored {self.scored:,} of {self.rows:,} rows"
