@@ -11,8 +11,8 @@ from bigreg.output.table import Table
 from bigreg.output.text import Grid
 from bigreg.sources import Source, open_source
 from bigreg.sources.columns import kind
-from bigreg.sources.files import FileSource
-from bigreg.sources.formats import open_reader
+from bigreg.sources.files.formats import open_reader
+from bigreg.sources.files.source import FileSource
 from bigreg.sources.numbering import count_rows, row_counts
 
 _LEVELS_SHOWN = 8

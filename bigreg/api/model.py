@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from bigreg.prediction import calibration as calibrating
     from bigreg.prediction import predict as predicting
     from bigreg.selection import anova as term_tests
-    from bigreg.selection import best_subsets, paths, searches
+    from bigreg.selection import searches
+    from bigreg.selection.shrinkage import methods as paths
+    from bigreg.selection.subsets import methods as best_subsets
     from bigreg.sql import prediction as sql
     from bigreg.tables import columns
 else:
@@ -52,9 +54,9 @@ else:
     calibrating = Deferred("bigreg.prediction.calibration")
     predicting = Deferred("bigreg.prediction.predict")
     term_tests = Deferred("bigreg.selection.anova")
-    best_subsets = Deferred("bigreg.selection.best_subsets")
+    best_subsets = Deferred("bigreg.selection.subsets.methods")
     searches = Deferred("bigreg.selection.searches")
-    paths = Deferred("bigreg.selection.paths")
+    paths = Deferred("bigreg.selection.shrinkage.methods")
     columns = Deferred("bigreg.tables.columns")
 
 # What users of R, statsmodels and scikit-learn reach for, and the call that gives it here.

@@ -11,8 +11,8 @@ from bigreg.expressions.variables import Variable
 from bigreg.formula import coded_columns
 from bigreg.sources import Source, open_source
 from bigreg.sources.columns import kind, zone_words
-from bigreg.sources.files import Files, FileSource
-from bigreg.sources.hive import hive_type
+from bigreg.sources.files.hive import hive_type
+from bigreg.sources.files.source import Files, FileSource
 
 
 def new_rows(

@@ -21,7 +21,7 @@ from bigreg.errors import BigregError
 from bigreg.kernels.route import route
 from bigreg.sources.base import Batch, Partition
 from bigreg.sources.batching import joined
-from bigreg.sources.fetching import Order
+from bigreg.storage.fetching import Order
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from bigreg.engine.tree import cost
 from bigreg.errors import BigregError
 from bigreg.sanitize import safe_logger
 from bigreg.sources.base import Batch, Partition
-from bigreg.sources.fetching import Fetcher
+from bigreg.storage.fetching import Fetcher
 from bigreg.storage.retries import TransientError, wait_or_give_up
 
 log = safe_logger("bigreg.engine")

@@ -21,7 +21,7 @@ from bigreg.engine.scratch import ScratchError, ScratchFile, Stored
 from bigreg.errors import BigregError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition, WrappedSource
 from bigreg.sources.batching import joined, sliced
-from bigreg.sources.fetching import Order
+from bigreg.storage.fetching import Order
 
 _FILES = 8  # In each process, since one file is written by one thread at a time.
 

@@ -123,7 +123,7 @@ def interaction_margins(
 
 def _column_values(column: Column, scored: Scored) -> np.ndarray:
     values = read_column(scored.batch.table.column(column.name), column).data
-    return values if scored.rows.index is None else values.take(scored.rows.index)
+    return scored.rows.pick(values)
 
 
 def _usual_values(population: Population, predictor: Predictor, fine: bool) -> Program[list[Any]]:

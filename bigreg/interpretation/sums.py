@@ -69,7 +69,7 @@ class Sums(Measure):
         if self.keys is None:
             return {(): self._sums(scored)} if len(scored.rows) else {}
         codes, keys = self.keys.encode(scored.batch.table)
-        codes = codes if scored.rows.index is None else codes.take(scored.rows.index)
+        codes = scored.rows.pick(codes)
         order = np.argsort(codes, kind="stable")
         found, starts = np.unique(codes.take(order), return_index=True)
         _check_groups(len(found))
@@ -274,10 +274,8 @@ class Counterfactuals:
         low, high = (
             self._evaluated(variable, {column.name: Vector(end, x.kind, zone=x.zone)}).data.T for end in ends
         )
-        middle, rise = (
-            np.transpose(self.scored.rows.values[variable.label]),
-            np.subtract(high, low, dtype=float),
-        )  # type: ignore[arg-type]
+        middle = np.transpose(self.scored.rows.values[variable.label])  # type: ignore[arg-type]
+        rise = np.subtract(high, low, dtype=float)
         for own, below, at in zip(*map(np.atleast_2d, (rise, low, middle)), strict=True):
             left = at - below
             if len(bent := np.flatnonzero(abs(4 * left - 2 * own) > abs(own))):

@@ -9,7 +9,7 @@ from bigreg.errors import DataError
 from bigreg.sources import open_source
 from bigreg.sources.base import Source
 from bigreg.sources.chain import Chain, ChainSource
-from bigreg.sources.files import Files, FileSource
+from bigreg.sources.files.source import Files, FileSource
 from bigreg.sources.numbering import Share
 
 # A side of a split: a fingerprint of how rows get their random numbers, and the range that it takes.

@@ -18,7 +18,7 @@ from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
 from bigreg.model.updating import same_rows
 from bigreg.moments.profile import joined
-from bigreg.sources.files import Files
+from bigreg.sources.files.source import Files
 
 
 @public()

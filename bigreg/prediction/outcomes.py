@@ -78,7 +78,7 @@ class Observer:
         if self.chosen.variables:
             chosen = usable_rows(self.chosen, table, rows.origin)
             given = chosen.spread(np.ones(len(chosen)) if chosen.weights is None else chosen.weights)
-            given = given if rows.index is None else given.take(rows.index)
+            given = rows.pick(given)
             usable &= given > 0
             if self.chosen.weighted:
                 weights = given if weights is None else weights * given
@@ -89,7 +89,7 @@ class Observer:
             codes, found = self.keys.encode(table)
             codes, keys = codes.astype(np.intp) + 1, [None, *found]
             n_read = np.bincount(codes, minlength=len(keys))
-            codes = codes if rows.index is None else codes.take(rows.index)
+            codes = rows.pick(codes)
         arrays: list[Any] = [seen.y if seen else rows.response, predicted, weights, rows.offset, codes]
         if not usable.all():
             places = np.flatnonzero(usable)

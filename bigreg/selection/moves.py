@@ -10,8 +10,8 @@ from scipy import special
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.selection.judging import Judge, Scores
-from bigreg.selection.ledger import TIE
 from bigreg.selection.scope import Chosen, Scope
+from bigreg.selection.subsets.ledger import TIE
 
 _TESTS = ("statistic", "p_value")
 

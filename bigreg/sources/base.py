@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from bigreg.sources.fetching import Fetcher, Order
+from bigreg.storage.fetching import Fetcher, Order
 
 # An ordered, possibly parallel `map`, which the engine hands in for planning.
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]

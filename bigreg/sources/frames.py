@@ -21,8 +21,8 @@ from bigreg.sources.columns import (
     model_field,
     verbatim_field,
 )
-from bigreg.sources.formats import piece_size
-from bigreg.sources.typed import index_names, is_index_name
+from bigreg.sources.files.formats import piece_size
+from bigreg.sources.files.typed import index_names, is_index_name
 
 FRAME = "the data frame"
 

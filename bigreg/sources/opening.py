@@ -10,17 +10,18 @@ import pyarrow as pa
 
 from bigreg.errors import DataError, OptionError
 from bigreg.sanitize import public_url
-from bigreg.sources import options
 from bigreg.sources.base import Source
 from bigreg.sources.chain import Chain, concat
 from bigreg.sources.columns import from_python
 from bigreg.sources.dask_frames import DaskSource
-from bigreg.sources.files import Files, FileSource
+from bigreg.sources.files import options
+from bigreg.sources.files.identity import refuse_repeats
+from bigreg.sources.files.listing import expand
+from bigreg.sources.files.names import natural_order
+from bigreg.sources.files.source import Files, FileSource
+from bigreg.sources.files.twins import refuse_twins
 from bigreg.sources.frames import FrameSource, is_frame, is_instance
 from bigreg.sources.hashing import row_uniforms
-from bigreg.sources.identity import refuse_repeats
-from bigreg.sources.listing import expand
-from bigreg.sources.names import natural_order
 from bigreg.sources.numbering import NumberedSource, Share, numbered
 from bigreg.sources.streams import (
     DatasetFrames,
@@ -30,7 +31,6 @@ from bigreg.sources.streams import (
     arrow_frames,
     called_frames,
 )
-from bigreg.sources.twins import refuse_twins
 from bigreg.storage import PathLike
 
 

@@ -1,4 +1,4 @@
-"""Atomic output files, the pickle-free encoding of values, and the model file."""
+"""Disks and object stores, atomic output files, the pickle-free encoding of values, and the model file."""
 
 from bigreg.storage.atomic import PathLike, atomic_path, check_input_spared, check_replaceable, local_path
 from bigreg.storage.codec import digest, unsaved

@@ -38,15 +38,18 @@ RECORDS = {
     ),
     "rlm": ("estimators.rlm.estimator:Rlm", "psi limits"),
     "rlm estimate": ("estimators.rlm.estimator:RobustEstimate", "spec partial psi solution"),
-    "shrink": ("selection.shrunk:Shrink", "shrinkage"),
-    "shrunk estimate": ("selection.shrunk:ShrunkEstimate", "spec estimates counts levels measures rounding"),
+    "shrink": ("selection.shrinkage.linear:Shrink", "shrinkage"),
+    "shrunk estimate": (
+        "selection.shrinkage.linear:ShrunkEstimate",
+        "spec estimates counts levels measures rounding",
+    ),
     "lm_by": ("estimators.groups.estimator:LinearByGroup", "keys"),
     "group estimates": ("estimators.groups.estimator:GroupEstimates", "spec keys summaries"),
     "each group": ("estimators.groups.members:EachGroup", "member keys"),
     "member estimates": ("estimators.groups.members:MemberEstimates", "spec keys members reasons keyless"),
-    "shrink glm": ("selection.shrunk_glm:ShrinkGlm", "shrinkage family"),
+    "shrink glm": ("selection.shrinkage.glm:ShrinkGlm", "shrinkage family"),
     "shrunk glm estimate": (
-        "selection.shrunk_glm:ShrunkGlmEstimate",
+        "selection.shrinkage.glm:ShrunkGlmEstimate",
         "spec estimates counts levels measures rounding family",
     ),
     # Their parts
@@ -65,7 +68,7 @@ RECORDS = {
     "psi": ("estimators.rlm.psi:Psi", "name k"),
     "m-estimate": ("estimators.rlm.m_estimation:MEstimate", "point scale spread loss loss_scale iterations"),
     "point": ("estimators.irls:Iterate", "levels coefficients"),
-    "shrinkage": ("selection.shrinkage:Shrinkage", "method values l1_ratio"),
+    "shrinkage": ("selection.shrinkage.solvers:Shrinkage", "method values l1_ratio"),
     "group keys": ("design.keys:Keys", "variables"),
     "group summaries": ("moments.by_key:MomentsByKey", "stack partials n_missing_key"),
     "stack": ("moments.stack:Stack", "keys cells columns tallies factor"),
@@ -98,15 +101,18 @@ RECORDS = {
     "profile": ("moments.profile:Profile", "names rows missing numbers levels"),
     "run": ("engine.protocols:Run", "rows_read partitions_read partitions_reused"),
     "files": (
-        "sources.files:Files",
+        "sources.files.source:Files",
         "name paths hive_keys options store_options fingerprints tables in_tables",
     ),
     "read options": (
-        "sources.options:ReadOptions",
+        "sources.files.options:ReadOptions",
         "format sep decimal thousands quote encoding skip header na types date_format escape "
         "skip_after_header skip_footer fitted",
     ),
-    "delta table": ("sources.delta:DeltaTable", "root id encoded_schema partition_columns column_mapping"),
+    "delta table": (
+        "sources.files.delta:DeltaTable",
+        "root id encoded_schema partition_columns column_mapping",
+    ),
     "chain": ("sources.chain:Chain", "parts"),
     "split": ("sources.numbering:Share", "source low high seed depth by"),
 }

@@ -32,8 +32,8 @@ from bigreg.moments.least_squares import LeastSquares
 from bigreg.moments.partial import Partial
 from bigreg.moments.recode import coded_columns
 from bigreg.output.table import Table
-from bigreg.selection.paths import ShrinkagePath, Values
-from bigreg.selection.shrunk_glm import glm_path
+from bigreg.selection.shrinkage.glm import glm_path
+from bigreg.selection.shrinkage.methods import ShrinkagePath, Values
 from bigreg.sources import Batch, numbered
 from bigreg.storage import PathLike
 from bigreg.validation.errors import fold_mean, training_sets

@@ -26,9 +26,9 @@ from bigreg.model.row_set import Checksum
 from bigreg.model.updating import changed_formula, lacking
 from bigreg.moments.partial import Partial
 from bigreg.output.table import Table
-from bigreg.selection.paths import ShrinkagePath, Values
 from bigreg.selection.scope import TermNames
-from bigreg.selection.shrunk import least_squares_path, standardised
+from bigreg.selection.shrinkage.linear import least_squares_path, standardised
+from bigreg.selection.shrinkage.methods import ShrinkagePath, Values
 from bigreg.sources import numbered
 from bigreg.storage import PathLike
 from bigreg.validation.errors import Trained, levels_only, pooled_errors, training_sets

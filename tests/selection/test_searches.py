@@ -166,7 +166,7 @@ def test_the_size_of_a_chunk_does_not_change_the_subsets(monkeypatch):
     factors = {f"g{i}": rng.choice(list("abcd"[: 3 + i % 2]), 200) for i in range(4)}
     fit = bigreg.lm("y ~ .", numbers.with_columns(y=rng.normal(size=200), **factors))
     wanted = fit.subsets(None, 2)["terms"]
-    monkeypatch.setattr("bigreg.selection.branch_bound._CHUNK", 2_000)
+    monkeypatch.setattr("bigreg.selection.subsets.branch_bound._CHUNK", 2_000)
     assert fit.subsets(None, 2)["terms"] == wanted
 
 

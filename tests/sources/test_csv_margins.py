@@ -8,8 +8,9 @@ from sources.support import read, written
 
 from bigreg import inspect, lm, load
 from bigreg.errors import DataError
-from bigreg.sources import scan, surveying
+from bigreg.sources import scan
 from bigreg.sources.delimited import reader
+from bigreg.sources.files import surveying
 
 X, Y = [3, 1, 4, 1, 5, 9, 2, 6], [2.5, 7.25, 1.5, 8, 2.75, 8.5, 1.25, 8]
 TABLE = {"x": X, "y": Y}

@@ -9,9 +9,10 @@ from sources.support import batches, partitions, read, written
 
 from bigreg import inspect
 from bigreg.errors import BigregError, DataError
-from bigreg.sources import scan, surveying
+from bigreg.sources import scan
 from bigreg.sources.delimited import reader, text
 from bigreg.sources.delimited.layout import Layout
+from bigreg.sources.files import surveying
 
 PARTS = ["a", "b c", ",", "\n", "\r\n", '"', '""', " ", "1,2,x\n", "é", '",', '\n"', ";"]
 SEEDS = range(40)

@@ -19,9 +19,10 @@ from bigreg.engine import Execution, budget
 from bigreg.engine.planning import Plan
 from bigreg.engine.reading import Control, read
 from bigreg.errors import DataError
-from bigreg.sources import formats, open_source, parquet, ranges, serial_map
+from bigreg.sources import open_source, serial_map
 from bigreg.sources.delimited.text import Text
-from bigreg.storage import retries
+from bigreg.sources.files import formats, parquet
+from bigreg.storage import ranges, retries
 from bigreg.storage.stores import Store
 
 FORMULA = "y ~ x1 + x2 + g"

@@ -183,5 +183,5 @@ def _number(monomial: Monomial, scored: Scored) -> np.ndarray:
 
 def _column(column: Column, scored: Scored) -> np.ndarray:
     values = read_column(scored.batch.table.column(column.name), column).data
-    values = values if scored.rows.index is None else values.take(scored.rows.index)
+    values = scored.rows.pick(values)
     return values / SECONDS_A_DAY if column.kind == "time" else values

@@ -33,9 +33,7 @@ class _BinnedScores(Measure):
         )
         x, count = numbers(interpreter.run(self.smooth.argument)), (len(spline.knots) - 1) * _BINS
         edges = np.interp(np.arange(1, count) / _BINS, np.arange(len(spline.knots)), spline.knots)
-        bins = count_below(
-            edges, spline.wrapped(x if rows.index is None else x.take(rows.index)), inclusive=True
-        )
+        bins = count_below(edges, spline.wrapped(rows.pick(x)), inclusive=True)
         levels, times = 1, np.ones(len(rows))
         if by and isinstance(rows.values[by], Coded):
             bins, levels = bins + count * scored.matrix.codes[by], len(scored.matrix.coding.levels[by])

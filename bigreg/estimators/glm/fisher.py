@@ -63,7 +63,7 @@ class FisherStep(Reweighting):
         product, own = self.multiplier.vector(matrix), np.False_
         if len(matrix.rows) < len(rows):
             product = matrix.rows.spread(product)
-            product = product if rows.index is None else product.take(rows.index)
+            product = rows.pick(product)
             own = np.isnan(product)
         elif self.last_step is not None:
             peaks = signs(self.family, observed, rows.offset, product, self._stepper.vector(matrix))

@@ -11,8 +11,8 @@ import numpy as np
 from bigreg.errors import DataError
 from bigreg.sources.delimited.layout import Layout
 from bigreg.sources.delimited.text import LONGEST_LINE, Text
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.typed import is_index_name
+from bigreg.sources.files.options import ReadOptions
+from bigreg.sources.files.typed import is_index_name
 
 _SEPARATORS = "\t;|,"  # Commas are the likeliest to be text, so they lose a tie.
 _LINES = 200

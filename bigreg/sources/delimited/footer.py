@@ -14,7 +14,7 @@ from bigreg.sources.delimited.dialect import Dialect
 from bigreg.sources.delimited.guess import number_spelling
 from bigreg.sources.delimited.layout import Layout
 from bigreg.sources.delimited.text import Block, Text
-from bigreg.sources.options import ReadOptions
+from bigreg.sources.files.options import ReadOptions
 
 _LINES = 100  # The most that notes may take.
 _COMPARED = 20  # The number of rows, and of columns, by which the last row is judged.

@@ -19,7 +19,7 @@ from bigreg.sources.delimited.cells import (
     BadCell,
     Spelling,
 )
-from bigreg.sources.options import TYPES, ReadOptions
+from bigreg.sources.files.options import TYPES, ReadOptions
 
 # Whatever is meant as a number, readable or not. Reading then refuses it, where a factor would be silent.
 _NUMERIC = (

@@ -14,7 +14,7 @@ from bigreg.sources.delimited.cells import BadCell, Spelling, cell_texts
 from bigreg.sources.delimited.dialect import Dialect
 from bigreg.sources.delimited.layout import Layout
 from bigreg.sources.delimited.text import Text
-from bigreg.sources.options import ReadOptions
+from bigreg.sources.files.options import ReadOptions
 
 _SHOWN = 60
 

@@ -21,10 +21,10 @@ from bigreg.sources.delimited.footer import Footer
 from bigreg.sources.delimited.layout import Layout
 from bigreg.sources.delimited.parsing import Parser
 from bigreg.sources.delimited.text import Block, Text
-from bigreg.sources.formats import Piece, Reader, piece_size
-from bigreg.sources.listing import File
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.ranges import Range
+from bigreg.sources.files.formats import Piece, Reader, piece_size
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.options import ReadOptions
+from bigreg.storage.ranges import Range
 from bigreg.storage.retries import concurrently
 
 T = TypeVar("T")

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from bigreg.errors import DataError
-from bigreg.sources.compression import compression_of, unpacked
 from bigreg.sources.delimited.layout import Layout, QuoteRuns
-from bigreg.sources.listing import File
-from bigreg.sources.options import ReadOptions
+from bigreg.sources.files.compression import compression_of, unpacked
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.options import ReadOptions
 
 LONGEST_LINE = 64 << 20
 LONGEST_QUOTE = 1 << 20  # Of a cell that holds line breaks.

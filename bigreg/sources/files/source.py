@@ -17,13 +17,13 @@ from bigreg.lazy import cached_property
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, map_in_groups, planning_map
 from bigreg.sources.batching import cut_by_text, joined, sliced
 from bigreg.sources.columns import check_names, conform, is_verbatim, kind, model_field, widest_field
-from bigreg.sources.delta import DeltaPart, DeltaTable
-from bigreg.sources.fetching import Fetcher, Order
-from bigreg.sources.formats import Piece, Reader, open_reader
-from bigreg.sources.hive import hive_column, hive_type
-from bigreg.sources.listing import File, canonical_paths, store_of
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.surveying import by_ranges, fingerprint_of, order_of, served, stamp_of, survey_all
+from bigreg.sources.files.delta import DeltaPart, DeltaTable
+from bigreg.sources.files.formats import Piece, Reader, open_reader
+from bigreg.sources.files.hive import hive_column, hive_type
+from bigreg.sources.files.listing import File, canonical_paths, store_of
+from bigreg.sources.files.options import ReadOptions
+from bigreg.sources.files.surveying import by_ranges, fingerprint_of, order_of, served, stamp_of, survey_all
+from bigreg.storage.fetching import Fetcher, Order
 from bigreg.storage.retries import REQUESTS, concurrently
 from bigreg.storage.stores import Stamp
 

@@ -13,19 +13,19 @@ import pyarrow as pa
 
 from bigreg.errors import DataError
 from bigreg.sources.columns import widest_field
-from bigreg.sources.compression import compression_of, unpacked
-from bigreg.sources.listing import File
-from bigreg.sources.names import named_format
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.ranges import Range, Request
+from bigreg.sources.files.compression import compression_of, unpacked
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.names import named_format
+from bigreg.sources.files.options import ReadOptions
+from bigreg.storage.ranges import Range, Request
 
 TINY_FILE = 1 << 19
 _HEAD = 512
 _READERS = {
-    "parquet": "parquet:ParquetReader",
-    "arrow": "ipc:IpcReader",
+    "parquet": "files.parquet:ParquetReader",
+    "arrow": "files.ipc:IpcReader",
     "csv": "delimited.reader:CsvReader",
-    "delta": "delta_reader:DeltaReader",
+    "delta": "files.delta_reader:DeltaReader",
 }
 _SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow"}
 _CONVERT = "save its table as CSV or Parquet"

@@ -16,8 +16,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from bigreg.sources.contents import LEAST_REQUEST, Contents
-from bigreg.sources.ranges import Request
+from bigreg.storage.contents import LEAST_REQUEST, Contents
+from bigreg.storage.ranges import Request
 from bigreg.storage.retries import REQUESTS, retried
 from bigreg.storage.stores import Stamp, Store
 

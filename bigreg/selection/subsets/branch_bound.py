@@ -20,7 +20,7 @@ from bigreg.engine.progress import Progress
 from bigreg.errors import ModelError
 from bigreg.linalg.moves import Workspace
 from bigreg.linalg.triangular import column_norms, invert_upper, triangle
-from bigreg.selection.ledger import Ledger
+from bigreg.selection.subsets.ledger import Ledger
 
 _CHUNK = 200_000  # Numbers worked on at once: enough to hide numpy's overhead, few enough for the cache.
 _MAX_WORK = 5e11  # Numbers in all nodes visited: about an hour.

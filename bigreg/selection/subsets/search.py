@@ -16,10 +16,10 @@ from bigreg.errors import ModelError, OptionError, check_choice
 from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns
 from bigreg.model.estimate import Estimate
-from bigreg.selection.branch_bound import exhaust
 from bigreg.selection.judging import LeastSquaresJudge, Terms
-from bigreg.selection.ledger import Ledger, ascending
 from bigreg.selection.scope import Chosen, Scope
+from bigreg.selection.subsets.branch_bound import exhaust
+from bigreg.selection.subsets.ledger import Ledger, ascending
 
 METHODS = ("exhaustive", "forward", "backward", "seqrep")
 MAX_NBEST = 1_000

@@ -27,7 +27,7 @@ from bigreg.model.parts import (
 from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts
 from bigreg.output.table import Table
-from bigreg.selection.shrinkage import Shrinkage, Standardised
+from bigreg.selection.shrinkage.solvers import Shrinkage, Standardised
 
 
 def standardised(estimate: Estimate) -> Standardised:

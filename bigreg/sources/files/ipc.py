@@ -6,11 +6,11 @@ from dataclasses import replace
 import pyarrow as pa
 
 from bigreg.sources.columns import declared_levels
-from bigreg.sources.formats import Piece, cut
-from bigreg.sources.listing import File
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.ranges import Range
-from bigreg.sources.typed import TypedReader
+from bigreg.sources.files.formats import Piece, cut
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.options import ReadOptions
+from bigreg.sources.files.typed import TypedReader
+from bigreg.storage.ranges import Range
 
 _LONG_BATCH = 64 << 20  # Bytes.
 

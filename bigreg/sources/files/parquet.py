@@ -16,11 +16,11 @@ from bigreg.arrays import blank_rows
 from bigreg.lazy import cached_property
 from bigreg.sources.batching import SHORT_TEXT, TEXT_BYTES, even_step, long_text_bytes, varies_in_size
 from bigreg.sources.columns import declared_levels, kind
-from bigreg.sources.formats import Piece, cut
-from bigreg.sources.listing import File
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.ranges import Range
-from bigreg.sources.typed import TypedReader, pandas_metadata
+from bigreg.sources.files.formats import Piece, cut
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.options import ReadOptions
+from bigreg.sources.files.typed import TypedReader, pandas_metadata
+from bigreg.storage.ranges import Range
 
 _LOCAL_BUFFER = 1 << 14
 _SHORT_GROUP = 32 << 20  # Bytes of a row group that may be in memory at once.

@@ -9,7 +9,7 @@ import pyarrow as pa
 from bigreg.arrays import from_numpy, text_array
 from bigreg.errors import DataError
 from bigreg.sources.columns import is_verbatim, kind
-from bigreg.sources.options import TYPES
+from bigreg.sources.files.options import TYPES
 
 # Only values that some writer prints for a type have that type, so 01 and 1.10 stay labels.
 _PATTERNS = {

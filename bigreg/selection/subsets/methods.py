@@ -13,7 +13,7 @@ from bigreg.model.public import public
 from bigreg.model.updating import inner_model
 from bigreg.output.table import Table
 from bigreg.selection.scope import Chosen, Scope, TermNames
-from bigreg.selection.subsets import SubsetSearch, measures
+from bigreg.selection.subsets.search import SubsetSearch, measures
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:

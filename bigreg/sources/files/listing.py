@@ -14,11 +14,10 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from bigreg.errors import DataError
-from bigreg.sources.contents import Contents
-from bigreg.sources.delta import DeltaPart, Snapshot
-from bigreg.sources.identity import refuse_repeats
-from bigreg.sources.logged import DELTA, LoggedTable, TableFinder
-from bigreg.sources.names import (
+from bigreg.sources.files.delta import DeltaPart, Snapshot
+from bigreg.sources.files.identity import refuse_repeats
+from bigreg.sources.files.logged import DELTA, LoggedTable, TableFinder
+from bigreg.sources.files.names import (
     data_names,
     hidden_folders,
     named_format,
@@ -26,6 +25,7 @@ from bigreg.sources.names import (
     path_parts,
     warn_left_out,
 )
+from bigreg.storage.contents import Contents
 from bigreg.storage.retries import REQUESTS, at_once
 from bigreg.storage.stores import Store, is_url, public_location
 

@@ -29,8 +29,8 @@ from bigreg.moments.working import Posed, Working, check_usable
 from bigreg.output.table import Table
 from bigreg.scoring.per_row import RowValues
 from bigreg.scoring.scorer import Scorer
-from bigreg.selection.shrinkage import Shrinkage, Standardised
-from bigreg.selection.shrunk import Path, Shrink, ShrunkEstimate
+from bigreg.selection.shrinkage.linear import Path, Shrink, ShrunkEstimate
+from bigreg.selection.shrinkage.solvers import Shrinkage, Standardised
 from bigreg.sources.base import Batch
 
 

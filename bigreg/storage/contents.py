@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from bigreg.sources.ranges import Range
+from bigreg.storage.ranges import Range
 from bigreg.storage.retries import concurrently
 from bigreg.storage.stores import Stamp, Store
 

@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from bigreg.arrays import blank_rows, from_numpy, text_array
 from bigreg.sources.columns import kind
-from bigreg.sources.formats import Piece
-from bigreg.sources.listing import File
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.parquet import ParquetReader
-from bigreg.sources.ranges import Range
-from bigreg.sources.typed import TypedReader
+from bigreg.sources.files.formats import Piece
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.options import ReadOptions
+from bigreg.sources.files.parquet import ParquetReader
+from bigreg.sources.files.typed import TypedReader
+from bigreg.storage.ranges import Range
 
 
 class DeltaReader(TypedReader):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from bigreg.errors import OptionError
 from bigreg.lazy import cached_property
 from bigreg.sources.columns import kind, merged_levels, model_field, plain
-from bigreg.sources.formats import Piece, Reader
+from bigreg.sources.files.formats import Piece, Reader
 
 
 def pandas_metadata(schema: pa.Schema) -> dict[str, Any]:

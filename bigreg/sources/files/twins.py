@@ -7,8 +7,8 @@ from typing import Any
 from bigreg.errors import DataError
 from bigreg.sources.base import Source, serial_map
 from bigreg.sources.columns import kind
-from bigreg.sources.listing import File
-from bigreg.sources.names import original_name, uncompressed
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.names import original_name, uncompressed
 
 _COMPARED = 32  # The number of rows, from the start of each file.
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from bigreg import storage
 from bigreg.sources.base import ParallelMap, map_in_groups, serial_map
 from bigreg.sources.columns import check_names
-from bigreg.sources.contents import LEAST_REQUEST, Contents
-from bigreg.sources.fetching import Order
-from bigreg.sources.formats import TINY_FILE, Piece, Reader, open_reader
-from bigreg.sources.identity import fingerprint
-from bigreg.sources.listing import File
-from bigreg.sources.names import named_format
-from bigreg.sources.options import ReadOptions
-from bigreg.sources.ranges import Range, kept, requests_for
+from bigreg.sources.files.formats import TINY_FILE, Piece, Reader, open_reader
+from bigreg.sources.files.identity import fingerprint
+from bigreg.sources.files.listing import File
+from bigreg.sources.files.names import named_format
+from bigreg.sources.files.options import ReadOptions
+from bigreg.storage.contents import LEAST_REQUEST, Contents
+from bigreg.storage.fetching import Order
+from bigreg.storage.ranges import Range, kept, requests_for
 from bigreg.storage.retries import concurrently
 from bigreg.storage.stores import Stamp
 

@@ -10,7 +10,7 @@ from typing import IO
 import pyarrow as pa
 
 from bigreg.errors import DataError
-from bigreg.sources.names import is_data
+from bigreg.sources.files.names import is_data
 
 _SIGNATURES = {
     rb"\x1f\x8b": "gzip",

@@ -12,7 +12,7 @@ from bigreg.model.parts import COEFFICIENTS, DEVIANCE, MOMENTS
 from bigreg.model.public import public
 from bigreg.model.updating import same_rows
 from bigreg.output.table import Table
-from bigreg.selection.shrunk import Path, least_squares_path
+from bigreg.selection.shrinkage.linear import Path, least_squares_path
 from bigreg.storage import PathLike
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _penalised(model: Fitted, method: str, given: Values, l1_ratio: float, optio
     if DEVIANCE not in estimate.parts or spec.formula.absorbed or model.estimator.penalises:
         estimate.require(method, MOMENTS)
         return _asked(model, least_squares_path(estimate, method, given, l1_ratio), given)
-    from bigreg.selection.shrunk_glm import glm_path
+    from bigreg.selection.shrinkage.glm import glm_path
 
     with own_rows(model, options) as runner:
         runner.keep(spec.columns)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from bigreg.errors import DataError
-from bigreg.sources.delta import Snapshot
-from bigreg.sources.names import named_format
+from bigreg.sources.files.delta import Snapshot
+from bigreg.sources.files.names import named_format
 from bigreg.storage.retries import TransientError, at_once
 from bigreg.storage.stores import Store
 

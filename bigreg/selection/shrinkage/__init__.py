@@ -1,0 +1,1 @@
+"""Ridge, the lasso, principal components and partial least squares."""

@@ -1,0 +1,1 @@
+"""Files as a source: finding them, telling their formats, and reading them."""
