@@ -180,8 +180,8 @@ def _of_the_errors(checks: Checks) -> Iterator[str]:
 def _of_the_columns(checks: Checks) -> Iterator[str]:
     if checks.separated:
         yield (
-            f"The rows with {_listed(list(checks.separated))} have one outcome, and are predicted as certain "
-            "of it. Pool rare levels with lump()."
+            f"The rows with {_listed(list(checks.separated))} have one outcome, and were set aside. "
+            "Pool rare levels with lump()."
         )
     if count := max(len(checks.aliased) - checks.infinite, 0):
         which = f"{count:,} of " * bool(checks.infinite) + _listed(checks.aliased)

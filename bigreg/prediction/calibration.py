@@ -82,7 +82,7 @@ def binned(observer: Observer, bins: int) -> Question[dict[str, Any] | None]:
     keys, names = observer.labelled(found.occupied)
     sums = found.of(keys)
     weight, dispersion = sums["weight"], ratio(sums["square"], sums["variance"])
-    pooled = ratio(sums["square"].sum(), sums["variance"].sum())
+    pooled = sums["square"].sum() / (sums["variance"].sum() or np.nan)
     columns = {
         "nobs": sums["nobs"].astype(int),
         "weight": weight,

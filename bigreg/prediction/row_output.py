@@ -91,7 +91,8 @@ def per_row(
         keep = source.column_names() if keep else ()
     names = [keep] if isinstance(keep, str) else () if keep is None else keep
     if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
-        raise OptionError(f"keep must name a column or several, not {keep!r}.")
+        given = "rows, which go in data=" if hasattr(keep, "columns") else repr(keep)
+        raise OptionError(f"keep must name a column or several, not {given}.")
     keep = list(dict.fromkeys(names))
     for name in keep:
         if name in values.names:

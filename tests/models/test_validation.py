@@ -134,6 +134,7 @@ def test_an_event_in_a_level_that_was_set_aside_has_a_finite_loss():
         rest["log_loss"][0] * rest["nobs"][0] - events * np.log(np.finfo(float).eps)
     )
     assert f"{events} row(s) have an outcome that the model rules out" in str(table)
+    assert fit.calibration(TEST, subset='g == "c"')["predicted"] == [0]
 
 
 @pytest.mark.parametrize(

@@ -217,6 +217,7 @@ class Family:
                 remedy = (
                     "for counts, give cbind(successes, failures)" if value > high else "leave out such rows"
                 )
+                remedy += ", or give a power below 2" * bool(value == 0 and self.name == "tweedie")
                 raise DataError(
                     f"The response {response.label} is {value:g} in {rows.origin}, and the {self.name} "
                     f"family needs it to be {self.variance.responses}; {remedy}."
