@@ -95,10 +95,8 @@ def margins_program(
     return Margins(estimates, labels, level, population.response(scale))
 
 
-def interaction_margins(
-    population: Population, labels: Sequence[str], level: float
-) -> Program["Margins | None"]:
-    """Those of the predictor behind some variables, with a line for each value of one that it interacts with.
+def interaction_margins(population: Population, variable: str, level: float) -> Program["Margins | None"]:
+    """Those of the predictor behind a variable, with a line for each value of one that it interacts with.
 
     There are none if it is in no interaction, or if setting it might make a variable missing.
     """
@@ -110,7 +108,7 @@ def interaction_margins(
         safe = all(len(v.inputs) == 1 and (v.kind == "number" or found[0].levels) for v in readers)
         return found * safe
 
-    own = behind(labels[0])
+    own = behind(variable)
     terms = [term.variables for term in coding.terms if len(term.variables) > 1]
     together_with = [label for term in terms if own in map(behind, term) for label in term]
     if not (own and together_with):

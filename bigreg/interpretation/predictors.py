@@ -91,7 +91,7 @@ def _keeps_levels(variable: Variable, column: Predictor, estimate: Estimate) -> 
         return False
     if variable.kind == "logical" and variable.inputs[0].kind != "logical":
         return False
-    with suppress(BigregError):
+    with suppress(BigregError, TypeError):  # lump() adds a level of text to those of a number.
         given = {column.name: column.vector(column.levels)}
         found = Interpreter(variable.inputs, estimate.spec.basis, given=given).run(variable.expression)
         return [found.levels[code] for code in found.data if code >= 0] == list(column.levels)

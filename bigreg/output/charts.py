@@ -174,7 +174,8 @@ def draw_bands(axes: Any, lines: Mapping[str, Sequence[Sequence[Any]]], legend: 
         raise OptionError(
             f"A plot has room for {_MOST_NAMED_LINES} lines, not {len(lines):,}; ask for fewer."
         )
-    names = list(dict.fromkeys(v for x, *_ in lines.values() for v in x if isinstance(v, str | bool)))
+    distinct = dict.fromkeys(value for x, *_ in lines.values() for value in x)
+    names = [value for value in distinct if len(distinct) < 3 or isinstance(value, str | bool)]
     for number, (name, (given, *values)) in enumerate(lines.items()):
         shift = 0.5 * ((number + 0.5) / len(lines) - 0.5)
         x = np.array([names.index(value) + shift for value in given] if names else given)
@@ -188,11 +189,10 @@ def draw_bands(axes: Any, lines: Mapping[str, Sequence[Sequence[Any]]], legend: 
             axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     if names:
         slant = {"rotation": 45, "ha": "right"} if sum(len(str(name)) for name in names) > 36 else {}
-        axes.set_xticks(*_ticks(list(map(str, names))), **slant)
+        axes.set_xticks(
+            *_ticks([str(name).removesuffix(".0" * isinstance(name, float)) for name in names]), **slant
+        )
         axes.set_xlim(-0.5, len(names) - 0.5)
-    elif bars and x.dtype != object:
-        axes.set_xticks(x)
-        axes.margins(x=0.5)
     elif x.dtype == object:
         axes.tick_params("x", labelrotation=30)
     if len(lines) > 1:

@@ -39,7 +39,6 @@ class Scatter:
     dates: bool = False  # x counts days from 1970.
     trend: bool = True
     cook_rank: int = 0  # With leverage as x, the number of coefficients, for contours of Cook's distance.
-    drawing: Callable[[Any], None] | None = None  # What draws on the axes in place of all that.
 
     @cached_property
     def view(self) -> np.ndarray:
@@ -85,11 +84,13 @@ class Scatter:
         return np.where(points < low, self.view[:, 0], np.where(points > high, self.view[:, 1], points))
 
 
-def scatter_figure(scatters: Sequence[Scatter]) -> "Plot":
-    figure, all_axes = panels(len(scatters))
-    for axes, scatter in zip(all_axes, scatters, strict=True):
-        if scatter.drawing:
-            scatter.drawing(axes)
+def scatter_figure(shown: Sequence[Scatter | Callable[[Any], None]]) -> "Plot":
+    """A function among them draws its panel itself."""
+    figure, all_axes = panels(len(shown))
+    scatters = [own for own in shown if isinstance(own, Scatter)]
+    for axes, scatter in zip(all_axes, shown, strict=True):
+        if not isinstance(scatter, Scatter):
+            scatter(axes)
             continue
         axes.set(xlim=scatter.view[0], ylim=scatter.view[1])
         axes.locator_params(nbins=6)

@@ -159,3 +159,16 @@ def test_the_panel_of_a_predictor_in_an_interaction_has_its_margins(formula):
     assert_allclose(x.lines[2].get_ydata(), margins["estimate"])
     assert_allclose(x.collections[2].get_paths()[0].vertices[:, 1].max(), margins["conf_high"].max())
     assert_allclose(g.lines[0].get_ydata(), fit.margins("g")["estimate"])
+
+
+@pytest.mark.parametrize("formula", ["y ~ g + s(x, by = g)", "y ~ x:g"])
+def test_a_number_that_is_only_in_an_interaction_has_a_panel(formula):
+    fit = bigreg.gam(formula, ROWS)
+    wanted = fit.margins("x", "g").to_polars().filter(g="c")["estimate"]
+    for axes in (fit.plot("terms").axes[-1], *fit.plot("terms", "x").axes):
+        assert_allclose(axes.lines[2].get_ydata(), wanted)
+
+
+def test_lumped_numbers_have_the_effects_of_their_levels():
+    fit = bigreg.lm("y ~ lump(gear, n = 2)", ROWS)
+    assert_allclose(fit.marginal_effects()["estimate"], fit.tidy()["estimate"][1:])

@@ -1,8 +1,9 @@
 """The questions whose answers are a model's plots."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bigreg.engine import Runner, known, together
 from bigreg.errors import DataError, ModelError, OptionError, suggestion
 from bigreg.inference.coefficients import coefficient_tests, confidence_limits
 from bigreg.interpretation.averages import AskedRows
-from bigreg.interpretation.events import event_figure
+from bigreg.interpretation.events import event_figure, event_terms
 from bigreg.interpretation.margins import interaction_margins
 from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import column_norms
@@ -102,33 +103,37 @@ class Pictures:
 
     def terms(self) -> Question["Plot"]:
         """What each predictor adds to the mean fit, with its band. One in an interaction has its margins."""
-        effects = yield from self._effects(whole=False)
-        labels = ([term.label for term in effect.predictor.terms] for effect in effects.effects)
+        lone = [
+            label
+            for label, names in self._only_interacting.items()
+            if self.chosen is None or names & set(self.chosen)
+        ]
+        taken = {name for label in lone for name in self._only_interacting[label]}
+        rest = replace(self, chosen=self.chosen and [name for name in self.chosen if name not in taken])
+        effects = panels.PartialResiduals([])
+        if not lone or (rest.chosen if self.chosen else self._predictors):
+            effects = yield from rest._effects(whole=False)
+        shown = [effect.predictor for effect in effects.effects]
+        labels = [*(own.terms[0].label for own in shown), *lone[:_PANELS]]
         found, *margins = yield from together(
-            clouds(effects, self.estimate.counts.nobs),
+            clouds(effects, self.estimate.counts.nobs) if shown else known([]),
             *(
                 interaction_margins(self.rows, own, self.level) if self.rows else known(None)
                 for own in labels
             ),
         )
-        bare = [
-            partial(
-                Scatter,
-                limits=c.limits,
-                curve=None if m else c.curve,
-                trend=False,
-                line=(0, 0),
-                drawing=m and m.draw,
-            )
-            for c, m in zip(found, margins, strict=True)
-        ]
-        return self._effect_figure(effects, bare, f"Effect on {self._link_scale}")
+        bare = [partial(Scatter, limits=c.limits, curve=c.curve, trend=False, line=(0, 0)) for c in found]
+        plain = self._named(effects, bare, f"Effect on {self._link_scale}")
+        drawn = [m.draw if m else own for m, own in zip_longest(margins, plain) if m or own]
+        if not drawn:
+            raise NothingToPlot("The model has no term that this plot can show.")
+        return scatter_figure(drawn)
 
     def partial_residuals(self) -> Question["Plot"]:
         """The same with the residuals added."""
         effects = yield from self._effects(whole=False)
         name = "Effect + residual" + f", in {self._link_scale}" * (self._link_scale != self._response)
-        return self._effect_figure(effects, (yield from self._scatters(effects)), name)
+        return scatter_figure(self._named(effects, (yield from self._scatters(effects)), name))
 
     def fit(self) -> Question["Plot"]:
         """The fitted curve with both bands. Other columns are at their means, and the rows moved to match."""
@@ -137,7 +142,7 @@ class Pictures:
         )
         effects, many = (yield from self._effects(whole=True)), self.estimate.counts.nobs > MAX_POINTS
         found = [partial(scatter, trend=many) for scatter in (yield from self._scatters(effects))]
-        return self._effect_figure(effects, found, self._response + ("" if alone else ", adjusted"))
+        return scatter_figure(self._named(effects, found, self._response + ("" if alone else ", adjusted")))
 
     def added_variable(self) -> Question["Plot"]:
         """The response against each column, both less their fit on the others."""
@@ -226,6 +231,19 @@ class Pictures:
             for label in term.variables
         }
 
+    @cached_property
+    def _only_interacting(self) -> dict[str, set[str]]:
+        """A variable for each number without a term of its own, as in s(x, by = g), and its two names."""
+        met = {own.name for own in self._predictors}
+        met |= {label for term, _ in event_terms(self.estimate) for label in term.variables}
+        variables = [v for v in self.estimate.coding.variables.values() if v.kind == "number"]
+        found = {
+            v.columns[0]: v.label
+            for v in variables
+            if len(v.columns) == 1 and met.isdisjoint([v.label, *v.columns])
+        }
+        return {label: {label, name} for name, label in found.items()}
+
     def _effects(self, whole: bool) -> Question[panels.PartialResiduals]:
         """With `whole`, the effects are added to the mean fit, with any prediction band."""
         estimate, fit = self.estimate, self.estimate.fit
@@ -243,15 +261,13 @@ class Pictures:
             effects.append(panels.Effect.of(fit, self.covariance, predictor, held, self.level, noise))
         return panels.PartialResiduals(effects)
 
-    def _effect_figure(
+    def _named(
         self, shown: panels.PartialResiduals, scatters: Sequence[partial[Scatter]], y_name: str
-    ) -> "Plot":
-        return scatter_figure(
-            [
-                scatter(self._title(p), p.name, y_name, levels=p.levels, dates=p.dates)
-                for scatter, p in zip(scatters, (effect.predictor for effect in shown.effects), strict=True)
-            ]
-        )
+    ) -> list[Scatter]:
+        return [
+            scatter(self._title(p), p.name, y_name, levels=p.levels, dates=p.dates)
+            for scatter, p in zip(scatters, (effect.predictor for effect in shown.effects), strict=True)
+        ]
 
     def _title(self, predictor: panels.Predictor) -> str:
         labels = [term.label for term in predictor.terms]
