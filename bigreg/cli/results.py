@@ -69,6 +69,7 @@ def write_rows(compute: Callable[..., Any], out: str | None, form: str | None, *
 @click.command()
 @model_argument
 @click.option("--residuals", is_flag=True, help="Add the quartiles of the residuals.")
+@click.option("--exponentiate", is_flag=True, help="Print just the coefficients, as ratios with limits.")
 @covariance
 @formatted
 @optional_data
@@ -77,6 +78,7 @@ def summary(
     model_file: str,
     data: Any,
     residuals: bool,
+    exponentiate: bool,
     covariance: dict[str, Any],
     form: str,
     running: dict[str, Any],
@@ -88,7 +90,11 @@ def summary(
     if data and not (covariance or residuals):
         raise click.UsageError("DATA is read only for --residuals, --vcov or --cluster-by.")
     model = bigreg.load(model_file)
-    show(model.summary(residuals, **covariance, data=data, **running), form, run=model.run)
+    if exponentiate:
+        model = model.with_vcov(**covariance, data=data, **running) if covariance else model
+        show(model.tidy(exponentiate=True), form)
+    else:
+        show(model.summary(residuals, **covariance, data=data, **running), form, run=model.run)
 
 
 @click.command()

@@ -73,6 +73,7 @@ def test_a_command_works_or_says_what_the_model_lacks(kind):
         ("marginal-effects m.bigreg --term x --by g", lambda fit: fit.marginal_effects(terms="x", by="g")),
         ("margins m.bigreg new.csv --at x=1,2", lambda fit: fit.margins(at={"x": [1, 2]}, data="new.csv")),
         ("contrast m.bigreg x-z --vcov HC3", lambda fit: fit.contrast("x-z", vcov="HC3")),
+        ("summary m.bigreg --exponentiate --vcov HC3", lambda fit: fit.tidy(exponentiate=True, vcov="HC3")),
         ("compare m.bigreg m.bigreg", lambda fit: bigreg.compare(fit, fit)),
         ("drop1 m.bigreg --criterion bic", lambda fit: fit.drop1(criterion="bic")),
         ("wald m.bigreg x=1 z --vcov HC3", lambda fit: fit.wald("x=1", "z", vcov="HC3")),

@@ -97,7 +97,8 @@ def test_names_stay_text(kind, tmp_path):
     data = simulated(60).select(
         pl.col("y").alias(r"$\bad$"), pl.col("x").alias("_$x^$"), g=pl.col("g") + "$_$\x1b"
     )
-    bigreg.lm(r"`$\\bad$` ~ .", data).plot(kind, out=tmp_path / "plot.svg")
+    terms = "i(g, `_$x^$`, ref = TRUE)" if kind == "events" else "."
+    bigreg.lm(rf"`$\\bad$` ~ {terms}", data).plot(kind, out=tmp_path / "plot.svg")
     drawn = (tmp_path / "plot.svg").read_text()  # It names each text as it was drawn.
     assert "_$x^$" in drawn or "bad$" in drawn
 
