@@ -36,7 +36,7 @@ class Scores(NamedTuple):
     def of(
         cls, keys: np.ndarray, scores: np.ndarray, numbers: Sequence[np.ndarray], one_hots: Sequence[OneHot]
     ) -> Self:
-        """Those of one batch, given each row's key."""
+        """The scores of one batch, given each row's key."""
         index, scores = KeyIndex(), np.ascontiguousarray(scores, float).reshape(len(keys))
         places = index.number(keys)
         sums = np.zeros((len(index), 1 + len(numbers)))
@@ -88,7 +88,7 @@ class ClusterSums:
     """The running sums of one way of clustering."""
 
     def __init__(self, width: int, n_cells: int, room: int, folder: str | None, depth: int = 0) -> None:
-        """It may hold `room` bytes, and has its scratch files in `folder`."""
+        """Start sums that may hold `room` bytes, with scratch files in `folder`."""
         self._width, self._n_cells, self._room, self._folder = width, max(1, n_cells), room, folder
         self._depth = depth
         self._clear()
@@ -98,7 +98,7 @@ class ClusterSums:
 
     @property
     def nbytes(self) -> int:
-        """In memory."""
+        """The bytes that it holds in memory."""
         return self._numbers.nbytes + self._cells.nbytes
 
     @property

@@ -77,7 +77,7 @@ class ErrorKind:
         return (self.time,) if self.time else self.cluster_by
 
     def resolved(self, columns: Sequence[str]) -> Self:
-        """With its keys as expressions. Text such as "a-b" may be the name of one of the `columns`."""
+        """This kind with its keys as expressions. Text such as "a-b" may name one of the `columns`."""
         by = tuple(as_expression("cluster_by", text, columns) for text in self.cluster_by)
         return replace(self, cluster_by=by, time=self.time and as_expression("time", self.time, columns))
 

@@ -54,7 +54,7 @@ class _Bartlett(Neighbouring):
         return scored.scores
 
     def sums(self, rows: Stretch) -> np.ndarray:
-        """Two rows l apart share lags + 1 - l windows, so the windows' sums give Bartlett's weights."""
+        """The products of windows' sums. Rows l apart share lags + 1 - l windows: Bartlett's weights."""
         span, padding = self.lags + 1, np.zeros((self.lags, rows.near.shape[1]))
         windows = window_sums(np.vstack([padding, rows.near, padding]), span)
         cross = np.dot(windows.T, windows)

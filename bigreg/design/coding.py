@@ -113,7 +113,7 @@ class Coding:
         return np.repeat(np.arange(len(self.terms)), [term.width for term in self.terms])
 
     def _pieces(self, term: CodedTerm, label: str, implied: bool) -> list[str]:
-        """Those of i(f, g) are fixest's: f::level, and g, or g::level for a factor."""
+        """A variable's parts of the column names. For i(f, g) they are fixest's, such as f::level."""
         if call := indicator_of(label):
             return [f"{deparse(call.factor)}::{end}" for end in self._suffixes(term, label)]
         if implied and (kind := self.variables[label].kind) != "number":

@@ -78,7 +78,7 @@ class _Argument:
 
     @classmethod
     def of(cls, expression: str, inputs: tuple[Column, ...], basis: Basis) -> "_Argument":
-        """Holds only the part of `basis` that it uses, so that other terms cannot change its cache key."""
+        """The argument with just the part of `basis` that it uses, so other terms leave its cache key."""
         used: Basis = {}
 
         class Watched(Basis):
@@ -208,7 +208,7 @@ class _LearnPolynomials(_Learner):
 
 
 class _LearnLevels(_Learner):
-    """Its state is the number of rows of each level."""
+    """The pass that counts the rows of each level."""
 
     most = MAX_COLUMNS
 

@@ -152,7 +152,7 @@ class Cache:
 
 @dataclass(frozen=True)
 class RemoteCache(Cache):
-    """The same in an object store. Each process lists it once in a pass, which `token` names."""
+    """A cache in an object store. Each process lists it once in a pass, which `token` names."""
 
     token: str
 

@@ -69,7 +69,7 @@ class Execution:
 
     @classmethod
     def among(cls, options: Mapping[str, Any]) -> Self:
-        """The same, of a call that has other options too."""
+        """Check the engine's options among those of a call."""
         return cls.of(**{name: options[name] for name in Options.__annotations__ if name in options})
 
     def workers(self) -> Workers:

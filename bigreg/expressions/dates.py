@@ -241,7 +241,7 @@ def difftime(time1: Vector, time2: Vector, *, units: str) -> Vector:
 
 
 def as_same_time(left: Vector, right: Vector) -> tuple[Vector, Vector]:
-    """Beside a date or a timestamp, text is read as one. Beside a timestamp, a date is its midnight."""
+    """Two operands as one kind of time: text is read as the other's, and a date becomes its midnight."""
 
     def convert(x: Vector, other: Vector) -> Vector:
         if other.kind == "date" and x.textual:

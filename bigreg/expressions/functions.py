@@ -182,7 +182,7 @@ def as_logical(x: Vector) -> Vector:
 
 @function("ifelse", "if_else", "where")
 def ifelse(test: Vector, yes: Vector, no: Vector) -> Vector:
-    """Where R would give the codes of a factor, this gives its labels."""
+    """R's `ifelse`, except that it gives the labels of a factor, not its codes."""
     fixed, codes = all_fixed(test, yes, no), truths(test)
     if yes.textual or no.textual:
         yes, no = as_text(yes), as_text(no)

@@ -42,7 +42,7 @@ def cut(
 
 
 def breaks_of(basis: Basis, x: Vector, breaks: Numbers) -> np.ndarray:
-    """One number asks for equal intervals over the range, with the ends moved out by a thousandth of it."""
+    """The sorted breaks. One number asks for equal intervals over the range, widened by a thousandth."""
     if len(breaks) != 1:
         return np.sort(breaks)
     if (count := breaks[0]) < 2:

@@ -26,7 +26,7 @@ def bs(
     intercept: bool = False,
     boundary_knots: Numbers | None = None,
 ) -> Vector:
-    """Past the boundary knots, the outermost polynomial pieces continue."""
+    """R's `bs`. Past the boundary knots, the outermost polynomial pieces continue."""
     if not 1 <= degree <= MAX_DEGREE:
         raise Misuse(f"The degree of bs() must be from 1 to {MAX_DEGREE}.")
     inner, ends = knots_of(

@@ -256,7 +256,7 @@ def _in_order(terms: Iterable[Term], variables: Iterable[str]) -> tuple[Labels, 
 
 
 def own_variables(term: Labels) -> Labels:
-    """Without the g that i(f, g) brings in."""
+    """The variables of a term, without the g that i(f, g) brings in."""
     implied = {by_variable(label) for label in term if label.startswith("i(")}
     return tuple(label for label in term if label not in implied)
 

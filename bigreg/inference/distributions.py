@@ -16,7 +16,7 @@ def ratio(top: ArrayLike, bottom: ArrayLike) -> np.ndarray:
 
 
 def t_p_value(statistic: ArrayLike, df: ArrayLike) -> np.ndarray:
-    """Two-sided. Infinite degrees of freedom give the normal."""
+    """The two-sided p-value of t. Infinite degrees of freedom give the normal."""
     return 2 * special.stdtr(df, -np.abs(statistic))
 
 

@@ -21,7 +21,7 @@ def exact_tails(statistic: float, u: np.ndarray) -> tuple[float, float]:
 def normal_tails(
     statistic: float, rows: int, ends: np.ndarray, lagged: np.ndarray, second_trace: float
 ) -> tuple[float, float]:
-    """The same from the exact mean and variance.
+    """The tails of the normal approximation, from the exact mean and variance.
 
     `ends` are the first two and the last two rows of U, `lagged` is the symmetric part of the cross-product
     of its rows with those before them, and `second_trace` the trace of that for two rows before.

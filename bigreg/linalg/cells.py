@@ -36,7 +36,7 @@ class Components:
 
     @classmethod
     def of(cls, cells: Iterable[Cells], starts: np.ndarray, i: int, j: int) -> Self:
-        """Those of the sets i < j. It stops once the levels of j are linked, since all of i's then are."""
+        """The components of the sets i < j. It stops once the levels of j are linked, as i's then are."""
         parents = np.arange(starts[j + 1], dtype=np.uint32)
         left, right = slice(*starts[i : i + 2]), slice(*starts[j : j + 2])
         count = len(parents[right])

@@ -33,7 +33,7 @@ def penalty_of(criterion: object, nobs: int, others: str = "") -> float:
 
 @dataclass(frozen=True)
 class Rule:
-    """When a term moves."""
+    """The rule by which terms enter and leave."""
 
     forward: bool
     backward: bool

@@ -88,7 +88,7 @@ def check_replaceable(path: PathLike, kind: str | None = None) -> None:
 
 
 def _kind_of(store: Store, file: str) -> str | None:
-    """By the name, which vouches also for a file that is damaged, or else by the first bytes."""
+    """The kind of a file: by its name, which vouches also for a damaged one, or by its first bytes."""
     if kind := _SUFFIX_KINDS.get(Path(file).suffix.lower()):
         return kind
     with suppress(*DAMAGE), store.open(file) if store.scheme else open(file, "rb") as stream:

@@ -24,7 +24,7 @@ def is_folder(path: PathLike) -> bool:
 
 
 class PartFolder:
-    """Each attempt at a part has its own hidden name, so one that is repeated or killed adds no row."""
+    """A folder of parts. Each attempt has its own hidden name, so one repeated or killed adds no row."""
 
     def __init__(self, path: PathLike) -> None:
         self._store, self._folder = located(path)

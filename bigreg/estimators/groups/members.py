@@ -53,7 +53,7 @@ class EachGroup(Estimator):
         self.member.check(spec)
 
     def rough(self, spec: Spec) -> Program[Any]:
-        """Every group starts from the fit of all."""
+        """The fit of a sample of all groups, from which each starts."""
         return self.member.rough(spec)
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
@@ -138,7 +138,7 @@ class MemberEstimates(KeyedEstimates):
 
     @property
     def counts(self) -> Counts:
-        """Those of the groups that have a model. Rows without a key count as incomplete."""
+        """The counts of the groups that have a model. Rows without a key count as incomplete."""
         total = sum((own.counts for own in self.members.values()), Counts(n_missing=self.keyless))
         return replace(total, order=None)
 

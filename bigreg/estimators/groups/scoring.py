@@ -31,7 +31,7 @@ class GroupMultiplier:
 
     @classmethod
     def of(cls, coding: Coding, b: np.ndarray) -> Self:
-        """`b` is (groups, model columns, any)."""
+        """The multiplier of `b`, which is (groups, model columns, any)."""
         return cls(Multiplier.of(coding, b.swapaxes(0, 1).reshape(coding.width, len(b) * b.shape[2])), len(b))
 
     def chunks(self, matrix: Matrix, groups: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -123,7 +123,7 @@ class GroupsScored:
 
 @dataclass(frozen=True, eq=False)
 class GroupScorer:
-    """It costs a few Python calls in each batch for each set of levels that some group has."""
+    """The scorer of all groups. A batch costs a few Python calls for each set of levels that one has."""
 
     spec: Spec  # The variables that a row needs, its keys included.
     keys: Keys

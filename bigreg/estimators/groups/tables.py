@@ -71,7 +71,10 @@ def _series(values: list[Any]) -> pl.Series:
 def _keyed(
     frame: pl.DataFrame, runs: Iterable[tuple[Sequence[Key], int]], keys: Keys, order: Sequence[Key]
 ) -> pl.DataFrame:
-    """`runs` are the frame's groups with how many rows each has. A key named like a result gets a suffix."""
+    """The frame in `order`, after its keys. `runs` are its groups, with how many rows each has.
+
+    A key named like a result gets a suffix.
+    """
     rank = {key: place for place, key in enumerate(order)}
     ranks = np.concatenate(
         [np.array([rank[key] for key in some], np.intp).repeat(rows) for some, rows in runs]

@@ -15,7 +15,7 @@ class Ledger:
     """Keeps `nbest` subsets for each of `sizes`, among those that have every term that their terms need."""
 
     def __init__(self, n_terms: int, sizes: range, nbest: int, needs: np.ndarray, noise: float) -> None:
-        """`needs` has a column for each pair of a term and one that it needs. RSS within `noise` tie."""
+        """Start empty. `needs` has a column for each term and one it needs. RSS within `noise` tie."""
         self.n_terms, self.sizes, self.nbest, self._needs, self._noise = n_terms, sizes, nbest, needs, noise
         self._found: dict[int, dict[Chosen, float]] = {size: {} for size in sizes}
         # For each size, the RSS that a subset must beat to be better than a tie.

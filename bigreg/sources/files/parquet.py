@@ -247,7 +247,7 @@ def _dictionary_size(chunk: pq.ColumnChunkMetaData) -> int:
 
 
 def _page_size(chunk: pq.ColumnChunkMetaData, stream: pa.NativeFile) -> int:
-    """Of the first page, uncompressed: the second field of its header, a zigzag varint."""
+    """The first page's uncompressed size: the second field of its header, a zigzag varint."""
     field = re.match(rb"(?s)\x15.\x15([\x80-\xff]*.)", stream.read_at(8, chunk.data_page_offset))
     return sum((byte & 127) << 7 * place for place, byte in enumerate(field[1] if field else b"")) // 2
 
