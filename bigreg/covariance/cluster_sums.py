@@ -23,7 +23,7 @@ _KEY_BYTES = 32
 _MOST_RESERVED = 1 << 30
 
 
-class Scores(NamedTuple):
+class ScoreSums(NamedTuple):
     """Scores times a one and the numbers, by cluster; and times the factors' cells, by cluster and cell."""
 
     clusters: np.ndarray  # Keys, which may repeat.
@@ -105,7 +105,7 @@ class ClusterSums:
     def _is_large(self) -> bool:
         return self.nbytes > SMALL_BYTES and len(self._numbers.index) > 1
 
-    def add(self, scores: Scores) -> None:
+    def add(self, scores: ScoreSums) -> None:
         if self._file:
             self._write(self._file, scores)
             return
@@ -146,7 +146,7 @@ class ClusterSums:
     def _clear(self) -> None:
         self._numbers, self._cells = _Table(self._width, self._room), _Table(1, self._room)
 
-    def _divided(self) -> Iterator[Scores]:
+    def _divided(self) -> Iterator[ScoreSums]:
         """The sums in memory, part by part."""
         keys, entries = self._numbers.index.keys, self._cells.index.keys.view(np.int64)
         parts = self._parts_of(keys)
@@ -155,16 +155,16 @@ class ClusterSums:
             own, own_entries = np.flatnonzero(parts == part), np.flatnonzero(entry_parts == part)
             rows, cells = np.divmod(entries.take(own_entries), self._n_cells)
             numbers, values = self._numbers.sums.take(own, axis=0), self._cells.sums.take(own_entries)
-            yield Scores(keys.take(own), numbers, keys.take(rows), cells, values)
+            yield ScoreSums(keys.take(own), numbers, keys.take(rows), cells, values)
 
-    def _write(self, file: ScratchFile, scores: Scores) -> None:
+    def _write(self, file: ScratchFile, scores: ScoreSums) -> None:
         parts = [self._parts_of(keys) for keys in (scores.clusters, scores.entry_clusters)]
         ordered = scores.take(*(np.argsort(own, kind="stable") for own in parts))
         starts = np.array([np.append(0, np.cumsum(np.bincount(own, minlength=_PARTS))) for own in parts])
         self._written.append(([file.write(array) for array in ordered], starts))
 
-    def _read(self, file: ScratchFile) -> Iterator[Iterator[Scores]]:
-        def pieces(part: int) -> Iterator[Scores]:
+    def _read(self, file: ScratchFile) -> Iterator[Iterator[ScoreSums]]:
+        def pieces(part: int) -> Iterator[ScoreSums]:
             held: list[list[np.ndarray]] = []
             size = 0
             for number, (stored, starts) in enumerate(self._written, start=1):
@@ -172,7 +172,7 @@ class ClusterSums:
                 held.append([file.read(array, *own) for array, own in zip(stored, bounds, strict=True)])
                 size += sum(array.nbytes for array in held[-1])
                 if 2 * size > SMALL_BYTES or number == len(self._written):
-                    yield Scores(*map(np.concatenate, zip(*held, strict=True)))
+                    yield ScoreSums(*map(np.concatenate, zip(*held, strict=True)))
                     held, size = [], 0
 
         return map(pieces, range(_PARTS))

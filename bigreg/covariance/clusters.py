@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from bigreg.arrays import take_rows
-from bigreg.covariance.cluster_sums import ClusterSums, Scores
+from bigreg.covariance.cluster_sums import ClusterSums, ScoreSums
 from bigreg.design.identifiers import combined_keys, keys_of
 from bigreg.design.key_columns import columns_read, compile_key, key_column, key_name, key_parts
 from bigreg.design.matrix import Multiplier
@@ -25,7 +25,7 @@ _CHUNK = 1 << 20  # Numbers that are multiplied at once.
 
 @dataclass(frozen=True, eq=False)
 class _Summing(Measure):
-    """The sums of scores for each way of clustering. A batch's state is its `Scores` for each way."""
+    """The sums of scores for each way of clustering. A batch's state is its `ScoreSums` for each way."""
 
     by: tuple[str, ...]
     n_numbers: int
@@ -44,15 +44,15 @@ class _Summing(Measure):
     def width(self) -> int:
         return len(ways_of(self.by)) * (self.n_numbers + 3 * self.n_one_hots)
 
-    def of(self, scored: Scored) -> list[Scores] | None:
+    def of(self, scored: Scored) -> list[ScoreSums] | None:
         if not len(scored.rows):
             return None
         keys, whitener = {text: cluster_keys(scored, text) for text in self.by}, scored.scorer.whitener
         numbers, one_hots = whitener.numbers(scored.matrix), whitener.one_hots(scored.matrix)
         crossed = (combined_keys([keys[text] for text in way]) for way in ways_of(self.by))
-        return [Scores.of(own, scored.scores, numbers, one_hots) for own in crossed]
+        return [ScoreSums.of(own, scored.scores, numbers, one_hots) for own in crossed]
 
-    def merge(self, left: list[ClusterSums] | None, right: list[Scores] | None) -> list[ClusterSums]:
+    def merge(self, left: list[ClusterSums] | None, right: list[ScoreSums] | None) -> list[ClusterSums]:
         total = left or [
             ClusterSums(self.n_numbers, self.n_cells, self.room, self.scratch) for _ in ways_of(self.by)
         ]

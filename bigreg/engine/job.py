@@ -21,7 +21,7 @@ from bigreg.errors import BigregError
 from bigreg.kernels.route import route
 from bigreg.sources.base import Batch, Partition
 from bigreg.sources.batching import joined
-from bigreg.storage.fetching import Order
+from bigreg.storage.fetching import FetchOrder
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def until_failure(results: Iterator[Result]) -> Iterator[Result]:
 def fetching(leaves: Iterable[Leaf], control: Control, cache: Cache | None) -> AbstractContextManager[None]:
     """The span in which this process reads some leaves. Those that are not cached are fetched ahead."""
 
-    def orders(leaf: Leaf) -> list[Order | None]:
+    def orders(leaf: Leaf) -> list[FetchOrder | None]:
         found = [partition.order() for partition in leaf]
         return [] if any(found) and cache and (name := cache.name(leaf)) and cache.touch(name) else found
 

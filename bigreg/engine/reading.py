@@ -34,7 +34,7 @@ class Control:
         fetching: tuple[int, bool] | None = None,
         memory: int | None = None,
     ) -> None:
-        """`fetching` is the fetcher's window, and whether it confirms."""
+        """Let `at_once` tasks run. `fetching` is the fetcher's window, and whether it confirms."""
         self.token = token or uuid.uuid4().hex
         self.at_once, self.memory = at_once, memory
         self.gate = threading.Semaphore(at_once)

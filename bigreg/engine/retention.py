@@ -21,7 +21,7 @@ from bigreg.engine.scratch import ScratchError, ScratchFile, Stored
 from bigreg.errors import BigregError
 from bigreg.sources.base import Batch, ParallelMap, Partition, Source, WrappedPartition, WrappedSource
 from bigreg.sources.batching import joined, sliced
-from bigreg.storage.fetching import Order
+from bigreg.storage.fetching import FetchOrder
 
 _FILES = 8  # In each process, since one file is written by one thread at a time.
 
@@ -194,7 +194,7 @@ class _KeptPartition(WrappedPartition):
     def stays(self) -> bool:
         return self.inner.is_file
 
-    def order(self) -> Order | None:
+    def order(self) -> FetchOrder | None:
         return None if self.place in self.store.recordings else self.inner.order()
 
     def batches(self, max_rows: int) -> Iterator[Batch]:

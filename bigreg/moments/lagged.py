@@ -21,7 +21,7 @@ Row = dict[str, "np.ndarray | Level"]
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class LaggedRows:
     """Consecutive usable rows."""
 
     counts: Counts = field(default_factory=Counts)
@@ -39,7 +39,7 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class LaggedMoments(Moments[Series]):
+class LaggedMoments(Moments[LaggedRows]):
     """The moments of each unweighted row beside the one before it."""
 
     @cached_property
@@ -50,26 +50,28 @@ class LaggedMoments(Moments[Series]):
         terms = [tuple(map(_before, term)) for term in (*formula.terms, (_TARGET,))]
         return Layout.of(replace(formula, terms=(*formula.terms, *terms)), variables | earlier)
 
-    def start(self) -> Series:
-        return Series()
+    def start(self) -> LaggedRows:
+        return LaggedRows()
 
-    def add(self, state: Series, working: Working) -> Series:
+    def add(self, state: LaggedRows, working: Working) -> LaggedRows:
         rows = working.rows
         if not len(rows):
-            return self.merge(state, Series(Counts.of(rows, None)))
+            return self.merge(state, LaggedRows(Counts.of(rows, None)))
         values = {label: rows.values[label] for term in self.spec.formula.terms for label in term}
         values[_TARGET] = working.response
         pairs = self._paired({k: v[:-1] for k, v in values.items()}, {k: v[1:] for k, v in values.items()})
-        return self.merge(state, Series(Counts.of(rows, None), pairs, _row(values, 0), _row(values, -1)))
+        return self.merge(state, LaggedRows(Counts.of(rows, None), pairs, _row(values, 0), _row(values, -1)))
 
-    def merge(self, left: Series, right: Series) -> Series:
+    def merge(self, left: LaggedRows, right: LaggedRows) -> LaggedRows:
         pairs = right.pairs
         if left.last and right.first:
             pairs = pairs.merge(self._paired(_values(left.last), _values(right.first)), self.layout)
         pairs = left.pairs.merge(pairs, self.layout)
-        return Series(left.counts + right.counts, pairs, left.first or right.first, right.last or left.last)
+        return LaggedRows(
+            left.counts + right.counts, pairs, left.first or right.first, right.last or left.last
+        )
 
-    def matrices(self, series: Series, coding: Coding) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def matrices(self, series: LaggedRows, coding: Coding) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The first row of [X y], and matrices with the cross-products of rows 2 to n and 1 to n - 1."""
         assert series.first is not None
         head = self._rows(_values(series.first))

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from bigreg.storage.fetching import Fetcher, Order
+from bigreg.storage.fetching import Fetcher, FetchOrder
 
 # An ordered, possibly parallel `map`, which the engine hands in for planning.
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -116,7 +116,7 @@ class Partition(ABC):
         """The partition that reads the computed frame of its `dependency`."""
         return self
 
-    def order(self) -> Order | None:
+    def order(self) -> FetchOrder | None:
         """The bytes that reading it here and now would wait for, if any."""
         return None
 
@@ -173,7 +173,7 @@ class WrappedPartition(Partition):
     def bind(self, frame: Any) -> Self:
         return replace(self, inner=self.inner.bind(frame))
 
-    def order(self) -> Order | None:
+    def order(self) -> FetchOrder | None:
         return self.inner.order()
 
     def through(self, fetcher: Fetcher) -> Self:

@@ -31,7 +31,7 @@ _DOUBLE_ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
-class Checksum:
+class OrderSums:
     """A Fourier coefficient of each column. Those of consecutive rows add up, however the rows are cut."""
 
     rows: int = 0
@@ -39,11 +39,11 @@ class Checksum:
     columns: dict[str, tuple[complex, float]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, partition: Partition) -> "Checksum":
+    def of(cls, partition: Partition) -> "OrderSums":
         return sum((cls.of_rows(batch.table) for batch in partition.batches(_ROWS)), cls())
 
     @classmethod
-    def of_rows(cls, table: pa.RecordBatch) -> "Checksum":
+    def of_rows(cls, table: pa.RecordBatch) -> "OrderSums":
         if len(table) > _ROWS:
             return sum((cls.of_rows(table.slice(k, _ROWS)) for k in range(0, len(table), _ROWS)), cls())
         columns = {}
@@ -53,14 +53,14 @@ class Checksum:
             columns[name] = coefficient, rounding**2 * np.einsum("i,i", values, values)
         return cls(len(table), columns)
 
-    def __add__(self, later: "Checksum") -> "Checksum":
+    def __add__(self, later: "OrderSums") -> "OrderSums":
         turn, columns = _phases(np.array([self.rows]))[0], dict(self.columns)
         for name, (coefficient, rounding) in later.columns.items():
             before = columns.get(name, (0, 0.0))
             columns[name] = before[0] + turn * coefficient, before[1] + rounding
-        return Checksum(self.rows + later.rows, columns)
+        return OrderSums(self.rows + later.rows, columns)
 
-    def confirm(self, other: "Checksum", origin: str) -> None:
+    def confirm(self, other: "OrderSums", origin: str) -> None:
         """Refuse other rows, or another order, in the columns that both have."""
         shared = ((self.columns[name], other.columns[name]) for name in self.columns.keys() & other.columns)
         if self.rows != other.rows or any(abs(a - b) ** 2 > rounding for (a, rounding), (b, _) in shared):
@@ -105,16 +105,16 @@ def _as_floats(column: pa.Array) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class _CheckedPartition(WrappedPartition):
-    expected: Checksum
+    expected: OrderSums
 
     @property
     def rows(self) -> int:
         return self.expected.rows
 
     def batches(self, max_rows: int) -> Iterator[Batch]:
-        found = Checksum()
+        found = OrderSums()
         for batch in self.inner.batches(max_rows):
-            found += Checksum.of_rows(batch.table)
+            found += OrderSums.of_rows(batch.table)
             yield batch
         self.expected.confirm(found, self.origin)
 
@@ -125,7 +125,7 @@ class OrderChecked(WrappedSource):
     def __init__(self, inner: Source) -> None:
         super().__init__(inner)
         # For each column and each type that it is read as, the checksum of the first run.
-        self._seen: dict[tuple[str, str], Checksum] = {}
+        self._seen: dict[tuple[str, str], OrderSums] = {}
 
     def verbatim(self, columns: Sequence[str]) -> "OrderChecked":
         source = OrderChecked(self._inner.verbatim(columns))
@@ -136,26 +136,26 @@ class OrderChecked(WrappedSource):
         partitions: Iterable[Any] = self._inner.partitions(columns, parallel_map)
         if not isinstance(partitions, list):
             return self._streamed(partitions, columns, parallel_map)
-        checksums = compute_bound(Checksum.of, partitions)
-        self._confirm(sum(checksums, Checksum()), columns)
+        checksums = compute_bound(OrderSums.of, partitions)
+        self._confirm(sum(checksums, OrderSums()), columns)
         return list(map(_CheckedPartition, partitions, checksums))
 
     def _streamed(
         self, partitions: Iterable[Partition], columns: Sequence[str], parallel_map: ParallelMap
     ) -> Iterator[Partition]:
         if columns and self._seen.keys().isdisjoint(self._typed(columns)):
-            self._confirm(sum(map(Checksum.of, partitions), Checksum()), columns)
+            self._confirm(sum(map(OrderSums.of, partitions), OrderSums()), columns)
             partitions = self._inner.partitions(columns, parallel_map)
-        found = Checksum()
+        found = OrderSums()
         for partition in partitions:
-            found += Checksum.of(partition)
+            found += OrderSums.of(partition)
             yield partition
         self._confirm(found, columns)
 
     def _typed(self, columns: Sequence[str]) -> list[tuple[str, str]]:
         return [(column.name, str(column.type)) for column in self.schema(columns)]
 
-    def _confirm(self, found: Checksum, columns: Sequence[str]) -> None:
+    def _confirm(self, found: OrderSums, columns: Sequence[str]) -> None:
         for name, dtype in self._typed(columns):
-            own = Checksum(found.rows, {name: found.columns[name]} if found.rows else {})
+            own = OrderSums(found.rows, {name: found.columns[name]} if found.rows else {})
             self._seen.setdefault((name, dtype), own).confirm(own, self.name)

@@ -17,7 +17,7 @@ from typing import Any
 import pyarrow as pa
 
 from bigreg.storage.contents import LEAST_REQUEST, Contents
-from bigreg.storage.ranges import Request
+from bigreg.storage.ranges import RangeRequest
 from bigreg.storage.retries import REQUESTS, retried
 from bigreg.storage.stores import Stamp, Store
 
@@ -26,7 +26,7 @@ _STRIDE = 32 << 20  # Bytes that the reader of a local file passes before more a
 
 
 @dataclass(frozen=True)
-class Order:
+class FetchOrder:
     """The requests for one partition of one pass."""
 
     path: str
@@ -34,13 +34,13 @@ class Order:
     stamp: Stamp
     token: str  # Of the pass.
     place: int  # Of the partition in its file.
-    requests: tuple[Request, ...] = field(compare=False)
+    requests: tuple[RangeRequest, ...] = field(compare=False)
 
 
 class _Part:
     """A request under way."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RangeRequest) -> None:
         self.start, self.stop, self.wanted = request
         self.cost = max(self.stop - self.start, LEAST_REQUEST)
         self.data: Future[pa.Buffer] | None = None  # None before it is sent, and once it is dropped.
@@ -50,7 +50,7 @@ class _Part:
 class Delivery(Contents):
     """Contents that an order's requests fill. The fetcher's lock guards its parts."""
 
-    def __init__(self, order: Order, fetcher: "Fetcher") -> None:
+    def __init__(self, order: FetchOrder, fetcher: "Fetcher") -> None:
         super().__init__(order.path, order.store, order.stamp, order.token)
         parts = [_Part(request) for request in order.requests]
         self.unsent, self._awaited, self.held, self._closed = deque(parts), len(parts), 0, False
@@ -125,13 +125,13 @@ class Fetcher:
     def __init__(self, threads: int = 1, window: int = 16 << 20, confirms: bool = True) -> None:
         self.window, self.threads, self.confirms = window, threads, confirms
         self.lock = threading.RLock()  # An abandoned reader is closed by the collector, at any moment.
-        self._expected: dict[Order, Delivery | None] = {}  # Those that no reader has opened.
-        self._queue: deque[Order] = deque()  # The same in row order, until all their requests are sent.
+        self._expected: dict[FetchOrder, Delivery | None] = {}  # Those that no reader has opened.
+        self._queue: deque[FetchOrder] = deque()  # The same in row order, until all their requests are sent.
         self._open: list[Delivery] = []
         self._held = self._senders = 0
 
     @contextmanager
-    def expecting(self, orders: Iterable[Order | None]) -> Iterator[None]:
+    def expecting(self, orders: Iterable[FetchOrder | None]) -> Iterator[None]:
         """The span in which some orders will be opened, in about this sequence."""
         given = list(dict.fromkeys(order for order in orders if order and order not in self._expected))
         with self.lock:
@@ -148,7 +148,7 @@ class Fetcher:
                 self.start()
 
     @contextmanager
-    def opened(self, order: Order) -> Iterator[Delivery]:
+    def opened(self, order: FetchOrder) -> Iterator[Delivery]:
         """The contents of a file for the reader of one partition, whose requests now come first."""
         with self.lock:
             delivery = self._expected.pop(order, None) or Delivery(order, self)

@@ -13,29 +13,29 @@ _SIDE_BY_SIDE = 32 << 20  # The requests that are in use at once, one for each c
 _GAP = 1 << 19  # Unwanted bytes that cost less than another request.
 
 
-class Request(NamedTuple):
+class RangeRequest(NamedTuple):
     start: int
     stop: int
     wanted: int  # Once the reader has taken this many of its bytes, it is dropped. 0: it is kept.
 
 
-def requests_for(groups: Iterable[Sequence[Range]], on_disk: bool = False) -> tuple[Request, ...]:
+def requests_for(groups: Iterable[Sequence[Range]], on_disk: bool = False) -> tuple[RangeRequest, ...]:
     """Requests in the order of need. Groups are read one after another, and a group's ranges side by side."""
-    requests: list[Request] = []
+    requests: list[RangeRequest] = []
     may_grow, longest = False, _LONGEST_ON_DISK if on_disk else _LONGEST
     for group in groups:
         step = min(max(_SIDE_BY_SIDE // max(len(group), 1), _SHORTEST), longest)
         for _, start, stop, is_whole in sorted(part for each in group for part in _parts(*each, step)):
             last = requests[-1] if may_grow and is_whole else None
             if last and 0 <= start - last.stop <= _GAP and stop - last.start <= longest:
-                requests[-1] = Request(last.start, stop, last.wanted + stop - start)
+                requests[-1] = RangeRequest(last.start, stop, last.wanted + stop - start)
             else:
-                requests.append(Request(start, stop, stop - start))
+                requests.append(RangeRequest(start, stop, stop - start))
             may_grow = is_whole
     return tuple(requests)
 
 
-def kept(ranges: Iterable[Range]) -> tuple[Request, ...]:
+def kept(ranges: Iterable[Range]) -> tuple[RangeRequest, ...]:
     """Requests for ranges that are read in no order, or more than once."""
     joined: list[Range] = []
     for start, stop in sorted(ranges):

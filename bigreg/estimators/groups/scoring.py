@@ -54,7 +54,7 @@ class GroupMultiplier:
 
 
 @dataclass(frozen=True, eq=False)
-class Predictor:
+class GroupPredictor:
     """The predictions of groups that share a coding and a rank."""
 
     coding: Coding
@@ -127,7 +127,7 @@ class GroupScorer:
 
     spec: Spec  # The variables that a row needs, its keys included.
     keys: Keys
-    predictors: Sequence[Predictor]
+    predictors: Sequence[GroupPredictor]
     places: Mapping[Key, tuple[int, int]]  # Each group's predictor, and its place in that.
     names: Sequence[str]
     drop_unseen: bool
@@ -137,13 +137,13 @@ class GroupScorer:
 
     @classmethod
     def of(cls, spec: Spec, groups: Groups, keys: Keys, request: PredictionRequest) -> Self:
-        predictors: list[Predictor] = []
+        predictors: list[GroupPredictor] = []
         places, sums = dict.fromkeys(groups.failed, _NO_MODEL), np.zeros(3)
         for _, alike in groupby(groups.fits(), lambda fits: (fits.coding, len(fits.solutions.kept))):
             fits = list(alike)
             members = (key for each in fits for key in each.keys)
             places.update((key, (len(predictors), place)) for place, key in enumerate(members))
-            predictors.append(Predictor.of(fits, request))
+            predictors.append(GroupPredictor.of(fits, request))
             for each in fits:
                 sums += each.nobs.sum(), each.solutions.rss.sum(), np.square(each.residual_rounding).sum()
         checksum = Checksum(int(sums[0]), sums[1], np.sqrt(sums[2]))

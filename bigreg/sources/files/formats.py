@@ -17,7 +17,7 @@ from bigreg.sources.files.compression import compression_of, unpacked
 from bigreg.sources.files.listing import File
 from bigreg.sources.files.names import named_format
 from bigreg.sources.files.options import ReadOptions
-from bigreg.storage.ranges import Range, Request
+from bigreg.storage.ranges import Range, RangeRequest
 
 TINY_FILE = 1 << 19
 _HEAD = 512
@@ -65,7 +65,7 @@ class Piece:
     rows: int | None = None
     indivisible: bool = True  # It is the whole file, or a unit that is far longer than a piece should be.
     held: int = 0  # Bytes that its reader keeps beside the batches, if they are many.
-    requests: tuple[Request, ...] = ()  # For its bytes, if the file was slow when the pass was planned.
+    requests: tuple[RangeRequest, ...] = ()  # For its bytes, if the file was slow when the pass was planned.
 
 
 class Reader(ABC):

@@ -23,7 +23,7 @@ from bigreg.sources.files.hive import hive_column, hive_type
 from bigreg.sources.files.listing import File, canonical_paths, store_of
 from bigreg.sources.files.options import ReadOptions
 from bigreg.sources.files.surveying import by_ranges, fingerprint_of, order_of, served, stamp_of, survey_all
-from bigreg.storage.fetching import Fetcher, Order
+from bigreg.storage.fetching import Fetcher, FetchOrder
 from bigreg.storage.retries import REQUESTS, concurrently
 from bigreg.storage.stores import Stamp
 
@@ -323,7 +323,7 @@ class FilePartition(Partition):
         no_columns = dataclasses.replace(self.plan, schema=pa.schema([]), hive_keys=())
         return sum(len(batch.table) for batch in self._chunks(no_columns, 1 << 20))
 
-    def order(self) -> Order | None:
+    def order(self) -> FetchOrder | None:
         return order_of(self.file, self.stamp, self.piece, self.plan.token)
 
     def through(self, fetcher: Fetcher) -> "FilePartition":

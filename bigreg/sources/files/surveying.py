@@ -14,7 +14,7 @@ from bigreg.sources.files.listing import File
 from bigreg.sources.files.names import named_format
 from bigreg.sources.files.options import ReadOptions
 from bigreg.storage.contents import LEAST_REQUEST, Contents
-from bigreg.storage.fetching import Order
+from bigreg.storage.fetching import FetchOrder
 from bigreg.storage.ranges import Range, kept, requests_for
 from bigreg.storage.retries import concurrently
 from bigreg.storage.stores import Stamp
@@ -83,9 +83,13 @@ def by_ranges(file: File, stamp: Stamp) -> File:
     return replace(file, contents=contents)
 
 
-def order_of(file: File, stamp: Stamp, piece: Piece, token: str) -> Order | None:
+def order_of(file: File, stamp: Stamp, piece: Piece, token: str) -> FetchOrder | None:
     """What to fetch for a piece in the pass `token`. None if its file is at hand."""
-    return Order(file.path, file.store, stamp, token, piece.start, piece.requests) if piece.requests else None
+    return (
+        FetchOrder(file.path, file.store, stamp, token, piece.start, piece.requests)
+        if piece.requests
+        else None
+    )
 
 
 def served(file: File, contents: Contents) -> File:
