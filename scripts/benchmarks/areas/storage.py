@@ -24,7 +24,9 @@ def store(folder: Path) -> tuple[str, subprocess.Popen[str]]:
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
     command = [sys.executable, "-m", "benchmarks.slow_store", str(folder)]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    return process.stdout.readline().strip(), process
+    if not (endpoint := process.stdout.readline().strip()):  # A client would take that for Amazon's.
+        raise RuntimeError("The slow store did not start.")
+    return endpoint, process
 
 
 def located(scheme: str, job: Job) -> tuple[str, dict[str, str] | None]:
