@@ -117,6 +117,22 @@ def _pool(
             tile[j, i] = root * gap
 
 
+@summing_kernel
+def _centre(tile: OutTable, count: int, rest: OutTable) -> None:
+    """Turn `count` rows of unit weight into their mean, the first plus `rest`, and their scatter."""
+    rows = np.uint64(count)
+    for j in range(np.uint64(len(tile))):
+        first, total = tile[j, 0], 0.0
+        for i in range(rows):
+            tile[j, i] -= first
+        for i in range(rows):
+            total += tile[j, i]
+        shift = total / (count + math.sqrt(count))
+        for i in range(rows):
+            tile[j, i] -= shift
+        tile[j, 0], rest[j, 0] = first, total / count
+
+
 @kernel
 def add_rows(
     weights: OutTable,
@@ -157,7 +173,11 @@ def add_rows(
             own_cells[i] = cells[np.uint64(order[at + i])]
         for i in range(count if len(row_weights) else np.uint64(0)):
             added[i] = row_weights[np.uint64(order[at + i])]
-        _pool(weights, high, low, key, int(count), own_cells, added, tile, rest)
+        points = np.int64(count)
+        if not (len(cells) or len(row_weights)):
+            _centre(tile, points, rest)
+            points, added[0] = 1, count
+        _pool(weights, high, low, key, points, own_cells, added, tile, rest)
         _reflect(triangles, key, tile, int(count))
 
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.contenders import Command
+from benchmarks.contenders import Command, Job, Python
 from benchmarks.datasets import FACTORS, TALL, WIDE, Dataset, frames, write_frames
 from benchmarks.ours import BIGREG, BIGREG_COMMAND, DECODING
 from benchmarks.peers import BARE_SCRIPT, BIGLM, DUCKDB, GLUM, POLARS_DS, PYFIXEST, TSQR
-from benchmarks.workloads import COMMAND, Faster, Under, Within, Workload
+from benchmarks.workloads import API, COMMAND, Faster, Under, Within, Workload
 
 OURS = [BIGREG, BIGREG_COMMAND, DECODING]
 DENSE_PEERS = [POLARS_DS, DUCKDB, GLUM, TSQR, BIGLM]
@@ -19,6 +19,12 @@ def write_one_row_group(data: Dataset, path: Path, rows: int) -> None:
     import polars as pl
 
     write_frames(iter([pl.concat(frames(data, rows), rechunk=False)]), path)
+
+
+def fit_ten_responses(job: Job) -> None:
+    import bigreg
+
+    bigreg.lm(job.formula.replace("y", f"cbind(y, {', '.join(job.data.numbers[20:])})"), job.path).tidy()
 
 
 def memory_workload(data: Dataset, limit_mb: int) -> Workload:
@@ -59,6 +65,15 @@ WORKLOADS = [
         [*OURS, GLUM, PYFIXEST],
         [Faster(8, [GLUM.name, PYFIXEST.name]), Under(500)],
         floor=DECODING.name,
+    ),
+    Workload(
+        "responses",
+        "ten responses on 20 numbers, Parquet",
+        Dataset("responses.parquet", 10_000_000, 29),
+        [Python(API, fit_ten_responses, ["bigreg", "polars"]), replace(BIGREG, name="one response")],
+        [Within(1.5, "one response")],
+        formula=TALL.formula,
+        floor="one response",
     ),
     memory_workload(TALL, 500),
     memory_workload(WIDE, 1000),
