@@ -46,7 +46,7 @@ class ByKey(Composite[dict[Any, Any]]):
     label = "Fitting"
 
     @property
-    def stretch(self) -> int:
+    def stretch(self) -> float:
         """Each key has a fixed cost in each batch."""
         return 2 if len(self.reductions) <= 32 else 4
 

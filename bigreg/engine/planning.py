@@ -41,7 +41,7 @@ class Plan:
     def of(cls, work: Work, source: Source, execution: Execution) -> Self:
         workers = execution.workers()
         width, state_bytes = max(1, work.width), work.state_bytes
-        max_rows = batch_rows(width) * work.stretch
+        max_rows = int(batch_rows(width) * work.stretch)
         with execution.planning() as parallel_map:
             partitions = source.partitions(work.columns, parallel_map)
         leaves: Iterable[Leaf]

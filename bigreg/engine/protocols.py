@@ -31,7 +31,7 @@ class Work:
         return 0
 
     @property
-    def stretch(self) -> int:
+    def stretch(self) -> float:
         """How many times longer the batches should be, where each has a high fixed cost."""
         return 1
 
@@ -103,7 +103,7 @@ class Composite(Reduction[S]):
         return sum(each.state_bytes for each in self.members)
 
     @property
-    def stretch(self) -> int:
+    def stretch(self) -> float:
         return max((each.stretch for each in self.members), default=1)
 
     @property

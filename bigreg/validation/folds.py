@@ -216,9 +216,9 @@ class FoldFactors(Reduction[Any]):
         return self.folds.count * sum(fit.state_bytes for fit in self.fits)
 
     @property
-    def stretch(self) -> int:
+    def stretch(self) -> float:
         """Each fold of a batch has a fixed cost for every pair of columns."""
-        return 2 if self.width > WIDE or any(len(fit.layout.groupings) > 1 for fit in self.fits) else 1
+        return 2 if self.width > WIDE else 1.5 if any(len(f.layout.groupings) > 1 for f in self.fits) else 1
 
     def start(self) -> _State:
         return tuple(_FoldMoments() for _ in self.specs), Counts()
