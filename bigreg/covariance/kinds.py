@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
+from bigreg.design.key_columns import cluster_ways
 from bigreg.design.preparing import as_expression
 from bigreg.engine import Options
 from bigreg.errors import OptionError, check_choice
@@ -78,7 +79,8 @@ class ErrorKind:
 
     def resolved(self, columns: Sequence[str]) -> Self:
         """This kind with its keys as expressions. Text such as "a-b" may name one of the `columns`."""
-        by = tuple(as_expression("cluster_by", text, columns) for text in self.cluster_by)
+        texts = (as_expression("cluster_by", text, columns) for text in self.cluster_by)
+        by = _columns([way for text in texts for way in cluster_ways(text)])
         return replace(self, cluster_by=by, time=self.time and as_expression("time", self.time, columns))
 
     @property

@@ -19,15 +19,39 @@ from bigreg.expressions.interpreter import Interpreter, parse
 from bigreg.expressions.levels import level_label
 from bigreg.expressions.variables import Variable, compile_variable, describe_inputs
 from bigreg.expressions.vectors import Vector
-from bigreg.formula import Call, Name, Operation, column_names, deparse
+from bigreg.formula import Call, Expr, Name, Operation, column_names, deparse
 
 
 def key_parts(text: str) -> list[str]:
-    """The expressions that a key such as `state:year` crosses."""
-    match expr := parse(text):
-        case Operation((":", *_), operands):
-            return [deparse(operand, exact=True) for operand in operands]
-    return [deparse(expr, exact=True)]
+    """The expressions that a key such as `state:year`, or fixest's `state^year`, crosses."""
+    return [deparse(part, exact=True) for part in _crossed(parse(text))]
+
+
+def _crossed(expr: Expr) -> list[Expr]:
+    if isinstance(expr, Operation) and expr.operators[0] in ":^":
+        parts = [part for operand in expr.operands for part in _crossed(operand)]
+        if expr.operators[0] == ":" or all(map(column_names, parts)):
+            return parts
+    return [expr]
+
+
+def cluster_ways(text: str) -> list[str]:
+    """The keys of a sum such as `firm + year`, as R writes several ways of clustering.
+
+    Arithmetic on bare codes would join clusters by chance, so it needs `I()` or a constant.
+    """
+    expr = parse(text.removeprefix("~"))
+    ways = expr.operands if isinstance(expr, Operation) and set(expr.operators) == {"+"} else (expr,)
+    for way in ways:
+        if isinstance(way, Operation) and "*" in way.operators and all(map(column_names, way.operands)):
+            raise FormulaError(
+                f"Clusters by {text} are ambiguous; write a + b for two ways, a:b for each combination, "
+                "or I(a * b) for the product."
+            )
+    parts = (part for way in ways for part in _crossed(way))
+    if len(ways) > 1 and all(column_names(part) and not isinstance(part, Operation) for part in parts):
+        return [deparse(way, exact=True) for way in ways]
+    return [text.removeprefix("~").strip()]
 
 
 def key_name(text: str) -> str:

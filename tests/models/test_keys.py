@@ -200,6 +200,10 @@ def test_a_number_has_one_key_in_every_type():
     ("key", "column"),
     [
         ("a:b", pl.col("a") * 10 + pl.col("b")),
+        ("a^b", pl.col("a") * 10 + pl.col("b")),
+        ("a^2", pl.col("a")),
+        ("a * 10 + b", pl.col("a") * 10 + pl.col("b")),
+        ("I(a + b)", pl.col("a") + pl.col("b")),
         ("interaction(a, b)", pl.col("a") * 10 + pl.col("b")),
         ("as.Date(time)", pl.col("time").dt.date()),
         ("a + b > 1", pl.col("a") + pl.col("b") > 1),
@@ -250,3 +254,16 @@ def test_models_of_the_first_release_find_their_keys(name):
     folder = Path(__file__).parents[1] / "fixtures" / "format-1" / "keys"
     table = pq.read_table(folder / "rows.parquet")
     assert fitted(bigreg.load(folder / f"{name}.bigreg"), table) == pytest.approx(table[name].to_numpy())
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | a", "y ~ 1 | x ~ c"])
+def test_a_sum_of_clusters_is_several_ways_and_not_arithmetic(formula, tmp_path):
+    k = np.arange(ROWS)
+    frame = pl.DataFrame(rows(pa.array(k % 4))).with_columns(a=k % 8, b=k // 8, c=k % 5)
+    fit = bigreg.lm(formula, frame)
+    for text, ways in [("a + b", ["a", "b"]), ("~ a + factor(b)", ["a", "b"]), ("a^id + b", ["a:id", "b"])]:
+        bigreg.lm(formula, frame, cluster_by=text).save(tmp_path / "fit.bigreg")
+        expected = np.asarray(fit.vcov(cluster_by=ways))
+        assert np.asarray(bigreg.load(tmp_path / "fit.bigreg").vcov()) == pytest.approx(expected)
+    with pytest.raises(bigreg.FormulaError, match="ambiguous"):
+        fit.vcov(cluster_by="a * b")
