@@ -149,14 +149,12 @@ def add_complement(
     the last columns, and otherwise to the lists `places` and `entries`. It stops when those hold `enough` or
     are too short, and gives the numbers of groups done and of entries.
     """
-    size, sets = len(diagonal), levels.shape[1]
-    near, count = np.uint32(size - border.shape[1]), 0
-    sums, seen, met = np.zeros(size), np.zeros(size, np.bool_), np.empty(size, np.uint32)
+    size, sets, width = len(diagonal), levels.shape[1], border.shape[1]
+    near, count = np.uint32(size - width), 0
+    sums, seen = np.zeros(size), np.zeros(size, np.bool_)
+    met, columns, totals = np.empty(size, np.uint32), np.empty(width, np.uint32), np.empty(width)
 
     def put(a: int, b: int, product: float, count: int) -> int:
-        if max(a, b) >= near:
-            border[min(a, b), np.uint32(max(a, b) - near)] += product
-            return count
         if count < len(entries):
             places[0, count], places[1, count], entries[count] = a, b, product
         return count + 1
@@ -164,24 +162,40 @@ def add_complement(
     for done in range(len(bounds) - 1):
         if count >= enough:
             return done, count
-        distinct, total = 0, 0.0
+        listed, dense, total = 0, 0, 0.0
         for i in range(np.uint64(bounds[done]), np.uint64(bounds[done + 1])):
-            w = weights[i] if len(weights) else 1.0
+            w, ahead = (
+                weights[i] if len(weights) else 1.0,
+                levels[min(np.int64(i) + 4 * _AHEAD, len(levels) - 1), 0],
+            )
+            prefetch(np.int64(border.ctypes.data) + 8 * width * np.int64(ahead))
+            prefetch(np.int64(border.ctypes.data) + 8 * width * np.int64(ahead) + 8 * width - 1)
             total += w
             for j in range(sets):
                 a, v = levels[i, j], values[i, j] if len(values) else 1.0
-                if not seen[a]:
-                    seen[a], met[distinct], distinct = True, a, distinct + 1
+                if not seen[a] and a < near:
+                    met[listed], listed = a, listed + 1
+                elif not seen[a]:
+                    columns[dense], dense = a - near, dense + 1
+                seen[a] = True
                 sums[a] += w * v
                 diagonal[a] += w * v * v
                 for k in range(j):
-                    count = put(levels[i, k], a, w * v * values[i, k] if len(values) else w, count)
-        for j in range(distinct):
+                    product = w * v * values[i, k] if len(values) else w
+                    if a < near:
+                        count = put(levels[i, k], a, product, count)
+                    else:
+                        border[levels[i, k], a - near] += product
+        for k in range(dense):
+            met[listed + k], totals[k] = columns[k] + near, sums[columns[k] + near]
+        for j in range(listed + dense):
             a = met[j]
             share = sums[a] / total
             diagonal[a] -= share * sums[a]
-            for k in range(j + 1, distinct):
+            for k in range(j + 1, listed):
                 count = put(a, met[k], -share * sums[met[k]], count)
+            for k in range(np.uint64(max(j + 1 - listed, 0)), np.uint64(dense)):
+                border[a, columns[k]] -= share * totals[k]
             sums[a], seen[a] = 0, False
             if count > len(entries):
                 return done, count
