@@ -1,5 +1,6 @@
 """How large a batch is, and how many tasks fit in memory at once."""
 
+import ctypes
 import math
 import os
 import sys
@@ -26,6 +27,7 @@ BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working cop
 _LEAST_TASK = 64_000_000  # However narrow a batch is, it may hold long text, or come from a block of CSV.
 _TOTAL_BYTES = 240_000_000  # Without a budget.
 _WINDOW_BYTES = 112_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
+_SLIGHT_BYTES = 600_000_000  # Without a budget, a smaller process keeps the memory that it frees.
 _STATE_COPIES = 3  # Two states and their merger.
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _memory: ContextVar[int | None] = ContextVar("memory", default=None)
@@ -124,15 +126,15 @@ def reuse_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def return_freed_memory(memory: int | None = None) -> None:
-    """Make Arrow's allocator and glibc's give back what they keep for reuse; with a budget, only near it."""
-    if memory is not None:
-        import psutil
+def return_freed_memory(memory: int | None, glibc: bool = True) -> None:
+    """Make Arrow's allocator and glibc's give back what they keep for reuse, once near the budget."""
+    import psutil
 
-        if psutil.Process().memory_info().rss <= memory - BATCH_COPIES * BATCH_BYTES:
-            return
+    if psutil.Process().memory_info().rss <= (memory or _SLIGHT_BYTES) - BATCH_COPIES * BATCH_BYTES:
+        return
     pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()
+    if glibc and sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def cores() -> int:

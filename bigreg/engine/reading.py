@@ -109,7 +109,7 @@ def read(partition: Partition, max_rows: int, control: Control, place: int) -> I
             for number, batch in enumerate(partition.through(control.fetcher).batches(max_rows)):
                 control.check(place)
                 if control.memory:
-                    return_freed_memory(control.memory)
+                    return_freed_memory(control.memory, glibc=False)  # The next batch reuses its heap.
                 if number == delivered:
                     delivered += 1
                     yield replace(batch, progress=batch.progress * work)

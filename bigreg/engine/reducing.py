@@ -100,7 +100,7 @@ def _reduce_in_order(
     reduction: Reduction[S], source: Source, execution: Execution, joined: bool
 ) -> Outcome[S]:
     total, rows = reduction.start(), 0
-    return_freed_memory()  # What earlier passes left for reuse cannot serve the total.
+    return_freed_memory(execution.memory)  # What earlier passes left for reuse cannot serve the total.
     try:
         with closing(map_rows(_EachBatch(reduction, joined), source, execution)) as states:
             for state, count in states:
@@ -109,7 +109,7 @@ def _reduce_in_order(
         if not joined or (isinstance(error, BigregError) and SEVERAL_FILES not in str(error)):
             raise
         return _reduce_in_order(reduction, source, execution, joined=False)  # To name the file.
-    return_freed_memory()
+    return_freed_memory(execution.memory)
     return Outcome(total, Run(rows))
 
 

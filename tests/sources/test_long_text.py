@@ -61,3 +61,16 @@ def test_parts_follow_the_bytes_of_each_row():
     parts = cut_by_text(table)
     assert pa.concat_tables(parts) == table
     assert [long_text_bytes(part) // (TEXT_BYTES - 100) for part in parts] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("levels", "length", "coded"), [(50_000, 9, False), (50, 9, True), (500, 1500, True)]
+)
+def test_short_identifiers_that_hardly_repeat_are_read_without_a_dictionary(tmp_path, levels, length, coded):
+    text = pa.array([f"{level:0{length}}" for level in range(levels)]).take(np.arange(50_000) % levels)
+    table = pa.table({"t": text, **{f"x{k}": np.arange(50_000.0) for k in range(20)}})
+    pq.write_table(table, path := tmp_path / "rows.parquet", compression=None)
+    (part,) = open_source(path).partitions(["t"], serial_map)
+    columns = [batch.table["t"] for batch in part.batches(50_000)]
+    assert {pa.types.is_dictionary(column.type) for column in columns} == {coded}
+    assert pa.concat_arrays([column.cast(pa.string()) for column in columns]) == text

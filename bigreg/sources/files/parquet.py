@@ -27,6 +27,7 @@ _SHORT_GROUP = 32 << 20  # Bytes of a row group that may be in memory at once.
 _BUFFERS = 64 << 20  # Shared between the columns, where each read is a request.
 _LARGE_FILE = 8 << 20
 _PROBE = 64  # Rows that show how long values are, which their stored size may hide.
+_DISTINCT_BYTES = 6  # Of dictionary for each row. Short text with more hardly repeats, and is quicker plain.
 _CODE_BYTES = 3  # The most that a row takes in a column that is stored with a dictionary.
 _MANY_COLUMNS = 32  # The dictionaries of fewer take less room than their batches.
 
@@ -190,12 +191,21 @@ class ParquetReader(TypedReader):
         for name in varied:
             leaves = self._leaves[name]
             stored = [(sum(g.column(k).total_uncompressed_size for k in leaves), g.num_rows) for g in filled]
-            if name in codable and all(size - _CODE_BYTES * rows <= 2 * TEXT_BYTES for size, rows in stored):
+            small = name in codable and all(
+                size - _CODE_BYTES * rows <= 2 * TEXT_BYTES for size, rows in stored
+            )
+            if small and any(
+                _dictionary_size(g.column(leaves[0])) < _DISTINCT_BYTES * g.num_rows for g in filled
+            ):
                 coded.append(name)
                 continue
             heads = islice(self._parquet.iter_batches(_PROBE, groups, leaves, use_threads=False), 1)
             probed = (long_text_bytes(_validated(head)) / len(head) for head in heads)
-            row_bytes += max(0, *probed, *(size / rows - SHORT_TEXT for size, rows in stored))
+            excess = max(0, *probed, *(size / rows - SHORT_TEXT for size, rows in stored))
+            if small and excess:
+                coded.append(name)
+            else:
+                row_bytes += excess
         return coded, int(TEXT_BYTES / row_bytes) + 1 if row_bytes else sys.maxsize
 
     def _batches(
