@@ -164,12 +164,11 @@ def add_complement(
             return done, count
         listed, dense, total = 0, 0, 0.0
         for i in range(np.uint64(bounds[done]), np.uint64(bounds[done + 1])):
-            w, ahead = (
-                weights[i] if len(weights) else 1.0,
-                levels[min(np.int64(i) + 4 * _AHEAD, len(levels) - 1), 0],
-            )
-            prefetch(np.int64(border.ctypes.data) + 8 * width * np.int64(ahead))
-            prefetch(np.int64(border.ctypes.data) + 8 * width * np.int64(ahead) + 8 * width - 1)
+            ahead = levels[np.minimum(np.int64(i) + 4 * _AHEAD, len(levels) - 1), 0]
+            row = np.int64(border.ctypes.data) + 8 * width * np.int64(ahead)
+            prefetch(row)
+            prefetch(row + 8 * width - 1)
+            w = weights[i] if len(weights) else 1.0
             total += w
             for j in range(sets):
                 a, v = levels[i, j], values[i, j] if len(values) else 1.0
