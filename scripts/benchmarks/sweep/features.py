@@ -131,6 +131,7 @@ def _plot(kind: str) -> Feature:
 
 
 _ALL = "y ~ {terms}"
+_LOGISTIC: dict[str, Any] = {"flags": "--family binomial", "function": "glm", "family": "binomial"}
 _asking = partial(Feature, reads=False)
 _FEATURES = (
     _fitting("lm", _ALL, peer=POLARS_DS),
@@ -152,6 +153,21 @@ _FEATURES = (
         function="glm",
         family="binomial",
     ),
+    _fitting("absorbed-glm", "event ~ {terms} | firm", **_LOGISTIC),
+    _fitting("slopes", "y ~ x1 | firm[x2]"),
+    _fitting("instruments", "y ~ x1 | firm | x2 ~ I(x2 + x3) + x4"),
+    _fitting("responses", "cbind(y, event) ~ {terms}"),
+    _fitting("gam", "y ~ s(x1) + s(x2) + x3", function="gam"),
+    _fitting("lump", "y ~ {terms} + lump(firm, n = 5)"),
+    _fitting("tweedie", _ALL, "--family tweedie --power 1.5", function="glm", family="tweedie", power=1.5),
+    _fitting(
+        "glm-by",
+        "event ~ x1",
+        "--family binomial --by firm%%10",
+        function="glm_by",
+        family="binomial",
+        by="firm%%10",
+    ),
     _fitting("rlm", _ALL, "--psi huber", function="rlm"),
     _fitting(
         "by", "y ~ x1", "--by firm", replace(POLARS_DS, run=_polars_ds_by_firm), function="lm_by", by="firm"
@@ -160,12 +176,19 @@ _FEATURES = (
     _in_memory("pandas"),
     Feature("split", lambda b, c: b.lm(c.formula, b.split(c.data, 0.8, seed=1)[0])),
     Feature("inspect", lambda b, c: str(b.inspect(c.data)), "inspect {data}"),
+    Feature("describe", lambda b, c: b.describe(c.data), "describe {data}"),
+    Feature(
+        "cv-glm",
+        lambda b, c: b.cv(f"event ~ {c.terms}", c.data, family="binomial").tidy(),
+        "cv 'event ~ {terms}' {data} --family binomial",
+    ),
     Feature("cv", lambda b, c: b.cv(c.formula, c.data).tidy(), "cv {formula} {data}"),
     Feature("cv-mae", lambda b, c: b.cv(c.formula, c.data).tidy(mae=True), "cv {formula} {data} --mae"),
     Feature("cv-lasso", lambda b, c: b.cv(c.formula, c.data).lasso(), "cv {formula} {data} --search lasso"),
     _errors("hc1", "--vcov HC1", _pyfixest([], "HC1"), vcov="HC1"),
     _errors("hc3", "--vcov HC3", vcov="HC3"),
     _errors("clusters", "--cluster-by firm", _pyfixest([], {"CRV1": "firm"}), cluster_by="firm"),
+    _errors("driscoll-kraay", "--vcov DK --time firm", vcov="DK", time="firm"),
     _errors("hac", "--vcov HAC", vcov="HAC"),
     Feature(
         "predict",
@@ -183,6 +206,10 @@ _FEATURES = (
     ),
     Feature("model_matrix", lambda b, c: c.fit.model_matrix(out=f"{c.out}.parquet")),
     Feature("accuracy", lambda b, c: c.fit.accuracy(c.data), "accuracy {model} {data}"),
+    Feature("calibration", lambda b, c: c.fit.calibration(c.data), "calibration {model} {data}"),
+    Feature("drift", lambda b, c: c.fit.drift(c.data), "drift {model} {data}"),
+    Feature("marginal_effects", lambda b, c: c.fit.marginal_effects(), "marginal-effects {model}"),
+    Feature("margins", lambda b, c: c.fit.margins("x1"), "margins {model} --term x1"),
     Feature("residuals", lambda b, c: str(c.fit.summary(residuals=True)), "summary {model} --residuals"),
     *(
         Feature(method, lambda b, c, method=method: getattr(c.fit, method)())
@@ -195,6 +222,9 @@ _FEATURES = (
     _asking("anova", lambda b, c: c.fit.anova(type=2), "anova {model} --type 2"),
     _asking("drop1", lambda b, c: c.fit.drop1(), "drop1 {model}"),
     _asking("wald", lambda b, c: c.fit.wald("x1 = 0"), "wald {model} 'x1 = 0'"),
+    _asking("contrast", lambda b, c: c.fit.contrast("2 * x1"), "contrast {model} '2 * x1'"),
+    _asking("compare", lambda b, c: str(b.compare(c.fit, c.fit)), "compare {model} {model}"),
+    _asking("to_sql", lambda b, c: c.fit.to_sql("duckdb"), "to-sql {model} --dialect duckdb"),
     _asking("vif", lambda b, c: c.fit.vif(), "collinearity {model}"),
     _asking("prune", lambda b, c: c.fit.prune(), "prune {model}"),
     _asking("step", lambda b, c: c.fit.step(), "step {model}"),
