@@ -58,8 +58,8 @@ class Spec:
 
     @cached_property
     def all_in_formula(self) -> bool:
-        """Whether the variables are just the response, the offsets and those of the terms."""
-        return set(self.variables) == {self.formula.response, *self.formula.offsets}.union(
+        """Whether the variables are at most the response, the offsets and those of the terms."""
+        return set(self.variables) <= {self.formula.response, *self.formula.offsets}.union(
             *self.formula.terms
         )
 

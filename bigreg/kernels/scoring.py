@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bigreg.kernels.columns import Columns, codes_of, read_numbers
+from bigreg.kernels.columns import Columns, codes_of, doubles_of, read_numbers
 from bigreg.kernels.compiler import Integers, OutVector, Vector, kernel
 
 
@@ -26,7 +26,16 @@ def add_predictor(
     for first in range(0, len(result), len(buffer)):
         total = result[first : first + len(buffer)]
         part = buffer[: len(total)]
-        for j in range(len(numbers)):
+        start = 0
+        while start + 4 <= len(numbers) and not numbers[start : start + 4, 2].any():
+            # Doubles need no copy, and memory delivers four columns at once faster than in turn.
+            a, b = doubles_of(numbers, start)[first:], doubles_of(numbers, start + 1)[first:]
+            c, d = doubles_of(numbers, start + 2)[first:], doubles_of(numbers, start + 3)[first:]
+            p, q, r, s = slopes[start], slopes[start + 1], slopes[start + 2], slopes[start + 3]
+            for i in range(len(total)):
+                total[i] = total[i] + a[i] * p + b[i] * q + c[i] * r + d[i] * s
+            start += 4
+        for j in range(start, len(numbers)):
             read_numbers(numbers, j, first, 0.0, part)
             slope = slopes[j]
             for i in range(len(total)):

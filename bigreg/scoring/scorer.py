@@ -1,6 +1,7 @@
 """A fitted model applied to batches: what every pass after the fit starts from."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from bigreg.design.coding import Coding
 from bigreg.design.matrix import Matrix, Multiplier
-from bigreg.design.rows import Rows, usable_rows
+from bigreg.design.rows import Rows, all_rows, seem_complete, usable, usable_rows
 from bigreg.design.spec import Spec
+from bigreg.errors import BigregError
 from bigreg.expressions.values import Values
 from bigreg.lazy import cached_property
 from bigreg.moments.layout import Layout
@@ -144,7 +146,19 @@ class Scorer:
     separated: Sequence[Any] = field(default=(), kw_only=True)  # A glm's `PerfectCells`.
 
     def __call__(self, batch: Batch) -> Scored:
-        return Scored(self, batch, self.matrix(batch))
+        spec = self.spec
+        if spec.formula.response in spec.variables or spec.weighted or self.drop_unseen:
+            return Scored(self, batch, self.matrix(batch))
+
+        def scored(rows: Rows) -> Scored:
+            return Scored(self, batch, self.estimable(Matrix.of(self.coding, rows, False)))
+
+        # New rows whose predictor is finite need no look at each of their numbers.
+        if seem_complete(rows := all_rows(spec, batch.table, batch.origin), batch.table):
+            with suppress(BigregError), np.errstate(all="ignore"):
+                if np.isfinite((unchecked := scored(rows)).linear).all():
+                    return unchecked
+        return scored(usable(rows, batch.table))
 
     def matrix(self, batch: Batch) -> Matrix:
         rows = usable_rows(self.spec, batch.table, batch.origin)

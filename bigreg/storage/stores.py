@@ -204,15 +204,14 @@ class Store:
         """The stream of a new file. Even on S3, a failure may leave a part of it."""
         if self.scheme not in _S3:
             self._filesystem().create_dir(os.path.dirname(self._path(location)))
-        if self.scheme:
-            with self._filesystem().open_output_stream(self._path(location), compression=None) as stream:
-                yield stream
-        else:
-            with pa.OSFile(location, "wb") as stream:
-                yield stream
-                os.fsync(stream.fileno())
+        with self._filesystem().open_output_stream(self._path(location), compression=None) as stream:
+            yield stream
 
     def move(self, location: str, target: str) -> None:
+        """Give a finished file its name, once it is on the disk."""
+        if not self.scheme:
+            with open(location, "rb+") as file:
+                os.fsync(file.fileno())
         self._filesystem().move(self._path(location), self._path(target))
 
     def remove(self, location: str) -> None:
