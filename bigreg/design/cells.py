@@ -43,11 +43,8 @@ def aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], n
     if left == right:
         return left, np.arange(len(left))
     places = dict(zip(left, count()))
-    try:
-        return left, np.fromiter(map(places.__getitem__, right), np.intp, len(right))
-    except KeyError:
-        found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
-        return tuple(places), found
+    found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
+    return tuple(places), found
 
 
 def united(labels: Sequence[tuple[K, ...]]) -> tuple[tuple[K, ...], list[np.ndarray]]:

@@ -56,8 +56,9 @@ class GroupedFactor:
         within[:own_columns, :own_columns] = (
             self.within if is_triangle(self.within) else triangle(self.within)
         )
-        within = triangle(_placed(other.within, columns, size), within, gaps)
-        return type(self)(weights, origin, means, within)
+        added = np.zeros((len(other.within), size))
+        added[:, columns] = other.within
+        return type(self)(weights, origin, means, triangle(added, within, gaps))
 
     def regroup(self, indicators: np.ndarray) -> Self:
         """The same rows, grouped by the columns `indicators`, which must partition them.
@@ -106,11 +107,3 @@ def dense_factor(
     between[..., end:] = root[..., None] * (means - mean[..., None, :])
     matrix[..., end:, end:] = within
     return matrix
-
-
-def _placed(rows: np.ndarray, columns: np.ndarray, size: int) -> np.ndarray:
-    if np.array_equal(columns, np.arange(size)):
-        return rows
-    result = np.zeros((len(rows), size))
-    result[:, columns] = rows
-    return result

@@ -175,7 +175,10 @@ class Parser:
         return columns
 
     def _learn(self, place: int, texts: pl.Series, numbers: pa.Array) -> None:
-        """Help polars through later blocks: tell it a column's mark, or have it leave odd numbers as text."""
+        """Help polars through later blocks: tell it a column's mark, or have it leave odd numbers as text.
+
+        That nearly halves the time of a long piece whose missing values are not written NA.
+        """
         missing = pl.Series(numbers.is_null())
         marks = texts.filter(missing & (texts != "")).unique()
         written = texts.filter(~missing).str.replace(self._spellings[place].decimal, ".", literal=True)
