@@ -63,10 +63,13 @@ class Need:
     leaves: int = 1
     held: int = 0  # By the reader of a partition.
     process: int = PROCESS_BYTES
+    matrices: int = 0  # To factor a batch and merge it takes eight squares of its width.
+    stretch: float = 1  # The batch is joined from so many, which are decoded one at a time.
 
     @property
     def task(self) -> int:
-        return max(BATCH_COPIES * self.batch, _LEAST_TASK) + _STATE_COPIES * self.state + self.held
+        rows = max(BATCH_COPIES * self.batch, _LEAST_TASK)
+        return rows + _STATE_COPIES * self.state + self.held + self.matrices
 
     @property
     def waiting(self) -> int:
@@ -74,9 +77,9 @@ class Need:
         return self.state * int(math.log2(self.leaves))
 
     def check(self, memory: int | None) -> None:
-        """Refuse a budget that one task alone would break by over 10%, which is about a copy of its batch."""
-        least = self.task + self.waiting - self.batch
+        """Refuse a budget that one task alone would break. A reader that holds pages holds a batch too."""
         bare = self.batch + _STATE_COPIES * self.state + self.waiting + self.held
+        least = bare + self.batch / self.stretch + min(self.batch, self.held) + self.matrices
         if memory is not None and (bare > memory or least > max(memory - self.process, _LEAST_ROOM)):
             enough = format_bytes(self.process + self.task + self.waiting)
             remedy = ", or use a model with fewer columns" if max(self.state, self.held) > self.batch else ""

@@ -62,7 +62,8 @@ class Plan:
             leaves = leaves_of(stream, state_bytes)
             need = Need(8 * width * max_rows, state_bytes)
             total, extent, small = None, "a stream", False
-        need = replace(need, process=PROCESS_BYTES + KERNEL_BYTES * compiled)
+        process, matrices = PROCESS_BYTES + KERNEL_BYTES * compiled, 8 * min(state_bytes, 8 * width**2)
+        need = replace(need, process=process, matrices=matrices, stretch=work.stretch)
         need.check(memory := execution.memory)
         if memory and work.in_order:
             memory -= total_bytes(memory)

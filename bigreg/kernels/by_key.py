@@ -173,7 +173,7 @@ def add_rows(
             own_cells[i] = cells[np.uint64(order[at + i])]
         for i in range(count if len(row_weights) else np.uint64(0)):
             added[i] = row_weights[np.uint64(order[at + i])]
-        points = np.int64(count)
+        points = int(count)
         if not (len(cells) or len(row_weights)):
             _centre(tile, points, rest)
             points, added[0] = 1, count
