@@ -25,6 +25,7 @@ KINDS = {
 ARGUMENTS = {
     "predict": "new.csv",
     "extend": "new.csv",
+    "drift": "new.csv",
     "wald": "x",
     "contrast": "x-z",
     "plot": "--kind coefficients -o plot.svg",
