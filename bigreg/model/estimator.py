@@ -25,6 +25,7 @@ class Context:
     data: str  # The name of the rows, for messages.
     execution: Execution
     start: Any = None  # The answer of `rough` on a sample, if there is one.
+    share: float = 1.0  # Of the memory, where other fits run beside it.
 
     @classmethod
     def of(cls, runner: Runner) -> Self:

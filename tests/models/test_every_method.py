@@ -6,6 +6,7 @@ tests. The oracles here derive everything else from those two, the rows, and fre
 
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -67,6 +68,7 @@ KINDS = {
     "iv": Kind("iv", bigreg.lm, "y ~ {exogenous} | z ~ v"),
     "shrunk": Kind("shrunk", ridge),
     "by": Kind("by", bigreg.lm_by, options={"by": "t"}),
+    "glm_by": Kind("by", bigreg.glm_by, options={"by": "t", "family": "poisson"}),
     "responses": Kind("responses", bigreg.lm, "cbind(y, y2) ~ {terms}"),
 }
 
@@ -99,7 +101,8 @@ class Case:
     def members(self):
         """For a mapping of models, a fresh fit for each key."""
         if self.kind.name == "by":
-            return {key: bigreg.lm("y ~ x + u + z", ROWS.filter(t=key)) for key in range(4)}
+            fit = partial(bigreg.glm, family="poisson") if "family" in self.kind.options else bigreg.lm
+            return {key: fit("y ~ x + u + z", ROWS.filter(t=key)) for key in range(4)}
         return {key: bigreg.lm(f"{key} ~ x + u + z", ROWS) for key in ("y", "y2")}
 
     @property

@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 
 import bigreg
 from bigreg.cli import bigreg as command
+from bigreg.engine import ScratchFile
 
 RNG = np.random.default_rng(5)
 X = RNG.normal(size=900)
@@ -46,6 +47,31 @@ def test_groups_equal_their_own_fits(formula, files, tmp_path):
         assert_frame_equal(predicted.filter(key=key).drop("key"), alone.predict())
         assert_frame_equal(fit.tidy(vcov="HC1"), alone.tidy(vcov="HC1"))
     assert "No model for 'split'" in str(fits)
+
+
+@pytest.mark.parametrize("formula", ["factor(y) ~ x + g", "cbind(y, 1 - y) ~ x | g"])
+def test_accuracy_is_that_of_each_group_s_own_model(formula):
+    fits = bigreg.glm_by(formula, ROWS, "key", "binomial")
+    for data in (None, ROWS):
+        found = fits.accuracy(data, by="key").tidy().filter(key="b").drop("key", "n_left_out")
+        assert_frame_equal(found, fits["b"].accuracy().tidy().drop("n_left_out"))
+
+
+def test_groups_with_a_theta_each_have_no_deviance_in_common():
+    rows = ROWS[:900].with_columns(y=np.random.default_rng(0).negative_binomial(2, 0.3, 900))
+    fits = bigreg.glm_by("y ~ x", rows, "key", "negative_binomial")
+    found = fits.accuracy(by="key")
+    assert "mean_deviance" not in found
+    assert found["rmse"][0] == pytest.approx(fits["a"].accuracy()["rmse"][0])
+
+
+def test_groups_share_the_room_for_cells_and_the_files_beyond_it(monkeypatch):
+    formula, used = "y ~ x | g + I(x > 0)", []
+    wanted, write = bigreg.glm_by(formula, ROWS[:900], "key", "binomial").tidy(), ScratchFile.write
+    monkeypatch.setattr("bigreg.engine.budget.total_bytes", lambda _: 8000)  # Enough for any one group.
+    monkeypatch.setattr(ScratchFile, "write", lambda file, array: used.append(file) or write(file, array))
+    assert_frame_equal(bigreg.glm_by(formula, ROWS[:900], "key", "binomial").tidy(), wanted, check_exact=True)
+    assert len(set(used)) == 1
 
 
 def test_groups_share_their_passes(passes):

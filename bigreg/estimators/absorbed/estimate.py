@@ -199,7 +199,7 @@ def absorb(
     """
     check_effects(spec)
     spec = with_intercept(spec)
-    sums = yield posed(EffectMoments.of(spec, context.execution))
+    sums = yield posed(EffectMoments.of(spec, context))
     return (yield from solved(spec, sums, context, posed))[0]
 
 

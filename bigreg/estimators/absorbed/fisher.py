@@ -77,7 +77,7 @@ def set_aside(
     Such a level has one row, or all its outcomes at one limit. Without its rows, others may become so.
     """
     bare = spec.with_formula(spec.formula.with_terms([]))
-    moments = replace(EffectMoments.of(bare, context.execution), each_row=True)
+    moments = replace(EffectMoments.of(bare, context), each_row=True)
     sums = yield Posed(moments, partial(_outcomes, spec, family))
     check_usable(sums.partial.counts, spec, context.data)
     counts, cells = sums.counts, sums.cells.empty_like()

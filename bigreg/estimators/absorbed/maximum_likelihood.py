@@ -125,7 +125,7 @@ class _Likelihood(Problem):
 
     def __init__(self, kept: KeptLevels, context: Context) -> None:
         self.kept, self._context, self.null_model = kept, context, NullModel()
-        self._moments = replace(EffectMoments.of(kept.spec, context.execution), known=tuple(kept.levels))
+        self._moments = replace(EffectMoments.of(kept.spec, context), known=tuple(kept.levels))
         self._structure: Structure | None = None
         self._first: Fit | None = None
         self._watched = False

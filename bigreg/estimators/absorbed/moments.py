@@ -23,7 +23,7 @@ from bigreg.design.effect_levels import (
 from bigreg.design.identifiers import keys_of
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
-from bigreg.engine import Execution, budget
+from bigreg.engine import budget
 from bigreg.engine.units import format_bytes
 from bigreg.errors import ModelError
 from bigreg.estimators.absorbed.cell_store import CellStore
@@ -31,6 +31,7 @@ from bigreg.kernels.columns import double_columns
 from bigreg.kernels.effects import add_shifted
 from bigreg.kernels.numbering import KeyIndex, add_scaled_columns
 from bigreg.linalg.cells import Cells
+from bigreg.model.estimator import Context
 from bigreg.moments.partial import RESPONSE, Column, Partial
 from bigreg.moments.working import Moments, Working
 from bigreg.sources.base import Batch
@@ -129,9 +130,10 @@ class EffectMoments(Moments[EffectSums]):
     state_bytes = _STATE_BYTES
 
     @classmethod
-    def of(cls, spec: Spec, execution: Execution) -> Self:
-        memory = execution.memory
-        return cls(spec, memory or budget.default_memory(), budget.total_bytes(memory), execution.scratch)
+    def of(cls, spec: Spec, context: Context) -> Self:
+        memory, scratch = context.execution.memory, context.execution.scratch
+        room = int(context.share * budget.total_bytes(memory))
+        return cls(spec, memory or budget.default_memory(), room, scratch)
 
     @property
     def in_order(self) -> bool:

@@ -86,7 +86,7 @@ class GlmEstimate(PlainEstimate):
         fit, spec, found = super().solve(), self.spec, self.likelihood
         if not spec.left_out and (columns := reference_columns(spec, fit.coding, found.separated)):
             rebased = Fit.of(replace(spec, left_out=columns), self.partial)
-            fit = rebased if rebased.rank == fit.rank else fit
+            fit = replace(fit, solution=rebased.solution) if rebased.rank == fit.rank else fit
         return replace(fit, infinite=found.infinite)
 
     def separated(self) -> list[tuple[str, str, int]]:

@@ -104,6 +104,13 @@ class KeyedEstimates(Estimate):
     def further_variables(self) -> Sequence[Variable]:
         return self.keys.variables
 
+    def scorer(self) -> Any:
+        return self._own_scorer
+
+    @cached_property
+    def _own_scorer(self) -> Any:
+        return self.predictor(PredictionRequest())[0]
+
 
 @dataclass(frozen=True, eq=False)
 class GroupEstimates(KeyedEstimates):
@@ -162,16 +169,9 @@ class GroupEstimates(KeyedEstimates):
     def checksum(self) -> Checksum:
         return self._own_scorer.checksum
 
-    def scorer(self) -> Any:
-        return self._own_scorer
-
     def predictor(self, request: PredictionRequest) -> tuple[Any, Any]:
         """A row whose key is missing, or whose group has no model, gets nulls."""
         from bigreg.estimators.groups.scoring import GroupScorer, GroupValues
 
         scorer = GroupScorer.of(request.new_rows or self.spec, self.groups, self.keys, request)
         return scorer, GroupValues(scorer.names)
-
-    @cached_property
-    def _own_scorer(self) -> Any:
-        return self.predictor(PredictionRequest())[0]

@@ -61,8 +61,12 @@ class EachGroup(Estimator):
         n_missing_key = sizes.pop(None, 0)
         if not sizes:
             raise DataError(f"No row of {context.data} has a value for {' and '.join(self.keys.names)}.")
+        total = sum(sizes.values())
         programs = {
-            key: _or_why_not(self.member.fit(self.keys.restrict(spec, key), context)) for key in sizes
+            key: _or_why_not(
+                self.member.fit(self.keys.restrict(spec, key), replace(context, share=size / total))
+            )
+            for key, size in sizes.items()
         }
         found = yield from by_key(programs, partial(_groups_of, self.keys), self.keys.columns)
         members = {key: own for key, (own, _) in found.items() if own}
@@ -189,6 +193,7 @@ class MemberEstimates(KeyedEstimates):
 
 @dataclass(frozen=True, eq=False)
 class _MembersScored:
+    batch: Batch
     rows: Any  # The usable ones of all groups.
     values: np.ndarray  # A row for each name.
     members: Sequence[Any]
@@ -210,6 +215,12 @@ class _MemberScorer:
     def width(self) -> int:
         return 2 * self.spec.width
 
+    @property
+    def family(self) -> Any:
+        """The groups' family. With a theta each they have none in common, and so no deviance."""
+        first, *others = (own[0].family for own in self.predictors.values() if own)
+        return first if all(own.parameter == first.parameter for own in others) else None
+
     def __call__(self, batch: Batch) -> _MembersScored:
         rows, (codes, keys) = usable_rows(self.spec, batch.table, batch.origin), self.keys.encode(batch.table)
         codes = np.where(rows.spread(np.ones(len(rows))) == 1, codes, -1)
@@ -223,4 +234,4 @@ class _MemberScorer:
             if predictor := self.predictors.get(key):
                 members.append(scored := predictor[0](part))
                 result[:, own] = [scored.rows.spread(column) for column in predictor[1](scored)]
-        return _MembersScored(rows, rows.pick(result), members)
+        return _MembersScored(batch, rows, rows.pick(result), members)
