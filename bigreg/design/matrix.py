@@ -43,6 +43,11 @@ class Matrix:
                 if drop_unseen:
                     return cls.of(coding, rows.take(np.flatnonzero(seen)), drop_unseen)
                 name = level_label(coded.levels[coded.codes[seen.argmin()]])
+                if name == "Other" and label.startswith("lump("):
+                    raise DataError(
+                        f"{label} has a new or rare level in {rows.origin}, but the fit pooled no rows for "
+                        'it to join (unseen="null" gives such rows nulls); pool more levels.'
+                    )
                 raise DataError(
                     f"The factor {label} has the level {name!r} in {rows.origin}, which the fit never met "
                     f'(unseen="null" gives such rows nulls){suggestion(name, map(level_label, known))}'

@@ -57,6 +57,7 @@ class Estimates:
             return Table({**labels, "estimate": values}, title, notes)
         root = gradients[:, estimate.fit.solution.kept]
         errors = replace(covariance, root=root @ covariance.root).std_errors + 0 * values
+        errors[~self.sums[:, 1:].any(axis=1)] = np.nan  # A limit, at a level that was set aside.
         t, reach = ratio(values, errors), t_quantile(level, covariance.df) * errors
         results = values, errors, t, t_p_value(t, covariance.df), values - reach, values + reach
         test = "z" if np.isinf(covariance.df) else "t"

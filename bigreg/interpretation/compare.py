@@ -51,6 +51,8 @@ def compare(
     if not pairs or not all(isinstance(model, Fitted) for _, model in pairs):
         raise OptionError("compare takes one or more fitted models, as in compare(a, b).")
     own = [f"({number})" if key is None else key for number, (key, _) in enumerate(pairs, 1)]
+    if len(set(map(str, own))) < len(own):  # Two mappings have the same keys.
+        own = [f"({number}) {'' if key is None else key}".strip() for number, (key, _) in enumerate(pairs, 1)]
     heads = list(map(str, own if names is None else [names] if isinstance(names, str) else names))
     if not len(set(heads)) == len(heads) == len(pairs):
         raise OptionError(f"names must give the {len(pairs)} model(s) a different name each.")

@@ -125,6 +125,8 @@ class Counterfactuals:
             return total + np.r_[weights @ own, 0, self._gradient(new, weights)]
         means = self.link.mean(linear := self.scored.limited(rest + own, values))
         slopes = weights * self.link.slope(linear, means)
+        if (limits := np.isinf(linear)).any():  # The links stop short of them.
+            means[limits], slopes[limits] = np.where(linear[limits] < 0, *self.link.asymptotes), 0
         gradient = self._gradient(self.scored.matrix, slopes) - self._gradient(old, slopes)
         gradient += slopes.sum() * row if alike else self._gradient(new, slopes)
         return np.r_[weights @ means, abs(slopes.sum()), gradient]

@@ -75,3 +75,9 @@ def test_a_model_has_what_maketables_reads(models):
     assert panel.__maketables_coef_table__.loc["x", "ci95l"] == pytest.approx(panel.tidy()["conf_low"][0])
     assert [panel.__maketables_stat__(key) for key in ("N", "se_type", "events")] == [238, "by firm", None]
     assert (panel.__maketables_depvar__, panel.__maketables_fixef_string__) == ("y", "firm")
+
+
+def test_mappings_with_the_same_keys_are_numbered():
+    rows = {"y": [1.0, 3, 2, 5], "z": [2.0, 1, 4, 4], "x": [1.0, 2, 3, 5]}
+    table = bigreg.compare(*(bigreg.lm(f"cbind(y, z) ~ {terms}", rows) for terms in ("1", "x")))
+    assert list(table.statistics) == ["(1) y", "(2) z", "(3) y", "(4) z"]

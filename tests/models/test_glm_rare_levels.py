@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from claims_cases import CLAIMS, R, assert_case
 from glm_cases import name_of
+from polars.testing import assert_frame_equal
 
 import bigreg
 
@@ -139,3 +140,22 @@ def test_lump_keeps_ties_and_orders_numbers_by_value():
     ]
     with pytest.raises(bigreg.FormulaError, match="either min or n"):
         bigreg.lm("y ~ lump(k)", rows)
+
+
+def test_a_lump_that_pooled_nothing_says_so_of_a_new_level():
+    with pytest.raises(bigreg.DataError, match=r"new or rare level .* pooled no rows"):
+        bigreg.lm("t ~ lump(zone, min = 1)", CLAIMS).predict({"zone": "new"})
+
+
+def test_the_margin_of_a_level_set_aside_is_its_limit():
+    found = bigreg.glm("count ~ x + zone", CLAIMS, "poisson").margins("zone").tidy()
+    limits = found.filter(pl.col("zone").is_in(["a", "z"]))
+    assert limits.select("estimate", "std_error").rows() == [(0, None)] * 2
+    assert found["std_error"].count() == len(found) - 2
+
+
+def test_robust_tests_survive_a_reference_that_is_set_aside():
+    rest = CLAIMS.filter(~pl.col("zone").is_in(["a", "z"]))
+    fit, plain = (bigreg.glm("count ~ x + zone + h", rows, "poisson", vcov="HC0") for rows in (CLAIMS, rest))
+    for ask in (lambda model: model.drop1(), lambda model: model.anova(2)):
+        assert_frame_equal(*(ask(own).tidy().select("df", "statistic") for own in (fit, plain)))
