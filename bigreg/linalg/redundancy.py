@@ -75,7 +75,7 @@ class Redundancy:
             return vectors[:, :0] if shares is None else vectors - unit @ shares
 
         found, nulls = nulls[:, :0], unknown(nulls)
-        if np.linalg.norm(nulls) < _NULL_SIZE / 100:
+        if np.linalg.norm(nulls) < _NULL_SIZE / 10:
             return found, True
         system, nulls = system.unweighted(), nulls / np.linalg.norm(nulls)
         while True:

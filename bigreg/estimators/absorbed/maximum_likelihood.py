@@ -48,12 +48,8 @@ def maximise_absorbed(
     problem = _Likelihood(kept, context)
     trial, count = yield from problem.solve(limits)
     assert isinstance(trial, _Trial)
-    family, null_model, sums, within = (
-        problem.kept.family,
-        problem.null_model,
-        trial.found.sums,
-        trial.at_solution(),
-    )
+    family, null_model = problem.kept.family, problem.null_model
+    sums, within = trial.found.sums, trial.at_solution()
     deviance = max(sums["deviance"] - trial.decrement, 0.0)
     whole = null_model.log_likelihood(family, sums["whole"] - sums["deviance"] + deviance, within.counts.nobs)
     likelihood = Likelihood(
@@ -152,10 +148,8 @@ class _Likelihood(Problem):
         if base and self._theta_gain(base) and base is not self._followed:
             theta = self.kept.family.parameters["theta"] * float(np.exp(theta_step(base.found.sums)[0]))
             check_finite(theta, self.null_model.mean, self.kept.spec.response.label)
-            self.kept, self._followed = (
-                replace(self.kept, family=replace(self.kept.family, parameter=theta)),
-                base,
-            )
+            self.kept = replace(self.kept, family=replace(self.kept.family, parameter=theta))
+            self._followed = base
         kept, spec = self.kept, self.kept.spec
         at = last = None
         if point:

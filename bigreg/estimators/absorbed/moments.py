@@ -201,9 +201,8 @@ class EffectMoments(Moments[EffectSums]):
     ) -> Cells:
         cells, count = Cells(np.array(places, np.uint32)), len(places[0])
         if any(own is not None for own in slopes):
-            cells = cells._replace(
-                values=np.array([np.ones(count) if own is None else own for own in slopes])
-            )
+            values = [np.ones(count) if own is None else own for own in slopes]
+            cells = cells._replace(values=np.array(values))
         elif 2 * math.prod(sizes) <= count and not self.each_row:
             totals = np.bincount(np.ravel_multi_index(places, sizes), weights).astype(float)
             met = np.flatnonzero(totals)
@@ -242,10 +241,8 @@ class EffectMoments(Moments[EffectSums]):
         room = max(memory - budget.PROCESS_BYTES - 2 * budget.BATCH_BYTES, memory / 4)
         sum_bytes, label_bytes = _SUM_BYTES * len(state.columns) * levels, _LABEL_COPIES * text
         if sum_bytes + label_bytes > room:
-            what, remedy = (
-                f"from {len(state.columns):,} columns",
-                "absorb the factors among the regressors too",
-            )
+            what = f"from {len(state.columns):,} columns"
+            remedy = "absorb the factors among the regressors too"
             if label_bytes > sum_bytes:
                 what, remedy = f"with {format_bytes(text)} of labels", "give the levels shorter labels"
             raise ModelError(

@@ -135,9 +135,7 @@ class WithinScorer(Scorer):
     slopes: np.ndarray = field(kw_only=True)  # The coefficients, as a vector.
     origin: np.ndarray = field(kw_only=True)
     effects: Sequence[Effect] = field(kw_only=True)
-    aside: Sequence[Levels] = field(
-        default=(), kw_only=True
-    )  # Those of each effect whose rows a glm left out.
+    aside: Sequence[Levels] = field(default=(), kw_only=True)  # Those whose rows a glm left out.
 
     @classmethod
     def of(

@@ -92,9 +92,8 @@ class EffectSolver:
         rank, exact, null = redundancy.counted(self._system, nulls)
         counts = np.concatenate([self._counts[k] for k in self._sets])[:, None]
         plain = np.arange(len(counts)) < self._starts[self._plain]
-        shared = peeled(self._cells, counts, lambda left: plain & (left[:, 0] == 1)) * (
-            counts > plain[:, None]
-        )
+        shared = peeled(self._cells, counts, lambda left: plain & (left[:, 0] == 1))
+        shared *= counts > plain[:, None]
         variables, terms = self._spec.variables, self._spec.formula.absorbed
         return Structure(
             redundancy,
