@@ -157,13 +157,8 @@ class Profiling(Reduction[Profile]):
             wanted, used = self._rows(table, {self.inputs[k].name: gap for k, gap in gaps.items()})
             holes = _NO_HOLES if used.all() else np.where(used, 0.0, np.nan)
             numbers[list(values)], nans = _summaries(list(values.values()), len(used), holes)
-            if not (
-                found := {
-                    k: np.isnan(values[k])
-                    for k, nan in zip(values, nans, strict=True)
-                    if nan and k not in gaps
-                }
-            ):
+            places = (k for k, nan in zip(values, nans.tolist(), strict=True) if nan and k not in gaps)
+            if not (found := {k: np.isnan(values[k]) for k in places}):
                 break
             gaps |= found
         missing = np.zeros(len(self.inputs), int)
