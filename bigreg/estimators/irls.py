@@ -162,6 +162,13 @@ class Trial:
             return Iterate.of(self.fit)
         return replace(self.point, coefficients=self.point.coefficients + share * self.step)
 
+    def stalled(self, base: "Trial | None") -> bool:
+        """Whether a whole step changed nothing, as once a level without events has the least mean."""
+        if base is None or base.step is None or self.point is None:
+            return False
+        whole = np.array_equal(self.point.coefficients, base.toward(1).coefficients)
+        return whole and np.isclose(self.found.sums["deviance"], base.found.sums["deviance"], 1e-13, 0).item()
+
     def inner(self, one: np.ndarray, other: np.ndarray) -> float:
         """The weighted inner product of the moves that two steps make."""
         columns = self.fit.factor[:, :-1]

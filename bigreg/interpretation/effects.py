@@ -18,7 +18,7 @@ from bigreg.interpretation.sums import Counterfactuals, Setting
 from bigreg.model.fitted import Fitted, covariance_of
 from bigreg.model.parts import COEFFICIENTS, COVARIANCE
 from bigreg.model.public import public
-from bigreg.output.table import Table
+from bigreg.output.table import SummaryTable, Table
 from bigreg.tables.coefficients import exponentiated
 
 
@@ -95,7 +95,8 @@ def effects_program(
     found = found.take(
         [k + s for k in places for s in shifts], [k if k is None else k + s for k in less for s in shifts]
     )
-    return found.table(labels, level, f"Average marginal effects on {population.response(scale)}\n")
+    table = found.table(labels, level, f"Average marginal effects on {population.response(scale)}\n")
+    return SummaryTable(table.columns, table.title, table.notes, table.headers)
 
 
 @public(COEFFICIENTS)

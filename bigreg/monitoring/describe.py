@@ -13,6 +13,7 @@ from bigreg.expressions.levels import level_label
 from bigreg.model.public import public
 from bigreg.moments.profile import Profiling, is_coded, numbers_of
 from bigreg.monitoring.quartiles import quartiles
+from bigreg.output.numbers import Cells
 from bigreg.output.table import SummaryTable
 from bigreg.sources import Batch, Source, open_source
 from bigreg.storage import PathLike, check_input_spared
@@ -36,6 +37,14 @@ class Description(SummaryTable):
         self.levels = {c.name: row["levels"] for c, row in found.items() if row["levels"] is not None}
         columns = {key: [row.get(key) for row in found.values()] for key in _COLUMNS}
         super().__init__(columns, f"{source.name}: {rows:,} rows\n", notes)
+
+    def _format(self, name: str, digits: int) -> Cells:
+        """Dates and times print as days."""
+        cells = super()._format(name, digits)
+        for place, (column, row) in enumerate(self._found.items()):
+            if column.kind in _UNITS and name in ("mean", "min", *_QUARTILES, "max") and cells[place]:
+                cells[place] = str(np.floor(row[name]).astype(_UNITS[column.kind]).astype(_UNITS["date"]))
+        return cells
 
     def plot(self, out: PathLike | None = None, **options: Unpack[Options]) -> "Plot":
         """The distributions of the first 23 columns, and the correlations of their numbers, in one pass."""

@@ -82,6 +82,7 @@ def distributions_figure(
         places, names = _ticks(list(levels)[:_MOST_NAMED_LINES])
         each.barh(places, list(levels.values())[: len(places)], tick_label=names, color=DATA)
         each.invert_yaxis()
+        each.locator_params("x", nbins=4)
     if len(histograms) > 1:
         name_axes(axes[-1], "Correlations", "", "")
         figure.colorbar(axes[-1].imshow(correlations, "RdBu_r", vmin=-1, vmax=1, aspect="auto"))
@@ -189,6 +190,7 @@ def draw_bands(axes: Any, lines: Mapping[str, Sequence[Sequence[Any]]], legend: 
             axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     if names:
         slant = {"rotation": 45, "ha": "right"} if sum(len(str(name)) for name in names) > 36 else {}
+        slant = {"rotation": 90} if len(names) > 24 else slant
         axes.set_xticks(
             *_ticks([str(name).removesuffix(".0" * isinstance(name, float)) for name in names]), **slant
         )

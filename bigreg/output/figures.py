@@ -38,9 +38,12 @@ def panels(count: int, size: tuple[float, float] = (4.6, 3.6)) -> tuple["Plot", 
 
 
 def name_axes(axes: Any, title: str, x: str, y: str) -> None:
-    axes.set_title(literal(title), loc="left", fontsize=10.5, fontweight="bold", color=INK)
+    """A long title or name of y is set smaller, to stay beside its own panel."""
+    (width, height), title, y = axes.bbox.size * 72 / _DPI, literal(title), literal(y)
+    size = min(10.5, 2 * width / (len(title) + 1))
+    axes.set_title(title, loc="left", fontsize=size, fontweight="bold", color=INK)
     axes.set_xlabel(literal(x), fontsize=9.5)
-    axes.set_ylabel(literal(y), fontsize=9.5)
+    axes.set_ylabel(y, fontsize=min(9.5, 1.9 * height / (len(y) + 1)))
 
 
 def literal(text: str, longest: int = _LONGEST_TEXT, *, keep_start: bool = True) -> str:

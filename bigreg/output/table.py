@@ -118,13 +118,16 @@ class Table:
     def _coefficient_cells(self) -> dict[str, list[str]]:
         """An aliased row reads NA, and a number that cannot be computed for an estimate reads NaN."""
         cells = {name: self._format(name, COEFFICIENT_DIGITS) for name in self.columns}
-        both = numbers.format_estimates(self["estimate"] + self["std_error"], COEFFICIENT_DIGITS)
+        both = self._estimate_cells()
         cells["estimate"], cells["std_error"] = both[: len(self)], both[len(self) :]
         nulls = ["NA" if estimate is None else "NaN" for estimate in self["estimate"]]
         return {
             name: [null if cell is None else cell for cell, null in zip(column, nulls, strict=True)]
             for name, column in cells.items()
         }
+
+    def _estimate_cells(self) -> numbers.Cells:
+        return numbers.format_estimates(self["estimate"] + self["std_error"], COEFFICIENT_DIGITS)
 
     def _format(self, name: str, digits: int) -> numbers.Cells:
         values = self.columns[name]
@@ -145,7 +148,12 @@ class SummaryTable(Table):
     """A table whose rows are on different scales, so that each number is rounded by itself."""
 
     def _format(self, name: str, digits: int) -> numbers.Cells:
+        if name in ("statistic", "p_value"):
+            return super()._format(name, digits)
         return [numbers.format_numbers([v], 4)[0] if isinstance(v, float) else _text(v) for v in self[name]]
+
+    def _estimate_cells(self) -> numbers.Cells:
+        return self._format("estimate", 4) + self._format("std_error", 4)
 
 
 def plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ from bigreg.errors import OptionError
 from bigreg.inference.distributions import ratio
 from bigreg.model.fitted import Fitted
 from bigreg.model.public import public
+from bigreg.output.numbers import Cells, format_numbers
 from bigreg.output.table import Table
 from bigreg.prediction.digest import Digest
 from bigreg.prediction.key_sums import KeySums, Sums
@@ -31,6 +32,11 @@ class Calibration(Table):
 
     `std_error` is that of `observed` if the predictions are right, and `lift` is `observed` over that of all.
     """
+
+    def _format(self, name: str, digits: int) -> Cells:
+        return (
+            super()._format(name, digits) if self._kinds[name] is not float else format_numbers(self[name], 4)
+        )
 
     def plot(self, out: PathLike | None = None) -> "Plot":
         """Observed against predicted, or both for each group, also written to `out` if that is given."""
@@ -57,26 +63,29 @@ def calibration(
     """The mean prediction and observation in `bins` of equal weight, from the lowest predictions up.
 
     Equal predictions share a bin, so there may be fewer. That takes two passes. With `by` the rows are
-    grouped by that instead, in one. The other arguments are those of `accuracy`. The result has `plot()`.
+    grouped by that instead, in one. Under a log link with an offset, the means are rates and the weight is
+    the exposure. The other arguments are those of `accuracy`. The result has `plot()`.
     """
     if isinstance(bins, bool) or not isinstance(bins, Integral) or not 1 <= bins <= _MOST_BINS:
         raise OptionError(f"bins must be a whole number from 1 to {_MOST_BINS:,}, not {bins!r}.")
-    asked = partial(binned, bins=int(bins))
+    asked = partial(binned, bins=int(bins), offset=bool(model.spec.formula.offsets))
     columns = validated(model, asked, data, options, weights, subset, by, unseen, rereads=not by)
+    unit = " per exposure" * columns.pop("rates")
     del columns["dispersion"]
-    total = ratio(*(np.dot(columns["weight"], columns[name]) for name in ("observed", "predicted")))
+    total = ratio(*(np.nansum(columns["weight"] * columns[name]) for name in ("observed", "predicted")))
     notes = [f"Actual over expected, in all: {total:.4g}", *weighting_notes(model.spec, weights)]
-    return Calibration(columns, f"Calibration of {model.spec.response.label}", notes)
+    return Calibration(columns, f"Calibration of {model.spec.response.label}{unit}", notes)
 
 
-def binned(observer: Observer, bins: int) -> Question[dict[str, Any] | None]:
-    """The columns of `calibration`, and each bin's `dispersion`; None without rows."""
-    function, cuts = partial(_sums, observer.family), None
+def binned(observer: Observer, bins: int, offset: bool = False) -> Question[dict[str, Any] | None]:
+    """The columns of `calibration`, each bin's `dispersion`, and whether they are `rates`; or None."""
+    rates = offset and bool(observer.family) and observer.family.link_name == "log"
+    function, cuts = partial(_sums, observer.family, rates), None
     if not observer.keys:
-        if (digest := (yield _Predictions())) is None or not len(digest.values):
+        if (digest := (yield _Predictions(rates))) is None or not len(digest.values):
             return None
         cuts = digest.cuts(bins)
-    found = yield KeySums(function) if cuts is None else _Binned(function, cuts)
+    found = yield KeySums(function) if cuts is None else _Binned(function, cuts, rates)
     if found is None or not found.columns["nobs"].any():
         return None
     keys, names = observer.labelled(found.occupied)
@@ -86,22 +95,22 @@ def binned(observer: Observer, bins: int) -> Question[dict[str, Any] | None]:
     columns = {
         "nobs": sums["nobs"].astype(int),
         "weight": weight,
-        "predicted": sums["predicted"] / weight,
-        "observed": sums["observed"] / weight,
-        "std_error": np.sqrt(pooled * sums["weighted_variance"]) / weight,
+        "predicted": ratio(sums["predicted"], weight),
+        "observed": ratio(sums["observed"], weight),
+        "std_error": ratio(np.sqrt(pooled * sums["weighted_variance"]), weight),
         "actual_over_expected": ratio(sums["observed"], sums["predicted"]),
-        "lift": ratio(sums["observed"] / weight, sums["observed"].sum() / weight.sum()),
+        "lift": ratio(sums["observed"] * weight.sum(), sums["observed"].sum() * weight),
         "dispersion": dispersion,
     }
-    labels = {f"by_{name}" if name in columns else name: own for name, own in names.items()}
-    return (labels or {"bin": list(range(1, len(keys) + 1))}) | columns
+    labels = {f"by_{name}" if name in (*columns, "rates") else name: own for name, own in names.items()}
+    return (labels or {"bin": list(range(1, len(keys) + 1))}) | columns | {"rates": rates}
 
 
-def _sums(family: Any, rows: Outcomes) -> dict[str, np.ndarray]:
+def _sums(family: Any, rates: bool, rows: Outcomes) -> dict[str, np.ndarray]:
     variance = family.variance.of(rows.predicted) if family else None
     return {
         "nobs": rows.sums(weighted=False),
-        "weight": rows.sums(),
+        "weight": rows.sums(np.exp(rows.offset) if rates and rows.offset is not None else None),
         "predicted": rows.sums(rows.predicted),
         "observed": rows.sums(rows.observed),
         "square": rows.sums(np.square(rows.observed - rows.predicted)),
@@ -110,15 +119,28 @@ def _sums(family: Any, rows: Outcomes) -> dict[str, np.ndarray]:
     }
 
 
+def _ranked(rows: Outcomes, rates: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    """What the rows are binned by, and their weights. Rounding keeps equal rates equal."""
+    if not rates or rows.offset is None:
+        return rows.predicted, rows.weights
+    exposure = np.exp(rows.offset)
+    rate = (rows.predicted / np.where(exposure > 0, exposure, 1)).astype(np.float32).astype(float)
+    return rate, exposure if rows.weights is None else exposure * rows.weights
+
+
+@dataclass(frozen=True, eq=False)
 class _Predictions(Measure):
+    rates: bool
+
     def of(self, rows: Any) -> Digest:
-        return Digest.of(rows.predicted, rows.weights)
+        return Digest.of(*_ranked(rows, self.rates))
 
 
 @dataclass(frozen=True, eq=False)
 class _Binned(KeySums):
     cuts: np.ndarray
+    rates: bool
 
     def of(self, outcomes: Any) -> Sums:
-        codes = self.cuts.searchsorted(outcomes.predicted)
+        codes = self.cuts.searchsorted(_ranked(outcomes, self.rates)[0])
         return super().of(replace(outcomes, codes=codes, keys=range(len(self.cuts) + 1)))

@@ -55,9 +55,9 @@ class HeldOutDeviance(Table):
         self._refit, (mean, error) = refit, fold_mean(sums[:, :-1], sums[:, -1])
         explained = 1 - ratio(sums[:, :-1].sum(axis=0), models[0].estimate.deviance.null)
         columns = {"mean_deviance": mean, "mean_deviance_se": error, "deviance_explained": explained}
-        super().__init__(
-            candidates | columns, f"{len(sums)}-fold cross-validation on {models[0].nobs:,} rows\n"
-        )
+        title = f"{len(sums)}-fold cross-validation on {models[0].nobs:,} rows\n"
+        note = "A deviance far above the null model's often comes of rare levels; lump() pools them."
+        super().__init__(candidates | columns, title, [note] * bool((explained < -0.1).any()))
 
     @property
     def best(self) -> Any:

@@ -172,3 +172,9 @@ def test_a_number_that_is_only_in_an_interaction_has_a_panel(formula):
 def test_lumped_numbers_have_the_effects_of_their_levels():
     fit = bigreg.lm("y ~ lump(gear, n = 2)", ROWS)
     assert_allclose(fit.marginal_effects()["estimate"], fit.tidy()["estimate"][1:])
+
+
+def test_a_tiny_slope_does_not_put_the_other_effects_in_scientific_notation():
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 50))
+    rows = {"y": 20 * x + z + noise / 1e3, "x": x, "z": 1e7 * z}
+    assert str(bigreg.lm("y ~ x + z", rows).marginal_effects()).split("dY/dX")[1].split()[0] == "20"

@@ -90,7 +90,7 @@ def test_levels_are_set_aside_repeatedly(rows, tmp_path):
     fit.save(tmp_path / "fit.bigreg")
     fit = bigreg.load(tmp_path / "fit.bigreg")
     assert fit.glance()["nobs", "n_separated"].row(0) == (900, 5)
-    assert "5 row(s), in levels 2 of a, 1 of b" in str(fit.summary())
+    assert "5 row(s), in 2 level(s) of a, 1 level(s) of b" in str(fit.summary())
     close(
         fit.tidy(cluster_by="a", data=[extra, rows])["std_error"], without.tidy(cluster_by="a")["std_error"]
     )

@@ -22,7 +22,7 @@ def test_the_next_level_replaces_a_reference_that_is_set_aside():
         rest.coef()
     )
     assert fit.separated.rows() == [("zone", "a", 8), ("zone", "z", 3)]
-    assert "Set aside as predicted perfectly: 11 row(s), in levels 2 of zone" in str(fit.summary())
+    assert "Set aside as predicted perfectly: 11 row(s), in 2 level(s) of zone" in str(fit.summary())
     assert rest.separated.is_empty()
 
 
@@ -159,3 +159,23 @@ def test_robust_tests_survive_a_reference_that_is_set_aside():
     fit, plain = (bigreg.glm("count ~ x + zone + h", rows, "poisson", vcov="HC0") for rows in (CLAIMS, rest))
     for ask in (lambda model: model.drop1(), lambda model: model.anova(2)):
         assert_frame_equal(*(ask(own).tidy().select("df", "statistic") for own in (fit, plain)))
+
+
+@pytest.mark.parametrize("power", [1.5, 1.8])
+def test_tweedie_folds_and_smooths_settle_with_levels_that_have_no_claims(power):
+    rng = np.random.default_rng(0)
+    x, zone = rng.normal(size=300), np.repeat(list("abcdef"), 50)
+    cost = rng.gamma(2, np.exp(x / 2)) * (rng.random(300) < 0.5) * (zone < "e")
+    rows = pl.DataFrame({"cost": cost, "x": x, "zone": zone, "fold": np.arange(300) % 2})
+    tweedie = {"family": "tweedie", "power": power}
+    held_out = [
+        bigreg.glm("cost ~ x + zone", rows, subset=f"fold != {fold}", **tweedie).accuracy(
+            rows, subset=f"fold == {fold}"
+        )["mean_deviance"][0]
+        for fold in (0, 1)
+    ]
+    folds = bigreg.cv("cost ~ x + zone", rows, folds="fold", **tweedie)
+    assert folds["mean_deviance"] == pytest.approx([np.mean(held_out)], rel=1e-6)
+    smooth = bigreg.gam("cost ~ s(x) + zone", rows, **tweedie).predict(rows)["fitted"]
+    assert smooth[200:].max() < 1e-9
+    assert smooth[:200].mean() == pytest.approx(cost[:200].mean(), rel=0.1)

@@ -181,6 +181,17 @@ def test_calibration_has_bins_of_equal_weight_also_from_a_stream(tmp_path):
     assert table.plot(tmp_path / "bins.png").axes[0].get_xlabel() == "Predicted"
 
 
+def test_calibration_with_exposure_is_of_rates():
+    fit = bigreg.glm("count ~ g + offset(log(exposure))", TRAIN, family="poisson")
+    idle = TEST[:5].with_columns(exposure=0.0, count=pl.lit(0, TEST["count"].dtype))
+    totals = TEST.group_by("g").agg(pl.col("count", "exposure").sum()).sort("g")
+    table = fit.calibration(pl.concat([TEST, idle]), by="g")
+    assert table["weight"] == pytest.approx(totals["exposure"].to_list())
+    assert table["observed"] == pytest.approx((totals["count"] / totals["exposure"]).to_list())
+    # The bins tell risks apart, and not long policies from short ones.
+    assert fit.calibration(pl.concat([TEST, idle]))["predicted"] == pytest.approx(sorted(table["predicted"]))
+
+
 def test_calibration_by_group_and_of_few_distinct_predictions():
     fit = bigreg.glm("count ~ g", TRAIN, family="poisson")
     table = fit.calibration(by="g")

@@ -100,3 +100,9 @@ def test_the_command_prints_json_and_draws(rows, tmp_path):
     printed = json.loads(CliRunner().invoke(command, arguments, catch_exceptions=False).stdout)
     assert (printed["n_rows"], [row["column"] for row in printed["rows"]]) == (N, rows.columns)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_times_print_as_days():
+    days = pl.date_range(pl.date(2013, 1, 1), pl.date(2013, 1, 5), eager=True)
+    printed = str(bigreg.describe({"day": days, "time": days.cast(pl.Datetime), "none": days.clear(5)}))
+    assert printed.count("2013-01-03") == 4  # The means and the medians.

@@ -87,8 +87,10 @@ class AbsorbedGlmEstimate(GlmEstimate):
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:
         notes, pairs = self.within.effect_notes(), zip(effect_names(self.spec), self.aside, strict=True)
         if self.n_aside:
-            levels = ", ".join(f"{len(own.counts):,} of {name}" for name, own in pairs if len(own.counts))
-            notes.append(f"Set aside as predicted perfectly: {self.n_aside:,} row(s), in levels {levels}")
+            levels = ", ".join(
+                f"{len(own.counts):,} level(s) of {name}" for name, own in pairs if len(own.counts)
+            )
+            notes.append(f"Set aside as predicted perfectly: {self.n_aside:,} row(s), in {levels}")
         return super().summary(replace(usual, notes=[*notes, *usual.notes]), covariance)
 
     def scorer(self) -> Scorer:

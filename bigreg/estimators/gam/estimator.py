@@ -191,7 +191,7 @@ class _QuasiLikelihood(Problem):
         allowed = (
             dispersion if self._sampled else min(_SETTLED_SHARE * deviance, _SETTLED_ERRORS * dispersion)
         )
-        return trial.decrement <= allowed + self.first.aside.rounding(self._family)
+        return trial.stalled(base) or trial.decrement <= allowed + self.first.aside.rounding(self._family)
 
     def failure(self, base: Trial, reason: str) -> ConvergenceError:
         assert self.first is not None

@@ -125,8 +125,8 @@ class GlmEstimate(PlainEstimate):
         statistics = usual.statistics | {"family": self.family.r_name, "link": self.family.link_name}
         if count := self.likelihood.n_separated:
             terms = Counter(term for term, _, _ in self.separated())
-            levels = ", ".join(f"{number:,} of {term}" for term, number in terms.items())
-            note = f"Set aside as predicted perfectly: {count:,} row(s), in levels {levels}"
+            levels = ", ".join(f"{number:,} level(s) of {term}" for term, number in terms.items())
+            note = f"Set aside as predicted perfectly: {count:,} row(s), in {levels}"
             usual = replace(usual, notes=[note, *usual.notes])
         return GlmSummary(**vars(replace(usual, coefficients=table, statistics=statistics)))
 

@@ -62,7 +62,7 @@ class Penalised(Problem):
         moves = abs(trial.step[indicators(trial.fit)]) if trial.step is not None else np.zeros(0)
         tight = trial.fit.counts.nobs <= FEW_ROWS or (moves > self.reach).any()
         threshold = _TIGHT_THRESHOLD if tight else _THRESHOLD
-        return (
+        return trial.stalled(base) or (
             trial.decrement
             <= threshold * (trial.found.sums["deviance"] + 0.1) + trial.fit.residual_rounding**2
         )
