@@ -96,7 +96,9 @@ def effects_program(
         [k + s for k in places for s in shifts], [k if k is None else k + s for k in less for s in shifts]
     )
     table = found.table(labels, level, f"Average marginal effects on {population.response(scale)}\n")
-    return SummaryTable(table.columns, table.title, table.notes, table.headers)
+    sizes = [abs(value) for value in table.columns.get("std_error", table["estimate"]) if value]
+    alike = max(sizes, default=0) <= 1e3 * min(sizes, default=0)  # Others would all print as 1.2e+01.
+    return table if alike else SummaryTable(table.columns, table.title, table.notes, table.headers)
 
 
 @public(COEFFICIENTS)
