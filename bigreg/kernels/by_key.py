@@ -122,15 +122,16 @@ def _centre(tile: OutTable, count: int, rest: OutTable) -> None:
     """Turn `count` rows of unit weight into their mean, the first plus `rest`, and their scatter."""
     rows = np.uint64(count)
     for j in range(np.uint64(len(tile))):
-        first, total = tile[j, 0], 0.0
+        a, b, c = tile[j, 0], tile[j, count // 2], tile[j, count - 1]
+        origin, total = max(min(a, b), min(max(a, b), c)), 0.0  # Their median, as one may lie far out.
         for i in range(rows):
-            tile[j, i] -= first
+            tile[j, i] -= origin
         for i in range(rows):
             total += tile[j, i]
-        shift = total / (count + math.sqrt(count))
+        shift = (total + math.sqrt(count) * tile[j, 0]) / (count + math.sqrt(count))
         for i in range(rows):
             tile[j, i] -= shift
-        tile[j, 0], rest[j, 0] = first, total / count
+        tile[j, 0], rest[j, 0] = origin, total / count
 
 
 @kernel
