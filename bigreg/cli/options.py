@@ -109,6 +109,10 @@ _reading = bundle(
         callback=_settings,
         help="For an object store, such as its endpoint. Keep keys in the environment. Repeatable.",
     ),
+    click.option("--split", type=click.Choice(["train", "test"]), help="Read one side of a random split."),
+    click.option("--split-fraction", type=float, metavar="SHARE", help="That of train. By default, 0.8."),
+    click.option("--split-seed", type=int, metavar="N", help="By default, 0."),
+    click.option("--split-by", multiple=True, metavar="COLUMN", help="Keep its groups whole. Repeatable."),
 )
 
 running = bundle(
@@ -170,8 +174,13 @@ def _opening(paths: Decorator) -> Decorator:
         def opened(data: Sequence[str], reading: dict[str, Any], **arguments: Any) -> Any:
             if reading and not data:
                 raise click.UsageError("The options for reading files need the files too.")
+            side = reading.pop("split", None)
+            how = {name[6:]: reading.pop(name) for name in list(reading) if name.startswith("split_")}
+            if how and not side:
+                raise click.UsageError(f"--split-{next(iter(how))} needs --split train or --split test.")
             options = {"format" if name == "input_format" else name: value for name, value in reading.items()}
-            return command(data=bigreg.scan(list(data), **options) if data else None, **arguments)
+            source = bigreg.scan(list(data), **options) if data else None
+            return command(data=bigreg.split(source, **how)[side == "test"] if side else source, **arguments)
 
         return paths(_reading(opened))
 

@@ -85,6 +85,21 @@ def test_a_command_gives_its_method_s_table(arguments, expected):
     assert json.loads(run(f"{arguments} --format json").stdout)["rows"] == expected(fit).to_dicts()
 
 
+@pytest.mark.parametrize(
+    ("flags", "how"),
+    [
+        ("", {}),
+        ("--split-fraction 0.5 --split-seed 3 --split-by z", {"fraction": 0.5, "seed": 3, "by": "z"}),
+    ],
+)
+def test_the_sides_of_a_split_are_those_of_python(flags, how):
+    train, test = bigreg.split("rows.csv", **how)
+    run(f"fit y~x rows.csv --split train {flags} -o m.bigreg")
+    found = json.loads(run(f"accuracy m.bigreg rows.csv --split test {flags} --format json").stdout)
+    assert found["rows"] == bigreg.lm("y ~ x", train).accuracy(test).to_dicts()
+    assert run("fit y~x rows.csv --split-seed 1").exit_code == 2
+
+
 def test_prune_keeps_what_is_forced():
     KINDS["lm"]().save("m.bigreg")
     run("prune m.bigreg --force near -o less.bigreg")
