@@ -91,7 +91,7 @@ def report(model_file: str, data: Any, out: str, test: tuple[str, ...], running:
     default="diagnostics",
     metavar="KIND",
     help="diagnostics (the default), terms, partial_residuals, added_variable, fit, observed, "
-    "correlations or coefficients.",
+    "correlations, coefficients or events.",
 )
 @click.option("--term", "terms", multiple=True, metavar="TERM", help="Show this term. Repeatable.")
 @click.option("--level", default=0.95, show_default=True, help="The level of bands and intervals.")

@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.options import data_argument, formatted, show
+from bigreg.cli.options import formatted, new_data, show
 
 
 @click.command()
 @formatted
-@data_argument
+@new_data
 def inspect(data: Any, form: str) -> None:
     """Show how files will be read: dialect, types and rows."""
     found = bigreg.inspect(data)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.options import data_argument, formatted, model_argument, running, show, writable
+from bigreg.cli.options import formatted, model_argument, new_data, running, show, writable
 from bigreg.sanitize import visible_lines
 
 DRIFTED = 3
@@ -16,7 +16,7 @@ DRIFTED = 3
 @click.option("--column", "columns", multiple=True, help="Only this column. Repeatable.")
 @click.option("--plot", metavar="FILE", callback=writable, help="A PNG, SVG or PDF file to draw them in.")
 @formatted
-@data_argument
+@new_data
 @running
 def describe(
     data: Any, columns: tuple[str, ...], plot: str | None, form: str, running: dict[str, Any]
@@ -33,7 +33,7 @@ def describe(
 @click.option("--subset", metavar="EXPR", help="An R condition on the rows, such as 'fare > 0'.")
 @click.option("--fail", is_flag=True, help=f"Exit with status {DRIFTED} if a column has drifted.")
 @formatted
-@data_argument
+@new_data
 @running
 def drift(
     model_file: str, data: Any, subset: str | None, fail: bool, form: str, running: dict[str, Any]

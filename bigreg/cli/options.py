@@ -145,6 +145,7 @@ running = bundle(
     ),
 )
 
+PIPED = "standard input"
 FORMS = click.Choice(["text", "json", "csv"])
 formatted = click.option("--format", "form", type=FORMS, default="text", help="How to print results.")
 model_argument = click.argument("model_file", metavar="MODEL")
@@ -157,7 +158,7 @@ def _piped(ctx: click.Context, __: click.Parameter, names: Sequence[str]) -> Seq
     """The files, with a copy of standard input for -, since a pipe cannot be read twice."""
     if "-" not in names:
         return names
-    copy = os.path.join(ctx.with_resource(tempfile.TemporaryDirectory()), "standard input")
+    copy = os.path.join(ctx.with_resource(tempfile.TemporaryDirectory()), PIPED)
     try:
         with open(copy, "wb") as file:
             shutil.copyfileobj(sys.stdin.buffer, file)
@@ -189,6 +190,7 @@ def _opening(paths: Decorator) -> Decorator:
 
 data_argument = _opening(click.argument("data", metavar="DATA...", nargs=-1, required=True))
 optional_data = _opening(click.argument("data", metavar="[DATA]...", nargs=-1))
+new_data = _opening(click.argument("data", metavar="DATA...", nargs=-1, required=True, callback=_piped))
 piped_data = _opening(click.argument("data", metavar="[DATA]...", nargs=-1, callback=_piped))
 # For a command that only sometimes reads the fit's rows, as for a glm.
 moved_data = _opening(

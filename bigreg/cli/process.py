@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from bigreg.cli.options import PIPED
 from bigreg.errors import BigregError, OptionError
 from bigreg.sanitize import safe_message
 
@@ -104,6 +105,8 @@ def _with_flags(message: str, command: click.Command) -> str:
             return _PLAIN.get(match[0], match[0])
         return f"{flags[name]} {f'{column}={kind}' if column else value or ''}".rstrip()
 
+    message = re.sub(r"\bscan\((types=[^()]*)\)", r"\1", message)
+    message = re.sub(rf"[^\s'\"]+[/\\](?={PIPED})", "", message)  # The folder of its copy.
     return re.sub(
         r"""(?<=[ (])(\w+)=(?:\{['"](.+?)['"]: ['"](\w+)['"]\}|("[^"]*"|'[^']*'|\w+))?""", reword, message
     )

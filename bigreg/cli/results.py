@@ -160,7 +160,7 @@ def validation_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @model_argument
 @validation_options
 @formatted
-@optional_data
+@piped_data
 @running
 def accuracy(model_file: str, data: Any, form: str, running: dict[str, Any], **asked: Any) -> None:
     """Measure prediction errors on DATA, or on the fit's own."""
@@ -173,7 +173,7 @@ def accuracy(model_file: str, data: Any, form: str, running: dict[str, Any], **a
 @click.option("--plot", metavar="FILE", callback=writable, help="A PNG, SVG or PDF file to draw it in.")
 @validation_options
 @formatted
-@optional_data
+@piped_data
 @running
 def calibration(
     model_file: str, data: Any, plot: str | None, form: str, running: dict[str, Any], **asked: Any

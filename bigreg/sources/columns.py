@@ -173,7 +173,7 @@ def _conform(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
         if kind(dtype) != kind(wanted):
             raise DataError(
                 f"Column {field.name!r} is of type {kind(dtype)} in {origin} but {kind(wanted)} "
-                f"elsewhere; {_CHANGED}."
+                f"elsewhere; {_CHANGED}, or for files name one with scan(types=)."
             )
         check_zone(field.name, dtype, wanted, origin)
         if is_verbatim(field):

@@ -61,3 +61,24 @@ def test_standard_input_with_a_subset_and_every_column(run, write):
     done = CliRunner().invoke(commands, arguments, input=piped.getvalue())
     expected = bigreg.load("m.bigreg").predict(ROWS.filter(pl.col("y") > 4), keep=["y", "x", "g"])
     assert pl.read_csv(done.stdout.encode()).equals(expected)
+
+
+@pytest.mark.parametrize(
+    "command", ["predict m.bigreg", "accuracy m.bigreg", "calibration m.bigreg", "drift m.bigreg", "describe"]
+)
+def test_commands_on_new_rows_read_standard_input_and_call_it_that(run, command):
+    def piped(text):
+        return CliRunner().invoke(commands, [*command.split(), "-", "--format", "csv"], input=text)
+
+    ROWS.write_csv("new.csv")
+    expected = CliRunner().invoke(commands, [*command.split(), "new.csv", "--format", "csv"]).stdout
+    assert piped(ROWS.write_csv()).stdout == expected != ""
+    assert piped("").stderr.startswith("Error: standard input is empty")
+
+
+def test_a_column_of_another_type_is_mended_by_the_flag_that_the_error_names(run):
+    ROWS.cast({"x": pl.String}).write_parquet("new.parquet")
+    arguments = ["predict", "m.bigreg", "new.parquet"]
+    assert CliRunner().invoke(commands, arguments).stderr.endswith("set its type with --type.\n")
+    done = CliRunner().invoke(commands, [*arguments, "--type", "x=number"])
+    assert pl.read_csv(done.stdout.encode()).equals(bigreg.load("m.bigreg").predict(ROWS))

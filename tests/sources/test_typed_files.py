@@ -111,9 +111,38 @@ def test_types_can_make_stored_numbers_a_factor(tmp_path):
     path = write(tmp_path / "d.parquet", x=[1], g=["a"])
     assert levels(scan(path, types={"x": "factor"}), "x") == []
     with pytest.raises(OptionError, match="stored as text"):
+        read(scan(path, types={"g": "date"}))
+    with pytest.raises(DataError, match=r"'g' of .*d\.parquet cannot be read as number.*'a'"):
         read(scan(path, types={"g": "number"}))
     with pytest.raises(DataError, match="'z' is not in"):
         read(scan(path, types={"z": "number"}))
+
+
+@pytest.mark.parametrize("others", [1, 12])  # With 12, the odd file is not among those sampled.
+@pytest.mark.parametrize(
+    ("given", "usual", "odd", "expected"),
+    [
+        ("number", [1, 2, 3], [" 1.5", "", "NA"], [1.5, None, None]),
+        ("number", [1.0, 2, 3], [True, False, None], [1, 0, None]),
+        ("integer", [1, 2, 3], [str(2**60 + 1), "7", None], [2**60 + 1, 7, None]),
+        ("boolean", [True, False, True], [1.0, 0.0, None], [True, False, None]),
+        ("boolean", [True, False, True], ["TRUE", "false", None], [True, False, None]),
+        ("text", ["a", "b", "c"], [1.0, 2.5, None], ["1", "2.5", None]),
+    ],
+)
+def test_types_convert_a_file_that_stores_another_kind(tmp_path, others, given, usual, odd, expected):
+    for number in range(others + 1):
+        write(tmp_path / f"{number}.parquet", x=odd if number == 1 else usual, y=[1.0, 2.0, 4.0])
+    with pytest.raises(DataError, match=r"scan\(types=\)"):
+        read(scan(tmp_path))
+    source = scan(tmp_path, types={"x": given})
+    assert read(source)["x"][:6] == usual + expected
+    assert lm("y ~ x", source).predict(source, keep="x")["x"].to_list()[:6] == usual + expected
+
+
+def test_only_zero_and_one_are_booleans(tmp_path):
+    with pytest.raises(DataError, match="cannot be read as boolean"):
+        read(scan(write(tmp_path / "d.parquet", x=[0, 1, 2]), types={"x": "boolean"}))
 
 
 def test_damage_is_named(tmp_path):

@@ -23,6 +23,7 @@ from bigreg.sources.files.hive import hive_column, hive_type
 from bigreg.sources.files.listing import File, canonical_paths, store_of
 from bigreg.sources.files.options import ReadOptions
 from bigreg.sources.files.surveying import by_ranges, fingerprint_of, order_of, served, stamp_of, survey_all
+from bigreg.sources.files.typed import retyped
 from bigreg.storage.fetching import Fetcher, FetchOrder
 from bigreg.storage.retries import REQUESTS, concurrently
 from bigreg.storage.stores import Stamp
@@ -354,7 +355,9 @@ class FilePartition(Partition):
                         raise _output_among_data(plan.first if plan.first_is_output else self.origin)
                     check_names(plan.stored.names, reader.names, self.origin)
                     for chunk, share in reader.read(self.piece, plan.stored, max_rows):
-                        for part in cut_by_text(chunk):
+                        for part in cut_by_text(
+                            retyped(chunk, plan.stored, dict(plan.options.types), self.origin)
+                        ):
                             table = conform(self._with_hive(part, plan), plan.schema, self.origin)
                             progress = share * len(part) / max(len(chunk), 1)
                             yield from sliced(Batch(table, self.origin, progress), max_rows)
