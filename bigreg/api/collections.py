@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from bigreg.design.keys import Key
-    from bigreg.estimators.groups.estimator import KeyedEstimates
+    from bigreg.estimators.groups.members import KeyedEstimates
     from bigreg.estimators.responses import ResponseEstimates
 
 _SHOWN = 10

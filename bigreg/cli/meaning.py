@@ -96,6 +96,9 @@ def contrast(model_file: str, contrasts: tuple[str, ...], form: str, **given: An
 @models_argument
 @click.option("--name", "names", multiple=True, help="Head a column; once for each model.")
 @click.option("--label", multiple=True, metavar="TERM=TEXT", callback=pairs, help="Rename it. Repeatable.")
+@click.option(
+    "--term", "terms", multiple=True, metavar="TERM", help="Show only this coefficient. Repeatable."
+)
 @click.option("--digits", default=4, show_default=True, help="The significant digits.")
 @click.option("--stars/--no-stars", default=True, help="Mark small p-values, as by default.")
 @click.option(
@@ -105,6 +108,7 @@ def contrast(model_file: str, contrasts: tuple[str, ...], form: str, **given: An
     default="text",
     help="How to print it.",
 )
+@covariance
 @running
 def compare(
     model_files: tuple[str, ...], names: tuple[str, ...], label: Any, form: str, **given: Any
@@ -114,7 +118,7 @@ def compare(
     \b
       bigreg compare plain.bigreg panel.bigreg --format latex > table.tex
     """
-    options = given.pop("running")
+    options = given.pop("covariance") | given.pop("running") | {"terms": given.pop("terms") or None}
     table = bigreg.compare(
         *map(bigreg.load, model_files), names=names or None, labels=label, **given, **options
     )

@@ -106,23 +106,22 @@ def collinearity(
 @click.command()
 @model_argument
 @click.option("--first-stage", metavar="COLUMN", help="Print the first stage of this column instead.")
+@covariance
 @formatted
 @moved_data
 @running
-def instruments(
-    model_file: str, first_stage: str | None, form: str, data: Any, running: dict[str, Any]
-) -> None:
+def instruments(model_file: str, first_stage: str | None, form: str, data: Any, **given: Any) -> None:
     """Test a saved model's instruments.
 
     \b
       bigreg fit "wage ~ age | school ~ distance" people/ -o wage.bigreg
       bigreg instruments wage.bigreg
     """
-    model = bigreg.load(model_file)
+    model, options = bigreg.load(model_file), given["covariance"] | given["running"]
     if first_stage:
-        show(model.first_stage()[first_stage].summary(data=data, **running), form)
+        show(model.first_stage()[first_stage].summary(data=data, **options), form)
     else:
-        show(model.instrument_tests(data=data, **running), form)
+        show(model.instrument_tests(data=data, **options), form)
 
 
 @click.command()

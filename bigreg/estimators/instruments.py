@@ -132,15 +132,17 @@ class InstrumentedEstimate(Estimate):
         }
 
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:
-        notes = []
+        notes, weakest = [], np.inf
         for name, stage in self.first_stages().items():
             test = wald_columns([self._excluded_test(stage, stage.classical())], stage.fit.df_residual)
+            weakest = np.minimum(weakest, test["statistic"][0])
             notes.append(
                 f"First-stage F{' (classical)' * bool(covariance.kind)} for {name}: "
                 f"{test['statistic'][0]:.4g} on {test['df'][0]} and {stage.fit.df_residual} DF"
             )
         summary = self._naive.summary(usual, covariance)
-        return replace(summary, notes=[*summary.notes, *notes])
+        statistics = {**summary.statistics, "first_stage_f": float(weakest)}
+        return replace(summary, statistics=statistics, notes=[*summary.notes, *notes])
 
     def sandwich(
         self, kind: ErrorKind, fit: Fit, scorer: Scorer, execution: Execution

@@ -26,6 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Vector])
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {}
 _NEED_ORDER = ("lag", "lead", "shift", "diff", "cumsum", "cumprod", "rank", "seq_along", "row_number")
+_PANEL_SHIFTS = ("l", "f", "d")  # fixest's lag, lead and difference.
 _PREFIXES = (
     "base::",
     "stats::",
@@ -53,10 +54,14 @@ def find_function(name: str) -> Callable[..., Vector]:
     bare = next((name.removeprefix(prefix) for prefix in _PREFIXES if name.startswith(prefix)), name)
     if name in FUNCTIONS:
         return FUNCTIONS[name]
-    if bare in _NEED_ORDER:
+    if bare in _NEED_ORDER + _PANEL_SHIFTS:
         raise Misuse(f"{name}() depends on the order of the rows; compute it as a column of the data.")
     if bare in ("te", "ti", "t2"):
         raise Misuse(f"There are no smooths of several variables, such as {name}(); try s(x, by = z).")
+    if bare in ("sw", "sw0", "csw", "csw0"):
+        raise Misuse(f"There is no {name}(); fit each model, and put them side by side with compare.")
+    if bare == "sunab":
+        raise Misuse("There is no sunab(); for each cohort, use i(time_since, factor(cohort), ref = -1).")
     if bare not in FUNCTIONS:
         near = suggestion(bare, FUNCTIONS)
         ending = near if near.endswith("?") else "; compute it as a column of the data."

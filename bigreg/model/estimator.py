@@ -120,7 +120,7 @@ def estimate_on(
     """
     estimator.check(spec)
     refuse_smooths(estimator, spec)
-    if estimator.repeats or spec.formula.absorbed:
+    if estimator.repeats or spec.formula.absorbed or (estimator.grouping and spec.formula.instruments):
         runner.keep(spec.columns)
     start = runner.on_sample(through(estimator.rough(spec), each_pass), LeastSquares(spec))
     program = estimator.fit(spec, Context(runner.source.name, runner.execution, start))

@@ -46,6 +46,22 @@ def test_each_model_has_its_own_errors_effects_and_rows(models):
     assert not any(term.startswith("s(") for term in table["term"])
 
 
+def test_a_table_for_a_paper_has_chosen_terms_common_errors_weights_and_the_first_stage(models):
+    weighted = bigreg.lm('y ~ x + i(g, size, ref = "a") | firm', ROWS, weights="age")
+    table = bigreg.compare(weighted, models[4], terms=["g", "x"], cluster_by="firm")
+    shown = cells(table)
+    assert [name for name in shown if name in ("x", "gb") or "::" in name] == ["g::b:size", "g::c:size", "x"]
+    assert (shown["Model"], shown["Weights"]) == (["lm", "iv"], ["age", ""])
+    assert shown["Standard errors"] == ["by firm"] * 2
+    errors = [
+        model.tidy(cluster_by="firm").filter(term="x")["std_error"][0] for model in (weighted, models[4])
+    ]
+    assert table.to_polars().filter(term="x")["std_error"].to_list() == errors
+    first = models[4].instrument_tests()["statistic"][0]
+    assert float(shown["First-stage F, classical"][1]) == pytest.approx(first, rel=1e-3)
+    assert "Model" not in cells(bigreg.compare(*models[:2]))
+
+
 def test_a_mapping_stands_for_its_models():
     assert list(bigreg.compare(bigreg.lm_by("y ~ x", ROWS, by="g")).statistics) == ["a", "b", "c"]
 
@@ -62,7 +78,8 @@ def test_labels_stay_text(models):
 
 
 @pytest.mark.parametrize(
-    "options", [{"names": ["a"]}, {"names": ["a", "a"]}, {"labels": {"q": "Q"}}, {"digits": 0}]
+    "options",
+    [{"names": ["a"]}, {"names": ["a", "a"]}, {"labels": {"q": "Q"}}, {"digits": 0}, {"terms": "q"}],
 )
 def test_wrong_options_are_refused(models, options):
     with pytest.raises(bigreg.OptionError, match=next(iter(options))):

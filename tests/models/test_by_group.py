@@ -302,9 +302,21 @@ def test_wrong_keys_are_refused(by, message):
         bigreg.lm_by("y ~ x", make_rows().with_columns(none=None), by)
 
 
-def test_absorbed_effects_are_refused():
-    with pytest.raises(bigreg.FormulaError, match="cannot absorb"):
-        bigreg.lm_by("y ~ x | b", make_rows(), "key")
+@pytest.mark.parametrize("formula", ["y ~ x | b", "y ~ 1 | x ~ z", "y ~ 1 | b | x ~ z"])
+def test_each_group_absorbs_effects_and_takes_instruments(formula, tmp_path):
+    rows = make_rows()
+    bigreg.lm_by(formula, iter([rows]), "key").save(tmp_path / "fits.bigreg")
+    fits = bigreg.load(tmp_path / "fits.bigreg")
+    assert len(fits) > 1 and "r_squared" in str(fits)
+    for key, fit in fits.items():
+        alone = bigreg.lm(formula, rows.filter(key=key))
+        assert_frame_equal(fit.tidy(), alone.tidy())
+        assert_frame_equal(fit.tidy(vcov="HC1", data=rows), alone.tidy(vcov="HC1"))
+
+
+def test_update_adds_effects_to_each_group():
+    fits = bigreg.lm_by("y ~ x", rows := make_rows(), "key").update(". ~ . | b")
+    close(fits.tidy(), bigreg.lm_by("y ~ x | b", rows, "key").tidy())
 
 
 def test_data_without_usable_rows_is_refused():

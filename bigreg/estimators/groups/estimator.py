@@ -1,9 +1,8 @@
 """What every estimate by group has, and the estimator and estimate of `lm_by`."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from bigreg.design.keys import Key, Keys
 from bigreg.design.spec import SUBSET, Spec
@@ -11,6 +10,7 @@ from bigreg.engine import Program
 from bigreg.engine.budget import default_memory
 from bigreg.errors import DataError
 from bigreg.estimators.groups.fits import Groups
+from bigreg.estimators.groups.members import EachGroup, KeyedEstimates
 from bigreg.estimators.groups.moments import ByGroup
 from bigreg.estimators.linear import Linear
 from bigreg.estimators.ols import LinearEstimate
@@ -19,19 +19,13 @@ from bigreg.lazy import cached_property
 from bigreg.model.estimate import Estimate, PredictionRequest
 from bigreg.model.estimator import Call, Context, Estimator
 from bigreg.model.parts import (
-    COEFFICIENTS,
-    COVARIANCE,
     INTERVALS,
     NOISE,
-    SCORES,
-    Part,
 )
 from bigreg.model.row_set import Checksum
 from bigreg.moments.by_key import MomentsByKey
 from bigreg.moments.partial import Counts
 from bigreg.moments.working import check_usable
-
-_ONE_GROUP = "ask one group's model, as in models[key]"
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,12 @@ class LinearByGroup(Estimator):
     def grouping(self) -> Sequence[Variable]:
         return self.keys.variables
 
+    def check(self, spec: Spec) -> None:
+        spec.check_response()
+
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
+        if spec.formula.absorbed or spec.formula.instruments:
+            return (yield from EachGroup(self.member, self.keys).fit(spec, context))
         memory = context.execution.memory or default_memory()
         summaries = yield ByGroup(replace(spec, contrasts={}), self.keys, memory)
         total = summaries.total
@@ -62,54 +61,6 @@ class LinearByGroup(Estimator):
             )
         check_usable(total, spec, context.data)
         return GroupEstimates(spec, self.keys, summaries)
-
-
-@dataclass(frozen=True, eq=False)
-class KeyedEstimates(Estimate):
-    """An estimate for each group. Its tables are polars frames of the groups in `order`, after their keys."""
-
-    keys: Keys
-
-    kind, noun = "by", "a set of models by group"
-    remedies: ClassVar[Mapping[Part, str]] = dict.fromkeys([COEFFICIENTS, COVARIANCE, SCORES], _ONE_GROUP)
-
-    @property
-    @abstractmethod
-    def met(self) -> list[Key]:
-        """The keys of all the groups."""
-
-    @property
-    @abstractmethod
-    def failed(self) -> Mapping[Key, str]:
-        """Why some have no model."""
-
-    @property
-    @abstractmethod
-    def n_missing_key(self) -> int: ...
-
-    @abstractmethod
-    def member(self, key: Key) -> Estimate:
-        """The estimate of one group, whose subset admits only its rows."""
-
-    @abstractmethod
-    def tidy(self, order: Sequence[Key], level: float) -> Any: ...
-
-    @abstractmethod
-    def glance(self, order: Sequence[Key]) -> Any: ...
-
-    @abstractmethod
-    def overview(self, order: Sequence[Key]) -> Any: ...
-
-    @property
-    def further_variables(self) -> Sequence[Variable]:
-        return self.keys.variables
-
-    def scorer(self) -> Any:
-        return self._own_scorer
-
-    @cached_property
-    def _own_scorer(self) -> Any:
-        return self.predictor(PredictionRequest())[0]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,11 @@
-"""Any estimator for each group: that of `glm_by`, and its estimate, which holds every group's own."""
+"""Any estimator for each group, as in `glm_by`, and its estimate, which holds every group's own."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,19 +15,20 @@ from bigreg.design.spec import Spec
 from bigreg.engine import Program, Reduction
 from bigreg.engine.keyed import batches_by_code, by_key
 from bigreg.errors import DataError, ModelError
-from bigreg.estimators.groups.estimator import KeyedEstimates
 from bigreg.expressions.variables import Variable
 from bigreg.inference.coefficients import coefficient_tests, confidence_limits
 from bigreg.inference.fit import Columns
+from bigreg.lazy import cached_property
 from bigreg.model.estimate import Estimate, PredictionRequest
 from bigreg.model.estimator import Call, Context, Estimator
-from bigreg.model.parts import INTERVALS
+from bigreg.model.parts import COEFFICIENTS, COVARIANCE, INTERVALS, SCORES, Part
 from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts
 from bigreg.sanitize import before_csv
 from bigreg.sources.base import Batch
 
 _MAX_GROUPS = 20_000
+_ONE_GROUP = "ask one group's model, as in models[key]"
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,54 @@ class _Sizes(Reduction[dict[Key, int]]):
 
 
 @dataclass(frozen=True, eq=False)
+class KeyedEstimates(Estimate):
+    """An estimate for each group. Its tables are polars frames of the groups in `order`, after their keys."""
+
+    keys: Keys
+
+    kind, noun = "by", "a set of models by group"
+    remedies: ClassVar[Mapping[Part, str]] = dict.fromkeys([COEFFICIENTS, COVARIANCE, SCORES], _ONE_GROUP)
+
+    @property
+    @abstractmethod
+    def met(self) -> list[Key]:
+        """The keys of all the groups."""
+
+    @property
+    @abstractmethod
+    def failed(self) -> Mapping[Key, str]:
+        """Why some have no model."""
+
+    @property
+    @abstractmethod
+    def n_missing_key(self) -> int: ...
+
+    @abstractmethod
+    def member(self, key: Key) -> Estimate:
+        """The estimate of one group, whose subset admits only its rows."""
+
+    @abstractmethod
+    def tidy(self, order: Sequence[Key], level: float) -> Any: ...
+
+    @abstractmethod
+    def glance(self, order: Sequence[Key]) -> Any: ...
+
+    @abstractmethod
+    def overview(self, order: Sequence[Key]) -> Any: ...
+
+    @property
+    def further_variables(self) -> Sequence[Variable]:
+        return self.keys.variables
+
+    def scorer(self) -> Any:
+        return self._own_scorer
+
+    @cached_property
+    def _own_scorer(self) -> Any:
+        return self.predictor(PredictionRequest())[0]
+
+
+@dataclass(frozen=True, eq=False)
 class MemberEstimates(KeyedEstimates):
     """The estimate of each group that has one, and the reason for each that has none."""
 
@@ -170,7 +220,8 @@ class MemberEstimates(KeyedEstimates):
 
     def overview(self, order: Sequence[Key]) -> Any:
         frame = self.glance(order)
-        return frame.select(*frame.columns[: len(self.keys.names)], "nobs", "deviance", "dispersion")
+        measures = ("deviance", "dispersion") if "dispersion" in frame.columns else ("r_squared", "sigma")
+        return frame.select(*frame.columns[: len(self.keys.names)], "nobs", *measures)
 
     def _stacked(self, tables: Mapping[Key, Columns], failed: Columns, order: Sequence[Key]) -> Any:
         from bigreg.estimators.groups.tables import stacked
