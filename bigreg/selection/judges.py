@@ -72,7 +72,7 @@ def judge_of(
     likely = DEVIANCE in estimate.parts and np.isfinite(estimate.deviance.log_likelihood)
     if test is None and not likely:
         raise ModelError(
-            f'There is no finite AIC to step by for {estimate.noun} like this one; use criterion="f".'
+            f'step needs a finite AIC, which {estimate.noun} like this does not have; use criterion="f".'
         )
     hidden = {} if likely else dict.fromkeys(["aic", "criterion"])
     moves, steps = {"rss": "deviance", "sum_sq": None}, {"sum_sq": "deviance", "rss": "residual_deviance"}
