@@ -29,7 +29,10 @@ _WHOLE = 1 << 30
 
 def map_rows(row_map: RowMap[T], source: Source, execution: Execution) -> Generator[T, None, None]:
     """`row_map` of every batch, in row order, computed a few batches ahead. Closing it stops the work."""
-    plan = Plan.of(row_map, source, execution)
+    yield from map_planned(row_map, Plan.of(row_map, source, execution))
+
+
+def map_planned(row_map: RowMap[T], plan: Plan) -> Generator[T, None, None]:
     run = _elsewhere if plan.workers.remote else _here
     with (
         closing(plan.progress),

@@ -13,7 +13,7 @@ from bigreg.engine.blas import single_threaded_blas
 from bigreg.engine.budget import return_freed_memory
 from bigreg.engine.cache import Cache
 from bigreg.engine.job import Job, Result, until_failure
-from bigreg.engine.mapping import map_rows
+from bigreg.engine.mapping import map_planned
 from bigreg.engine.options import Execution
 from bigreg.engine.planning import Plan
 from bigreg.engine.protocols import Outcome, Reduction, RowMap, Run
@@ -102,7 +102,8 @@ def _reduce_in_order(
     total, rows = reduction.start(), 0
     return_freed_memory(execution.memory)  # What earlier passes left for reuse cannot serve the total.
     try:
-        with closing(map_rows(_EachBatch(reduction, joined), source, execution)) as states:
+        plan = Plan.of(each := _EachBatch(reduction, joined), source, execution)
+        with closing(map_planned(each, plan)) as states:
             for state, count in states:
                 total, rows = reduction.merge(total, state), rows + count
     except (BigregError, pa.ArrowException) as error:
@@ -110,7 +111,7 @@ def _reduce_in_order(
             raise
         return _reduce_in_order(reduction, source, execution, joined=False)  # To name the file.
     return_freed_memory(execution.memory)
-    return Outcome(total, Run(rows))
+    return Outcome(total, Run(rows, sum(map(len, plan.leaves)) if isinstance(plan.leaves, list) else 1))
 
 
 def _run(plan: Plan, job: Job) -> Result | None:

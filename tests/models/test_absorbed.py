@@ -235,6 +235,7 @@ def test_same_bits_on_any_scheduler_and_from_the_cache(files, tmp_path, short_ta
     once, again = (bigreg.lm("y ~ x + z | firm", files, weights="w", cache=tmp_path) for _ in range(2))
     assert again.effects().equals(once.effects())
     assert again.run["partitions_read"] == 0
+    assert first.run["partitions_read"] == once.run["partitions_read"] > 1
 
 
 @pytest.mark.parametrize("weights", [None, "w"])

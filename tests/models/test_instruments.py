@@ -88,4 +88,6 @@ def test_the_command_gives_the_tests(tmp_path):
     assert (
         json.loads(printed)["rows"] == bigreg.lm(FORMULA, CSV).instrument_tests(cluster_by="firm").to_dicts()
     )
+    plain = run(command, ["instruments", saved, "--vcov", "classical", "--format", "json"]).stdout
+    assert json.loads(plain)["rows"] == bigreg.lm(FORMULA, CSV).instrument_tests().to_dicts()
     assert "near" in run(command, ["instruments", saved, "--first-stage", "z"]).stdout

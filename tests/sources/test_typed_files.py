@@ -127,7 +127,7 @@ def test_types_can_make_stored_numbers_a_factor(tmp_path):
         ("integer", [1, 2, 3], [str(2**60 + 1), "7", None], [2**60 + 1, 7, None]),
         ("boolean", [True, False, True], [1.0, 0.0, None], [True, False, None]),
         ("boolean", [True, False, True], ["TRUE", "false", None], [True, False, None]),
-        ("text", ["a", "b", "c"], [1.0, 2.5, None], ["1", "2.5", None]),
+        ("text", ["a", "b", "c"], [12345678901.0, 2.5, np.nan], ["12345678901", "2.5", None]),
     ],
 )
 def test_types_convert_a_file_that_stores_another_kind(tmp_path, others, given, usual, odd, expected):

@@ -64,6 +64,10 @@ def _converted(column: pa.Array, wanted: pa.DataType) -> pa.Array:
             else column.cast(wanted)
         )
     text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))  # So that 2 is no boolean.
+    if pa.types.is_floating(column.type):  # Arrow would spell an id as 1.2345678901e+10.
+        whole = column.cast(pa.int64(), safe=False)
+        text = pc.if_else(pc.equal(whole.cast(column.type, safe=False), column), whole.cast(text.type), text)
+        text = pc.if_else(pc.is_nan(column), None, text)
     return pc.if_else(pc.is_in(text, pa.array(["", "NA"], text.type)), None, text).cast(wanted)
 
 
