@@ -175,8 +175,11 @@ class Estimate(ABC):
         self.require("A covariance", COVARIANCE)
         if not kind.robust:
             return self.classical()
-        question = self.sandwich(self.resolved(kind, runner), self.fit, self.row_scorer(), runner.execution)
-        return (yield from self.asking(question, runner))
+        kind = self.resolved(kind, runner)
+        scorer = replace(self.row_scorer(), drop_separated=False)  # Their clusters and places count, as in R.
+        return (
+            yield from self.asking(self.sandwich(kind, self.fit, scorer, runner.execution), runner, scorer)
+        )
 
     def resolved(self, kind: ErrorKind, runner: Runner) -> ErrorKind:
         """A robust kind that this estimate can have, with its clusters as expressions."""
@@ -214,10 +217,12 @@ class Estimate(ABC):
             return self.scorer()
         return replace(self.scorer(), whitening=self.fit.spread(self.fit.solution.inverse, 0.0))
 
-    def asking(self, question: Question[T], runner: Runner) -> Program[T]:
+    def asking(self, question: Question[T], runner: Runner, scorer: Scorer | None = None) -> Program[T]:
         """The program of a question about the fit's rows. It refuses other rows."""
         return on_scored_rows(
-            question, self.row_scorer, lambda tally: self.checksum.check(tally, runner.source.name)
+            question,
+            lambda: scorer or self.row_scorer(),
+            lambda tally: self.checksum.check(tally, runner.source.name),
         )
 
     def predictor(self, request: PredictionRequest) -> tuple[Scorer, RowValues]:

@@ -139,6 +139,7 @@ class Scorer:
     coefficients: Multiplier
     drop_unseen: bool = False
     drop_weightless: bool = field(default=False, kw_only=True)
+    drop_separated: bool = field(default=False, kw_only=True)  # Whether rows set aside are weightless too.
     whitening: np.ndarray | None = field(default=None, kw_only=True)  # The matrix of `whitener`, if needed.
     null: Multiplier | None = field(default=None, kw_only=True)  # `null_directions`, to check new rows.
     family: Any = field(default=None, kw_only=True)  # A glm's `Family`.

@@ -179,3 +179,14 @@ def test_tweedie_folds_and_smooths_settle_with_levels_that_have_no_claims(power)
     smooth = bigreg.gam("cost ~ s(x) + zone", rows, **tweedie).predict(rows)["fitted"]
     assert smooth[200:].max() < 1e-9
     assert smooth[:200].mean() == pytest.approx(cost[:200].mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("link", ["logit", "cauchit", "cloglog"])
+def test_clusters_that_are_set_aside_still_count(link):
+    fit = bigreg.glm("I(count > 0) ~ x + zone", CLAIMS, "binomial", link)
+    rest = CLAIMS.filter(~pl.col("zone").is_in(fit.separated["level"].to_list()))
+    errors = []
+    for model, rows in ((fit, CLAIMS), (bigreg.glm(fit.formula, rest, "binomial", link), rest)):
+        count = rows["zone"].n_unique()
+        errors.append(model.tidy(vcov="HC0", cluster_by="zone")["std_error"][1] ** 2 * (count - 1) / count)
+    assert len(rest) < len(CLAIMS) and errors[0] == pytest.approx(errors[1])

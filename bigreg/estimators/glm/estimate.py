@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -147,8 +147,7 @@ class GlmEstimate(PlainEstimate):
         )
 
     def row_scorer(self) -> Scorer:
-        scorer = super().row_scorer()
-        return replace(cast(GlmScorer, scorer), own_rows=True) if self.likelihood.separated else scorer
+        return replace(super().row_scorer(), drop_separated=True)
 
     def predictor(self, request: PredictionRequest) -> tuple[Scorer, RowValues]:
         return glm_predictor(super().predictor, self.family, request)

@@ -104,13 +104,12 @@ class _WithLimits(GlmScored):
 @dataclass(frozen=True, eq=False)
 class GlmScorer(Scorer):
     family: Family = field(kw_only=True)
-    own_rows: bool = field(default=False, kw_only=True)  # If so, those set aside are among the weightless.
 
     def __call__(self, batch: Batch) -> GlmScored:
         matrix = self.matrix(batch)
         if self.drop_weightless and (trials := self.family.observed(matrix.rows).trials) is not None:
             matrix = Matrix.of(self.coding, matrix.rows.take(np.flatnonzero(trials)))
-        if self.separated and self.drop_weightless and self.own_rows:
+        if self.separated and self.drop_weightless and self.drop_separated:
             matrix = matrix.take(np.flatnonzero(sides_of(self.separated, matrix.rows) == 0))
         elif self.separated:
             return _WithLimits(self, batch, matrix, self.family, self.separated)
