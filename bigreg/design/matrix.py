@@ -43,11 +43,7 @@ class Matrix:
                 if drop_unseen:
                     return cls.of(coding, rows.take(np.flatnonzero(seen)), drop_unseen)
                 name = level_label(coded.levels[coded.codes[seen.argmin()]])
-                if name == "Other" and label.startswith("lump("):
-                    raise DataError(
-                        f"{label} has a new or rare level in {rows.origin}, but the fit pooled no rows for "
-                        'it to join (unseen="null" gives such rows nulls); pool more levels.'
-                    )
+                check_pooled(label, name, rows.origin)
                 raise DataError(
                     f"The factor {label} has the level {name!r} in {rows.origin}, which the fit never met "
                     f'(unseen="null" gives such rows nulls){suggestion(name, map(level_label, known))}'
@@ -109,6 +105,15 @@ class Matrix:
                 part = number[None] if coded is None else coded * number if monomial else coded
                 result.update(zip(places.tolist(), part, strict=True))
         return [result[place] for place in range(self.coding.width)]
+
+
+def check_pooled(label: str, level: str, origin: str) -> None:
+    """Refuse in other words an unseen level that lump() has already renamed."""
+    if level == "Other" and label.startswith("lump("):
+        raise DataError(
+            f"{label} has a new or rare level in {origin}, but the fit pooled no rows for it to join "
+            '(unseen="null" gives such rows nulls); pool more levels.'
+        )
 
 
 class CellTable(NamedTuple):

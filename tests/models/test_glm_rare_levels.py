@@ -142,9 +142,10 @@ def test_lump_keeps_ties_and_orders_numbers_by_value():
         bigreg.lm("y ~ lump(k)", rows)
 
 
-def test_a_lump_that_pooled_nothing_says_so_of_a_new_level():
+@pytest.mark.parametrize("sign", "+|")
+def test_a_lump_that_pooled_nothing_says_so_of_a_new_level(sign):
     with pytest.raises(bigreg.DataError, match=r"new or rare level .* pooled no rows"):
-        bigreg.lm("t ~ lump(zone, min = 1)", CLAIMS).predict({"zone": "new"})
+        bigreg.lm(f"t ~ x {sign} lump(zone, min = 1)", CLAIMS).predict({"x": 0, "zone": "new"})
 
 
 def test_the_margin_of_a_level_set_aside_is_its_limit():

@@ -17,7 +17,7 @@ from bigreg.design.effect_levels import (
     effect_slopes,
     with_places,
 )
-from bigreg.design.matrix import Matrix, Multiplier
+from bigreg.design.matrix import Matrix, Multiplier, check_pooled
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
 from bigreg.errors import DataError
@@ -227,6 +227,7 @@ class WithinScorer(Scorer):
         remedy = 'unseen="null" gives such rows nulls.'
         for term, name, own in zip(terms, names, places, strict=True):
             if own[wrong[0]] < 0:
+                check_pooled(term, name, rows.origin)
                 raise DataError(
                     f"The effect {term} has the level {name!r} in {rows.origin}, which the fit never met; "
                     + remedy
