@@ -1,11 +1,12 @@
 """From a user's formula and data to a spec, which every fitting function starts with."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from bigreg.design.learning import learn
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
-from bigreg.engine import Runner
+from bigreg.engine import Execution, Runner
 from bigreg.errors import FormulaError, OptionError
 from bigreg.expressions.basis import Basis
 from bigreg.formula import (
@@ -73,6 +74,13 @@ def compile_spec(
     schema = source.schema(list(dict.fromkeys(used)))
     basis = runner.run_before(learn(expressions.values(), source, known), [*schema.names, *reserved])
     return Spec.compile(formula, expressions, schema, basis)
+
+
+def compile_subset(spec: Spec, subset: str, source: Source, execution: Execution) -> Spec:
+    """A spec whose only variable is the subset."""
+    extras = {SUBSET: as_expression("subset", subset, source.column_names())}
+    with Runner(lambda: source, execution) as runner:
+        return compile_spec(replace(spec.formula, expressions={}, absorbed=()), extras, runner, spec.basis)
 
 
 def as_expression(option: str, text: object, columns: Sequence[str]) -> str:

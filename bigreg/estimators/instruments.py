@@ -133,7 +133,7 @@ class InstrumentedEstimate(Estimate):
 
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:
         notes, weakest = [], np.inf
-        for name, stage in self.first_stages().items():
+        for name, stage in self.first_stages(scored=False).items():
             test = wald_columns([self._excluded_test(stage, stage.classical())], stage.fit.df_residual)
             weakest = np.minimum(weakest, test["statistic"][0])
             notes.append(
@@ -173,11 +173,14 @@ class InstrumentedEstimate(Estimate):
     def merged(self, spec: Spec, others: Sequence["InstrumentedEstimate"]) -> Estimate:
         return two_stage(spec, self.joint.merged(joint_spec(spec), [other.joint for other in others]))
 
-    def first_stages(self) -> dict[str, Estimate]:
-        """The regression of each endogenous column on the instruments and the other regressors."""
+    def first_stages(self, scored: bool = True) -> dict[str, Estimate]:
+        """The regression of each endogenous column on the instruments and the other regressors.
+
+        Only to be `scored` on rows does a stage need its column as an expression, which not all have.
+        """
         stages, spec = {}, self._first_spec
         for column in self._endogenous:
-            response = _as_variable(self.coding, column)
+            response = _as_variable(self.coding, column) if scored else spec.response
             expressions = {response.label: response.expression} | spec.formula.expressions
             formula = replace(spec.formula, response=response.label, offsets=(), expressions=expressions)
             own = replace(
@@ -192,7 +195,7 @@ class InstrumentedEstimate(Estimate):
 
     def tests(self, kind: ErrorKind, runner: Runner) -> Program[Columns]:
         """The tests of `instrument_tests`."""
-        stages, (control, scorer) = self.first_stages(), self._control_function()
+        stages, (control, scorer) = self.first_stages(kind.robust), self._control_function()
         if kind.robust:
             question = self.sandwich(self.resolved(kind, runner), control, scorer, runner.execution)
             asked = on_scored_rows(question, lambda: scorer)
@@ -298,7 +301,8 @@ def first_stage(model: Fitted) -> Any:
     The models have this one's rows, effects and kind of errors. It reads no data.
     """
     stages = cast(InstrumentedEstimate, model.estimate).first_stages()
-    first = next(iter(stages.values()))
+    if not (first := next(iter(stages.values()), None)):
+        raise ModelError("Every endogenous column is aliased, so there is no first stage; see tidy().")
     return derived(model, ResponseEstimates(first.spec, tuple(stages), tuple(stages.values())))
 
 

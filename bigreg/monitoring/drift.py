@@ -12,10 +12,10 @@ from typing import Any, Unpack
 import numpy as np
 from scipy import special
 
-from bigreg.design.key_columns import bare_column, columns_read, key_column
+from bigreg.design.key_columns import bare_column, key_column
 from bigreg.design.new_rows import open_like
-from bigreg.design.preparing import as_expression
-from bigreg.design.spec import SUBSET, WEIGHTS, Spec
+from bigreg.design.preparing import compile_subset
+from bigreg.design.spec import WEIGHTS
 from bigreg.engine import Execution, Options, Runner, Wrapper, once
 from bigreg.errors import DataError, ModelError
 from bigreg.expressions.arrow import from_numpy
@@ -59,9 +59,8 @@ def drift(model: Fitted, data: Any, *, subset: str | None = None, **options: Unp
     before = before.select(name for name in before.names if name in names and name in inputs)
     limits = tuple(0 if own is None else len(own) + _NEW_LEVELS for own in before.levels)
     if subset is not None:
-        text = as_expression("subset", subset, source.column_names())
-        schema = source.schema([name for name in columns_read([text]) if name in names])
-        needed |= Spec.compile(replace(spec.formula, offsets=()), {SUBSET: text}, schema, {}).variables
+        chosen = compile_subset(spec, subset, source, Execution.of(**options))
+        needed, spec = needed | chosen.variables, replace(spec, basis=chosen.basis | spec.basis)
     absorbed = model.estimate.scorer().effects if spec.formula.absorbed and not keys else ()
     effects = {  # Of those with so many levels that the profile has none.
         column.name: (spec.variables[term[0]], effect.levels)

@@ -6,9 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from bigreg.design.new_rows import new_rows
-from bigreg.design.preparing import as_expression, compile_spec
-from bigreg.design.spec import SUBSET, Spec
-from bigreg.engine import Execution, Options, Runner
+from bigreg.design.preparing import compile_subset
+from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, check_choice
 from bigreg.model.estimate import PredictionRequest
 from bigreg.model.fitted import Fitted, covariance_of
@@ -89,7 +88,7 @@ def predict(
         prepared[asked] = RecordPredictor.of(model, scorer, values, ranges=report is not None)
     checksum = estimate.checksum if data is None else None
     execution = Execution.of(**options)
-    chosen = None if subset is None else _condition(model.spec, subset, source, execution)
+    chosen = None if subset is None else compile_subset(model.spec, subset, source, execution)
     reporting = Reporting(check, full=report is not None)
     return per_row(model.rows, scorer, values, source, checksum, keep, out, execution, (), chosen, reporting)
 
@@ -97,13 +96,6 @@ def predict(
 def _refuse_unusable(unseen_wanted: bool, report: ScoringReport) -> None:
     if report.rows and not (unseen_wanted and report.unseen):
         report.require_scored()
-
-
-def _condition(spec: Spec, subset: str, source: Source, execution: Execution) -> Spec:
-    """A spec whose only variable is the subset."""
-    extras = {SUBSET: as_expression("subset", subset, source.column_names())}
-    with Runner(lambda: source, execution) as runner:
-        return compile_spec(replace(spec.formula, expressions={}, absorbed=()), extras, runner, spec.basis)
 
 
 @public(COEFFICIENTS)

@@ -74,6 +74,14 @@ def test_groups_share_the_room_for_cells_and_the_files_beyond_it(monkeypatch):
     assert len(set(used)) == 1
 
 
+def test_groups_outside_the_subset_have_not_failed():
+    fits = bigreg.glm_by("y ~ x", ROWS, "key", "binomial", subset="key < 'c'")
+    assert (list(fits), fits.failed) == (["a", "b"], {})
+    assert fits.predict()["fitted"].count() == fits.nobs
+    with pytest.raises(bigreg.DataError, match="in the subset"):
+        bigreg.glm_by("y ~ x", ROWS, "key", "binomial", subset="key == 'z'")
+
+
 def test_groups_share_their_passes(passes):
     fits = bigreg.glm_by("y ~ x", ROWS[:900], "key", "binomial")
     assert passes() == 1 + fits.glance()["iterations"].max()

@@ -91,3 +91,19 @@ def test_the_command_gives_the_tests(tmp_path):
     plain = run(command, ["instruments", saved, "--vcov", "classical", "--format", "json"]).stdout
     assert json.loads(plain)["rows"] == bigreg.lm(FORMULA, CSV).instrument_tests().to_dicts()
     assert "near" in run(command, ["instruments", saved, "--first-stage", "z"]).stdout
+
+
+@pytest.mark.parametrize("effects", ["", "| g"])
+def test_an_endogenous_term_of_several_columns_has_a_summary_and_tests(effects):
+    whole, spelt = (
+        bigreg.lm(f"y ~ offset(z) {effects} | {terms} ~ id + age + near", ROWS)
+        for terms in ("poly(x, 2, raw = TRUE)", "x + I(x^2)")
+    )
+    assert_frame_equal(*(own.instrument_tests().tidy().drop("test") for own in (whole, spelt)))
+    strength = spelt.first_stage()["x"].wald("id = 0", "age = 0", "near = 0")["statistic"][0]
+    assert f": {strength:.4g} on 3" in str(whole.summary())
+
+
+def test_an_aliased_endogenous_column_has_no_first_stage():
+    with pytest.raises(bigreg.ModelError, match="no first stage"):
+        bigreg.lm("y ~ x | I(2 * x) ~ age", ROWS).first_stage()

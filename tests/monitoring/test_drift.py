@@ -78,6 +78,7 @@ def test_a_subset_chooses_the_new_rows():
     model = bigreg.lm("y ~ x", sample(), subset="x > 0 & k < 3")
     assert drifted(model.drift(sample(seed=1))) == ["x"]
     assert drifted(model.drift(sample(seed=1), subset="x > 0 & k < 3")) == []
+    assert drifted(model.drift(sample(seed=1), subset="x > 0 * mean(x) & k < 3")) == []
 
 
 def test_the_fit_s_own_rows_have_not_drifted_where_gaps_are_not_random():

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigreg.design.keys import Key, Keys
-from bigreg.design.rows import usable_rows
-from bigreg.design.spec import Spec
+from bigreg.design.rows import all_rows, usable_rows
+from bigreg.design.spec import SUBSET, Spec
 from bigreg.engine import Program, Reduction
 from bigreg.engine.keyed import batches_by_code, by_key
 from bigreg.errors import DataError, ModelError
@@ -59,10 +59,12 @@ class EachGroup(Estimator):
         return self.member.rough(spec)
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
-        sizes = dict((yield _Sizes(self.keys)))
+        chosen = {key: own for key, own in spec.variables.items() if key == SUBSET}
+        sizes = dict((yield _Sizes(self.keys, replace(spec, variables=chosen))))
         n_missing_key = sizes.pop(None, 0)
         if not sizes:
-            raise DataError(f"No row of {context.data} has a value for {' and '.join(self.keys.names)}.")
+            rows = context.data + " in the subset" * bool(chosen)
+            raise DataError(f"No row of {rows} has a value for {' and '.join(self.keys.names)}.")
         total = sum(sizes.values())
         programs = {
             key: _or_why_not(
@@ -93,21 +95,26 @@ def _groups_of(keys: Keys, batch: Batch) -> Iterator[tuple[Key, Batch]]:
 
 @dataclass(frozen=True, eq=False)
 class _Sizes(Reduction[dict[Key, int]]):
-    """The rows of each key, and under None those without one."""
+    """The rows of each key in the subset, and under None those without a key."""
 
     keys: Keys
+    chosen: Spec  # Its only variable is the subset, if there is one.
 
     label = "Finding the groups"
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self.keys.columns
+        return tuple(dict.fromkeys([*self.keys.columns, *self.chosen.columns]))
 
     def start(self) -> dict[Key, int]:
         return {}
 
     def absorb(self, state: dict[Key, int], batch: Batch) -> dict[Key, int]:
         codes, keys = self.keys.encode(batch.table)
+        if self.chosen.variables:
+            codes = codes[
+                (codes < 0) | (all_rows(self.chosen, batch.table, batch.origin).number(SUBSET) != 0)
+            ]
         sizes = np.bincount(codes + 1, minlength=len(keys) + 1).tolist()
         return self.merge(state, dict(zip([None, *keys], sizes, strict=True)))
 
