@@ -1,8 +1,8 @@
 """The rows that stand out by some measure, with their places in the data."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,7 @@ def places(rows: Columns, source: Source) -> list[str]:
     files = source.files()
     if len(files) < 2:
         return [f"row {row:,}" for row in rows["row"]]
-    shared = len(os.path.commonprefix(files).rpartition("/")[0]) + 1  # noqa: RUF071  (They may be URLs.)
+    folders = zip(*(file.split("/")[:-1] for file in files), strict=False)  # They may be URLs.
+    shared = sum(len(names[0]) + 1 for names in takewhile(lambda names: len(set(names)) == 1, folders))
     names = (file[shared:] if file in files else file for file in rows["file"])
     return [f"{name}, row {row:,}" for name, row in zip(names, rows["row"], strict=True)]

@@ -6,7 +6,6 @@ import json
 import os
 import random
 import re
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -350,7 +349,7 @@ def _s3_endpoint() -> str | None:
 
 def _is_cold(path: str, size: int) -> bool:
     """Whether a sample of a file's pages is not all in the page cache. Only Linux tells."""
-    if sys.platform != "linux":
+    if not hasattr(os, "RWF_NOWAIT"):  # Conda builds Python for kernels that lack it.
         return False
     try:
         with open(path, "rb", buffering=0) as file:

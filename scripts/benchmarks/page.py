@@ -26,7 +26,10 @@ def fastest_peers(record: dict[str, Any]) -> list[Row]:
 
 
 def _line(record: dict[str, Any]) -> str:
-    ours, *others = (row for row in record["contenders"] if row["seconds"] and not row["peer"])
+    ours, *others = record["contenders"]
+    if not ours["seconds"]:
+        return f"| `{record['name']}` | | not measured | | | | | |"
+    others = [row for row in others if row["seconds"] and not row["peer"]]
     command = next((row for row in (ours, *others) if row["name"] == COMMAND), None)
     peer = next(iter(fastest_peers(record)), None)
     cells = [

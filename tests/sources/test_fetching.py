@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import sys
 import threading
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -295,7 +294,7 @@ def test_requests_cover_what_is_read_once(seed):
     assert sum(r.wanted for r in requests) == sum(stop - start for group in groups for start, stop in group)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells what is in the page cache.")
+@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="Only Linux tells what is in the page cache.")
 @pytest.mark.parametrize("name", ["groups", "one group", "text"])
 def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkeypatch):
     path, fetched, fetch = folder / name, [], Store.fetch
@@ -324,3 +323,9 @@ def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkey
         pytest.skip("This file system does not evict, or does not tell.")
     evict()
     assert rows() == warm and set(fetched) == {"bigreg-fetch"}
+
+
+def test_a_python_that_cannot_ask_about_the_page_cache_reads_files(folder, monkeypatch):
+    wanted = bigreg.describe(folder / "groups").to_dicts()
+    monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)
+    assert bigreg.describe(folder / "groups").to_dicts() == wanted
