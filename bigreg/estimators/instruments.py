@@ -30,16 +30,7 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.triangular import invert_upper, triangle
 from bigreg.model.estimate import Estimate
 from bigreg.model.fitted import Fitted, derived, own_rows
-from bigreg.model.parts import (
-    INFLUENCE,
-    INTERVALS,
-    LEAST_SQUARES,
-    LEVERAGE,
-    MOMENTS,
-    NOISE,
-    SUMS_OF_SQUARES,
-    Part,
-)
+from bigreg.model.parts import INFLUENCE, LEAST_SQUARES, MOMENTS, NOISE, SUMS_OF_SQUARES, Part
 from bigreg.model.public import public
 from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts
@@ -82,7 +73,8 @@ class InstrumentedEstimate(Estimate):
         return self.joint.parts - {NOISE, LEAST_SQUARES, SUMS_OF_SQUARES, INFLUENCE, MOMENTS} | {INSTRUMENTS}
 
     def require(self, subject: str, *parts: Part) -> None:
-        self.joint.require(subject, *(part for part in parts if part in (INTERVALS, LEVERAGE)))
+        if self.spec.formula.absorbed:  # They, and not the instruments, may be the reason.
+            self.joint.require(subject, *(own for own in parts if own not in (INSTRUMENTS, *self.remedies)))
         super().require(subject, *parts)
 
     @property

@@ -107,3 +107,8 @@ def test_an_endogenous_term_of_several_columns_has_a_summary_and_tests(effects):
 def test_an_aliased_endogenous_column_has_no_first_stage():
     with pytest.raises(bigreg.ModelError, match="no first stage"):
         bigreg.lm("y ~ x | I(2 * x) ~ age", ROWS).first_stage()
+
+
+def test_a_refusal_names_the_effects_where_they_are_the_reason():
+    with pytest.raises(bigreg.ModelError, match="absorbed effects does not have"):
+        bigreg.lm("y ~ x | g | z ~ age", ROWS).predict(se=True)

@@ -66,12 +66,8 @@ class EachGroup(Estimator):
             rows = context.data + " in the subset" * bool(chosen)
             raise DataError(f"No row of {rows} has a value for {' and '.join(self.keys.names)}.")
         total = sum(sizes.values())
-        programs = {
-            key: _or_why_not(
-                self.member.fit(self.keys.restrict(spec, key), replace(context, share=size / total))
-            )
-            for key, size in sizes.items()
-        }
+        each = {key: replace(context, share=size / total) for key, size in sizes.items()}
+        programs = {k: _or_why_not(self.member.fit(self.keys.restrict(spec, k), each[k])) for k in sizes}
         found = yield from by_key(programs, partial(_groups_of, self.keys), self.keys.columns)
         members = {key: own for key, (own, _) in found.items() if own}
         reasons = {key: reason for key, (own, reason) in found.items() if not own}
