@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from bigreg.sources import scan as scan
     from bigreg.sources import split as split
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 _MODULES = {
     "ConvergenceError": "errors",

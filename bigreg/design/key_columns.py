@@ -24,6 +24,8 @@ from bigreg.formula import Call, Expr, Name, Operation, column_names, deparse
 
 def key_parts(text: str) -> list[str]:
     """The expressions that a key such as `state:year`, or fixest's `state^year`, crosses."""
+    if len(cluster_ways(text)) > 1:
+        raise _ambiguous(text)
     return [deparse(part, exact=True) for part in _crossed(parse(text))]
 
 
@@ -44,14 +46,18 @@ def cluster_ways(text: str) -> list[str]:
     ways = expr.operands if isinstance(expr, Operation) and set(expr.operators) == {"+"} else (expr,)
     for way in ways:
         if isinstance(way, Operation) and "*" in way.operators and all(map(column_names, way.operands)):
-            raise FormulaError(
-                f"Clusters by {text} are ambiguous; write a + b for two ways, a:b for each combination, "
-                "or I(a * b) for the product."
-            )
+            raise _ambiguous(text)
     parts = (part for way in ways for part in _crossed(way))
     if len(ways) > 1 and all(column_names(part) and not isinstance(part, Operation) for part in parts):
         return [deparse(way, exact=True) for way in ways]
     return [text.removeprefix("~").strip()]
+
+
+def _ambiguous(text: str) -> FormulaError:
+    return FormulaError(
+        f"The key {text} is ambiguous; write a:b for each combination, or put arithmetic in I(). Only "
+        "cluster_by takes a + b, as two ways."
+    )
 
 
 def key_name(text: str) -> str:

@@ -267,3 +267,17 @@ def test_a_sum_of_clusters_is_several_ways_and_not_arithmetic(formula, tmp_path)
         assert np.asarray(bigreg.load(tmp_path / "fit.bigreg").vcov()) == pytest.approx(expected)
     with pytest.raises(bigreg.FormulaError, match="ambiguous"):
         fit.vcov(cluster_by="a * b")
+
+
+@pytest.mark.parametrize("key", ["a + b", "a * b"])
+def test_groups_and_folds_are_not_arithmetic_on_codes(key):
+    data = pl.select(x=pl.int_range(40)).with_columns(
+        y=pl.col("x").sin(), a=pl.col("x") % 2, b=pl.col("x") // 20
+    )
+    with pytest.raises(bigreg.FormulaError, match="ambiguous"):
+        bigreg.lm_by("y ~ x", data, key)
+    with pytest.raises(bigreg.FormulaError, match="ambiguous"):
+        bigreg.cv("y ~ x", data, key)
+    with pytest.raises(bigreg.FormulaError, match="ambiguous"):
+        bigreg.lm("y ~ x", data).accuracy(data, by=key)
+    assert list(bigreg.lm_by("y ~ x", data, "I(a + b)")) == [0, 1, 2]

@@ -71,7 +71,9 @@ def test_wide_folds_with_fewer_rows_than_columns(request, guarded):
 
 def test_columns_that_one_fold_alone_tells_apart_keep_their_digits(request, guarded):
     apart = pl.when(fold=2).then(1).otherwise(1e-5) * pl.col("x1")
-    check(request, "y ~ x0 + near", make_rows().with_columns(near=pl.col("x0") + apart), tolerance=1e-9)
+    # The response follows x1, or the held-out error would be noise, with few digits to keep.
+    rows = make_rows().with_columns(near=pl.col("x0") + apart, y=pl.col("y") + pl.col("x1"))
+    check(request, "y ~ x0 + near", rows, tolerance=1e-9)
     assert guarded == [False] * 2
 
 
