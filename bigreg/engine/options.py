@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
+from bigreg.engine.budget import cores
 from bigreg.engine.units import parse_bytes
 from bigreg.engine.workers import Threads, Workers
 from bigreg.errors import OptionError, suggestion
@@ -71,6 +72,11 @@ class Execution:
     def among(cls, options: Mapping[str, Any]) -> Self:
         """Check the engine's options among those of a call."""
         return cls.of(**{name: options[name] for name in Options.__annotations__ if name in options})
+
+    @property
+    def threads(self) -> int:
+        """For this process's work between passes."""
+        return 1 if self.scheduler == "sync" else cores()
 
     def workers(self) -> Workers:
         """What runs the next pass."""

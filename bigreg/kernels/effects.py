@@ -4,6 +4,7 @@ A cell has a level in each set of columns, and the levels of all sets are number
 or `values` stand for ones.
 """
 
+from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -26,20 +27,68 @@ OutCodes: TypeAlias = Annotated[np.ndarray, Array("uint32", written=True)]
 OutCodeTable: TypeAlias = Annotated[np.ndarray, Array("uint32", 2, written=True)]
 
 LANES = 4  # The columns of a sweep. Spelled out, they stay in registers.
+# Of a sweep: from the later sets to the first, from the first to the later, and from all to the later.
+INWARD, OUTWARD, THROUGH = range(3)
 _TILE = 512  # Rows, whose entries stay in cache from one column to the next.
-_AHEAD = 16  # Rows, by which the entries of a large table are asked for early.
+_AHEAD = 48  # Rows, by which the entries of a large table are asked for early.
+_CACHED = 1 << 20  # Bytes of a table that is not large.
+
+
+def aligned_zeros(rows: int, width: int) -> np.ndarray:
+    """A table that starts on a line of the cache. Rows that straddle two lines double a sweep's time."""
+    room = np.zeros(rows * width + 7)
+    return room[-room.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)
+
+
+def in_lanes(add: Callable[[np.ndarray, np.ndarray], None], x: np.ndarray) -> np.ndarray:
+    """The product of a square matrix and `x`, from a function that adds it for `LANES` columns."""
+    parts = []
+    for first in range(0, x.shape[1], LANES):
+        # Loads wait for stores at the same place in another page, so the tables are staggered.
+        own, lanes, out = x[:, first : first + LANES], x, aligned_zeros(len(x) + 34, LANES)[34:]
+        if x.shape[1] != LANES or x.ctypes.data % 32 or not x.flags.c_contiguous:
+            lanes = aligned_zeros(len(x), LANES)
+            lanes[:, : own.shape[1]] = own
+        add(lanes, out)
+        parts.append(out[:, : own.shape[1]])
+    return parts[0] if len(parts) == 1 else np.hstack([x[:, :0], *parts])
 
 
 @loop_kernel
-def sweep(levels: CodeTable, weights: Vector, values: Table, inward: bool, x: Table, out: OutTable) -> None:
-    """Add Z' W Y x to `out`. If `inward`, Y is the later sets and Z the first; else Y is all, Z the later."""
+def add_symmetric(
+    starts: Integers, columns: Codes, entries: Vector, diagonal: Table, x: Table, out: OutTable
+) -> None:
+    """Add (H + H' + D) x to `out`, for a matrix H in compressed rows and a diagonal as a column."""
+    reads, writes = np.int64(x.ctypes.data), np.int64(out.ctypes.data)
+    for row in range(len(x)):
+        p, q, r, s, v = x[row, 0], x[row, 1], x[row, 2], x[row, 3], diagonal[row, 0]
+        a, b, c, d = v * p, v * q, v * r, v * s
+        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            ahead = 8 * LANES * np.int64(columns[np.uint64(min(np.int64(i) + _AHEAD, len(columns) - 1))])
+            prefetch(reads + ahead)
+            prefetch(writes + ahead)
+            at, v = columns[i], entries[i]
+            a, b, c, d = a + v * x[at, 0], b + v * x[at, 1], c + v * x[at, 2], d + v * x[at, 3]
+            out[at, 0] += v * p
+            out[at, 1] += v * q
+            out[at, 2] += v * r
+            out[at, 3] += v * s
+        out[row, 0] += a
+        out[row, 1] += b
+        out[row, 2] += c
+        out[row, 3] += d
+
+
+@loop_kernel
+def sweep(levels: CodeTable, weights: Vector, values: Table, way: int, x: Table, out: OutTable) -> None:
+    """Add Z' W Y x to `out`. The `way` leads from the sets Y to the sets Z."""
 
     def between(start: int, stop: int, first: int, last: int, sloped: bool) -> None:
         count, reads, writes = levels.shape[1], np.int64(x.ctypes.data), np.int64(out.ctypes.data)
-        for i in range(count):
-            prefetch(
-                (writes if inward else reads) + 8 * LANES * np.int64(levels[0, min(i + _AHEAD, count - 1)])
-            )
+        for i in range(np.uint64(count)):
+            ahead = np.uint64(min(np.int64(i) + _AHEAD, count - 1))
+            prefetch((writes if start else reads) + 8 * LANES * np.int64(levels[0, ahead]))
+            prefetch((reads if start else writes) + 8 * LANES * np.int64(levels[1, ahead]))
             a = b = c = d = 0.0
             for j in range(start, stop):
                 at, v = levels[j, i], values[j, i] if sloped else 1.0
@@ -53,17 +102,20 @@ def sweep(levels: CodeTable, weights: Vector, values: Table, inward: bool, x: Ta
                 out[at, 3] += v * d
 
     # With constant bounds the inner loops are unrolled, which halves the time.
-    sets, sloped = len(levels), len(values) > 0
-    if sloped or sets > 3:
-        between(1 if inward else 0, sets, 0 if inward else 1, 1 if inward else sets, sloped)
-    elif sets == 2 and inward:
-        between(1, 2, 0, 1, False)
-    elif sets == 2:
-        between(0, 2, 1, 2, False)
-    elif inward:
-        between(1, 3, 0, 1, False)
-    else:
-        between(0, 3, 1, 3, False)
+    def among(sets: int, sloped: bool) -> None:
+        if way == INWARD:
+            between(1, sets, 0, 1, sloped)
+        elif way == OUTWARD:
+            between(0, 1, 1, sets, sloped)
+        else:
+            between(0, sets, 1, sets, sloped)
+
+    if len(values) or len(levels) > 3:
+        among(len(levels), len(values) > 0)
+    elif len(levels) == 2:
+        among(2, False)
+    elif len(levels) == 3:
+        among(3, False)
 
 
 @loop_kernel
@@ -164,7 +216,7 @@ def add_complement(
             return done, count
         listed, dense, total = 0, 0, 0.0
         for i in range(np.uint64(bounds[done]), np.uint64(bounds[done + 1])):
-            ahead = levels[np.minimum(np.int64(i) + 4 * _AHEAD, len(levels) - 1), 0]
+            ahead = levels[np.minimum(np.int64(i) + _AHEAD, len(levels) - 1), 0]
             row = np.int64(border.ctypes.data) + 8 * width * np.int64(ahead)
             prefetch(row)
             prefetch(row + 8 * width - 1)
@@ -217,8 +269,12 @@ def add_shifted(places: Integers, columns: Integers, shifts: Vector, rows: Table
 @loop_kernel
 def subtract_at(places: Integers, scales: Vector, table: Table, columns: OutTable) -> None:
     """Take the table's row at each place, times its scale if there are any, off that row of some columns."""
+    start, size = np.int64(table.ctypes.data), 8 * table.shape[1]
     for first in range(0, len(places), _TILE):
         own, factors = places[first : first + _TILE], scales[first : first + _TILE]
+        for place in own[: _TILE * (size * len(table) > _CACHED)]:
+            prefetch(start + size * place)
+            prefetch(start + size * place + size - 1)
         for j in range(len(columns)):
             column = columns[j, first : first + _TILE]
             for i in range(len(own)):

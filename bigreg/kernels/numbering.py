@@ -102,6 +102,8 @@ def _number(
             ahead = keys[min(i + _AHEAD, len(keys) - 1)] * _GOLDEN >> np.uint64(shift)
             prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(ahead))
             slot = keys[i] * _GOLDEN >> np.uint64(shift)
+        else:
+            prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(keys[min(i + _AHEAD, len(keys) - 1)] & mask))
         while shift and slots[slot] and known[slots[slot] - _ONE] != keys[i]:
             slot = (slot + _ONE) & mask
         if adding and not slots[slot]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from bigreg.kernels.effects import add_complement, group, link
+from bigreg.kernels.effects import add_complement, add_symmetric, group, in_lanes, link
+from bigreg.storage.retries import at_once
 
-_GROUPED = 4_000_000  # Cells that are sorted at once, or a few for each level if that is more.
+_GROUPED = 2_000_000  # Cells that a thread sorts at once, or a few for each level if that is more.
 _BORDER = 4_000_000  # Entries of the complement's dense columns.
 _MOST_ENTRIES = 4_500_000  # Of its sparse triangle, or a few for each level if that is more.
 _LISTED = 250_000  # Entries between two looks at their number.
@@ -79,6 +82,9 @@ class Complement:
     half: sparse.csr_array
     border: np.ndarray
 
+    def __add__(self, other: Self) -> Self:
+        return type(self)(self.diagonal + other.diagonal, self.half + other.half, self.border + other.border)
+
     def scaled(self, scale: np.ndarray) -> Self:
         """With its rows and columns times a column. It uses up this one."""
         half, border = self.half, self.border
@@ -87,9 +93,9 @@ class Complement:
         return type(self)(self.diagonal * scale**2, half, border)
 
     def dot(self, x: np.ndarray) -> np.ndarray:
-        product, last = self.half @ x, slice(len(x) - self.border.shape[1], None)
-        product += self.half.T @ x
-        product += self.diagonal * x
+        half, last = self.half, slice(len(x) - self.border.shape[1], None)
+        rows = half.indptr.astype(np.int64), half.indices.astype(np.int32, copy=False).view(np.uint32)
+        product = in_lanes(partial(add_symmetric, *rows, half.data, self.diagonal), x)
         product += self.border @ x[last]
         product[last] += self.border.T @ x
         return product
@@ -101,38 +107,62 @@ class Complement:
 
 
 def complement(
-    cells: Iterable[Cells], starts: np.ndarray, counts: np.ndarray, thrifty: bool
+    cells: Iterable[Cells], starts: np.ndarray, counts: np.ndarray, thrifty: bool, threads: int
 ) -> Complement | None:
     """The normal equations of the later sets, with the first eliminated. `counts` are its levels' cells.
 
     It is None if it outgrows the levels or, if `thrifty`, as soon as it shows that it outgrows the cells.
+    Many cells are cut in halves, however many the threads, so that the order of the sums is fixed.
     """
-    size, bounds = starts[-1] - starts[1], np.append(0, np.cumsum(counts))
-    span, most = max(_GROUPED, 4 * len(counts)), max(_MOST_ENTRIES, 4 * starts[-1])
-    if counts.max() > span:
+    bounds, span = np.append(0, np.cumsum(counts)), max(_GROUPED, 2 * len(counts))
+    if counts.max() > 2 * span:
         return None
+    span = max(span, counts.max())
+    cuts = [0, *[bounds.searchsorted(bounds[-1] // 2)] * int(bounds[-1] > span), len(counts)]
+    halves = [partial(_part, cells, starts, bounds, own, span, thrifty) for own in pairwise(cuts)]
+    whole = reduce(lambda left, right: left and right and left + right, at_once(halves, threads))
+    return whole if whole and whole.half.nnz <= _most_entries(starts) else None
+
+
+def _most_entries(starts: np.ndarray) -> int:
+    return max(_MOST_ENTRIES, 4 * starts[-1])
+
+
+def _part(
+    cells: Iterable[Cells],
+    starts: np.ndarray,
+    bounds: np.ndarray,
+    levels: tuple[int, int],
+    span: int,
+    thrifty: bool,
+) -> Complement | None:
+    """The share of a range of the first set's levels, whose cells are sorted `span` at a time."""
+    size, (level, end), sets = starts[-1] - starts[1], levels, len(starts) - 2
     width = max(own for own in starts[-1] - starts[1:] if own * size <= _BORDER)
     diagonal, border = np.zeros(size), np.zeros((size, width))
     places, entries = np.empty((2, _MOST_ENTRIES), np.uint32), np.empty(_MOST_ENTRIES)
-    triangle, level, held, listed = sparse.csr_array((size, size)), 0, 0, 0
-    room, sets = min(span, bounds[-1]), len(starts) - 2
-    weighted, sloped = np.any([(len(run.weights), len(run.values)) for run in cells], axis=0)
+    triangle, held, listed = sparse.csr_array((size, size)), 0, 0
+    room = min(span, bounds[end] - bounds[level])
+    shapes = [(len(run.weights), len(run.values), run.levels[0].min(), run.levels[0].max()) for run in cells]
+    weighted, sloped = np.any(shapes, axis=0)[:2]
     grouped = np.empty((room, sets), np.uint32), np.empty(room * weighted), np.empty((room * sloped, sets))
-    lists: list[tuple[np.ndarray, np.ndarray]] = []
+    lists = [(places[:, :0], entries[:0])]
 
     def summed() -> sparse.csr_array:
         where, values = (np.concatenate(own, axis=-1) for own in zip(*lists, strict=True))
         lists.clear()
-        return triangle + sparse.csr_array((values, where.view(np.int32)), (size, size))
+        own = sparse.csr_array((values, where.view(np.int32)), (size, size))
+        return triangle + own if triangle.nnz else own
 
-    while level < len(counts):
-        low, high = level, bounds.searchsorted(bounds[level] + span, "right") - 1
+    while level < end:
+        low, high = level, min(bounds.searchsorted(bounds[level] + span, "right") - 1, end)
         own = bounds[low : high + 1] - bounds[low]
         cursors = own[:-1].copy()
-        for run in cells:
-            group(*run, low, starts[1], cursors, *grouped)
+        for run, (_, _, least, greatest) in zip(cells, shapes, strict=True):
+            if least < high and greatest >= low:
+                group(*run, low, starts[1], cursors, *grouped)
         while level < high:
-            if held > _MOST_ENTRIES // 2:
+            if held > _MOST_ENTRIES // 4:
                 triangle, held = summed(), 0
             done, count = add_complement(
                 *grouped, own[level - low :], _LISTED, diagonal, border, places, entries
@@ -140,8 +170,8 @@ def complement(
             level, held, listed = level + done, held + count, listed + count
             if (
                 count > len(entries)
-                or triangle.nnz > most
-                or (thrifty and listed > 2 * bounds[level] + _LISTED // 2)
+                or triangle.nnz > _most_entries(starts)
+                or (thrifty and listed > 2 * (bounds[level] - bounds[levels[0]]) + _LISTED // 2)
             ):
                 return None
             lists.append((places[:, :count].copy(), entries[:count].copy()))

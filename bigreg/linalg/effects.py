@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigreg.errors import ModelError
-from bigreg.kernels.effects import LANES, add_shares, sweep
+from bigreg.kernels.effects import INWARD, OUTWARD, THROUGH, add_shares, aligned_zeros, in_lanes, sweep
 from bigreg.lazy import cached_property
 from bigreg.linalg.cells import Cells, Complement, complement
 from bigreg.linalg.elimination import REDUNDANT, Elimination
@@ -41,8 +41,8 @@ class EffectSystem:
     The first set is of indicators. A column whose norm is zero gets no effect.
     """
 
-    def __init__(self, cells: Iterable[Cells], starts: np.ndarray, weights: np.ndarray) -> None:
-        self.cells, self.starts, self.weights = cells, starts, weights
+    def __init__(self, cells: Iterable[Cells], starts: np.ndarray, weights: np.ndarray, threads: int) -> None:
+        self.cells, self.starts, self.weights, self._threads = cells, starts, weights, threads
         self._split, self._sets = starts[1], len(starts) - 1
         rest = weights[self._split :, None]
         self._scale = 1 / np.sqrt(np.where(rest > 0, rest, np.inf))  # Gives each later level unit weight.
@@ -64,11 +64,11 @@ class EffectSystem:
         self, sums: np.ndarray, norms: np.ndarray, tolerance: float, probes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The effects of some columns, from their sums in each level and their norms; and `null_parts`."""
-        effects, split = np.zeros_like(sums), self._split
+        effects, split = aligned_zeros(*sums.shape), self._split
         np.divide(sums[:split], self.weights[:split, None], out=effects[:split])
         if self._sets == 1:
             return effects, probes
-        rest = self._solved(sums[split:] - self._swept(effects, False)[split:], norms, tolerance, probes)
+        rest = self._solved(sums[split:] - self._swept(effects, OUTWARD)[split:], norms, tolerance, probes)
         effects += self.completed(rest[:, : len(norms)])
         return effects, probes - rest[:, len(norms) :]
 
@@ -83,27 +83,23 @@ class EffectSystem:
         weights = np.zeros(len(self.weights))
         for run in self.cells:
             np.add.at(weights, run.levels.ravel(), np.square(run.values.ravel()) if len(run.values) else 1.0)
-        return EffectSystem(_Unweighted(self.cells), self.starts, weights * (self.weights > 0))
+        return EffectSystem(_Unweighted(self.cells), self.starts, weights * (self.weights > 0), self._threads)
 
     def completed(self, rest: np.ndarray) -> np.ndarray:
         """Effects of the later sets, after those of the first that best cancel them."""
-        effects, split = np.zeros((len(self.weights), rest.shape[1])), self._split
+        effects, split = aligned_zeros(len(self.weights), rest.shape[1]), self._split
         effects[split:] = rest
-        np.divide(self._swept(effects, True)[:split], -self.weights[:split, None], effects[:split])
+        effects = self._swept(effects, INWARD)
+        effects[:split] /= -self.weights[:split, None]
+        effects[split:] = rest
         return effects
 
-    def _swept(self, x: np.ndarray, inward: bool) -> np.ndarray:
-        parts = []
-        for first in range(0, x.shape[1], LANES):
-            own = x[:, first : first + LANES]
-            lanes, out = np.ascontiguousarray(own), np.zeros((len(x), LANES))
-            if own.shape[1] < LANES:
-                lanes = np.zeros_like(out)
-                lanes[:, : own.shape[1]] = own
+    def _swept(self, x: np.ndarray, way: int) -> np.ndarray:
+        def add(lanes: np.ndarray, out: np.ndarray) -> None:
             for run in self.cells:
-                sweep(*run, inward, lanes, out)
-            parts.append(out[:, : own.shape[1]])
-        return parts[0] if len(parts) == 1 else np.hstack([x[:, :0], *parts])
+                sweep(*run, way, lanes, out)
+
+        return in_lanes(add, x)
 
     @cached_property
     def _inverse(self) -> np.ndarray:
@@ -114,7 +110,7 @@ class EffectSystem:
         return 1 / np.maximum(1 - taken[self._split :, None] * self._scale**2, _LEAST_DIAGONAL)
 
     def _form(self, thrifty: bool) -> None:
-        matrix = complement(self.cells, self.starts, self._counts, thrifty)
+        matrix = complement(self.cells, self.starts, self._counts, thrifty, self._threads)
         self._matrix, self._too_large = matrix and matrix.scaled(self._scale), not (matrix or thrifty)
 
     def _solved(
@@ -126,7 +122,7 @@ class EffectSystem:
         norms[norms == 0] = 1
 
         def by_sweeps(x: np.ndarray) -> np.ndarray:
-            return scale * self._swept(self.completed(scale * x), False)[self._split :]
+            return scale * self._swept(self.completed(scale * x), THROUGH)[self._split :]
 
         def target(times: Operator) -> np.ndarray:
             return np.hstack([right * scale, times(probes * np.sqrt(weights)[:, None])]) / norms

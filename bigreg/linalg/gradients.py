@@ -23,8 +23,9 @@ def conjugate_gradients(
     its backward error is within `tolerance`. If the matrix is singular, rounding may put that out of reach:
     the error then turns back, and the best solution is kept.
     """
-    result, places = np.zeros_like(right), np.arange(right.shape[1])
-    x, direction, residual = result.copy(), result.copy(), right.copy()
+    # By column, since numpy is several times slower along short rows.
+    residual, places = np.array(right, order="F"), np.arange(right.shape[1])
+    result, x, direction = (np.zeros_like(residual) for _ in range(3))
     before, least = np.ones(len(places)), np.full(len(places), np.inf)
     for count in range(most + 1):
         errors = np.sqrt(_dots(residual, residual))
@@ -35,7 +36,7 @@ def conjugate_gradients(
             if done.all():
                 return result
             x, direction, residual, before, least, places = (
-                array.compress(~done, axis=-1) for array in (x, direction, residual, before, least, places)
+                array[..., ~done] for array in (x, direction, residual, before, least, places)
             )
         if hurried and np.minimum(errors[~done], least).max() > _PATIENCE * tolerance ** (count / most):
             break
@@ -43,7 +44,7 @@ def conjugate_gradients(
         now = _dots(residual, step)
         direction *= now / before
         direction += step
-        product = times(direction)
+        product = np.asfortranarray(times(direction))
         if not ((curvature := _dots(direction, product)) > 0).all():
             if (least[~(curvature > 0)] == np.inf).any():
                 break

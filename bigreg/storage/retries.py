@@ -48,7 +48,7 @@ def concurrently(function: Callable[[Any], Any], items: Sequence[Any], threads: 
 
 
 def at_once(tasks: Sequence[Callable[[], Any]], threads: int = REQUESTS) -> list[Any]:
-    """The results of tasks that wait for storage. Of their errors, the earliest task's is raised."""
+    """The results of tasks that wait or release the GIL. Of their errors, the earliest task's is raised."""
     if len(tasks) <= 1 or threads == 1:
         return [task() for task in tasks]
     pool = ThreadPoolExecutor(threads, "bigreg-plan")

@@ -217,7 +217,7 @@ def solved(
     coding = spec.coding(partial.levels)
     columns = coded_columns(partial, coding)
     origin = recoded(sums.origin[:, None], sums.columns, coding)[1:, 0]
-    solver = EffectSolver(spec, sums, coding, structure)
+    solver = EffectSolver(spec, sums, coding, structure, context.execution.threads)
     # The means come from the sums, which are already short of the origin and so keep their digits.
     shifted = np.vstack([solver.totals / columns[0, 0], columns[1:, 1:]])
     norms = column_norms(shifted)

@@ -37,7 +37,7 @@ class EffectSolver:
     """
 
     def __init__(
-        self, spec: Spec, sums: EffectSums, coding: Coding, structure: Structure | None = None
+        self, spec: Spec, sums: EffectSums, coding: Coding, structure: Structure | None, threads: int
     ) -> None:
         terms, sizes = spec.formula.effects, [len(own.levels) for own in sums.effects]
         self._spec, self.structure, self._plain = spec, structure, sum(slope is None for _, slope in terms)
@@ -46,10 +46,11 @@ class EffectSolver:
         self._starts = np.cumsum([0, *(sizes[k] for k in self._sets)])
         self._weights, self._sums = np.empty(self._starts[-1]), np.empty((self._starts[-1], coding.width))
         weights, tables = self._split(self._weights), self._split(self._sums)
+        shares = recoded(np.eye(len(sums.columns)), sums.columns, coding)
         for k, own in enumerate(sums.effects):
-            table = recoded(own.sums.T, sums.columns, coding)
-            weights[k][:], tables[k][:] = table[0], table[1:].T
-        self.totals = tables[0].sum(axis=0)  # Of [X y] less the origin.
+            weights[k][:] = own.sums[:, 0]
+            np.dot(own.sums, shares[1:].T, out=tables[k])
+        self.totals = tables[np.argmin(sizes[: self._plain])].sum(axis=0)  # Of [X y] less the origin.
         cells, sums.effects = sums.cells or CellStore(), ()
 
         self._centres: dict[int, tuple[int, np.ndarray]] = {}  # For a slope: its intercepts, and its means.
@@ -70,7 +71,7 @@ class EffectSolver:
         for k, unit in self._units.items():
             weights[k] /= unit**2
             tables[k] /= unit
-        self._system = EffectSystem(self._cells, self._starts, self._weights)
+        self._system = EffectSystem(self._cells, self._starts, self._weights, threads)
 
     def solve(self, norms: np.ndarray, tolerance: float) -> tuple[tuple[Effect, ...], np.ndarray]:
         """The effects on each column of [X y], and the cross-product that they explain."""
@@ -80,11 +81,10 @@ class EffectSolver:
         found = self.structure = self.structure or self._structure(redundancy, nulls)
         with np.errstate(over="ignore", invalid="ignore"):
             explained = self._sums.T @ solved
-        values = self._uncentred(solved)
+        columns = [np.ascontiguousarray(own.T) for own in self._uncentred(solved)]
         places = np.argsort(self._sets)[: self._plain].tolist()
-        redundancy.normalise([values[k] for k in self._sets], places, found.orders)
-        columns = [np.ascontiguousarray(own.T) for own in values]
-        sloped = [k >= self._plain for k in range(len(values))]
+        redundancy.normalise([columns[k].T for k in self._sets], places, found.orders)
+        sloped = [k >= self._plain for k in range(len(columns))]
         fields = self._levels, columns, self._squares, self._counts, found.shared, found.nulls, sloped
         return tuple(map(Effect, *fields)), explained
 
