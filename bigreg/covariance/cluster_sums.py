@@ -13,7 +13,7 @@ import numpy as np
 from bigreg.design.identifiers import scrambled
 from bigreg.engine import ScratchFile, Stored
 from bigreg.kernels.columns import double_columns
-from bigreg.kernels.numbering import KeyIndex, add_at, add_scaled_columns
+from bigreg.kernels.numbering import KeyIndex, add_at, add_scaled_columns, numbered
 from bigreg.linalg.one_hot import OneHot
 
 SMALL_BYTES = 8_000_000
@@ -37,21 +37,20 @@ class ScoreSums(NamedTuple):
         cls, keys: np.ndarray, scores: np.ndarray, numbers: Sequence[np.ndarray], one_hots: Sequence[OneHot]
     ) -> Self:
         """The scores of one batch, given each row's key."""
-        index, scores = KeyIndex(), np.ascontiguousarray(scores, float).reshape(len(keys))
-        places = index.number(keys)
-        sums = np.zeros((len(index), 1 + len(numbers)))
+        (clusters, places), scores = numbered(keys), np.ascontiguousarray(scores, float).reshape(len(keys))
+        sums = np.zeros((len(clusters), 1 + len(numbers)))
         add_scaled_columns(places, scores, double_columns(numbers, len(keys)), sums)
         entries, start = [(keys[:0], places[:0], scores[:0])], 0
         for one_hot in one_hots:
-            if len(index) * one_hot.size <= 2 * len(keys):
-                table = OneHot(places, len(index), scores).cross(one_hot)
+            if len(clusters) * one_hot.size <= 2 * len(keys):
+                table = OneHot(places, len(clusters), scores).cross(one_hot)
                 rows, cells = np.nonzero(table)
-                entries.append((index.keys.take(rows), start + cells, table[rows, cells]))
+                entries.append((clusters.take(rows), start + cells, table[rows, cells]))
             else:
                 values = scores if one_hot.values is None else scores * one_hot.values
                 entries.append((keys, start + one_hot.codes, values))
             start += one_hot.size
-        return cls(index.keys, sums, *map(np.concatenate, zip(*entries, strict=True)))
+        return cls(clusters, sums, *map(np.concatenate, zip(*entries, strict=True)))
 
     def take(self, clusters: np.ndarray, entries: np.ndarray) -> Self:
         own = (array.take(clusters, axis=0) for array in self[:2])

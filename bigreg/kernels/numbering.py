@@ -24,7 +24,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE = np.uint64(1)
 _AHEAD = 32  # Rows. Asking for them early halves the time in a table that is far larger than the cache.
 _TILE = 256  # Rows, whose sums stay in cache from one column to the next.
-_FIRST_ROOM = 1024
+_FIRST_ROOM, _CACHED_SLOTS, _SAMPLE = 1024, 1 << 16, 2048
 _FEW_SLOTS = 1 << 21  # So many may be mostly empty.
 
 
@@ -87,6 +87,16 @@ class KeyIndex:
             _number(old, self._known, 0, self._slots, self._shift, True, np.empty(len(old), np.int64))
 
 
+def numbered(keys: np.ndarray, repeats: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys and each key's place. With `repeats`, keys that hardly repeat stay as they are."""
+    if repeats and len(keys) > 8 * _SAMPLE:
+        sample = np.append(keys[:_SAMPLE], keys[_SAMPLE :: len(keys) // _SAMPLE])
+        if len(KeyIndex(sample)) > 0.99 * len(sample):
+            return np.array(keys), np.arange(len(keys))
+    places = (index := KeyIndex()).number(keys)
+    return index.keys, places
+
+
 @loop_kernel
 def _number(
     keys: Words, known: OutWords, count: int, slots: OutSlots, shift: int, adding: bool, places: OutIntegers
@@ -96,14 +106,16 @@ def _number(
     It gives how many keys were placed before `known` was full, and how many that then holds.
     """
     mask = np.uint64(len(slots) - 1)
+
+    def slot_of(i: int) -> np.uint64:
+        key = keys[np.uint64(min(i, len(keys) - 1))]
+        return key * _GOLDEN >> np.uint64(shift) if shift else key & mask
+
     for i in range(len(keys)):
-        slot = keys[i] & mask
-        if shift:
-            ahead = keys[min(i + _AHEAD, len(keys) - 1)] * _GOLDEN >> np.uint64(shift)
-            prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(ahead))
-            slot = keys[i] * _GOLDEN >> np.uint64(shift)
-        else:
-            prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(keys[min(i + _AHEAD, len(keys) - 1)] & mask))
+        slot = slot_of(i)
+        if shift and len(slots) > _CACHED_SLOTS:
+            prefetch(np.int64(slots.ctypes.data) + 4 * np.int64(slot_of(i + 2 * _AHEAD)))
+            prefetch(np.int64(known.ctypes.data) + 8 * np.int64(slots[slot_of(i + _AHEAD)]) - 8)
         while shift and slots[slot] and known[slots[slot] - _ONE] != keys[i]:
             slot = (slot + _ONE) & mask
         if adding and not slots[slot]:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import compress, pairwise
+from operator import add
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -114,66 +115,53 @@ def complement(
     It is None if it outgrows the levels or, if `thrifty`, as soon as it shows that it outgrows the cells.
     Many cells are cut in halves, however many the threads, so that the order of the sums is fixed.
     """
-    bounds, span = np.append(0, np.cumsum(counts)), max(_GROUPED, 2 * len(counts))
+    size, bounds, sets = starts[-1] - starts[1], np.append(0, np.cumsum(counts)), len(starts) - 2
+    span, most = max(_GROUPED, 2 * len(counts)), max(_MOST_ENTRIES, 4 * starts[-1])
     if counts.max() > 2 * span:
         return None
-    span = max(span, counts.max())
-    cuts = [0, *[bounds.searchsorted(bounds[-1] // 2)] * int(bounds[-1] > span), len(counts)]
-    halves = [partial(_part, cells, starts, bounds, own, span, thrifty) for own in pairwise(cuts)]
-    whole = reduce(lambda left, right: left and right and left + right, at_once(halves, threads))
-    return whole if whole and whole.half.nnz <= _most_entries(starts) else None
+    span, width = (
+        max(span, counts.max()),
+        max(own for own in starts[-1] - starts[1:] if own * size <= _BORDER),
+    )
+    runs = [(len(run.weights), len(run.values), run.levels[0].min(), run.levels[0].max()) for run in cells]
+    weighted, sloped = np.any(runs, axis=0)[:2]
 
+    def part(level: int, end: int) -> Complement | None:
+        diagonal, border = np.zeros(size), np.zeros((size, width))
+        places, entries = np.empty((2, _MOST_ENTRIES), np.uint32), np.empty(_MOST_ENTRIES)
+        triangle, held, listed, first = sparse.csr_array((size, size)), 0, 0, bounds[level]
+        room, lists = min(span, bounds[end] - first), [(places[:, :0], entries[:0])]
+        grouped = (
+            np.empty((room, sets), np.uint32),
+            np.empty(room * weighted),
+            np.empty((room * sloped, sets)),
+        )
 
-def _most_entries(starts: np.ndarray) -> int:
-    return max(_MOST_ENTRIES, 4 * starts[-1])
+        def summed() -> sparse.csr_array:
+            where, values = (np.concatenate(own, axis=-1) for own in zip(*lists, strict=True))
+            lists.clear()
+            return triangle + sparse.csr_array((values, where.view(np.int32)), (size, size))
 
-
-def _part(
-    cells: Iterable[Cells],
-    starts: np.ndarray,
-    bounds: np.ndarray,
-    levels: tuple[int, int],
-    span: int,
-    thrifty: bool,
-) -> Complement | None:
-    """The share of a range of the first set's levels, whose cells are sorted `span` at a time."""
-    size, (level, end), sets = starts[-1] - starts[1], levels, len(starts) - 2
-    width = max(own for own in starts[-1] - starts[1:] if own * size <= _BORDER)
-    diagonal, border = np.zeros(size), np.zeros((size, width))
-    places, entries = np.empty((2, _MOST_ENTRIES), np.uint32), np.empty(_MOST_ENTRIES)
-    triangle, held, listed = sparse.csr_array((size, size)), 0, 0
-    room = min(span, bounds[end] - bounds[level])
-    shapes = [(len(run.weights), len(run.values), run.levels[0].min(), run.levels[0].max()) for run in cells]
-    weighted, sloped = np.any(shapes, axis=0)[:2]
-    grouped = np.empty((room, sets), np.uint32), np.empty(room * weighted), np.empty((room * sloped, sets))
-    lists = [(places[:, :0], entries[:0])]
-
-    def summed() -> sparse.csr_array:
-        where, values = (np.concatenate(own, axis=-1) for own in zip(*lists, strict=True))
-        lists.clear()
-        own = sparse.csr_array((values, where.view(np.int32)), (size, size))
-        return triangle + own if triangle.nnz else own
-
-    while level < end:
-        low, high = level, min(bounds.searchsorted(bounds[level] + span, "right") - 1, end)
-        own = bounds[low : high + 1] - bounds[low]
-        cursors = own[:-1].copy()
-        for run, (_, _, least, greatest) in zip(cells, shapes, strict=True):
-            if least < high and greatest >= low:
+        while level < end:
+            low, high = level, min(int(bounds.searchsorted(bounds[level] + span, "right")) - 1, end)
+            own = bounds[low : high + 1] - bounds[low]
+            cursors = own[:-1].copy()
+            for run in compress(cells, (least < high and greatest >= low for *_, least, greatest in runs)):
                 group(*run, low, starts[1], cursors, *grouped)
-        while level < high:
-            if held > _MOST_ENTRIES // 4:
-                triangle, held = summed(), 0
-            done, count = add_complement(
-                *grouped, own[level - low :], _LISTED, diagonal, border, places, entries
-            )
-            level, held, listed = level + done, held + count, listed + count
-            if (
-                count > len(entries)
-                or triangle.nnz > _most_entries(starts)
-                or (thrifty and listed > 2 * (bounds[level] - bounds[levels[0]]) + _LISTED // 2)
-            ):
-                return None
-            lists.append((places[:, :count].copy(), entries[:count].copy()))
-    del grouped
-    return Complement(diagonal[:, None], summed(), border)
+            while level < high:
+                if held > _MOST_ENTRIES // 4:
+                    triangle, held = summed(), 0
+                done, count = add_complement(
+                    *grouped, own[level - low :], _LISTED, diagonal, border, places, entries
+                )
+                level, held, listed = level + done, held + count, listed + count
+                wasteful = thrifty and listed > 2 * (bounds[level] - first) + _LISTED // 2
+                if count > len(entries) or triangle.nnz > most or wasteful:
+                    return None
+                lists.append((places[:, :count].copy(), entries[:count].copy()))
+        del grouped
+        return Complement(diagonal[:, None], summed(), border)
+
+    cuts = [0, *[int(bounds.searchsorted(bounds[-1] // 2))] * int(bounds[-1] > span), len(counts)]
+    parts = at_once([partial(part, *own) for own in pairwise(cuts)], threads)
+    return reduce(add, parts) if all(parts) else None

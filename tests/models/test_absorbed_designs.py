@@ -1,5 +1,7 @@
 """Designs that are too large or too badly connected for R's fixtures, whose answers are known otherwise."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -114,6 +116,19 @@ def test_many_levels_in_text_over_many_tasks(tmp_path, monkeypatch):
     assert fit.coef()["x"] == pytest.approx(2, rel=1e-11)
     assert fit.effects().equals(again.effects())
     assert fit.effects("a")["level", "nobs"].rows() == rows["a"].value_counts().sort("a").rows()
+
+
+@pytest.mark.parametrize(("kind", "family"), [(pl.String, "gaussian"), (pl.Int64, "poisson")])
+def test_levels_that_hardly_repeat_in_a_batch(kind, family):
+    rng, a = np.random.default_rng(3), np.repeat(np.arange(250_000), 2)
+    rows = pl.DataFrame({"a": a, "b": rng.integers(50, size=len(a)), "x": rng.normal(size=len(a))})
+    rows = rows.with_columns(pl.col("a").cast(kind), y=1 + rng.poisson(np.exp(0.3 * rows["x"])))
+    scattered = rows.sample(fraction=1, shuffle=True, seed=1)
+    fit = bigreg.lm if family == "gaussian" else partial(bigreg.glm, family=family)
+    found, expected = (fit("y ~ x | a + b", own) for own in (scattered, rows))
+    numbers = (own.tidy(cluster_by="a")["estimate", "std_error"].row(0) for own in (found, expected))
+    assert next(numbers) == pytest.approx(next(numbers), rel=1e-9)
+    assert found.effects("a")["level", "nobs"].equals(expected.effects("a")["level", "nobs"])
 
 
 def test_sums_that_outgrow_the_memory_are_refused():

@@ -29,7 +29,7 @@ from bigreg.errors import ModelError
 from bigreg.estimators.absorbed.cell_store import CellStore
 from bigreg.kernels.columns import double_columns
 from bigreg.kernels.effects import add_shifted
-from bigreg.kernels.numbering import KeyIndex, add_scaled_columns
+from bigreg.kernels.numbering import KeyIndex, add_scaled_columns, numbered
 from bigreg.linalg.cells import Cells
 from bigreg.model.estimator import Context
 from bigreg.moments.partial import RESPONSE, Column, Partial
@@ -44,6 +44,13 @@ _ONES: Column = ((), (), ())
 _COUNT: Column = ((("<count>", 0),), (), ())  # Of rows, where that is not their weight.
 
 
+def _levels_from(first: int, columns: Sequence[pa.Array], places: np.ndarray) -> Levels:
+    """The levels whose number is `first` or more, from rows and their numbers."""
+    examples = np.empty(places.max() + 2 - first, np.intp)
+    examples[np.maximum(places - (first - 1), 0)] = np.arange(len(places))
+    return Levels.of(columns, examples[1:])
+
+
 @dataclass(eq=False)
 class LevelSums:
     """The weighted sums in each level of an effect that was met."""
@@ -54,15 +61,14 @@ class LevelSums:
     index: KeyIndex | None = unsaved()  # noqa: RUF009
 
     @classmethod
-    def of(cls, columns: Sequence[pa.Array], known: bool) -> tuple[Self, np.ndarray]:
-        """The levels of some rows, with nothing summed yet, and the number of each row's."""
-        index = KeyIndex()
-        places = index.number(keys_of(columns))
+    def of(cls, columns: Sequence[pa.Array], known: bool, repeats: bool) -> tuple[Self, np.ndarray]:
+        """The levels of some rows, with nothing summed yet, and each row's number. See `numbered`."""
+        keys, places = numbered(keys_of(columns), repeats)
         if known:
-            return cls((Levels((Labels(index.keys.view(np.int64)),)),), np.zeros((0, 0))), places
-        examples = np.empty(len(index), np.intp)
-        examples[places] = np.arange(len(places))
-        return cls((Levels.of(columns, examples),), np.zeros((0, 0)), index.keys), places
+            return cls((Levels((Labels(keys.view(np.int64)),)),), np.zeros((0, 0))), places
+        every = len(keys) == len(places)
+        levels = Levels(tuple(map(Labels.of, columns))) if every else _levels_from(0, columns, places)
+        return cls((levels,), np.zeros((0, 0)), keys), places
 
     @property
     def levels(self) -> Levels:
@@ -79,10 +85,13 @@ class LevelSums:
 
     def places(self, other: Self) -> np.ndarray:
         """The number of each of the other's levels. New ones are added, though not yet to the table."""
-        self.index, self.keys = self.index or KeyIndex(keys_of(self.levels.columns)), None
+        self.index, self.keys = (
+            self.index or KeyIndex(keys_of(self.levels.columns) if self.parts else None),
+            None,
+        )
         places = self.index.number(keys_of(other.levels.columns) if other.keys is None else other.keys)
-        if len(new := np.flatnonzero(places >= self.size)):
-            self.parts += (Levels.of(other.levels.columns, new),)
+        if len(self.index) > self.size:
+            self.parts += (_levels_from(self.size, other.levels.columns, places),)
         while len(self.parts) > 1 and len(self.parts[-2]) < 2 * len(self.parts[-1]):
             self.parts = (*self.parts[:-2], self.parts[-2] + self.parts[-1])
         return places
@@ -164,7 +173,8 @@ class EffectMoments(Moments[EffectSums]):
             effects = [[from_numpy(own)] for own in effect_places(rows)]
         else:
             check_whole(self.spec, effects := effect_columns(rows), rows.origin)
-        state.effects, places = zip(*(LevelSums.of(own, bool(self.known)) for own in effects), strict=True)
+        found = (LevelSums.of(own, bool(self.known), self.in_order) for own in effects)
+        state.effects, places = zip(*found, strict=True)
         numbers, slopes = [*map(rows.product, self.layout.numbers), working.response], effect_slopes(rows)
         origin = [np.median(each[:: len(rows) // 100 + 1]) for each in numbers]
         shifted = [np.subtract(each, at, dtype=float) for each, at in zip(numbers, origin, strict=True)]
@@ -216,8 +226,8 @@ class EffectMoments(Moments[EffectSums]):
             return total
         if not total.effects:
             total.columns, total.origin = other.columns, other.origin
-            first = self.known or (own.levels for own in other.effects)
-            total.effects = tuple(LevelSums((own,), np.zeros((0, 0))) for own in first)
+            parts = (self.known[k : k + 1] for k in range(len(other.effects)))
+            total.effects = tuple(LevelSums(own, np.zeros((0, 0))) for own in parts)
             total.cells = CellStore(self.room, self.scratch)
         pairs = list(zip(total.effects, other.effects, strict=True))
         places = [own.levels.labels[0].data if self.known else sums.places(own) for sums, own in pairs]
@@ -225,11 +235,11 @@ class EffectMoments(Moments[EffectSums]):
         for (sums, own), found in zip(pairs, places, strict=True):
             add_shifted(found, columns, other.origin - total.origin[columns], own.sums, sums.table)
         for run in other.cells or ():
-            levels = [
-                found.astype(np.uint32).take(own) for found, own in zip(places, run.levels, strict=True)
-            ]
+            levels = np.empty_like(run.levels)
+            for found, own, out in zip(places, run.levels, levels, strict=True):
+                found.astype(np.uint32).take(own, out=out, mode="clip")
             assert total.cells
-            total.cells.append(run._replace(levels=np.array(levels)))
+            total.cells.append(run._replace(levels=levels))
         return total
 
     def _make_room(self, state: EffectSums, columns: tuple[Column, ...]) -> np.ndarray:
