@@ -4,7 +4,6 @@ A cell has a level in each set of columns, and the levels of all sets are number
 or `values` stand for ones.
 """
 
-from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -38,45 +37,6 @@ def aligned_zeros(rows: int, width: int) -> np.ndarray:
     """A table that starts on a line of the cache. Rows that straddle two lines double a sweep's time."""
     room = np.zeros(rows * width + 7)
     return room[-room.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)
-
-
-def in_lanes(add: Callable[[np.ndarray, np.ndarray], None], x: np.ndarray) -> np.ndarray:
-    """The product of a square matrix and `x`, from a function that adds it for `LANES` columns."""
-    parts = []
-    for first in range(0, x.shape[1], LANES):
-        # Loads wait for stores at the same place in another page, so the tables are staggered.
-        own, lanes, out = x[:, first : first + LANES], x, aligned_zeros(len(x) + 34, LANES)[34:]
-        if x.shape[1] != LANES or x.ctypes.data % 32 or not x.flags.c_contiguous:
-            lanes = aligned_zeros(len(x), LANES)
-            lanes[:, : own.shape[1]] = own
-        add(lanes, out)
-        parts.append(out[:, : own.shape[1]])
-    return parts[0] if len(parts) == 1 else np.hstack([x[:, :0], *parts])
-
-
-@loop_kernel
-def add_symmetric(
-    starts: Integers, columns: Codes, entries: Vector, diagonal: Table, x: Table, out: OutTable
-) -> None:
-    """Add (H + H' + D) x to `out`, for a matrix H in compressed rows and a diagonal as a column."""
-    reads, writes = np.int64(x.ctypes.data), np.int64(out.ctypes.data)
-    for row in range(len(x)):
-        p, q, r, s, v = x[row, 0], x[row, 1], x[row, 2], x[row, 3], diagonal[row, 0]
-        a, b, c, d = v * p, v * q, v * r, v * s
-        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            ahead = 8 * LANES * np.int64(columns[np.uint64(min(np.int64(i) + _AHEAD, len(columns) - 1))])
-            prefetch(reads + ahead)
-            prefetch(writes + ahead)
-            at, v = columns[i], entries[i]
-            a, b, c, d = a + v * x[at, 0], b + v * x[at, 1], c + v * x[at, 2], d + v * x[at, 3]
-            out[at, 0] += v * p
-            out[at, 1] += v * q
-            out[at, 2] += v * r
-            out[at, 3] += v * s
-        out[row, 0] += a
-        out[row, 1] += b
-        out[row, 2] += c
-        out[row, 3] += d
 
 
 @loop_kernel
@@ -114,7 +74,7 @@ def sweep(levels: CodeTable, weights: Vector, values: Table, way: int, x: Table,
         among(len(levels), len(values) > 0)
     elif len(levels) == 2:
         among(2, False)
-    elif len(levels) == 3:
+    else:
         among(3, False)
 
 

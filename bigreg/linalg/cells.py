@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from bigreg.kernels.effects import add_complement, add_symmetric, group, in_lanes, link
+from bigreg.kernels.effects import add_complement, group, link
 from bigreg.storage.retries import at_once
 
 _GROUPED = 2_000_000  # Cells that a thread sorts at once, or a few for each level if that is more.
@@ -94,12 +94,12 @@ class Complement:
         return type(self)(self.diagonal * scale**2, half, border)
 
     def dot(self, x: np.ndarray) -> np.ndarray:
-        half, last = self.half, slice(len(x) - self.border.shape[1], None)
-        rows = half.indptr.astype(np.int64), half.indices.astype(np.int32, copy=False).view(np.uint32)
-        product = in_lanes(partial(add_symmetric, *rows, half.data, self.diagonal), x)
+        last, rows = slice(len(x) - self.border.shape[1], None), np.ascontiguousarray(x)
+        product = self.half @ rows
+        product += self.half.T @ rows
         product += self.border @ x[last]
         product[last] += self.border.T @ x
-        return product
+        return np.asfortranarray(product) + self.diagonal * x
 
     def whole(self) -> sparse.csr_array:
         size, width = self.border.shape
@@ -164,4 +164,4 @@ def complement(
 
     cuts = [0, *[int(bounds.searchsorted(bounds[-1] // 2))] * int(bounds[-1] > span), len(counts)]
     parts = at_once([partial(part, *own) for own in pairwise(cuts)], threads)
-    return reduce(add, parts) if all(parts) else None
+    return whole if all(parts) and (whole := reduce(add, parts)).half.nnz <= most else None

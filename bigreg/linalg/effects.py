@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigreg.errors import ModelError
-from bigreg.kernels.effects import INWARD, OUTWARD, THROUGH, add_shares, aligned_zeros, in_lanes, sweep
+from bigreg.kernels.effects import INWARD, LANES, OUTWARD, THROUGH, add_shares, aligned_zeros, sweep
 from bigreg.lazy import cached_property
 from bigreg.linalg.cells import Cells, Complement, complement
 from bigreg.linalg.elimination import REDUNDANT, Elimination
@@ -95,11 +95,17 @@ class EffectSystem:
         return effects
 
     def _swept(self, x: np.ndarray, way: int) -> np.ndarray:
-        def add(lanes: np.ndarray, out: np.ndarray) -> None:
+        parts = []
+        for first in range(0, x.shape[1], LANES):
+            # Loads wait for stores at the same place in another page, so the tables are staggered.
+            own, lanes, out = x[:, first : first + LANES], x, aligned_zeros(len(x) + 34, LANES)[34:]
+            if x.shape[1] != LANES:
+                lanes = aligned_zeros(len(x), LANES)
+                lanes[:, : own.shape[1]] = own
             for run in self.cells:
                 sweep(*run, way, lanes, out)
-
-        return in_lanes(add, x)
+            parts.append(out[:, : own.shape[1]])
+        return parts[0] if len(parts) == 1 else np.hstack([x[:, :0], *parts])
 
     @cached_property
     def _inverse(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from bigreg.errors import ConvergenceError
 from bigreg.estimators.absorbed.estimate import AbsorbedEstimate, solved, with_intercept
 from bigreg.estimators.absorbed.fisher import AbsorbedStep, KeptLevels, OnKeptRows, Predictor, set_aside
 from bigreg.estimators.absorbed.glm_estimate import AbsorbedGlmEstimate
-from bigreg.estimators.absorbed.moments import EffectMoments
+from bigreg.estimators.absorbed.moments import EffectMoments, EffectSums
 from bigreg.estimators.absorbed.solving import Structure
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.likelihood import Likelihood, NullModel
@@ -25,7 +25,7 @@ from bigreg.lazy import cached_property
 from bigreg.linalg.effects import TOLERANCE
 from bigreg.linalg.triangular import column_norms
 from bigreg.model.estimator import Context
-from bigreg.moments.partial import Partial
+from bigreg.moments.partial import RESPONSE, Partial
 from bigreg.moments.working import Posed
 
 _ACCURACY = 1e-8  # Of a step's effects. The next step corrects them, and the bread has the error squared.
@@ -112,6 +112,17 @@ def _solution(within: AbsorbedEstimate) -> Iterate:
     )
 
 
+def _poisson_bend(kept: KeptLevels, sums: EffectSums) -> np.ndarray:
+    """What makes the largest effect's step log(1 + m), exact for it alone, for Newton's mean residual m."""
+    bends = [np.zeros(len(own)) for own in kept.levels]
+    if sums.effects and (kept.family.variance_name, kept.family.link_name) == ("mu", "log"):
+        k = np.argmax([len(own) for own in bends[: sum(not slope for _, slope in kept.spec.formula.effects)]])
+        table, place = sums.effects[k].sums, sums.columns.index(RESPONSE)
+        means = np.maximum(table[:, place] / table[:, 0] + sums.origin[place], -0.99)
+        bends[k] = np.log1p(means) - means
+    return np.concatenate(bends)
+
+
 class _Likelihood(Problem):
     """Fisher scoring as a problem for `iterate`.
 
@@ -161,10 +172,12 @@ class _Likelihood(Problem):
         if not found.in_bounds:
             return None
         accuracy = TOLERANCE if self._watched else _ACCURACY if self._structure else _FIRST_ACCURACY
+        bend = _poisson_bend(kept, sums) if point else np.zeros(0)
         within, self._structure = yield from solved(
             spec, sums, self._context, lambda moments: Posed(moments, step.working), self._structure, accuracy
         )
-        trial = _Trial(point, found, within.fit, _solution(within).coefficients if point else None, within)
+        move = _solution(within).coefficients + np.pad(bend, (within.coding.width, 0)) if point else None
+        trial = _Trial(point, found, within.fit, move, within)
         self._first, self.null_model = self._first or trial.fit, found.aside or self.null_model
         if base and base.step is not None and kept.family.separable and not self.overshot(trial, base):
             self._check(trial, base, self._first)

@@ -85,10 +85,8 @@ class LevelSums:
 
     def places(self, other: Self) -> np.ndarray:
         """The number of each of the other's levels. New ones are added, though not yet to the table."""
-        self.index, self.keys = (
-            self.index or KeyIndex(keys_of(self.levels.columns) if self.parts else None),
-            None,
-        )
+        self.index = self.index or KeyIndex(keys_of(self.levels.columns) if self.parts else None)
+        self.keys = None
         places = self.index.number(keys_of(other.levels.columns) if other.keys is None else other.keys)
         if len(self.index) > self.size:
             self.parts += (_levels_from(self.size, other.levels.columns, places),)
