@@ -45,8 +45,8 @@ def sweep(levels: CodeTable, weights: Vector, values: Table, way: int, x: Table,
 
     def between(start: int, stop: int, first: int, last: int, sloped: bool) -> None:
         count, reads, writes = levels.shape[1], np.int64(x.ctypes.data), np.int64(out.ctypes.data)
-        for i in range(np.uint64(count)):
-            ahead = np.uint64(min(np.int64(i) + _AHEAD, count - 1))
+        for i in range(count):
+            ahead = np.uint64(min(i + _AHEAD, count - 1))
             prefetch((writes if start else reads) + 8 * LANES * np.int64(levels[0, ahead]))
             prefetch((reads if start else writes) + 8 * LANES * np.int64(levels[1, ahead]))
             a = b = c = d = 0.0

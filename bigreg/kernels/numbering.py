@@ -29,7 +29,7 @@ _FEW_SLOTS = 1 << 21  # So many may be mostly empty.
 
 
 class KeyIndex:
-    """The places of distinct uint64 keys. It takes 16 to 32 bytes for each, and grows as they are added.
+    """The places of distinct uint64 keys. It takes 16 to 48 bytes for each, and grows as they are added.
 
     Keys that lie close together, as numbered identifiers do, are their own slots and need no hash.
     """
@@ -82,7 +82,7 @@ class KeyIndex:
         self._known[: len(old)] = old
         close = span <= max(4 * room, min(16 * coming, _FEW_SLOTS))
         if not close or self._shift or span > len(self._slots):
-            self._slots = np.zeros(span if close else 2 * room, np.uint32)
+            self._slots = np.zeros(span if close else (4 if room < _FEW_SLOTS else 2) * room, np.uint32)
             self._shift = 0 if close else 65 - len(self._slots).bit_length()
             _number(old, self._known, 0, self._slots, self._shift, True, np.empty(len(old), np.int64))
 

@@ -35,9 +35,8 @@ def conjugate_gradients(
         if (done := (reached & (least < np.inf)) | (errors > _RELAPSE * least)).any():
             if done.all():
                 return result
-            x, direction, residual, before, least, places = (
-                array[..., ~done] for array in (x, direction, residual, before, least, places)
-            )
+            x, direction, residual = x[:, ~done], direction[:, ~done], residual[:, ~done]
+            before, least, places = before[~done], least[~done], places[~done]
         if hurried and np.minimum(errors[~done], least).max() > _PATIENCE * tolerance ** (count / most):
             break
         step = preconditioner * residual

@@ -98,7 +98,7 @@ class LevelSums:
         (rows, columns), old, needed = self.table.shape, self.table, self.size
         if rows < needed or columns < width:
             # Spare rows take no memory until they are written.
-            self.table = np.zeros((rows if rows >= needed else max(needed, 2 * rows), width))
+            self.table = np.zeros((rows if rows >= needed else max(needed, 4 * rows), width))
             self.table[: min(rows, needed), :columns] = old[:needed]
 
 
