@@ -152,6 +152,8 @@ class Profiling(Reduction[Profile]):
             array = table.column(column.name)
             if (gap := np.isnan(values[k]) if k in values and array.null_count else _gaps(array)) is not None:
                 gaps[k] = gap
+                if array.type in (pa.float32(), pa.float64()) and k in values:  # The fit needs NaN too.
+                    table = _with_column(table, column.name, from_numpy(values[k]))
         numbers = np.tile(_NO_NUMBERS, (len(self.inputs), 1))
         while True:  # Twice if NaN turns up, which spares other data a search for it.
             wanted, used = self._rows(table, {self.inputs[k].name: gap for k, gap in gaps.items()})
@@ -168,7 +170,7 @@ class Profiling(Reduction[Profile]):
             if levels[k] is not None:
                 array, levels[k] = _levels(table.column(column.name), column, most, holes, numbers[k, 3:])
                 if array.type != table.schema.field(column.name).type:
-                    table = table.set_column(table.schema.get_field_index(column.name), column.name, array)
+                    table = _with_column(table, column.name, array)
         added = Profile(state.names, int(np.count_nonzero(wanted)), missing, numbers, tuple(levels))
         return self.merge(state, added), table, used
 
@@ -223,6 +225,10 @@ def profiled(program: Program[T], profiling: Profiling) -> Program[tuple[T, Prof
 
     answer = yield from through(program, lambda each: once(each) if profile else first(each))
     return answer, profile
+
+
+def _with_column(table: pa.RecordBatch, name: str, array: pa.Array) -> pa.RecordBatch:
+    return table.set_column(table.schema.get_field_index(name), name, array)
 
 
 def _summaries(values: Sequence[np.ndarray], rows: int, holes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
