@@ -24,7 +24,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ONE = np.uint64(1)
 _AHEAD = 32  # Rows. Asking for them early halves the time in a table that is far larger than the cache.
 _TILE = 256  # Rows, whose sums stay in cache from one column to the next.
-_FIRST_ROOM, _CACHED_SLOTS, _SAMPLE = 1024, 1 << 16, 2048
+_FIRST_ROOM, _CACHED_SLOTS, _SAMPLE = 1024, 1 << 18, 2048
 _FEW_SLOTS = 1 << 21  # So many may be mostly empty.
 
 
