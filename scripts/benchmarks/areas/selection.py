@@ -90,7 +90,7 @@ WORKLOADS = [
     ),
     Workload(
         "cv",
-        "ten-fold cross-validation of 20 numbers, Parquet",
+        "one fit of 20 numbers, beside its ten-fold cross-validation",
         TALL,
         [BIGREG, Python("ten folds", cross_validate, ["bigreg"])],
         [Within(1.5, API, who="ten folds")],
