@@ -119,7 +119,8 @@ class _Table:
         self.layout = Layout(body, sep, options.quote)
         self.lines: list[int] = np.flatnonzero(self.layout.widths).tolist()
         self._widths: list[int] = self.layout.widths[self.lines].tolist()
-        self.cells = lru_cache(None)(lambda row: self.layout.line(self.lines[row]))
+        layout, lines = self.layout, self.lines  # Through self, the cache would keep the bytes in a cycle.
+        self.cells = lru_cache(None)(lambda row: layout.line(lines[row]))
         counts = Counter(self._widths)
         self._width = width or max(counts, key=lambda w: (w * counts[w] * (w > 1), w), default=1)
         self.header = self.score = 0
