@@ -6,6 +6,7 @@ import json
 import os
 import random
 import re
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -348,16 +349,19 @@ def _s3_endpoint() -> str | None:
 
 
 def _is_cold(path: str, size: int) -> bool:
-    """Whether a sample of a file's pages is not all in the page cache. Only Linux tells."""
-    if not hasattr(os, "RWF_NOWAIT"):  # Conda builds Python for kernels that lack it.
+    """Whether reading a sample of a file's pages takes the disk. Only Linux counts that for each thread."""
+    if sys.platform != "linux":
         return False
-    try:
-        with open(path, "rb", buffering=0) as file:
-            # Asking for a page fetches it, so the same ones cannot be asked for again.
-            for place in _places.choices(range(size), k=_PROBES):
-                os.preadv(file.fileno(), [bytearray(1)], place, os.RWF_NOWAIT)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
+    import resource
+
+    # RWF_NOWAIT would not tell: such a read starts the disk too, and succeeds if the disk is quick.
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+        # Asking for a page fetches it, so the same ones cannot be asked for again.
+        for place in _places.choices(range(size), k=_PROBES):
+            os.pread(file.fileno(), 1, place)
+            if resource.getrusage(resource.RUSAGE_THREAD).ru_inblock > before:
+                return True
     return False
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import sys
 import threading
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -9,6 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from benchmarks.slow_store import BUCKET, SlowStore
@@ -294,38 +296,43 @@ def test_requests_cover_what_is_read_once(seed):
     assert sum(r.wanted for r in requests) == sum(stop - start for group in groups for start, stop in group)
 
 
-@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="Only Linux tells what is in the page cache.")
 @pytest.mark.parametrize("name", ["groups", "one group", "text"])
 def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkeypatch):
-    path, fetched, fetch = folder / name, [], Store.fetch
+    source, fetched, fetch = open_source(folder / name), [], Store.fetch
 
-    def evict():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def rows():
-        return [
-            batch.table for part in source.partitions(NUMBERS, serial_map) for batch in part.batches(8192)
-        ]
+    def rows(is_cold):
+        monkeypatch.setattr(Store, "is_slow", lambda *_: is_cold)
+        parts = source.partitions(NUMBERS, serial_map)
+        return pa.Table.from_batches(batch.table for part in parts for batch in part.batches(8192))
 
     def noted(*arguments):
         fetched.append(threading.current_thread().name)
         return fetch(*arguments)
 
     monkeypatch.setattr(Store, "fetch", noted)
-    source = open_source(path)
-    path.read_bytes()
-    warm = rows()
+    warm = rows(is_cold=False)
     assert not fetched
-    evict()
-    if not Store().is_slow(str(path), path.stat().st_size):
-        pytest.skip("This file system does not evict, or does not tell.")
-    evict()
-    assert rows() == warm and set(fetched) == {"bigreg-fetch"}
+    assert rows(is_cold=True).equals(warm)
+    for thread in threading.enumerate():  # The reader of a local file does not wait for them.
+        if thread.name == "bigreg-fetch":
+            thread.join()
+    assert set(fetched) == {"bigreg-fetch"}
 
 
-def test_a_python_that_cannot_ask_about_the_page_cache_reads_files(folder, monkeypatch):
-    wanted = bigreg.describe(folder / "groups").to_dicts()
-    monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)
-    assert bigreg.describe(folder / "groups").to_dicts() == wanted
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells what is in the page cache.")
+def test_a_file_is_slow_until_it_is_in_the_page_cache(tmp_path):
+    import resource
+
+    size, path, twin = 8 << 20, tmp_path / "file", tmp_path / "twin"
+    for each in (twin, path):
+        with each.open("wb", 0) as file:
+            file.write(np.random.default_rng(0).bytes(size))
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
+    twin.read_bytes()
+    if 512 * (resource.getrusage(resource.RUSAGE_THREAD).ru_inblock - before) < size:
+        pytest.skip("This file system does not evict, or does not count its reads.")
+    assert Store().is_slow(str(path), size)
+    path.read_bytes()
+    assert not Store().is_slow(str(path), size)
