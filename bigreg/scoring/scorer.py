@@ -49,13 +49,13 @@ class Scored:
     @cached_property
     def linear(self) -> np.ndarray:
         """The linear predictor, offset included."""
-        product, offset = self.scorer.coefficients.vector(self.matrix), self.rows.offset
-        return product if offset is None else product + offset
+        return self.limited(self.unlimited, {})
 
-    @property
+    @cached_property
     def unlimited(self) -> np.ndarray:
         """The linear predictor by the coefficients alone, also in the cells that a glm set aside."""
-        return self.linear
+        product, offset = self.scorer.coefficients.vector(self.matrix), self.rows.offset
+        return product if offset is None else product + offset
 
     def limited(self, linear: np.ndarray, changes: Mapping[str, Values]) -> np.ndarray:
         """A linear predictor made infinite in those cells, for these rows with some variables changed."""

@@ -111,13 +111,13 @@ def test_rows_that_two_effects_separate_together_fade_away(rows):
     ("formula", "family", "words"),
     [
         (
-            "count ~ x + I(count == 0 & z > 1) | a + b",
+            "count ~ x + I((count == 0) * (z > 1)) | a + b",
             "poisson",
-            r"estimate for I\(count == 0 & z > 1\)TRUE;",
+            r"estimate for I\(\(count == 0\) \* \(z > 1\)\);",
         ),
         ("count ~ x + I((count == 0) * (z > 1) + (b == '2')) | a + b", "poisson", r"estimate for I\("),
         ("I(x > 0) ~ x + z | a", "binomial", "estimate for x"),
-        ("I(hit > 1 | z > 2) ~ x + I(z > 2) | a + b", "binomial", r"estimate for I\(z > 2\)TRUE;"),
+        ("I(hit > 1 | z > 2) ~ x + pmax(z, 2) | a + b", "binomial", r"estimate for pmax\(z, 2\);"),
         ("I(a == '1') ~ x | a + b", "binomial", "never varies within their levels"),
     ],
 )

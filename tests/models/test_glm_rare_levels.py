@@ -191,3 +191,49 @@ def test_clusters_that_are_set_aside_still_count(link):
         count = rows["zone"].n_unique()
         errors.append(model.tidy(vcov="HC0", cluster_by="zone")["std_error"][1] ** 2 * (count - 1) / count)
     assert len(rest) < len(CLAIMS) and errors[0] == pytest.approx(errors[1])
+
+
+@pytest.mark.parametrize(
+    ("response", "family"),
+    [("count", "poisson"), ("count", "negative_binomial"), ("I(count > 0)", "binomial")],
+)
+@pytest.mark.parametrize(("terms", "effect"), [("x + zone", "agent"), ("x * zone + agent", "h")])
+def test_absorbed_effects_change_nothing(response, family, terms, effect, tmp_path):
+    rows = CLAIMS.filter(~pl.col("zone").is_in(["e"]))
+    plain = bigreg.glm(f"{response} ~ {terms} + {effect}", rows, family)
+    fit = bigreg.glm(f"{response} ~ {terms} | {effect}", rows, family)
+    assert fit.coef() == pytest.approx({name: plain.coef()[name] for name in fit.coef()}, abs=1e-6)
+    assert set(fit.separated["level"]) == set(plain.separated["level"])
+    for name in ("deviance", "null_deviance", "aic", "df_residual", "n_separated"):
+        assert fit.glance()[name][0] == pytest.approx(plain.glance()[name][0])
+    for table in (lambda model: model.drop1(), lambda model: model.anova(type=2)):
+        found, wanted = (
+            table(model).tidy().filter(pl.col("term").str.contains("zone")) for model in (fit, plain)
+        )
+        assert_frame_equal(*(own.select("df", "statistic") for own in (found, wanted)), abs_tol=1e-5)
+    fit.save(tmp_path / "fit.bigreg")
+    found = bigreg.load(tmp_path / "fit.bigreg").predict(rows)["fitted"]
+    assert found.filter(rows["zone"] == "z").to_list() == [0, 0, 0]
+    assert (found - plain.predict(rows)["fitted"]).abs().max() < 1e-6
+
+
+def test_beside_absorbed_effects_a_perfect_level_costs_one_pass():
+    rows = CLAIMS.filter(pl.col("zone") != "a")
+    fit, rest = (
+        bigreg.glm("count ~ x + zone | h", own, "poisson")
+        for own in (rows, rows.filter(pl.col("zone") != "z"))
+    )
+    assert fit.run["partitions_read"] == rest.run["partitions_read"] + 1
+
+
+@pytest.mark.parametrize(("response", "family"), [("count", "poisson"), ("I(count > 0)", "binomial")])
+def test_a_gam_sets_levels_aside_but_not_random_ones(response, family, tmp_path):
+    formula = f"{response} ~ s(x, knots = c(-3, 3)) + zone + s(agent, bs = 're')"
+    bigreg.gam(formula, CLAIMS, family).save(tmp_path / "fit.bigreg")
+    fit, perfect = bigreg.load(tmp_path / "fit.bigreg"), pl.col("zone").is_in(["a", "z"])
+    rest = bigreg.gam(formula, CLAIMS.filter(~perfect), family)
+    assert fit.separated.rows() == [("zone", "a", 8), ("zone", "z", 3)]
+    assert fit.coef()["zonec"] == pytest.approx(rest.coef()["zonec"], rel=1e-4)
+    assert fit.glance()["df_residual"][0] == pytest.approx(rest.glance()["df_residual"][0] + 11 - 2, abs=1e-3)
+    assert set(fit.predict(CLAIMS.filter(perfect))["fitted"]) == {0}
+    assert_frame_equal(*(own.predict(CLAIMS.filter(~perfect), se=True) for own in (fit, rest)), rel_tol=1e-4)

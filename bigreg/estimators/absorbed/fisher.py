@@ -26,7 +26,8 @@ from bigreg.errors import SeparationError
 from bigreg.estimators.absorbed.moments import EffectMoments
 from bigreg.estimators.absorbed.scoring import subtract_effects
 from bigreg.estimators.glm.families import Family, Observed
-from bigreg.estimators.glm.likelihood import NullModel, whole_deviance
+from bigreg.estimators.glm.likelihood import NullModel, PerfectCells, whole_deviance
+from bigreg.estimators.glm.perfect_cells import sides_of
 from bigreg.estimators.glm.separation import signs
 from bigreg.estimators.glm.theta import theta_sums
 from bigreg.estimators.irls import Iterate, OutOfBounds, StepSums
@@ -54,6 +55,7 @@ class KeptLevels:
     spec: Spec
     family: Family
     levels: Sequence[Levels]
+    separated: Sequence[PerfectCells] = ()  # Of ordinary factors.
 
     def rows(self, batch: Batch) -> tuple[Rows, Observed]:
         rows = effect_rows(self.spec, batch.table, batch.origin)
@@ -63,6 +65,8 @@ class KeptLevels:
         ]
         rows, observed = with_places(rows, places), self.family.observed(rows)
         kept = np.logical_and.reduce([own >= 0 for own in places])
+        if self.separated:
+            kept &= sides_of(self.separated, rows) == 0
         if (kept := kept if observed.weights is None else kept & (observed.weights > 0)).all():
             return rows, observed
         rows = rows.take(np.flatnonzero(kept))

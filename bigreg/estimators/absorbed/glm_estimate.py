@@ -1,5 +1,6 @@
 """The estimate of a generalised linear model with absorbed effects."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -16,8 +17,7 @@ from bigreg.estimators.absorbed.estimate import EFFECTS, AbsorbedEstimate
 from bigreg.estimators.absorbed.fisher import SetAside
 from bigreg.estimators.absorbed.scoring import WithinScored, WithinScorer
 from bigreg.estimators.glm.estimate import GlmEstimate
-from bigreg.estimators.glm.families import Family
-from bigreg.estimators.glm.scoring import GlmInfluence, GlmScored
+from bigreg.estimators.glm.scoring import GlmInfluence, GlmScored, GlmScorer
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
@@ -54,8 +54,8 @@ class AbsorbedGlmEstimate(GlmEstimate):
     def coding(self) -> Coding:
         return self.within.coding
 
-    def solve(self) -> Fit:
-        return self.within.fit
+    def fit_of(self, spec: Spec) -> Fit:
+        return replace(replace(self.within, spec=spec).fit, counts=self.counts)
 
     def separated(self) -> list[tuple[str, str, int]]:
         found = []
@@ -67,7 +67,11 @@ class AbsorbedGlmEstimate(GlmEstimate):
             ]
             levels = map(":".join, zip(*(part.to_pylist() for part in parts), strict=True))
             found += [(name, level, int(count)) for level, count in zip(levels, own.counts, strict=True)]
-        return found
+        return found + super().separated()
+
+    def levels_aside(self) -> Counter[str]:
+        sizes = zip(effect_names(self.spec), (len(own.counts) for own in self.aside), strict=True)
+        return Counter(dict(sizes)) + super().levels_aside()
 
     def classical(self) -> Covariance:
         """With the small-sample factor that is fixest's default."""
@@ -81,25 +85,22 @@ class AbsorbedGlmEstimate(GlmEstimate):
         return replace(found, df=np.inf) if self.family.fixed_dispersion else found
 
     def statistics(self) -> dict[str, Any]:
-        own = {"df_null": self.counts.nobs - 1, "df_absorbed": self.fit.absorbed, "n_separated": self.n_aside}
-        return super().statistics() | own
+        own = {"df_null": self.counts.nobs - 1, "df_absorbed": self.fit.absorbed}
+        return super().statistics() | own | {"n_separated": self.n_aside + self.likelihood.n_separated}
 
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:
-        notes, pairs = self.within.effect_notes(), zip(effect_names(self.spec), self.aside, strict=True)
-        if self.n_aside:
-            levels = ", ".join(
-                f"{len(own.counts):,} level(s) of {name}" for name, own in pairs if len(own.counts)
-            )
-            notes.append(f"Set aside as predicted perfectly: {self.n_aside:,} row(s), in {levels}")
-        return super().summary(replace(usual, notes=[*notes, *usual.notes]), covariance)
+        found = super().summary(usual, covariance)
+        return replace(found, notes=[*self.within.effect_notes(), *found.notes])
 
     def scorer(self) -> Scorer:
         within, aside = self.within, [own.levels for own in self.aside]
         given = self.spec, within.regressors, within.origin, within.effects, np.nan_to_num(self.coefficients)
-        return _Scorer.of(*given, drop_unseen=True, aside=aside, family=self.family)
+        return _Scorer.of(
+            *given, drop_unseen=True, aside=aside, family=self.family, separated=self.likelihood.separated
+        )
 
     def influence(self, dfbetas: bool = False) -> GlmInfluence:
-        own = self.within.influence(dfbetas)
+        own = replace(self.within, estimates=self.coefficients).influence(dfbetas)
         return replace(super().influence(), terms=own.terms, changes=own.changes)
 
     def regression(self, problem: Callable[[Scored], Working]) -> Question[Estimate]:
@@ -115,11 +116,9 @@ class _Scored(GlmScored, WithinScored):
 
 
 @dataclass(frozen=True, eq=False)
-class _Scorer(WithinScorer):
-    family: Family = field(kw_only=True)
-
+class _Scorer(WithinScorer, GlmScorer):
     def __call__(self, batch: Batch) -> _Scored:
         rows = effect_rows(self.spec, batch.table, batch.origin)
         if self.drop_weightless and (weights := self.family.observed(rows).weights) is not None:
             rows = rows if weights.all() else rows.take(np.flatnonzero(weights))
-        return _Scored(self, batch, self.within(rows), self.family)
+        return _Scored.of(self, batch, self.within(rows))

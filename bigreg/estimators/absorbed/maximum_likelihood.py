@@ -7,16 +7,18 @@ import numpy as np
 
 from bigreg.design.effect_levels import check_effects
 from bigreg.design.spec import Spec
-from bigreg.engine import Program, once, through
+from bigreg.engine import Program, once, through, together
 from bigreg.errors import ConvergenceError
 from bigreg.estimators.absorbed.estimate import AbsorbedEstimate, solved, with_intercept
 from bigreg.estimators.absorbed.fisher import AbsorbedStep, KeptLevels, OnKeptRows, Predictor, set_aside
 from bigreg.estimators.absorbed.glm_estimate import AbsorbedGlmEstimate
 from bigreg.estimators.absorbed.moments import EffectMoments, EffectSums
+from bigreg.estimators.absorbed.perfect_cells import without_cells
 from bigreg.estimators.absorbed.solving import Structure
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.maximum_likelihood import deviance_if_any
+from bigreg.estimators.glm.perfect_cells import Screen, Tallying
 from bigreg.estimators.glm.separation import SeparationCheck
 from bigreg.estimators.glm.theta import check_finite, theta_step
 from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, iterate
@@ -45,20 +47,29 @@ def maximise_absorbed(
     if family.estimated and family.parameter is None:
         family = replace(family, parameter=1.0)
     kept, aside, n_aside = yield from set_aside(spec, family, context)
-    problem = _Likelihood(kept, context)
+    problem = uncut = _Likelihood(kept, context, screen := Screen(spec, family))
+    while screen.terms:  # The first step shares its pass with the look for perfect cells.
+        tallying = Tallying(spec, family, screen.terms, kept.rows)
+        problem.opening, tallies = yield from together(problem.trial(None, None), once(tallying))
+        first = problem.opening and problem.opening.within
+        if not (first and screen.sets_aside(tallies, Partial(first.counts, first.levels), first.fit.rank)):
+            break
+        kept, aside = yield from without_cells(kept, aside, first.effects, screen, context)
+        problem, uncut.opening = _Likelihood(kept, context, screen), None
     trial, count = yield from problem.solve(limits)
     assert isinstance(trial, _Trial)
-    family, null_model = problem.kept.family, problem.null_model
+    family, null_model = problem.kept.family, (problem if family.estimated else uncut).null_model
     sums, within = trial.found.sums, trial.at_solution()
     deviance = max(sums["deviance"] - trial.decrement, 0.0)
     whole = null_model.log_likelihood(family, sums["whole"] - sums["deviance"] + deviance, within.counts.nobs)
     likelihood = Likelihood(
         deviance, 2 * trial.decrement + null_model.rounding(family), whole, count, null_model
     )
-    null_deviance = (
-        (yield from _with_offsets(problem.kept, limits)) if spec.formula.offsets else null_model.deviance
-    )
-    counted = Partial(within.counts, within.levels)
+    null_deviance = null_model.deviance
+    if spec.formula.offsets or (family.estimated and screen.separated):
+        null_deviance = yield from _with_offsets(replace(uncut.kept, family=family), limits)
+    counted = screen.counting_all(Partial(within.counts, within.levels))
+    likelihood = screen.noted(likelihood, within.fit.rank)
     return AbsorbedGlmEstimate(
         spec, counted, family, likelihood, null_deviance, within=within, aside=tuple(aside), n_aside=n_aside
     )
@@ -130,9 +141,11 @@ class _Likelihood(Problem):
     regressor takes part, its standard error grows without end, and the steps are then checked for separation.
     """
 
-    def __init__(self, kept: KeptLevels, context: Context) -> None:
+    def __init__(self, kept: KeptLevels, context: Context, screen: Screen) -> None:
         self.kept, self._context, self.null_model = kept, context, NullModel()
         self._moments = replace(EffectMoments.of(kept.spec, context), known=tuple(kept.levels))
+        self._screen = screen
+        self.opening: _Trial | None = None  # The trial from the response, if it has been made.
         self._structure: Structure | None = None
         self._first: Fit | None = None
         self._watched = False
@@ -156,6 +169,9 @@ class _Likelihood(Problem):
         )
 
     def trial(self, point: Iterate | None, base: Trial | None) -> Program[Trial | None]:
+        if opening := self.opening:
+            self.opening = None
+            return opening
         if base and self._theta_gain(base) and base is not self._followed:
             theta = self.kept.family.parameters["theta"] * float(np.exp(theta_step(base.found.sums)[0]))
             check_finite(theta, self.null_model.mean, self.kept.spec.response.label)
@@ -171,6 +187,7 @@ class _Likelihood(Problem):
         sums, found = yield step
         if not found.in_bounds:
             return None
+        sums.partial = replace(sums.partial, levels=self._screen.counting_all(sums.partial).levels)
         accuracy = TOLERANCE if self._watched else _ACCURACY if self._structure else _FIRST_ACCURACY
         bend = _poisson_bend(kept, sums) if point else np.zeros(0)
         within, self._structure = yield from solved(

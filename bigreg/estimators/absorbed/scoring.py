@@ -117,7 +117,7 @@ class WithinScored(Scored):
         return self.rows.target - self.scorer.origin[-1] + self.rows.unexplained
 
     @cached_property
-    def linear(self) -> np.ndarray:
+    def unlimited(self) -> np.ndarray:
         product, offset = self.scorer.origin[-1] - self.rows.unexplained, self.rows.offset
         return product if offset is None else product + offset
 

@@ -63,6 +63,13 @@ def downdated(shifted: np.ndarray, explained: np.ndarray, sizes: np.ndarray) -> 
 
     `sizes` are the norms of what is subtracted in each column.
     """
+    if (live := sizes != 0).any() and not live.all():  # As for a level that a glm set aside.
+        inner, root = (
+            downdated(shifted[:, live], explained[live][:, live], sizes[live]),
+            np.zeros(explained.shape),
+        )
+        root[np.ix_(live, live)] = 0 if inner is None else inner
+        return None if inner is None else root
     if not ((sizes > 1e-140) & (sizes < 1e140)).all():
         return None
     scaled = shifted / sizes

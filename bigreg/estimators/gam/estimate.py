@@ -47,11 +47,9 @@ class GamEstimate(GlmEstimate):
     def parts(self) -> frozenset[Part]:
         return super().parts | {SMOOTHS} | ({MERGEABLE} if is_linear(self.family) else set())
 
-    def solve(self) -> Fit:
+    def fit_of(self, spec: Spec) -> Fit:
         known_scale = self.family.fixed_dispersion
-        return Smoothing.of(
-            self.spec, self.partial, self.sums, known_scale, lambda p: p.at(self.smoothing)
-        ).fit()
+        return Smoothing.of(spec, self.partial, self.sums, known_scale, lambda p: p.at(self.smoothing)).fit()
 
     @property
     def penalised_fit(self) -> PenalisedFit:

@@ -18,9 +18,9 @@ from bigreg.estimators.gam.reml import restricted_maximum
 from bigreg.estimators.gam.terms import check_smooths, column_sums
 from bigreg.estimators.glm.estimator import with_outcomes
 from bigreg.estimators.glm.families import Family
-from bigreg.estimators.glm.fisher import FisherStep
 from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.maximum_likelihood import deviance_if_any, null_spec, rough_starts
+from bigreg.estimators.glm.perfect_cells import Screen, ScreenedStep
 from bigreg.estimators.irls import (
     FalseStart,
     Iterate,
@@ -46,7 +46,7 @@ _SETTLED_SHARE, _SETTLED_ERRORS = 1e-9, 0.05
 _FRESH_SEARCHES = 6  # Later ones start from the last, so that they cannot keep jumping between two optima.
 
 
-class CentringStep(FisherStep):
+class CentringStep(ScreenedStep):
     """A step of Fisher scoring that also sums the columns of the splines."""
 
     def weigh(self, rows: Rows) -> StepSums:
@@ -106,7 +106,7 @@ class Gam(Estimator):
                     f"The squares of {spec.response.label} are too large for a number; rescale it."
                 )
             check(found.partial.counts)
-            return linear_estimate(spec, found.partial, family, found.aside, _spline_sums(found))
+            return linear_estimate(spec, found.partial, family, found.aside[0], _spline_sums(found))
         problem, null = _QuasiLikelihood(spec, family, check), null_spec(spec)
         start, null_start = context.start or (None, None)
         (trial, count), null_deviance = yield from together(
@@ -114,7 +114,8 @@ class Gam(Estimator):
             known(None) if null is None else deviance_if_any(null, family, null_start, self.limits, check),
         )
         assert problem.first and trial.point and trial.step is not None
-        sums, null_model, factor = trial.found.sums, problem.first.aside, trial.fit.factor
+        solved = cast(Smoothing, trial.fit)
+        sums, null_model, factor = trial.found.sums, problem.first.aside, solved.factor
         # The step changes the deviance as it does the working sum of squares.
         residuals = factor @ np.append(-trial.point.coefficients, 1)
         change = trial.decrement - 2 * residuals @ (factor[:, :-1] @ trial.step)
@@ -125,10 +126,10 @@ class Gam(Estimator):
             spec,
             trial.found.partial,
             family,
-            likelihood,
+            problem.screen.noted(likelihood, solved.problem.unpenalised),
             null_model.deviance if null_deviance is None else null_deviance,
             sums=_spline_sums(problem.first),
-            smoothing=cast(Smoothing, trial.fit).penalised.smoothing,
+            smoothing=solved.penalised.smoothing,
         )
 
 
@@ -144,7 +145,9 @@ class _QuasiLikelihood(Problem):
     ) -> None:
         self._spec, self._family, self._check, self._sampled = spec, family, check, sampled
         self.first: StepSums | None = None  # Has the sums of the splines, and the null model.
-        self._plain, self._trials = LeastSquares(spec), 0
+        self._plain, self._trials, self.screen = LeastSquares(spec), 0, Screen(spec, family)
+        if sampled:
+            self.screen.terms = ()
         self._doubtful = False  # Whether the start is another fit's, which may be far out for some rows.
 
     def solve(self, start: Iterate | None, limits: Limits) -> Program[tuple[Trial, int]]:
@@ -163,11 +166,14 @@ class _QuasiLikelihood(Problem):
         )
 
     def trial(self, point: Iterate | None, base: Trial | None) -> Program[Trial | None]:
-        step = FisherStep if self.first else CentringStep
-        found = yield step(self._plain, point, self._family, with_null_model=not self.first)
+        step, screen = ScreenedStep if self.first else CentringStep, self.screen
+        found = yield step(
+            self._plain, point, self._family, None, not self.first, screen.separated, screen.terms
+        )
         if not found.in_bounds:
             return None
-        self._check(found.partial.counts)
+        self._check((moments := screen.counting_all(found.partial)).counts)
+        found, tallies = replace(found, partial=moments, aside=found.aside[0]), found.aside[1]
         self.first, self._trials = self.first or found, self._trials + 1
         if self.first.aside.mean in self._family.link.asymptotes:
             raise SeparationError(
@@ -179,10 +185,13 @@ class _QuasiLikelihood(Problem):
             cast(Smoothing, base.fit).penalised.smoothing if base and self._trials > _FRESH_SEARCHES else None
         )
         search = partial(restricted_maximum, smoothing=last)
-        solved = Smoothing.of(
-            self._spec, found.partial, self.first.sums, self._family.fixed_dispersion, search
+        solved = Smoothing.of(self._spec, moments, self.first.sums, self._family.fixed_dispersion, search)
+        trial = Trial.of(point, found, cast(Fit, solved))  # It has all that the loop asks of a fit.
+        return (
+            replace(trial, step=None)
+            if screen.sets_aside(tallies, moments, solved.problem.unpenalised)
+            else trial
         )
-        return Trial.of(point, found, cast(Fit, solved))  # It has all that the loop asks of a fit.
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         assert self.first is not None

@@ -41,7 +41,7 @@ class Smoothing:
         rows = coded_columns(partial, coding)
         tolerance = column_tolerance(coding, column_norms(rows[:, :-1]), column_norms(rows[1:, :-1]))
         problem = PenalisedProblem.of(
-            smooths_of(spec, coding, sums), rows, tolerance, counts.nobs, known_scale
+            smooths_of(spec, coding, sums), rows, tolerance.without(spec.left_out), counts.nobs, known_scale
         )
         return cls(coding, rows, tolerance, counts, problem, choose(problem))
 
@@ -70,7 +70,7 @@ class PenalisedFit(Fit):
     @property
     def rank(self) -> float:  # type: ignore[override]
         """The effective degrees of freedom."""
-        return self.penalised.total_edf
+        return self.penalised.total_edf + self.infinite
 
     def combined(self, coding: Coding, combinations: np.ndarray) -> Fit:  # type: ignore[override]
         """Without any penalty."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bigreg.design.spec import Spec
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.likelihood import Likelihood
 from bigreg.estimators.glm.perfect_cells import reference_columns
@@ -83,11 +84,15 @@ class GlmEstimate(PlainEstimate):
 
     def solve(self) -> Fit:
         """Where a reference level was set aside, the next takes its place."""
-        fit, spec, found = super().solve(), self.spec, self.likelihood
+        fit, spec, found = self.fit_of(self.spec), self.spec, self.likelihood
         if not spec.left_out and (columns := reference_columns(spec, fit.coding, found.separated)):
-            rebased = Fit.of(replace(spec, left_out=columns), self.partial)
-            fit = replace(fit, solution=rebased.solution) if rebased.rank == fit.rank else fit
+            rebased = replace(self.fit_of(replace(spec, left_out=columns)), tolerance=fit.tolerance)
+            fit = rebased if rebased.solution.rank == fit.solution.rank else fit
         return replace(fit, infinite=found.infinite)
+
+    def fit_of(self, spec: Spec) -> Fit:
+        """The solution of the last working problem, without the columns that `spec` leaves out."""
+        return Fit.of(spec, self.partial)
 
     def separated(self) -> list[tuple[str, str, int]]:
         return [
@@ -95,6 +100,10 @@ class GlmEstimate(PlainEstimate):
             for found in self.likelihood.separated
             for cell, count in zip(found.cells, found.counts, strict=True)
         ]
+
+    def levels_aside(self) -> Counter[str]:
+        """The number of those of each term."""
+        return Counter(":".join(found.term) for found in self.likelihood.separated for _ in found.cells)
 
     def classical(self) -> Covariance:
         if self.family.fixed_dispersion:
@@ -123,9 +132,10 @@ class GlmEstimate(PlainEstimate):
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:
         table = Table(usual.coefficients.columns, headers=_Z_HEADERS if np.isinf(covariance.df) else None)
         statistics = usual.statistics | {"family": self.family.r_name, "link": self.family.link_name}
-        if count := self.likelihood.n_separated:
-            terms = Counter(term for term, _, _ in self.separated())
-            levels = ", ".join(f"{number:,} level(s) of {term}" for term, number in terms.items())
+        if count := statistics["n_separated"]:
+            levels = ", ".join(
+                f"{number:,} level(s) of {term}" for term, number in self.levels_aside().items()
+            )
             note = f"Set aside as predicted perfectly: {count:,} row(s), in {levels}"
             usual = replace(usual, notes=[note, *usual.notes])
         return GlmSummary(**vars(replace(usual, coefficients=table, statistics=statistics)))

@@ -9,11 +9,11 @@ import numpy as np
 from bigreg.design.coding import contrast_of
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, together
-from bigreg.errors import BigregError, ConvergenceError, ModelError, SeparationError
+from bigreg.errors import BigregError, ConvergenceError, ModelError
 from bigreg.estimators.glm.families import Family
 from bigreg.estimators.glm.fisher import FisherStep
-from bigreg.estimators.glm.likelihood import Likelihood, NullModel, PerfectCells
-from bigreg.estimators.glm.perfect_cells import ScreenedStep, Tally, candidate_terms, perfect_cells
+from bigreg.estimators.glm.likelihood import Likelihood, NullModel
+from bigreg.estimators.glm.perfect_cells import Screen, ScreenedStep
 from bigreg.estimators.glm.separation import SeparationCheck, at_rest
 from bigreg.estimators.glm.theta import check_finite, theta_step
 from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, check_sample, iterate
@@ -90,7 +90,7 @@ def rough_starts(spec: Spec, family: Family) -> Program[tuple[Family, list[Itera
     """The family and the fits of a model and its `null_spec`, as far as a sample can tell them."""
     starts: list[Iterate | None] = [None, None]
     for place, own in enumerate(filter(None, (spec, null_spec(spec)))):
-        problem = _Approximate(own, replace(family, estimated=False) if place else family, None, check_sample)
+        problem = _Approximate(own, replace(family, estimated=False) if place else family)
         with suppress(BigregError):
             trial, _ = yield from problem.solve(None, Limits(_R_ITERATIONS))
             family = family if place else problem.family
@@ -110,12 +110,7 @@ class _Likelihood(Problem):
             family = replace(family, parameter=1.0)
         self.spec, self.family, self.null_model, self._check = spec, family, null_model, check
         self.done = False
-        self._screened = candidate_terms(
-            spec, family
-        )  # Those in which the next pass looks for perfect cells.
-        self._separated: tuple[PerfectCells, ...] = ()
-        self._whole: Trial | None = None  # The last with all the rows, if some have been set aside.
-        self._n_separated = 0
+        self._screen = Screen(spec, family)
         self._fewer_rows = False  # Whether the next trial has fewer rows than the last.
         self._followed: Trial | None = None  # The last trial from which theta took its step.
         self._jolted = False  # Whether theta has just moved more than the coefficients.
@@ -136,16 +131,8 @@ class _Likelihood(Problem):
             family, sums["whole"] - sums["deviance"] + deviance, trial.fit.counts.nobs
         )
         slack = 2 * trial.decrement + null_model.rounding(family)
-        likelihood, partial = (
-            Likelihood(deviance, slack, log_likelihood, count, null_model),
-            trial.found.partial,
-        )
-        if self._whole:
-            infinite = self._whole.fit.rank - trial.fit.rank
-            likelihood = replace(
-                likelihood, separated=self._separated, n_separated=self._n_separated, infinite=infinite
-            )
-        return Maximum(partial, likelihood, family)
+        likelihood = Likelihood(deviance, slack, log_likelihood, count, null_model)
+        return Maximum(trial.found.partial, self._screen.noted(likelihood, trial.fit.rank), family)
 
     def solve(self, start: Iterate | None, limits: Limits) -> Program[tuple[Trial, int]]:
         formula = self.spec.formula
@@ -199,19 +186,19 @@ class _Likelihood(Problem):
             point = _by_rates(self.spec, point, base.point, base.fit)
         watched = self.family.edges or (self.family.separable and self._trials > 2)
         last_step = base.step if base and watched else None
+        screen = self._screen
         found = yield ScreenedStep(
-            self._plain, point, self.family, last_step, not self.null_model, self._separated, self._screened
+            self._plain, point, self.family, last_step, not self.null_model, screen.separated, screen.terms
         )
         if not found.in_bounds:
             return None
-        if self._whole:
-            found = replace(found, partial=self._counting_all(found.partial, self._whole.found.partial))
+        found = replace(found, partial=screen.counting_all(found.partial))
         if self._check:
             self._check(found.partial.counts)
         null_model = self.null_model = self.null_model or found.aside[0]
         trial = Trial.of(point, found, Fit.of(self.spec, found.partial))
         self._first = trial if self._first is None or self._fewer_rows else self._first
-        self._fewer_rows = self._set_aside(trial, found.aside[1])
+        self._fewer_rows = screen.sets_aside(found.aside[1], found.partial, trial.fit.rank)
         if self._fewer_rows:
             self._separation.check_mean(null_model.mean)
             trial = replace(trial, step=None)
@@ -221,27 +208,6 @@ class _Likelihood(Problem):
         if fresh and found.sums["deviance"] > self._ceiling * null_model.deviance > 0:
             return None
         return None if self._separation.lost_columns(trial, base) else trial
-
-    def _set_aside(self, trial: Trial, tallies: Sequence[Tally]) -> bool:
-        """Whether this trial shows further perfect cells. With two limits, their loss may make more."""
-        by_term = dict(zip(self._screened, tallies, strict=True))
-        found = perfect_cells(trial.fit.coding, self.spec.left_out, by_term) if by_term else []
-        if not (found and np.isfinite(self.family.limits).all()):
-            self._screened = ()
-        if found:
-            self._separated, self._whole = (*self._separated, *found), self._whole or trial
-        return bool(found)
-
-    def _counting_all(self, partial: Partial, whole: Partial) -> Partial:
-        """As in R, the rows that are set aside still count, and so do their levels."""
-        if not partial.counts.nobs:
-            terms = " and ".join(dict.fromkeys(":".join(found.term) for found in self._separated))
-            raise SeparationError(
-                f"The data show separation: {self.spec.response.label} is predicted perfectly in every row "
-                f"by {terms}, so nothing is left to estimate; leave that out of the formula."
-            )
-        self._n_separated = whole.counts.nobs - partial.counts.nobs
-        return replace(partial, counts=replace(whole.counts, order=None), levels=whole.levels)
 
     def _move_theta(self, base: Trial | None) -> None:
         """Take theta's step from a trial that has just been accepted."""
@@ -345,12 +311,12 @@ class _Approximate(_Likelihood):
 
     _rate_trials = 0
 
+    def __init__(self, spec: Spec, family: Family) -> None:
+        super().__init__(spec, family, None, check_sample)
+        self._screen.terms = ()
+
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         return trial.decrement + self._theta_gain(trial) <= self.family.dispersion(trial.fit)
-
-    def _set_aside(self, trial: Trial, tallies: Sequence[Tally]) -> bool:
-        self._screened = ()
-        return False
 
     def _check_finite(self, trial: Trial, base: Trial | None, mean: float) -> None:
         if mean in self.family.link.asymptotes:

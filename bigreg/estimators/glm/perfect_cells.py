@@ -4,7 +4,7 @@ Their linear predictor is infinite, so their rows add nothing to the deviance an
 found by counting outcomes in the passes that the fit takes anyway.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -14,19 +14,61 @@ from bigreg.design.cells import Cell, aligned, compact, crossed
 from bigreg.design.coding import Coding, Term, contrast_of
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
-from bigreg.estimators.glm.families import Family
+from bigreg.engine import Reduction
+from bigreg.errors import SeparationError
+from bigreg.estimators.glm.families import Family, Observed
 from bigreg.estimators.glm.fisher import FisherStep
-from bigreg.estimators.glm.likelihood import NullModel, PerfectCells
+from bigreg.estimators.glm.likelihood import Likelihood, NullModel, PerfectCells
 from bigreg.estimators.irls import StepSums
+from bigreg.expressions.values import RANDOM
+from bigreg.moments.partial import Partial
+from bigreg.sources.base import Batch
 
 # A term's cells, and for each its rows at the lower limit, between the limits, and at the upper limit.
 Tally: TypeAlias = tuple[tuple[Cell, ...], np.ndarray]
+_NONE: Tally = (), np.zeros((0, 3), int)
 
 
-def candidate_terms(spec: Spec, family: Family) -> tuple[Term, ...]:
-    """The terms of factors alone, if the family has a limit that a response can take."""
-    terms = (term for term in spec.formula.terms if all(spec.variables[v].kind != "number" for v in term))
-    return tuple(terms) if np.isfinite(family.limits).any() else ()
+class Screen:
+    """The cells that a fit has set aside, and the `terms` in which its next pass looks for more."""
+
+    def __init__(self, spec: Spec, family: Family) -> None:
+        self._spec, self._finite = spec, np.isfinite(family.limits)
+        factors = {k for k, own in spec.variables.items() if own.kind != "number" and own.contrast != RANDOM}
+        self.terms = tuple(term for term in spec.formula.terms if factors >= {*term} and self._finite.any())
+        self.separated: tuple[PerfectCells, ...] = ()
+        self._whole, self._rank, self._n_rows = Partial(), 0, 0  # Of all the rows; the number set aside.
+
+    def sets_aside(self, tallies: Sequence[Tally], partial: Partial, rank: int) -> bool:
+        """Whether the tallies of a pass show further perfect cells. With two limits, those may make more."""
+        by_term = dict(zip(self.terms, tallies, strict=True))
+        # With absorbed effects, the columns are numbered without the intercept.
+        left_out = [column + bool(self._spec.formula.absorbed) for column in self._spec.left_out]
+        found = perfect_cells(self._spec.coding(partial.levels), left_out, by_term) if by_term else []
+        if not (found and self._finite.all()):
+            self.terms = ()
+        if found and not self.separated:
+            self._whole, self._rank = partial, rank
+        self.separated += tuple(found)
+        return bool(found)
+
+    def counting_all(self, partial: Partial) -> Partial:
+        """As in R, the rows that are set aside still count, and so do their levels."""
+        if not self.separated:
+            return partial
+        if not partial.counts.nobs:
+            terms = " and ".join(dict.fromkeys(":".join(found.term) for found in self.separated))
+            raise SeparationError(
+                f"The data show separation: {self._spec.response.label} is predicted perfectly in every row "
+                f"by {terms}, so nothing is left to estimate; leave that out of the formula."
+            )
+        self._n_rows = self._whole.counts.nobs - partial.counts.nobs
+        return replace(partial, counts=replace(self._whole.counts, order=None), levels=self._whole.levels)
+
+    def noted(self, likelihood: Likelihood, rank: int) -> Likelihood:
+        """The likelihood with what was set aside, given the rank of the other rows."""
+        infinite = self._rank - rank if self.separated else 0
+        return replace(likelihood, separated=self.separated, n_separated=self._n_rows, infinite=infinite)
 
 
 def sides_of(separated: Sequence[PerfectCells], rows: Rows) -> np.ndarray:
@@ -58,23 +100,46 @@ class ScreenedStep(FisherStep):
         null_model = found.aside
         if self.with_null_model and kept is not rows:  # The null model has all the rows.
             null_model = NullModel.of(self.family, self.family.observed(rows))
-        return replace(found, aside=(null_model, self._tallies(kept) if self.terms else []))
+        return replace(found, aside=(null_model, _tallies(self.family, self.terms, kept)))
 
     def merge_asides(self, left: Any, right: Any) -> Any:
-        tallies = [_joined(*pair) for pair in zip(left[1], right[1], strict=True)]
-        return left[0] and super().merge_asides(left[0], right[0]), tallies
+        return left[0] and super().merge_asides(left[0], right[0]), list(map(_joined, left[1], right[1]))
 
-    def _tallies(self, rows: Rows) -> list[Tally]:
-        if not len(rows):
-            return [((), np.zeros((0, 3), int))] * len(self.terms)
-        observed, (low, high) = self.family.observed(rows), self.family.limits
-        outcomes = np.add(observed.y > low, observed.y >= high, dtype=np.int8)
-        if observed.weights is not None:
-            outcomes[observed.weights == 0] = 3
-        return [
-            (cells, np.bincount(4 * codes + outcomes, minlength=4 * len(cells)).reshape(-1, 4)[:, :3])
-            for codes, cells in (_cells(rows, term) for term in self.terms)
-        ]
+
+@dataclass(frozen=True, eq=False)
+class Tallying(Reduction[list[Tally]]):
+    """The tallies of `terms`, as a pass of their own over the `rows` that each batch gives."""
+
+    spec: Spec
+    family: Family
+    terms: tuple[Term, ...]
+    rows: Callable[[Batch], tuple[Rows, Observed]]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.spec.columns
+
+    def start(self) -> list[Tally]:
+        return [_NONE] * len(self.terms)
+
+    def absorb(self, state: list[Tally], batch: Batch) -> list[Tally]:
+        return self.merge(state, _tallies(self.family, self.terms, self.rows(batch)[0]))
+
+    def merge(self, left: list[Tally], right: list[Tally]) -> list[Tally]:
+        return list(map(_joined, left, right))
+
+
+def _tallies(family: Family, terms: Sequence[Term], rows: Rows) -> list[Tally]:
+    if not (terms and len(rows)):
+        return [_NONE] * len(terms)
+    observed, (low, high) = family.observed(rows), family.limits
+    outcomes = np.add(observed.y > low, observed.y >= high, dtype=np.int8)
+    if observed.weights is not None:
+        outcomes[observed.weights == 0] = 3
+    return [
+        (cells, np.bincount(4 * codes + outcomes, minlength=4 * len(cells)).reshape(-1, 4)[:, :3])
+        for codes, cells in (_cells(rows, term) for term in terms)
+    ]
 
 
 def _joined(left: Tally, right: Tally) -> Tally:
@@ -88,7 +153,7 @@ def _joined(left: Tally, right: Tally) -> Tally:
 def perfect_cells(coding: Coding, left_out: Sequence[int], tallies: dict[Term, Tally]) -> list[PerfectCells]:
     """The cells with one outcome that the model can move alone, except those inside another such cell."""
     found: list[PerfectCells] = []
-    for term in _spanned(coding, left_out):
+    for term in filter(tallies.__contains__, _spanned(coding, left_out)):
         cells, counts = tallies[term]
         chosen = np.flatnonzero((counts[:, 1] == 0) & ((counts[:, 0] > 0) != (counts[:, 2] > 0))).tolist()
         for margin in (own for own in found if set(own.term) < set(term)):
@@ -115,7 +180,7 @@ def _spanned(coding: Coding, left_out: Sequence[int]) -> list[Term]:
             and all(any(margin.issubset(other) for other in spanned) for margin in margins)
         ):
             spanned.append(term.variables)
-    return [term for term in spanned if term]
+    return spanned
 
 
 def reference_columns(spec: Spec, coding: Coding, separated: Sequence[PerfectCells]) -> tuple[int, ...]:

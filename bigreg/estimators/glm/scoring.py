@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +24,28 @@ from bigreg.sources.base import Batch
 
 @dataclass(frozen=True, eq=False)
 class GlmScored(Scored):
+    """Rows in the perfect cells of `separated` have an infinite predictor."""
+
     family: Family
+    separated: Sequence[PerfectCells] = ()
+
+    @classmethod
+    def of(cls, scorer: Scorer, batch: Batch, matrix: Matrix) -> Self:
+        if scorer.separated and scorer.drop_weightless and scorer.drop_separated:
+            kept = np.flatnonzero(sides_of(scorer.separated, matrix.rows) == 0)
+            return cls(scorer, batch, matrix.take(kept), scorer.family)
+        return cls(scorer, batch, matrix, scorer.family, scorer.separated)
+
+    def limited(self, linear: np.ndarray, changes: Mapping[str, Values]) -> np.ndarray:
+        if not self.separated:
+            return linear
+        factors = {
+            label: Coded(np.broadcast_to(own.codes, len(linear)), own.levels)
+            for label, own in changes.items()
+            if isinstance(own, Coded)
+        }
+        sides = sides_of(self.separated, replace(self.rows, values={**self.rows.values, **factors}))
+        return np.where((sides == 0) | np.isinf(linear), linear, np.copysign(np.inf, sides))
 
     @cached_property
     def observed(self) -> Observed:
@@ -69,36 +91,11 @@ class GlmScored(Scored):
             return self.family.working(self.observed, self.linear, self.fitted)
 
     def _counted(self, values: np.ndarray) -> np.ndarray:
-        """Zero for a row without weight, whose mean may be out of bounds."""
+        """Zero for a row that fits its limit, and for one without weight, whose mean may be out of bounds."""
+        if self.separated:
+            limits = np.where(self.linear < 0, *self.family.limits)
+            values = np.where(np.isinf(self.linear) & (self.response == limits), 0, values)
         return values if self.observed.weights is None else np.where(self.observed.weights > 0, values, 0)
-
-
-@dataclass(frozen=True, eq=False)
-class _WithLimits(GlmScored):
-    """Rows of which some may lie in perfect cells. Where they fit that limit, they count for nothing."""
-
-    separated: Sequence[PerfectCells]
-
-    @cached_property
-    def linear(self) -> np.ndarray:
-        return self.limited(self.unlimited, {})
-
-    @cached_property
-    def unlimited(self) -> np.ndarray:
-        return Scored(self.scorer, self.batch, self.matrix).linear
-
-    def limited(self, linear: np.ndarray, changes: Mapping[str, Values]) -> np.ndarray:
-        factors = {
-            label: Coded(np.broadcast_to(own.codes, len(linear)), own.levels)
-            for label, own in changes.items()
-            if isinstance(own, Coded)
-        }
-        sides = sides_of(self.separated, replace(self.rows, values={**self.rows.values, **factors}))
-        return np.where((sides == 0) | np.isinf(linear), linear, np.copysign(np.inf, sides))
-
-    def _counted(self, values: np.ndarray) -> np.ndarray:
-        perfect = np.isinf(self.linear) & (self.response == np.where(self.linear < 0, *self.family.limits))
-        return np.where(perfect, 0, super()._counted(values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,11 +106,7 @@ class GlmScorer(Scorer):
         matrix = self.matrix(batch)
         if self.drop_weightless and (trials := self.family.observed(matrix.rows).trials) is not None:
             matrix = Matrix.of(self.coding, matrix.rows.take(np.flatnonzero(trials)))
-        if self.separated and self.drop_weightless and self.drop_separated:
-            matrix = matrix.take(np.flatnonzero(sides_of(self.separated, matrix.rows) == 0))
-        elif self.separated:
-            return _WithLimits(self, batch, matrix, self.family, self.separated)
-        return GlmScored(self, batch, matrix, self.family)
+        return GlmScored.of(self, batch, matrix)
 
     def departures(self, null: Multiplier, matrix: Matrix) -> np.ndarray:
         """A limit does not depend on the coefficients."""
