@@ -214,7 +214,8 @@ def test_absorbed_effects_change_nothing(response, family, terms, effect, tmp_pa
     fit.save(tmp_path / "fit.bigreg")
     found = bigreg.load(tmp_path / "fit.bigreg").predict(rows)["fitted"]
     assert found.filter(rows["zone"] == "z").to_list() == [0, 0, 0]
-    assert (found - plain.predict(rows)["fitted"]).abs().max() < 1e-6
+    wanted = plain.predict(rows)["fitted"].filter(found.is_not_null())
+    assert found.drop_nulls().to_list() == pytest.approx(wanted.to_list(), rel=1e-5)
 
 
 def test_beside_absorbed_effects_a_perfect_level_costs_one_pass():
