@@ -1,7 +1,7 @@
 """The cells that factors cross into, and the matching of labels."""
 
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, repeat
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -34,7 +34,9 @@ def crossed(factors: Sequence[Coded]) -> tuple[np.ndarray, tuple[Cell, ...]]:
 def _dense_codes(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Codes renumbered without gaps, and the old code of each."""
     seen = np.zeros(size, bool)
-    seen[codes] = True
+    seen[codes[: 16 * size]] = True  # Unless some are rare, that meets them all.
+    if not seen.all():
+        seen[codes] = True
     return codes if seen.all() else (np.cumsum(seen) - 1).take(codes), np.flatnonzero(seen)
 
 
@@ -43,8 +45,10 @@ def aligned(left: tuple[K, ...], right: tuple[K, ...]) -> tuple[tuple[K, ...], n
     if left == right:
         return left, np.arange(len(left))
     places = dict(zip(left, count()))
-    found = np.array([places.setdefault(key, len(places)) for key in right], dtype=np.intp)
-    return tuple(places), found
+    found = np.fromiter(map(places.get, right, repeat(-1)), np.intp, len(right))
+    new = np.flatnonzero(found < 0).tolist()
+    found[new] = [places.setdefault(right[place], len(places)) for place in new]
+    return tuple(places) if new else left, found
 
 
 def united(labels: Sequence[tuple[K, ...]]) -> tuple[tuple[K, ...], list[np.ndarray]]:

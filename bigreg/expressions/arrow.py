@@ -224,4 +224,7 @@ def _bits(array: pa.Array, buffer: int) -> np.ndarray:
 
 
 def _nulls_as_nan(values: np.ndarray, array: pa.Array) -> np.ndarray:
-    return np.where(_bits(array, 0), values, np.nan) if array.null_count else values
+    if array.null_count:  # Twice as quick as `np.where`.
+        values = values.astype(np.result_type(values, np.nan))
+        values[np.flatnonzero(~_bits(array, 0))] = np.nan
+    return values
