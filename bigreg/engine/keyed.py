@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from bigreg.arrays import take_rows
 from bigreg.engine.programs import K, Program, T, in_lockstep
@@ -13,6 +14,7 @@ from bigreg.engine.protocols import Composite, Reduction
 from bigreg.sources.base import Batch
 
 Parts: TypeAlias = Callable[[Batch], Iterable[tuple[Any, Batch]]]  # Keys with their rows, which may overlap.
+Encoder: TypeAlias = Callable[[pa.RecordBatch], tuple[np.ndarray, Sequence[Any]]]  # Gives codes and keys.
 
 
 def by_key(programs: Mapping[K, Program[T]], parts: Parts, columns: Sequence[str]) -> Program[dict[K, T]]:
@@ -23,6 +25,10 @@ def by_key(programs: Mapping[K, Program[T]], parts: Parts, columns: Sequence[str
         return [states[key] if key in states else own.start() for key, own in wanted.items()]
 
     return in_lockstep(programs, one_pass)
+
+
+def batches_by_key(encode: Encoder, batch: Batch) -> Iterator[tuple[Any, Batch]]:
+    return batches_by_code(batch, *encode(batch.table))
 
 
 def batches_by_code(batch: Batch, codes: np.ndarray, keys: Sequence[K]) -> Iterator[tuple[K, Batch]]:

@@ -95,7 +95,7 @@ class KeptSource(WrappedSource):
         """A partition that holds no rows in memory."""
         if partition.key or partition.dependency is not None:
             return partition
-        recording = _Recording(self._store.file(0, sparing=not self.one_shot))
+        recording = Recording(self._store.file(0, sparing=not self.one_shot))
         for batch in partition.batches(self._max_rows):
             recording.append(batch)
         return _SpilledPartition(recording, partition.origin, partition.size, partition.rows)
@@ -107,7 +107,7 @@ class _Store:
     def __init__(self, token: str, folder: str | None) -> None:
         self._token, self._folder = token, folder
         self._files: dict[int, ScratchFile] = {}
-        self.recordings: dict[int, _Recording] = {}  # By the place of their partition.
+        self.recordings: dict[int, Recording] = {}  # By the place of their partition.
         self.full = False
 
     def file(self, place: int, sparing: bool = True) -> ScratchFile:
@@ -140,7 +140,7 @@ def _store_here(token: str, folder: str | None) -> _Store:
 
 
 @dataclass
-class _Recording:
+class Recording:
     """Batches in a scratch file. Sent to another process, it becomes a list of them."""
 
     file: ScratchFile
@@ -210,7 +210,7 @@ class _KeptPartition(WrappedPartition):
             try:
                 if self.stays and not store.full:
                     file = store.file(self.place)
-                    recording = recording or _Recording(file)
+                    recording = recording or Recording(file)
                     recording.append(batch)
             except ScratchError as error:
                 store.full = True

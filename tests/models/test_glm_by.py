@@ -10,7 +10,8 @@ from polars.testing import assert_frame_equal
 
 import bigreg
 from bigreg.cli import bigreg as command
-from bigreg.engine import ScratchFile
+from bigreg.engine import ScratchFile, buckets
+from bigreg.estimators.groups import members
 
 RNG = np.random.default_rng(5)
 X = RNG.normal(size=900)
@@ -107,3 +108,43 @@ def test_the_command_fits_by_group(files):
         json.loads(run.stdout)["rows"]
         == bigreg.glm_by("y ~ x", files, "key", "binomial").summary().to_dicts()
     )
+
+
+@pytest.fixture
+def sorting(monkeypatch):
+    """Sorts any groups into several buckets of several batches, and lists the buckets that were read."""
+    read, rows_of = [], buckets._rows_of
+    monkeypatch.setattr(members, "_FEW_VISITS", 0)
+    monkeypatch.setattr(buckets, "_BUCKETS", 3)
+    monkeypatch.setattr(buckets, "batch_rows", lambda width: 150)
+    monkeypatch.setattr(buckets, "_rows_of", lambda dealt, k: read.append(k) or rows_of(dealt, k))
+    return read
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "factor(y) ~ x + g", "y ~ x | g + I(x > 0)"])
+@pytest.mark.parametrize("subset", [None, "x > -1"])
+def test_scattered_groups_are_sorted_and_keep_their_fits(formula, subset, files, sorting):
+    fits = bigreg.glm_by(formula, files, "key", "binomial", subset=subset)
+    assert sorting == [0, 1, 2]
+    assert (list(fits), list(fits.failed), fits.n_missing_key) == (["a", "b", "c"], ["split"], 1)
+    for key, fit in fits.items():
+        alone = bigreg.glm(formula, ROWS.filter(key=key), "binomial", subset=subset)
+        assert_frame_equal(fit.tidy(vcov="HC1"), alone.tidy(vcov="HC1"))
+        assert_frame_equal(fit.glance(), alone.glance())
+        assert fit.summary().missing == alone.summary().missing
+    for scheduler in ("sync", "processes")[: 1 + (formula == "y ~ x" and bool(subset))]:
+        again = bigreg.glm_by(formula, files, "key", "binomial", subset=subset, scheduler=scheduler)
+        assert again.tidy().equals(fits.tidy())
+
+
+def test_groups_that_lie_together_are_not_sorted(tmp_path, sorting):
+    ROWS.write_parquet(tmp_path / "table", partition_by="g")
+    assert len(bigreg.glm_by("y ~ x", tmp_path / "table", "g", "binomial")) == 3
+    assert not sorting
+
+
+def test_a_fault_among_sorted_rows_names_its_file(files, tmp_path, sorting):
+    ROWS[:20].with_columns(x=np.inf).write_parquet(tmp_path / "odd.parquet")
+    with pytest.raises(bigreg.DataError, match=r"infinite value in .*odd\.parquet"):
+        bigreg.glm_by("y ~ x", files, "key", "binomial")
+    assert sorting

@@ -2,18 +2,20 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from bigreg.design.keys import Key, Keys
 from bigreg.design.rows import all_rows, usable_rows
 from bigreg.design.spec import SUBSET, Spec
 from bigreg.engine import Program, Reduction
-from bigreg.engine.keyed import batches_by_code, by_key
+from bigreg.engine.buckets import by_key_in_buckets
+from bigreg.engine.keyed import batches_by_code, batches_by_key, by_key
 from bigreg.errors import DataError, ModelError
 from bigreg.expressions.variables import Variable
 from bigreg.inference.coefficients import coefficient_tests, confidence_limits
@@ -28,7 +30,10 @@ from bigreg.sanitize import before_csv
 from bigreg.sources.base import Batch
 
 _MAX_GROUPS = 20_000
+# A visit is a group in a batch. It costs what some thousands of rows do, so many brief ones repay sorting.
+_ROWS_A_VISIT, _FEW_VISITS = 2000, 500
 _ONE_GROUP = "ask one group's model, as in models[key]"
+_Sized: TypeAlias = tuple[dict[Key, int], int]
 
 
 @dataclass(frozen=True)
@@ -60,20 +65,24 @@ class EachGroup(Estimator):
 
     def fit(self, spec: Spec, context: Context) -> Program[Estimate]:
         chosen = {key: own for key, own in spec.variables.items() if key == SUBSET}
-        sizes = dict((yield _Sizes(self.keys, replace(spec, variables=chosen))))
-        n_missing_key = sizes.pop(None, 0)
+        counts, visits = yield (sizing := _Sizes(self.keys, replace(spec, variables=chosen)))
+        sizes = {key: size for key, size in counts.items() if key is not None}
         if not sizes:
             rows = context.data + " in the subset" * bool(chosen)
             raise DataError(f"No row of {rows} has a value for {' and '.join(self.keys.names)}.")
         total = sum(sizes.values())
         each = {key: replace(context, share=size / total) for key, size in sizes.items()}
         programs = {k: _or_why_not(self.member.fit(self.keys.restrict(spec, k), each[k])) for k in sizes}
-        found = yield from by_key(programs, partial(_groups_of, self.keys), self.keys.columns)
+        if visits > max(total / _ROWS_A_VISIT, 2 * len(sizes), _FEW_VISITS):
+            columns = list(dict.fromkeys([*spec.columns, *self.keys.columns]))
+            found = yield from by_key_in_buckets(programs, sizing.encode, columns, total, context.execution)
+        else:
+            found = yield from by_key(programs, partial(batches_by_key, self.keys.encode), self.keys.columns)
         members = {key: own for key, (own, _) in found.items() if own}
         reasons = {key: reason for key, (own, reason) in found.items() if not own}
         if not members:
             raise ModelError(f"No group has a model. For the first: {next(iter(reasons.values()))}")
-        return MemberEstimates(spec, self.keys, members, reasons, n_missing_key)
+        return MemberEstimates(spec, self.keys, members, reasons, counts.get(None, 0))
 
 
 def _or_why_not(fit: Program[Estimate]) -> Program[tuple[Estimate | None, str]]:
@@ -85,13 +94,9 @@ def _or_why_not(fit: Program[Estimate]) -> Program[tuple[Estimate | None, str]]:
     return estimate, ""
 
 
-def _groups_of(keys: Keys, batch: Batch) -> Iterator[tuple[Key, Batch]]:
-    return batches_by_code(batch, *keys.encode(batch.table))
-
-
 @dataclass(frozen=True, eq=False)
-class _Sizes(Reduction[dict[Key, int]]):
-    """The rows of each key in the subset, and under None those without a key."""
+class _Sizes(Reduction[_Sized]):
+    """The rows of each key in the subset, and under None those without a key; and the number of visits."""
 
     keys: Keys
     chosen: Spec  # Its only variable is the subset, if there is one.
@@ -102,25 +107,30 @@ class _Sizes(Reduction[dict[Key, int]]):
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.keys.columns, *self.chosen.columns]))
 
-    def start(self) -> dict[Key, int]:
-        return {}
+    def start(self) -> _Sized:
+        return {}, 0
 
-    def absorb(self, state: dict[Key, int], batch: Batch) -> dict[Key, int]:
+    def absorb(self, state: _Sized, batch: Batch) -> _Sized:
         codes, keys = self.keys.encode(batch.table)
-        if self.chosen.variables:
-            codes = codes[
-                (codes < 0) | (all_rows(self.chosen, batch.table, batch.origin).number(SUBSET) != 0)
-            ]
+        codes = codes[(codes < 0) | self._in_subset(batch.table)]
         sizes = np.bincount(codes + 1, minlength=len(keys) + 1).tolist()
-        return self.merge(state, dict(zip([None, *keys], sizes, strict=True)))
+        return self.merge(state, (dict(zip([None, *keys], sizes, strict=True)), len(sizes) - sizes.count(0)))
 
-    def merge(self, left: dict[Key, int], right: dict[Key, int]) -> dict[Key, int]:
-        if len(total := Counter(left) + Counter(right)) > _MAX_GROUPS:
+    def merge(self, left: _Sized, right: _Sized) -> _Sized:
+        if len(total := Counter(left[0]) + Counter(right[0])) > _MAX_GROUPS:
             raise ModelError(
                 f"There are over {_MAX_GROUPS:,} groups of {' and '.join(self.keys.names)}; group by coarser "
                 "columns, or fit some of the groups at a time."
             )
-        return dict(total)
+        return dict(total), left[1] + right[1]
+
+    def encode(self, table: pa.RecordBatch) -> tuple[np.ndarray, tuple[Key, ...]]:
+        """As `Keys.encode`, where rows outside the subset have no key."""
+        codes, keys = self.keys.encode(table)
+        return np.where(self._in_subset(table), codes, -1), keys
+
+    def _in_subset(self, table: pa.RecordBatch) -> np.ndarray | bool:
+        return not self.chosen.variables or all_rows(self.chosen, table, "").number(SUBSET) != 0
 
 
 @dataclass(frozen=True, eq=False)
