@@ -147,7 +147,7 @@ class ResponseModels(Model, Mapping[str, Model], kind="responses"):
 
     def __getitem__(self, name: str) -> Model:
         if name not in self.estimate.names:
-            raise NoModelError(f"There is no response {name!r}{suggestion(str(name), self.estimate.names)}")
+            raise NoModelError(f"There is no model of {name!r}{suggestion(str(name), self.estimate.names)}")
         place, own = self.estimate.names.index(name), self.errors
         errors = OwnErrors(own.kind, own.covariance and own.covariance[place])
         return self.of(self.estimator, self.estimate.members[place], self.rows, errors)

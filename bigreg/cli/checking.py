@@ -69,16 +69,21 @@ def augment(
     help="The page to write.",
 )
 @click.option(
-    "--test", multiple=True, metavar="DATA", help="Other rows to measure the accuracy on. Repeatable."
+    "--test",
+    "test_data",
+    multiple=True,
+    metavar="DATA",
+    help="Other rows to measure the accuracy on. Repeatable.",
 )
 @optional_data
 @running
-def report(model_file: str, data: Any, out: str, test: tuple[str, ...], running: dict[str, Any]) -> None:
+def report(model_file: str, data: Any, out: str, test_data: Any, running: dict[str, Any]) -> None:
     """Write a model's accuracy, effects, summary and checks as one web page.
 
-    It reads the fit's files again. Give DATA only if they have moved.
+    It reads the fit's files again. Give DATA only if they have moved. The options for reading apply to
+    DATA and to --test; --split is of DATA if that is given.
     """
-    bigreg.load(model_file).report(out, test=list(test) or None, data=data, **running)
+    bigreg.load(model_file).report(out, test=test_data or None, data=data, **running)
 
 
 @click.command()

@@ -1,11 +1,15 @@
 """The options that say which model to make, and the printing of a model that a command made."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import click
 
 import bigreg
-from bigreg.cli.options import bundle, pairs, show, writable
+from bigreg.cli.options import WORDS, bundle, pairs, show, writable
+from bigreg.errors import ModelError, OptionError
 
 
 def loaded(_: click.Context, __: click.Parameter, path: str | None) -> Any:
@@ -50,6 +54,34 @@ def _model_target(ctx: click.Context, param: click.Parameter, path: str | None) 
 
 
 saved_to = click.option("-o", "--out", metavar="FILE", callback=_model_target, help="Save the model here.")
+
+
+def load_for(name: str, out: str | None) -> Any:
+    """The model that `out` is to follow from. Named one after the other, both may come from a glob."""
+    model = bigreg.load(name)
+    if out and (out, name) in pairwise(click.get_current_context().meta[WORDS]):
+        check_none_lost(out, [name], [model])
+    return model
+
+
+def check_none_lost(out: str, names: Sequence[str], models: Sequence[Any]) -> None:
+    """Let `out` replace only an input or an earlier result: the first of `-o *.bigreg` is neither."""
+    from bigreg.storage.atomic import located
+
+    store, target = located(out)
+    inputs = (located(name)[1] for name in names if not name.startswith(("http:", "https:")))
+    if not store.size(target) or target in inputs:
+        return
+    with suppress(ModelError):
+        earlier, files = bigreg.load(out), {claim.path for own in models for claim in own.rows.file_claims()}
+        old, new = (own.estimator.inherited.call.text(own.spec, "") for own in (earlier, models[0]))
+        chosen = earlier.rows.file_claims() if earlier.path and len(models) == 1 else ()
+        if any(claim[0] in files for claim in chosen or (earlier.rows.claims if old == new else ())):
+            return
+    raise OptionError(
+        f"{out} is no earlier result of {' and '.join(names)} and would be lost; name another file after "
+        "-o, or delete it first."
+    )
 
 
 def number_or_text(_: click.Context, __: click.Parameter, text: str | None) -> Any:

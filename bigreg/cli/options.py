@@ -146,6 +146,7 @@ running = bundle(
 )
 
 PIPED = "standard input"
+WORDS = "bigreg.words"  # The key of the command line among the context's `meta`.
 FORMS = click.Choice(["text", "json", "csv"])
 formatted = click.option("--format", "form", type=FORMS, default="text", help="How to print results.")
 model_argument = click.argument("model_file", metavar="MODEL")
@@ -168,20 +169,28 @@ def _piped(ctx: click.Context, __: click.Parameter, names: Sequence[str]) -> Seq
 
 
 def _opening(paths: Decorator) -> Decorator:
-    """Declare files and the options for reading them. The command gets `data`: a source, or None."""
+    """Declare files and the options for reading them. The command gets `data`: a source, or None.
+
+    If it takes `test_data` too, that is read in the same way. A split is of the first that is given.
+    """
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(command)
         def opened(data: Sequence[str], reading: dict[str, Any], **arguments: Any) -> Any:
-            if reading and not data:
+            both = {"data": data, "test_data": arguments.get("test_data")}
+            given = {name: files for name, files in both.items() if files}
+            if reading and not given:
                 raise click.UsageError("The options for reading files need the files too.")
             side = reading.pop("split", None)
             how = {name[6:]: reading.pop(name) for name in list(reading) if name.startswith("split_")}
             if how and not side:
                 raise click.UsageError(f"--split-{next(iter(how))} needs --split train or --split test.")
             options = {"format" if name == "input_format" else name: value for name, value in reading.items()}
-            source = bigreg.scan(list(data), **options) if data else None
-            return command(data=bigreg.split(source, **how)[side == "test"] if side else source, **arguments)
+            sources = {name: bigreg.scan(list(files), **options) for name, files in given.items()}
+            if side:
+                first = next(iter(given))
+                sources[first] = bigreg.split(sources[first], **how)[side == "test"]
+            return command(**{"data": None} | arguments | sources)
 
         return paths(_reading(opened))
 

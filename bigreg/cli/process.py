@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from bigreg.cli.options import PIPED
+from bigreg.cli.options import PIPED, WORDS
 from bigreg.errors import BigregError, OptionError
 from bigreg.sanitize import safe_message
 
@@ -29,6 +29,7 @@ class Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.meta[WORDS] = tuple(ctx.args)
         try:
             return super().invoke(ctx)
         except click.ClickException as error:

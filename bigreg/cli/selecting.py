@@ -11,6 +11,7 @@ from bigreg.cli.model_options import (
     deliver,
     families,
     forcing,
+    load_for,
     modelling,
     number_or_text,
     saved_to,
@@ -51,7 +52,7 @@ def step(
     """
     reading = {"data": given["data"], **given["running"]}
     with redirect_stdout(sys.stderr):
-        chosen = bigreg.load(model_file).step(force=force, trace=trace, **given["stepping"], **reading)
+        chosen = load_for(model_file, out).step(force=force, trace=trace, **given["stepping"], **reading)
     deliver(chosen, out, form, **reading)
 
 
@@ -68,7 +69,7 @@ def prune(
     model_file: str, out: str | None, form: str, data: Any, running: dict[str, Any], **asked: Any
 ) -> None:
     """Drop near-constant and highly correlated predictors."""
-    deliver(bigreg.load(model_file).prune(**asked, data=data, **running), out, form, data=data, **running)
+    deliver(load_for(model_file, out).prune(**asked, data=data, **running), out, form, data=data, **running)
 
 
 @click.command()
@@ -85,7 +86,7 @@ def subsets(
     model_file: str, out: str | None, form: str, subsetting: dict[str, Any], size: int | str, **asked: Any
 ) -> None:
     """List the best subsets of a saved model's terms."""
-    found = bigreg.load(model_file).subsets(**subsetting, **asked)
+    found = load_for(model_file, out).subsets(**subsetting, **asked)
     if out:
         found.model(size).save(out)
     show(found, form)

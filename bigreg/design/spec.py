@@ -10,6 +10,7 @@ from bigreg.design.coding import Coding, code
 from bigreg.design.contrasts import contrast_name
 from bigreg.errors import FormulaError, OptionError, suggestion
 from bigreg.expressions.basis import Basis
+from bigreg.expressions.interpreter import Interpreter
 from bigreg.expressions.values import Level
 from bigreg.expressions.variables import Variable, compile_variable
 from bigreg.formula import Formula
@@ -94,6 +95,15 @@ class Spec:
         terms = (*self.formula.terms, *self.formula.absorbed, self.formula.offsets, also)
         needed = {label for term in terms for label in term}
         return replace(self, variables={key: v for key, v in self.variables.items() if key in needed})
+
+    def pooling_unmet(self, levels: Mapping[str, Sequence[Level]]) -> Self:
+        """For new rows: `lump` also pools the levels that only rows outside the fit made common."""
+        basis, others = dict(self.basis), {k: v for k, v in self.basis.items() if not k.startswith("common(")}
+        for label in (label for label in levels if label.startswith("lump(") and not self.group):
+            own, met = self.variables[label], set(levels[label])
+            key = Interpreter(own.inputs, others).requests(own.expression)[0].key
+            basis[key] = tuple(level for level in basis[key] if level in met)
+        return replace(self, basis=basis)
 
     def check_response(self) -> None:
         """Refuse a response that is not one number for each row."""

@@ -338,10 +338,8 @@ def _as_variable(coding: Coding, column: int) -> Variable:
     ):
         contrast = term.contrasts.get(variable.label)
         if len(variable.suffixes) > 1 or (contrast and contrast.kind not in ("treatment", INDICATORS)):
-            raise ModelError(
-                f"Each column of the endogenous {variable.label} needs a first stage; "
-                "give them as separate terms, or in treatment contrasts."
-            )
+            remedy = "give it treatment contrasts" if contrast else "spell them out, as in d + I(d^2)"
+            raise ModelError(f"Each column of the endogenous {variable.label} needs a first stage; {remedy}.")
         level = contrast and level_label(
             coding.levels[variable.label][place + contrast.size - contrast.width]
         )

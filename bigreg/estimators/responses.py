@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bigreg.covariance.kinds import ErrorKind
 from bigreg.design.key_columns import key_name
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, Runner, together
-from bigreg.errors import FormulaError
+from bigreg.errors import FormulaError, ModelError
 from bigreg.expressions.interpreter import parse
 from bigreg.formula import Call, Name, column_names, deparse
 from bigreg.model.estimate import Estimate, PredictionRequest
@@ -19,8 +19,6 @@ from bigreg.model.row_set import Checksum
 from bigreg.moments.partial import Counts
 from bigreg.scoring.per_row import RowValues
 from bigreg.scoring.scorer import Scored, Scorer
-
-_ONE_RESPONSE = 'ask one response\'s model, as in models["y"]'
 
 
 def fit_responses(spec: Spec, fit: Callable[[Spec], Program[Estimate]], jointly: bool) -> Program[Estimate]:
@@ -48,8 +46,11 @@ class ResponseEstimates(Estimate):
     names: tuple[str, ...]
     members: tuple[Estimate, ...]
 
-    kind, noun = "responses", "a fit of several responses"
-    remedies: ClassVar[Mapping[Part, str]] = {COEFFICIENTS: _ONE_RESPONSE}
+    kind, noun = "responses", "a mapping of models"
+
+    @property
+    def remedies(self) -> Mapping[Part, str]:  # type: ignore[override]
+        return {COEFFICIENTS: f'ask one of them, as in models["{self.names[0]}"]'}
 
     @property
     def parts(self) -> frozenset[Part]:
@@ -113,6 +114,8 @@ def _member_specs(spec: Spec) -> dict[str, Spec]:
     """The spec of each response, by its name. Each has the variables of all, and so their rows."""
     whole, formula = spec.response, spec.formula
     call = parse(whole.expression)
+    if len(whole.suffixes) == 1:
+        raise ModelError("First stages follow from their model; change that, and call first_stage() again.")
     if not (
         isinstance(call, Call) and call.function == "cbind" and len(call.arguments) == len(whole.suffixes)
     ):

@@ -237,7 +237,8 @@ class Estimate(ABC):
         if request.new_rows:
             null = self.data_fit.null_directions() if COVARIANCE in self.parts else None
             checks = None if null is None else Multiplier.of(scorer.coding, null)
-            scorer = replace(scorer, spec=request.new_rows, drop_unseen=request.drop_unseen, null=checks)
+            spec = request.new_rows.pooling_unmet(self.coding.levels)
+            scorer = replace(scorer, spec=spec, drop_unseen=request.drop_unseen, null=checks)
         return scorer, Prediction(request.names, band)
 
     @property

@@ -60,7 +60,8 @@ RECORDS = {
     "family": ("estimators.glm.families:Family", "name link_name variance_name outcomes parameter estimated"),
     "likelihood": (
         "estimators.glm.likelihood:Likelihood",
-        "deviance slack log_likelihood iterations null_model null_intercept separated n_separated infinite",
+        "deviance slack log_likelihood iterations null_model null_intercept separated n_separated infinite "
+        "theta_error",
     ),
     "perfect cells": ("estimators.glm.likelihood:PerfectCells", "term cells sides counts"),
     "null model": ("estimators.glm.likelihood:NullModel", "weight mean deviance constant"),

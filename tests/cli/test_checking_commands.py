@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 
 import polars as pl
 import pytest
@@ -45,6 +46,15 @@ def test_augment_keeps_text_from_a_spreadsheet():
     rows = pl.read_csv(io.StringIO(run("augment m.bigreg --keep note --dfbetas")))
     assert rows["note"].unique().to_list() == ["'=1+1"]
     close(rows["dfbetas_x"].drop_nulls()[:12], ANSWERS["numbers"]["rows"]["dfbetas_x"])
+
+
+def test_report_reads_its_test_rows_by_the_flags(tmp_path):
+    ROWS.write_csv("new.csv", separator=";", null_value="none")
+    run("report m.bigreg --test new.csv --sep ; --na none --split test")
+    _, held_out = bigreg.split(bigreg.scan("new.csv", na=["none"]))
+    bigreg.load("m.bigreg").report("wanted.html", test=held_out)
+    found, wanted = ((tmp_path / name).read_text("utf-8") for name in ("report.html", "wanted.html"))
+    assert re.findall("<table.*?</table>", found, re.S) == re.findall("<table.*?</table>", wanted, re.S) != []
 
 
 def test_report_of_moved_data(tmp_path):

@@ -99,6 +99,18 @@ def test_a_merger_replaces_only_an_input_or_an_earlier_merger():
         assert bigreg.load(out).nobs == 6 * len(inputs)
 
 
+@pytest.mark.parametrize("call", ["step", "prune", "subsets", "extend"])
+def test_a_glob_of_two_models_loses_neither(call):
+    bigreg.lm("y ~ x", "old.parquet").save("a.bigreg")
+    ROWS.with_columns(pl.col("y") + 1).write_parquet("0.parquet")
+    before, data = contents(), ["0.parquet"] * (call == "extend")
+    assert "would be lost" in run(call, "-o", "a.bigreg", "m.bigreg", *data).stderr
+    assert contents() == before
+    assert run(call, "m.bigreg", *data, "-o", "a.bigreg").exit_code == 0
+    if call != "subsets":
+        assert run(call, "-o", "a.bigreg", "m.bigreg", *data).exit_code == 0
+
+
 def test_a_model_replaces_only_a_model(fit):
     before = contents()
     for model in (fit, bigreg.lm_by("y ~ x", ROWS, "g")):

@@ -133,6 +133,14 @@ def test_lump_pools_rare_and_unseen_levels(term, kept, tmp_path):
     assert found == [pytest.approx(other), pytest.approx(other), None]
 
 
+def test_lump_pools_a_level_that_is_common_only_outside_the_subset():
+    fit = bigreg.lm("t ~ lump(zone, n = 3)", CLAIMS, subset="zone != 'c'")
+    new = pl.DataFrame({"zone": ["c", "new"]})
+    other = CLAIMS.filter(~pl.col("zone").is_in(list("bcd")))["t"].mean()
+    assert fit.predict(new)["fitted"].to_list() == pytest.approx([other, other])
+    assert "'c'" not in fit.to_sql()
+
+
 def test_lump_keeps_ties_and_orders_numbers_by_value():
     rows = pl.DataFrame({"k": [10, 10, 9, 9, 2, 2, 2, 1, None], "y": np.arange(9.0)})
     assert list(bigreg.lm("y ~ 0 + lump(k, n = 2)", rows).coef()) == [

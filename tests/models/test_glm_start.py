@@ -30,6 +30,18 @@ def test_a_nightly_refit_takes_few_passes(rows, family, passes, tmp_path):
     assert fit.glance()["null_deviance"][0] == pytest.approx(fresh.glance()["null_deviance"][0], rel=1e-5)
 
 
+@pytest.mark.parametrize(("response", "family"), [("y", "poisson"), ("I(y > 0)", "binomial")])
+def test_rare_levels_that_move_a_little_cost_no_pass(response, family):
+    rng, n = np.random.default_rng(0), 60_000
+    g, x = rng.geometric(0.15, n).clip(max=25), rng.normal(size=n)
+    rows = pl.DataFrame({"g": g, "x": x, "y": rng.poisson(np.exp(x / 3 - 1.5))})
+    model = partial(bigreg.glm, f"{response} ~ x + factor(g)", family=family)
+    fit, fresh = model(rows, start=model(rows.head(59_700))), model(rows)
+    assert fit.run["rows_read"] == 2 * n
+    assert fit.coef() == pytest.approx(fresh.coef(), abs=1e-7)
+    np.testing.assert_allclose(fit.tidy()["std_error"], fresh.tidy()["std_error"], rtol=1e-4)
+
+
 def test_a_perfect_level_costs_a_refit_no_pass(rows):
     rows = rows.with_columns(g=pl.when((pl.col("y") == 0) & (pl.col("x") > 2)).then(9).otherwise("g"))
     model = partial(bigreg.glm, FORMULA, family="tweedie", power=1.5)

@@ -104,6 +104,17 @@ def test_an_endogenous_term_of_several_columns_has_a_summary_and_tests(effects):
     assert f": {strength:.4g} on 3" in str(whole.summary())
 
 
+def test_the_mapping_of_first_stages_names_its_own_models():
+    stages = bigreg.lm("y ~ 1 | x ~ age", ROWS).first_stage()
+    for ask, words in [
+        (lambda: stages.diagnose(), r'models\["x"\]'),
+        (lambda: stages["age"], "no model of 'age'; there are 'x'"),
+        (lambda: stages.extend(ROWS), "call first_stage"),
+    ]:
+        with pytest.raises(bigreg.ModelError, match=words):
+            ask()
+
+
 def test_an_aliased_endogenous_column_has_no_first_stage():
     with pytest.raises(bigreg.ModelError, match="no first stage"):
         bigreg.lm("y ~ x | I(2 * x) ~ age", ROWS).first_stage()

@@ -20,7 +20,7 @@ from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.maximum_likelihood import deviance_if_any
 from bigreg.estimators.glm.perfect_cells import Screen, Tallying
 from bigreg.estimators.glm.separation import SeparationCheck
-from bigreg.estimators.glm.theta import check_finite, theta_step
+from bigreg.estimators.glm.theta import check_finite, theta_error, theta_step
 from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, iterate
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
@@ -63,7 +63,12 @@ def maximise_absorbed(
     deviance = max(sums["deviance"] - trial.decrement, 0.0)
     whole = null_model.log_likelihood(family, sums["whole"] - sums["deviance"] + deviance, within.counts.nobs)
     likelihood = Likelihood(
-        deviance, 2 * trial.decrement + null_model.rounding(family), whole, count, null_model
+        deviance,
+        2 * trial.decrement + null_model.rounding(family),
+        whole,
+        count,
+        null_model,
+        theta_error(family, sums),
     )
     null_deviance = null_model.deviance
     if spec.formula.offsets or (family.estimated and screen.separated):

@@ -127,6 +127,7 @@ class GlmEstimate(PlainEstimate):
             "iterations": found.iterations,
             "n_separated": found.n_separated,
             **self.family.parameters,
+            **({"theta_std_error": found.theta_error} if self.family.estimated else {}),
         }
 
     def summary(self, usual: Summary, covariance: Covariance) -> Summary:

@@ -141,6 +141,7 @@ class Likelihood:
     log_likelihood: float
     iterations: int
     null_model: NullModel
+    theta_error: float = np.nan  # The standard error of an estimated theta.
     null_intercept: float = np.nan  # Beside offsets, where the null model takes passes of its own.
     separated: tuple[PerfectCells, ...] = ()  # In the order in which they were found.
     n_separated: int = 0  # Their rows.

@@ -15,7 +15,7 @@ from bigreg.estimators.glm.fisher import FisherStep
 from bigreg.estimators.glm.likelihood import Likelihood, NullModel
 from bigreg.estimators.glm.perfect_cells import Screen, ScreenedStep
 from bigreg.estimators.glm.separation import SeparationCheck, at_rest
-from bigreg.estimators.glm.theta import check_finite, theta_step
+from bigreg.estimators.glm.theta import check_finite, theta_error, theta_step
 from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, check_sample, iterate
 from bigreg.inference.fit import Fit
 from bigreg.linalg.triangular import column_norms, solve_upper, triangle
@@ -131,7 +131,7 @@ class _Likelihood(Problem):
             family, sums["whole"] - sums["deviance"] + deviance, trial.fit.counts.nobs
         )
         slack = 2 * trial.decrement + null_model.rounding(family)
-        likelihood = Likelihood(deviance, slack, log_likelihood, count, null_model)
+        likelihood = Likelihood(deviance, slack, log_likelihood, count, null_model, theta_error(family, sums))
         return Maximum(trial.found.partial, self._screen.noted(likelihood, trial.fit.rank), family)
 
     def solve(self, start: Iterate | None, limits: Limits) -> Program[tuple[Trial, int]]:
@@ -251,7 +251,11 @@ class _Likelihood(Problem):
             return False
         # Sums over all rows hide a rare level that is still on its way, but its standard error does not.
         now, before = (each.fit.spread(column_norms(each.fit.solution.inverse.T)) for each in (trial, base))
-        return not (abs(now - before) > 5 * np.sqrt(tolerance) * now).any()
+        change = abs(now - before) / now
+        lagging = change * abs(trial.step) > 100 * tolerance * abs(
+            moved
+        )  # Its changes shrink as the steps do.
+        return not (lagging & (change > 5 * np.sqrt(tolerance))).any()
 
     def overshot(self, trial: Trial, base: Trial) -> bool:
         # The deviance alone cannot say: near the top its changes drown in rounding, and it is capped for
@@ -324,7 +328,7 @@ class _Approximate(_Likelihood):
 
 
 def _by_rates(spec: Spec, point: Iterate, last: Iterate, fit: Fit) -> Iterate:
-    """The next point under the log link, with the long steps of single levels made exact.
+    """The next point under the log link, with the steps of single levels made exact.
 
     Scoring moves a level by its actual over its expected less one, and the log of that ratio is wanted.
     """
@@ -337,7 +341,7 @@ def _by_rates(spec: Spec, point: Iterate, last: Iterate, fit: Fit) -> Iterate:
             own, weights = steps[term.columns], column_norms(fit.factor[:, term.columns]) ** 2
             treatment = contrast_of(coding.variables[label], spec.contrasts) == "treatment"
             if treatment and abs(own @ weights) < 0.1 * fit.factor[0, 0] ** 2:  # Or the reference is moving.
-                ends[term.columns] += np.where(abs(own) > 0.1, np.log1p(own.clip(-0.95)) - own, 0)
+                ends[term.columns] += np.where(abs(own) > 0.003, np.log1p(own.clip(-0.95)) - own, 0)
     return replace(point, coefficients=ends)
 
 

@@ -4,6 +4,8 @@ from bigreg.output import numbers
 from bigreg.output.summary import QUANTILE_NAMES, Summary
 from bigreg.output.table import plain
 
+_PARAMETERS = {"theta": "Theta", "theta_std_error": "Std. Err. of theta", "power": "Power"}
+
 
 class GlmSummary(Summary):
     """Prints as R's `summary.glm` does."""
@@ -24,9 +26,9 @@ class GlmSummary(Summary):
             *self.missing_lines(),
             f"AIC: {numbers.format_numbers([facts['aic']], 5)[0] or 'NA'}",
             *(
-                f"{name.title()}: {numbers.format_number(facts[name], 5)}"
-                for name in ("theta", "power")
-                if name in facts
+                f"{title}: {numbers.format_number(facts[name], 5)}"
+                for name, title in _PARAMETERS.items()
+                if facts.get(name) is not None
             ),
             "",
             f"Number of Fisher Scoring iterations: {facts['iterations']}",

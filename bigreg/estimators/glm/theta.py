@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from bigreg.errors import ConvergenceError
-from bigreg.estimators.glm.families import Observed
+from bigreg.estimators.glm.families import Family, Observed
 
 _LONGEST = 2.0  # Of a step in the log of theta.
 _POISSON = 1e5  # With theta this many times the mean, the variance is the Poisson's.
@@ -35,6 +35,12 @@ def theta_step(sums: Mapping[str, float]) -> tuple[float, float]:
     else:  # Near the Poisson the likelihood is flat in theta, but a parabola in its inverse.
         step = -min(float(np.log1p(slope / (slope - bend))), _LONGEST) if bend > slope else -_LONGEST
     return step, step * slope
+
+
+def theta_error(family: Family, sums: Mapping[str, float]) -> float:
+    """The standard error of an estimated theta, from the curvature at the fitted means, as in MASS."""
+    bend = sums["theta bend"] + sums["theta slope"] if family.estimated else 0.0
+    return family.parameters["theta"] / bend**0.5 if bend > 0 else np.nan
 
 
 def check_finite(theta: float, mean: float, response: str) -> None:
