@@ -1,6 +1,7 @@
 """Evening out the sizes of batches."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import groupby, pairwise
 from typing import TypeVar
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from bigreg.arrays import by_code, is_null, stored_text
 from bigreg.sources.base import SEVERAL_FILES, Batch
+from bigreg.sources.columns import ColumnsWhere
 
 T = TypeVar("T", pa.Table, pa.RecordBatch)
 
@@ -42,7 +44,7 @@ def rows_between(batch: Batch, start: int, stop: int) -> Batch:
 
 def cut_by_text(table: T) -> list[T]:
     """The rows in parts that hold about `TEXT_BYTES` of long text at most, unless one row has more."""
-    if np.sum(sizes := _long_text(table)) <= TEXT_BYTES:
+    if (sizes := _long_text(table)) is None or sizes.sum() <= TEXT_BYTES:
         return [table]
     ends: np.ndarray = np.cumsum(sizes)
     parts: np.ndarray = (ends - 1).clip(0) // even_step(int(ends[-1]), TEXT_BYTES)
@@ -52,7 +54,7 @@ def cut_by_text(table: T) -> list[T]:
 
 def long_text_bytes(table: pa.Table | pa.RecordBatch) -> int:
     """The room that rows take beyond what their number suggests."""
-    return int(np.sum(_long_text(table)))
+    return 0 if (sizes := _long_text(table)) is None else int(sizes.sum())
 
 
 def varies_in_size(dtype: pa.DataType) -> bool:
@@ -60,17 +62,18 @@ def varies_in_size(dtype: pa.DataType) -> bool:
     return dtype.id in _WITH_OFFSETS or dtype.id in _VIEWS or dtype.id == _DICTIONARY or dtype.num_fields > 0
 
 
-def _long_text(table: pa.Table | pa.RecordBatch) -> np.ndarray | int:
-    """For each row, the bytes by which its values are longer than short text; or a plain 0."""
-    total: np.ndarray | int = 0
-    for place, dtype in enumerate(table.schema.types):
-        if varies_in_size(dtype) and len(table):
-            column = table.column(place)
-            chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-            found = [_excess(chunk) for chunk in chunks]
-            if any(sizes.any() for sizes in found):
-                total = total + np.concatenate(list(map(np.broadcast_to, found, map(len, chunks))))
-    return total
+_varied_columns = ColumnsWhere(varies_in_size)
+
+
+def _long_text(table: pa.Table | pa.RecordBatch) -> np.ndarray | None:
+    """For each row, the bytes by which its values are longer than short text. None if none are."""
+    excesses = []
+    for column in map(table.column, _varied_columns(table.schema) if len(table) else ()):
+        chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+        found = [_excess(chunk) for chunk in chunks]
+        if any(sizes.any() for sizes in found):
+            excesses.append(np.concatenate(list(map(np.broadcast_to, found, map(len, chunks)))))
+    return reduce(np.add, excesses) if excesses else None
 
 
 def _excess(column: pa.Array) -> np.ndarray:

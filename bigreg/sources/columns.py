@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -46,6 +46,24 @@ def kind(dtype: pa.DataType) -> str:
             if test(dtype):
                 return name
     return str(dtype)
+
+
+class ColumnsWhere:
+    """The places and names of the columns whose type passes a test.
+
+    It remembers its last schema, since looking at each type takes as long as decoding a tiny file.
+    """
+
+    def __init__(self, test: Callable[[pa.DataType], bool]) -> None:
+        self._test = test
+        self._last: tuple[pa.Schema, dict[int, str]] = pa.schema([]), {}
+
+    def __call__(self, schema: pa.Schema) -> dict[int, str]:
+        known, found = self._last
+        if not schema.equals(known):
+            found = {place: field.name for place, field in enumerate(schema) if self._test(field.type)}
+            self._last = schema, found
+        return found
 
 
 def zone_words(zone: str | None) -> str:

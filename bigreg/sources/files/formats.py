@@ -114,14 +114,13 @@ class Reader(ABC):
         return {}
 
 
-def _format_of(file: File, stream: pa.NativeFile, options: ReadOptions) -> str:
+def _format_of(file: File, stream: pa.NativeFile, size: int, options: ReadOptions) -> str:
     """The format that was given, or else the one that the first bytes show, or else the name."""
     if file.delta:
         return "delta"
     if options.format:
         return options.format
-    head = stream.read_at(min(_HEAD, stream.size()), 0) if stream.size() else b""
-    if not head:
+    if not size or not (head := stream.read_at(min(_HEAD, size), 0)):
         raise DataError(f"{file.path} is empty, without even a header; write it again, or leave it out.")
     return _signed_format(head) or _unsigned_format(file, head, options)
 
@@ -155,7 +154,7 @@ def open_reader(file: File, options: ReadOptions) -> Iterator[Reader]:
         # A tiny file is fetched at once, rather than by a request for each column.
         size = stream.size()
         whole = stream if size > TINY_FILE else pa.BufferReader(stream.read_buffer(size) if size else b"")
-        yield _reader_type(_format_of(file, whole, options))(file, whole, options)
+        yield _reader_type(_format_of(file, whole, size, options))(file, whole, options)
 
 
 @cache

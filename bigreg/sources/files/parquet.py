@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from bigreg.arrays import blank_rows
 from bigreg.lazy import cached_property
 from bigreg.sources.batching import SHORT_TEXT, TEXT_BYTES, even_step, long_text_bytes, varies_in_size
-from bigreg.sources.columns import declared_levels, kind
+from bigreg.sources.columns import ColumnsWhere, declared_levels, kind
 from bigreg.sources.files.formats import Piece, cut
 from bigreg.sources.files.listing import File
 from bigreg.sources.files.options import ReadOptions
@@ -32,6 +32,8 @@ _CODE_BYTES = 3  # The most that a row takes in a column that is stored with a d
 _MANY_COLUMNS = 32  # The dictionaries of fewer take less room than their batches.
 
 _footers: dict[tuple[str, object], pq.FileMetaData] = {}  # Of the last two files.
+_text_columns = ColumnsWhere(lambda dtype: kind(dtype) == "text")
+_varied_columns = ColumnsWhere(varies_in_size)
 
 
 class ParquetReader(TypedReader):
@@ -40,9 +42,8 @@ class ParquetReader(TypedReader):
     def __init__(self, file: File, stream: pa.NativeFile, options: ReadOptions) -> None:
         super().__init__(file, stream, options)
         # Every piece of a file needs its footer, which can take longer to parse than the piece.
-        self._parquet = self._open(
-            stream, metadata=_shared_footer(file) if stream.size() > _LARGE_FILE else None
-        )
+        is_large = not isinstance(stream, pa.BufferReader) and stream.size() > _LARGE_FILE
+        self._parquet = self._open(stream, metadata=_shared_footer(file) if is_large else None)
         self._metadata = self._parquet.metadata
         self.stored = self._parquet.schema_arrow
         self.names = self.stored.names
@@ -154,13 +155,14 @@ class ParquetReader(TypedReader):
         if not len(schema):
             yield blank_rows(rows), 1.0
             return
-        text = [name for name in schema.names if kind(self.stored.field(name).type) == "text"]
-        checked = _validated if any(field.type == pa.string() for field in schema) else lambda batch: batch
+        names = schema.names
+        text = _among(names, _text_columns(self.stored))
+        checked = _validated if text and pa.string() in schema.types else lambda batch: batch
 
         def batches(codable: list[str]) -> Iterator[pa.RecordBatch]:
-            coded, most = self._text_plan(groups, schema.names, codable)
+            coded, most = self._text_plan(groups, names, codable)
             reader = self._reader_of(coded, len(schema), piece)
-            return self._batches(reader, groups, schema.names, piece, min(max_rows, most))
+            return self._batches(reader, groups, names, piece, min(max_rows, most))
 
         done = 0
         try:
@@ -182,10 +184,11 @@ class ParquetReader(TypedReader):
 
         Arrow's dictionary gathers every value of a row group, so it suits only columns that are stored small.
         """
-        varied = [name for name in names if varies_in_size(self.stored.field(name).type)]
+        if not (varied := _among(names, _varied_columns(self.stored))):
+            return codable, sys.maxsize
         filled = list(map(self._metadata.row_group, filter(self._rows, groups)))
         is_small = varied == codable and sum(group.total_byte_size for group in filled) <= TEXT_BYTES
-        if not (varied and filled) or is_small or not self._has_sound_chunks(groups, self._leaves_of(varied)):
+        if not filled or is_small or not self._has_sound_chunks(groups, self._leaves_of(varied)):
             return codable, sys.maxsize
         coded, row_bytes = [], 0.0
         for name in varied:
@@ -243,6 +246,10 @@ class ParquetReader(TypedReader):
             return self._parquet
         coded = self._leaves_of(text)
         return self._open(stream, metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
+
+
+def _among(names: list[str], columns: dict[int, str]) -> list[str]:
+    return list(filter(set(columns.values()).__contains__, names))
 
 
 def _range(chunk: pq.ColumnChunkMetaData) -> Range:

@@ -1,12 +1,13 @@
 """Looking at files before a pass: their stamps, their pieces, and the requests that fetch those."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from bigreg import storage
-from bigreg.sources.base import ParallelMap, map_in_groups, serial_map
+from bigreg.sources.base import ParallelMap, map_in_groups
 from bigreg.sources.columns import check_names
 from bigreg.sources.files.formats import TINY_FILE, Piece, Reader, open_reader
 from bigreg.sources.files.identity import fingerprint
@@ -23,6 +24,7 @@ _SMALL_FILE = 8 << 20  # Up to this size a file is one piece, and is not opened 
 _FETCHED_WHOLE = 1 << 20  # Of a larger file, only the columns that are read are fetched.
 _SHORT_FOOTER = 1 << 19  # A longer one is fetched for a file's first piece alone.
 _FEW_FILES = 8  # Looking at so few local files takes less time than handing out the work.
+_QUICK = 0.002  # Seconds for those. Then nothing waits for a disk, and threads would only contend.
 
 
 class Survey(NamedTuple):
@@ -38,7 +40,14 @@ def survey_all(
     survey = partial(_survey, columns, options, is_first)
     if files[0].store.scheme:
         return concurrently(survey, files)
-    return map_in_groups(survey, files, parallel_map if len(files) > _FEW_FILES else serial_map, least=64)
+    found: list[Survey] = []
+    for start in range(0, len(files), _FEW_FILES):
+        began = time.perf_counter()
+        found += map(survey, files[start : start + _FEW_FILES])
+        if time.perf_counter() - began > _QUICK:
+            break
+    rest = files[len(found) :]
+    return found + (map_in_groups(survey, rest, parallel_map, least=64) if rest else [])
 
 
 def _survey(columns: list[str], options: ReadOptions, is_first: bool, file: File) -> Survey:

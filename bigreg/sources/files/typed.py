@@ -38,7 +38,7 @@ def retyped(
     batch: pa.RecordBatch, schema: pa.Schema, types: Mapping[str, str], origin: str
 ) -> pa.RecordBatch:
     """A batch whose columns named in `types` hold the schema's kind: numbers, booleans or text."""
-    for name in types.keys() & schema.names & set(batch.schema.names):
+    for name in types.keys() & schema.names & set(batch.schema.names) if types else ():
         column, wanted = batch[name], pa.float64() if types[name] == "number" else schema.field(name).type
         if _converts(column.type, wanted):
             try:
