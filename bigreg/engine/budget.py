@@ -26,7 +26,7 @@ _LEAST_ROOM = 150_000_000  # For a pass, however little a budget leaves beside t
 BATCH_COPIES = 4  # A batch as stored, as decoded, as numbers, and a working copy.
 _LEAST_TASK = 64_000_000  # However narrow a batch is, it may hold long text, or come from a block of CSV.
 _TOTAL_BYTES = 240_000_000  # Without a budget.
-_WINDOW_BYTES = 112_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
+_WINDOW_BYTES = 96_000_000  # Without a budget. It hides 40 ms a request at about 1 GB/s.
 _SLIGHT_BYTES = 600_000_000  # Without a budget, a smaller process keeps the memory that it frees.
 _STATE_COPIES = 3  # Two states and their merger.
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -47,10 +47,10 @@ def total_bytes(memory: int | None) -> int:
     return max(0, memory - PROCESS_BYTES - KERNEL_BYTES - BATCH_COPIES * BATCH_BYTES) // 2
 
 
-def fetch_window(memory: int | None) -> int:
-    """The bytes that a process may fetch ahead of its readers."""
+def fetch_window(memory: int | None, columnar: bool = False) -> int:
+    """The bytes that a process may fetch ahead of its readers, who get through columns faster than text."""
     if memory is None:
-        return _WINDOW_BYTES
+        return _WINDOW_BYTES * (1 + columnar)
     return min(max((memory - PROCESS_BYTES) // 6, 16_000_000), 500_000_000)
 
 

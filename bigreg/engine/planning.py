@@ -67,7 +67,7 @@ class Plan:
         need.check(memory := execution.memory)
         if memory and work.in_order:
             memory -= total_bytes(memory)
-        window = fetch_window(memory)
+        window = fetch_window(memory, isinstance(partitions, Sequence) and all(p.rows for p in partitions))
         if memory and isinstance(partitions, Sequence) and any("://" in part.origin for part in partitions):
             memory -= window
         cores, at_once = (1, 1) if small and not workers.remote else workers.capacity(need, memory)

@@ -14,7 +14,7 @@ from bigreg.sanitize import safe_logger
 log = safe_logger("bigreg.engine")
 
 RETRY_WAITS = (0.1, 0.5, 2.0, 5.0)
-REQUESTS = 64  # The most that are in flight at once. They wait for storage, so the cores do not matter.
+REQUESTS = 96  # The most that are in flight at once. They wait for storage, so the cores do not matter.
 
 
 class TransientError(DataError):
