@@ -206,6 +206,9 @@ class Store:
             self._filesystem().create_dir(os.path.dirname(self._path(location)))
         with self._filesystem().open_output_stream(self._path(location), compression=None) as stream:
             yield stream
+        if not self.scheme and sys.platform == "linux":
+            with open(location, "rb") as file:  # This starts the writing that `move` would wait for.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def move(self, location: str, target: str) -> None:
         """Give a finished file its name, once it is on the disk."""
