@@ -19,6 +19,7 @@ from bigreg.linalg.triangular import column_norms
 from bigreg.scoring.measures import Measure, Question
 from bigreg.scoring.scorer import Scored, Scorer
 
+_RUN = 4096  # Rows that are copied at once, so that they stay in cache.
 _SPANNED = 1e-9  # A column with less than this share of its squares left lies in the model already.
 
 
@@ -26,7 +27,10 @@ def _projections(scored: Scored, z: np.ndarray, other: np.ndarray) -> np.ndarray
     """For each row of z, weighted: z'z, z'other and U'z, with U the whitened columns."""
     whitener, size = scored.scorer.whitener, len(other)
     weighted = z if scored.weights is None else z * scored.weights
-    cross = np.dot(np.array([other, np.ones(size), *whitener.numbers(scored.matrix)]), weighted.T)
+    columns = [other, np.ones(size), *whitener.numbers(scored.matrix)]
+    cross = np.zeros((len(columns), len(z)))
+    for run in (slice(start, start + _RUN) for start in range(0, size, _RUN)):
+        cross += np.dot(np.array([column[run] for column in columns]), weighted[:, run].T)
     cells = [np.zeros((0, len(z)))]
     for one_hot in whitener.one_hots(scored.matrix):
         indicators = one_hot.transposed()

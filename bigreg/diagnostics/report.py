@@ -9,11 +9,11 @@ from bigreg.diagnostics import overview
 from bigreg.diagnostics.diagnosis import diagnosis
 from bigreg.diagnostics.generalised import is_discrete
 from bigreg.diagnostics.plots.figures import NothingToPlot, Pictures, held_out_figure
-from bigreg.engine import Options, Program, Runner, known, together
+from bigreg.engine import Options, Runner, known, together
 from bigreg.errors import DataError
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.collinearity import condition_indices, variance_inflation
-from bigreg.interpretation.averages import Population
+from bigreg.interpretation.averages import AskedRows
 from bigreg.interpretation.events import event_terms
 from bigreg.model.estimate import Estimate
 from bigreg.model.fitted import Fitted, covariance_program, own_rows
@@ -68,22 +68,21 @@ def report(
             runner.keep(model.spec.columns)
             covariance = runner.run(covariance_program(model, runner))
             tested = None if test is None else ask_held_out(model, partial(_tested, estimate), test, options)
-            checked, effects = _checked_with_effects(model, covariance, runner, options)
+            checked, effects = _checked_with_effects(model, covariance, runner)
             temporary.write_text(_page(model, covariance, checked, effects, tested), encoding="utf-8")
 
 
-def _checked_with_effects(model: Fitted, covariance: Covariance, runner: Runner, options: Any) -> list[Any]:
+def _checked_with_effects(model: Fitted, covariance: Covariance, runner: Runner) -> list[Any]:
     """Effects set rows to values that a formula such as log(x - z) may not allow. Then fewer are shown."""
-    population = Population(model, None, "error", options)
-    population.runner = runner
+    estimate, rows = model.estimate, AskedRows(model, runner)
 
-    def run(effects: Program[list[str]]) -> list[Any]:
-        checked = model.estimate.asking(_checked(model.estimate, covariance, runner), runner)
-        return runner.run(together(checked, effects))
+    def run(effects: Question[list[str]]) -> list[Any]:
+        both = together(_checked(estimate, covariance, runner), rows.asking(effects))
+        return runner.run(estimate.asking(both, runner))
 
     for curves in (True, False):
         with suppress(DataError):
-            return run(overview.effects(population, covariance, curves))
+            return run(overview.effects(rows, covariance, curves))
     return run(known([]))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from bigreg.design.keys import Keys
 from bigreg.design.new_rows import open_like
 from bigreg.design.preparing import as_expression
 from bigreg.design.spec import WEIGHTS
-from bigreg.engine import Execution, Program, Runner, Wrapper, known, once, together
+from bigreg.engine import Execution, Program, Runner, Wrapper, known, once, through, together
 from bigreg.errors import DataError, check_choice
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
@@ -20,10 +20,12 @@ from bigreg.model.estimate import PredictionRequest
 from bigreg.model.fitted import Fitted, covariance_of, covariance_program, own_rows
 from bigreg.model.parts import COVARIANCE
 from bigreg.output.table import Table
-from bigreg.scoring.measures import Rescoring, on_scored_rows
+from bigreg.scoring.measures import Question, Rescoring, on_scored_rows
 from bigreg.scoring.scorer import Scored, Scorer
 from bigreg.sources import open_source
 from bigreg.tables.coefficients import error_notes
+
+T = TypeVar("T")
 
 _RESULTS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
@@ -131,7 +133,12 @@ class AskedRows(Population):
         self.model, self.runner, self.request = model, runner, None
 
     def measure(self, measure: Any) -> Program[Any]:
-        return once(_Rescored(measure, replace(self.model.estimate.scorer(), drop_weightless=True)))
+        return once(measure)
+
+    def asking(self, question: Question[T]) -> Question[T]:
+        """A question about these rows, whose measures share one scoring by the scorer of `predict`."""
+        scorer = replace(self.model.estimate.scorer(), drop_weightless=True)
+        return through(question, lambda measure: once(_Rescored(measure, scorer)))
 
 
 @dataclass(frozen=True, eq=False)

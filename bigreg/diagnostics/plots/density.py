@@ -147,7 +147,7 @@ class _Density(_ForPanels):
         trace = np.zeros((width, 1))
         if self.panels.has_curves:
             chosen = np.full(width, -1)
-            chosen[cells.astype(np.intp)] = np.arange(len(x))
+            chosen[cells] = np.arange(len(x))
             rows = chosen[chosen >= 0]
             found = np.column_stack([x[rows], self.panels.curve(panel, scored.take(rows))])
             trace = np.full((width, found.shape[1]), np.nan)
@@ -220,4 +220,4 @@ def _cells(values: np.ndarray, limits: Limits, size: int) -> np.ndarray:
     scale = size / (limits[1] - limits[0])
     cells = values - (limits[0] - 1 / scale)
     cells *= scale
-    return np.clip(cells, 0, size + 1, out=cells).astype(np.int32)
+    return np.clip(cells, 0, size + 1, out=cells).astype(np.intp)
