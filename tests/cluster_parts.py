@@ -1,4 +1,4 @@
-"""A dask scheduler and workers as processes of their own, on loopback."""
+"""dask's schedulers and workers, on loopback."""
 
 import json
 import os
@@ -7,9 +7,23 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from distributed import Client, LocalCluster
 from engine_parts import wait_until
 
 PARTS = str(Path(__file__).parent)
+
+
+@contextmanager
+def local_client(workers, threads=1, default=False, **more):
+    """A client of a new LocalCluster, none of whose ports is fixed."""
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
+    settings |= {"protocol": "tcp", **more}
+    with (
+        LocalCluster(n_workers=workers, threads_per_worker=threads, **settings) as local,
+        Client(local, set_as_default=default) as client,
+    ):
+        yield client
 
 
 @contextmanager

@@ -1,12 +1,33 @@
+import gc
 import logging
+import math
 import os
+
+# Tests get two threads on any machine, unless they ask for more.
+os.environ["DASK_NUM_WORKERS"] = "2"
+# The oracles' sums would depend on the cores too, and BLAS's threads spin while other tests have those.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# Some tests run the command with a limit on file size, under which Python would cache truncated bytecode.
+os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
 import pytest
 
+from bigreg.kernels import compiler
 from bigreg.kernels.route import route
 
-# Some tests run the command with a limit on file size, under which Python would cache truncated bytecode.
-os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+# Or the clock would decide in which test short loops are no longer interpreted.
+compiler._LoopKernel.spent = math.inf
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    """Libraries and tests live to the end, so the collector need not look through them again and again."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_runtest_teardown():
+    logging.getLogger("bigreg").setLevel(logging.NOTSET)  # The command's -q and -v set it for the process.
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from bigreg.engine import Reduction, RowMap
 from bigreg.errors import DataError
 from bigreg.sources.base import Batch, Partition, Source
 from bigreg.storage.retries import TransientError
+
+PATIENCE = 120  # Seconds. Only a test that fails waits so long.
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Part(Partition):
     faults: int = 0  # How many readings fail after one batch.
     trace: Path | None = None
     stored: bool = True
+    prelude: object = None  # A function that each reading calls first.
     is_file = True
 
     @property
@@ -39,6 +43,8 @@ class Part(Partition):
         return f"{self.number} {self.count}" if self.stored else None
 
     def batches(self, max_rows):
+        if self.prelude:
+            self.prelude()
         rng = np.random.default_rng(self.number)
         for index in range(self.count):
             time.sleep(self.delay)
@@ -107,6 +113,19 @@ class Total(Reduction):
 
 
 @dataclass(frozen=True)
+class Fatal(Total):
+    """It kills the process `victim` once `trace` has more than 25 batches."""
+
+    victim: int = 0
+    trace: Path | None = None
+
+    def absorb(self, state, batch):
+        if os.getpid() == self.victim and len(traced(self.trace)) > 25:
+            os.kill(self.victim, signal.SIGKILL)
+        return super().absorb(state, batch)
+
+
+@dataclass(frozen=True)
 class Probe(Reduction):
     """The set of what `function` gives inside the tasks."""
 
@@ -142,8 +161,8 @@ def blas_threads():
     return tuple(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
 
 
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)

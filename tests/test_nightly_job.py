@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 from cluster_parts import dask_command, scheduler_process
 from distributed import Client
+from engine_parts import PATIENCE, wait_until
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
@@ -31,14 +32,15 @@ def watchers():
 
 @pytest.fixture(scope="module")
 def s3(watchers):
-    backend = DomainDispatcherApplication(create_backend_app)
+    backend, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
 
     def application(request, respond):
-        for watch in watchers:
-            if status := watch(request["REQUEST_METHOD"], request["PATH_INFO"], request["QUERY_STRING"]):
-                respond(status, [])
-                return []
-        return backend(request, respond)
+        with lock:  # moto's buckets are not safe from threads.
+            for watch in watchers:
+                if status := watch(request["REQUEST_METHOD"], request["PATH_INFO"], request["QUERY_STRING"]):
+                    respond(status, [])
+                    return []
+            return backend(request, respond)
 
     server = make_server("127.0.0.1", 0, application, threaded=True)
     threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
@@ -78,7 +80,8 @@ def contents(bucket, prefix=""):
     return {each.key: each.get()["Body"].read() for each in found if not each.key.endswith("/")}
 
 
-def test_a_whole_night(bucket, watchers, tmp_path):
+def test_a_whole_night(bucket, watchers, tmp_path, monkeypatch):
+    monkeypatch.setattr("bigreg.engine.cluster.CONNECT_SECONDS", PATIENCE)
     with ExitStack() as stack:
         _, address = stack.enter_context(scheduler_process(tmp_path))
         arguments = "worker", address, "--no-nanny", "--nthreads", "1"
@@ -95,7 +98,7 @@ def test_a_whole_night(bucket, watchers, tmp_path):
         arrive(bucket, "rows", range(3))
         arrive(bucket, "new", range(10, 18))
         client = stack.enter_context(Client(address, set_as_default=False))
-        client.wait_for_workers(2, timeout=60)
+        client.wait_for_workers(2, timeout=PATIENCE)
         run(*fit, "-o", yesterday)
 
         arrive(bucket, "rows", [3])
@@ -125,7 +128,8 @@ def test_a_whole_night(bucket, watchers, tmp_path):
         watchers.append(kill_a_worker)
         score = "predict", today, "s3://night/new/", "--keep", "id", "-o", "s3://night/scored/"
         assert run(*score)["scoring"]["scored"] == 16_000
-        assert workers[0].wait(10) and len(client.nthreads()) == 1
+        assert workers[0].wait(PATIENCE)
+        wait_until(lambda: len(client.nthreads()) == 1)
         scored = contents(bucket, "scored/")
         assert list(scored) == ["scored/_SUCCESS", *(f"scored/rows-00000{n}.parquet" for n in range(8))]
         rows = pl.concat(pl.read_parquet(part) for part in scored.values() if part)

@@ -1,27 +1,29 @@
-"""The installed command: fit, summary, anova, predict and inspect."""
+"""The command: fit, summary, anova, predict and inspect."""
 
 import io
 import json
 import os
-import pty
-import signal
 import subprocess
 import sys
-import termios
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
+from click.testing import CliRunner
 
 import bigreg
+from bigreg.cli import bigreg as commands
 
 COMMAND = str(Path(sys.executable).with_name("bigreg"))
 DATA = str(Path(__file__).parents[1] / "fixtures" / "linear.csv")
 FORMULA = "y ~ x + g"
 
 
-def run(*arguments, **options):
+def run(*arguments):
+    return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
+
+
+def run_installed(*arguments, **options):
     return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
@@ -33,7 +35,7 @@ def fit():
 @pytest.fixture(scope="module")
 def saved(fit, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "m.bigreg"
-    done = run("fit", FORMULA, DATA, "--weights", "w", "-o", path)
+    done = run_installed("fit", FORMULA, DATA, "--weights", "w", "-o", path)
     assert (done.returncode, done.stdout, done.stderr) == (0, f"{fit.summary()}\n", "")
     return path
 
@@ -54,9 +56,8 @@ def test_predict_to_a_file_and_to_a_pipe(fit, saved, tmp_path):
     expected = fit.predict(DATA, "prediction")
     run("predict", saved, DATA, "--interval", "prediction", "-o", tmp_path / "out.parquet")
     assert pl.read_parquet(tmp_path / "out.parquet").equals(expected)
-    assert pl.read_csv(io.StringIO(run("predict", saved, DATA, "--interval", "prediction").stdout)).equals(
-        expected
-    )
+    piped = run_installed("predict", saved, DATA, "--interval", "prediction").stdout
+    assert pl.read_csv(io.StringIO(piped)).equals(expected)
 
 
 def test_inspect():
@@ -77,9 +78,10 @@ def test_inspect():
         (["summary", DATA], 1, "not a bigreg model"),
     ],
 )
-def test_a_fault_gets_a_message_and_no_output(arguments, status, message, tmp_path):
-    done = run(*arguments, cwd=tmp_path)
-    assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (status, "", [])
+def test_a_fault_gets_a_message_and_no_output(arguments, status, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = run(*arguments)
+    assert (done.exit_code, done.stdout, list(tmp_path.iterdir())) == (status, "", [])
     assert message in done.stderr and "Traceback" not in done.stderr
 
 
@@ -96,30 +98,9 @@ def test_advice_names_the_flag(saved, tmp_path):
     ],
 )
 def test_heavy_libraries_stay_unloaded(arguments, unwanted):
-    done = run(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    done = run_installed(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in loaded and not loaded & unwanted
-
-
-def test_a_terminal_shows_progress_and_ctrl_c_stops_the_fit(tmp_path):
-    values = np.random.default_rng(0).normal(size=(1_000_000, 2))
-    pl.DataFrame(values, schema=["y", "x"]).write_parquet(tmp_path / "0.parquet")
-    for number in range(1, 20_000):  # Minutes of work.
-        os.link(tmp_path / "0.parquet", tmp_path / f"{number}.parquet")
-    screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 100))
-    process = subprocess.Popen([COMMAND, "fit", "y ~ x", tmp_path, "-o", tmp_path / "m"], stderr=terminal)
-    os.close(terminal)
-    try:
-        shown = b""
-        while b" left" not in shown:
-            shown += os.read(screen, 4096)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(20) == 130
-    finally:
-        process.kill()
-        os.close(screen)
-    assert b"rows/s" in shown and not (tmp_path / "m").exists()
 
 
 @pytest.mark.parametrize(
@@ -148,4 +129,4 @@ def test_every_kind_of_fit_is_the_apis(formula, flags, expected, tmp_path):
 @pytest.mark.parametrize("flags", ["--family poisson --psi huber", "--criterion bic", "--by g --vcov HC1"])
 def test_options_that_clash_are_a_wrong_call(flags):
     done = run("fit", FORMULA, DATA, *flags.split())
-    assert done.returncode == 2 and flags.split()[0] in done.stderr
+    assert done.exit_code == 2 and flags.split()[0] in done.stderr

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -31,9 +32,10 @@ CONTAINER = {"own": "0::/\n", "cpu.max": "100000 100000\n", "memory.max": "60000
 
 @pytest.fixture(autouse=True)
 def cgroups(tmp_path, monkeypatch):
-    monkeypatch.delenv("DASK_NUM_WORKERS", raising=False)
     monkeypatch.setattr(budget, "_CGROUPS", tmp_path)
     monkeypatch.setattr(budget, "_OWN_CGROUPS", tmp_path / "own")
+    with dask.config.set(num_workers=None):
+        yield
 
 
 @pytest.mark.parametrize("files", [SYSTEMD, SLURM, CONTAINER])

@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -12,9 +11,11 @@ from functools import partial
 import dask.dataframe as dd
 import polars as pl
 import pytest
-from cluster_parts import NO_BIGREG, dask_command, scheduler_process
-from distributed import Client, LocalCluster
+from cluster_parts import NO_BIGREG, dask_command, local_client, scheduler_process
+from distributed import Client
 from engine_parts import (
+    PATIENCE,
+    Fatal,
     Origins,
     Parts,
     Probe,
@@ -37,14 +38,14 @@ from bigreg.errors import BigregError, DataError
 SYNC = Execution.of(scheduler="sync")
 
 
+@pytest.fixture(autouse=True)
+def patient_connections(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", PATIENCE)
+
+
 @pytest.fixture(scope="module")
 def client():
-    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as local,
-        Client(local, set_as_default=False) as client,
-    ):
+    with local_client(2) as client:
         yield client
 
 
@@ -85,7 +86,7 @@ def test_a_fit_inside_a_task_runs_on_its_worker(client):
         get_client()
         return reduce(Probe(os.getpid), Parts.of(3), Execution()).state == {os.getpid()}
 
-    assert client.submit(fit).result(timeout=60)
+    assert client.submit(fit).result(timeout=PATIENCE)
 
 
 def test_one_connection_serves_a_call_and_then_closes(client):
@@ -258,13 +259,12 @@ def add_worker(remote, tmp_path):
 def test_same_bits_when_a_worker_is_killed_and_another_joins(remote, add_worker, tmp_path):
     trace = tmp_path / "trace"
     first = add_worker()
-    source = Parts.of(16, count=5, delay=0.02, trace=trace)
+    source, execution = Parts.of(16, count=5, trace=trace), Execution.of(scheduler=remote.scheduler.address)
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(reduce, Total(), source, Execution.of(scheduler=remote.scheduler.address))
-        wait_until(lambda: len(decoded(trace)) > 25)
-        first.kill()
+        running = pool.submit(reduce, Fatal(victim=first.pid, trace=trace), source, execution)
+        first.wait(PATIENCE)
         second = add_worker()
-        outcome = running.result(timeout=60)
+        outcome = running.result(timeout=PATIENCE)
     assert {pid for _, _, pid in traced(trace)} == {first.pid, second.pid}
     assert bits(outcome) == bits(reduce(Total(), Parts.of(16, count=5), SYNC))
     assert outcome.run == Run(800, 16, 0)
@@ -288,12 +288,20 @@ def test_an_unfit_worker_is_named_whenever_it_joins(remote, add_worker, caplog, 
         )
 
 
-def test_a_lost_scheduler_is_named(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
+def test_a_lost_scheduler_is_named(tmp_path, monkeypatch):
+    def connected(address):
+        client = connect(address)
+        client._timeout = 0.1  # From now on, this is how long it tries to connect again.
+        return client
+
+    connect = cluster._connect
+    monkeypatch.setattr(cluster, "_connect", connected)
     with scheduler_process(tmp_path) as (process, address), ThreadPoolExecutor(1) as pool:
         running = pool.submit(reduce, Total(), Parts.of(4), Execution.of(scheduler=address))
-        wait_until(lambda: "waiting for workers" in caplog.text)
-        time.sleep(0.2)
+        with Client(address, set_as_default=False) as watcher:
+            wait_until(
+                lambda: watcher.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) >= 7
+            )
         process.kill()
         with pytest.raises(BigregError, match=f"scheduler at {address} was lost"):
-            running.result(timeout=60)
+            running.result(timeout=PATIENCE)

@@ -12,7 +12,7 @@ import dask.dataframe as dd
 import numpy as np
 import polars as pl
 import pytest
-from engine_parts import Origins, Probe, fit_bits, write_months
+from engine_parts import PATIENCE, Origins, Probe, fit_bits, write_months
 
 import bigreg
 from bigreg.engine import Execution, map_rows, reduce
@@ -126,7 +126,7 @@ def test_threads_share_one_long_row_group_and_keep_its_bits(tmp_path):
     pl.DataFrame(values, ["y", "x"]).write_parquet(
         file := tmp_path / "long.parquet", row_group_size=len(values), compression="uncompressed"
     )
-    together = threading.Barrier(5, timeout=30)
+    together = threading.Barrier(5, timeout=PATIENCE)
     with dask.config.set(num_workers=5):
         assert len(reduce(Probe(together.wait), open_source(file), Execution()).state) == 5
         assert fit_bits(bigreg.lm("y ~ x", file)) == fit_bits(bigreg.lm("y ~ x", file, scheduler="sync"))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import dask
 import pytest
-from engine_parts import Origins, Part, Parts, decoded
+from engine_parts import PATIENCE, Origins, Part, Parts, decoded
 
 from bigreg.engine import Execution, RowMap, map_rows
 from bigreg.errors import DataError
@@ -37,7 +37,7 @@ class Meeting(RowMap):
 
 
 def test_one_huge_partition_is_mapped_on_every_core():
-    results = map_rows(Meeting(threading.Barrier(3, timeout=30)), Parts.of(1, count=6), Execution())
+    results = map_rows(Meeting(threading.Barrier(3, timeout=PATIENCE)), Parts.of(1, count=6), Execution())
     assert sorted(results) == [0, 0, 1, 1, 2, 2]
 
 
@@ -46,10 +46,10 @@ def test_look_ahead_is_bounded_and_closing_stops_the_work(tmp_path, partitions):
     before = set(threading.enumerate())
     results = map_rows(Origins(), Parts.of(partitions, count=1000, trace=tmp_path / "trace"), Execution())
     assert next(results) == "0.0"
-    time.sleep(0.1)
+    time.sleep(0.1)  # Time to run too far. The bound holds however long or short it is.
     results.close()
     assert len(decoded(tmp_path / "trace")) <= 10
-    assert set(threading.enumerate()) <= before
+    assert "bigreg" not in {thread.name for thread in set(threading.enumerate()) - before}
 
 
 @pytest.mark.parametrize("scheduler", ["sync", "threads", "processes"])

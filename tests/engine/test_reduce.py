@@ -12,7 +12,7 @@ import dask
 import numpy as np
 import pytest
 from dask.callbacks import Callback
-from engine_parts import Part, Parts, Probe, Total, bits, blas_threads, decoded, wait_until
+from engine_parts import PATIENCE, Part, Parts, Probe, Total, bits, blas_threads, decoded, wait_until
 from threadpoolctl import threadpool_limits
 
 from bigreg.engine import (
@@ -104,7 +104,7 @@ def test_together_shares_one_pass(passes):
 
 
 def test_the_pass_is_a_dask_graph_on_every_core():
-    together = threading.Barrier(4, timeout=30)
+    together = threading.Barrier(4, timeout=PATIENCE)
     tasks = []
     with Callback(pretask=lambda key, *_: tasks.append(key)):
         assert reduce(Probe(together.wait), Parts.of(4), Execution()).state == {0, 1, 2, 3}
@@ -160,10 +160,15 @@ def test_a_stream_is_held_a_few_partitions_at_a_time():
 
 @pytest.mark.parametrize("wrap", [list, iter])
 def test_the_earliest_error_is_reported_and_later_work_stops(tmp_path, wrap):
-    source = Parts.of(400, delay=0.001, trace=tmp_path / "trace").but(1, bad=True, delay=0.2).but(9, bad=True)
+    failed = threading.Event()
+    source = Parts.of(40, count=PATIENCE * 100, delay=0.01, trace=tmp_path / "trace").but(0, count=2)
+    source = source.but(1, bad=True, prelude=lambda: failed.wait(PATIENCE)).but(
+        3, bad=True, prelude=failed.set
+    )
     with pytest.raises(DataError, match=r"^part 1 is bad\.$"):
         reduce(Total(), Parts(wrap(source.parts)), Execution())
-    assert len(decoded(tmp_path / "trace")) < 400
+    assert failed.is_set()
+    assert len(decoded(tmp_path / "trace")) < PATIENCE * 100
 
 
 def test_an_error_in_the_rows_of_a_stream_precedes_its_own():
@@ -258,9 +263,9 @@ def test_ctrl_c_stops_a_pass_that_would_take_hours(tmp_path, call):
     code += "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     process = python(f"{code}try: {call}\nexcept KeyboardInterrupt: sys.exit(7)", stderr=subprocess.PIPE)
     try:
-        wait_until(lambda: decoded(trace))
+        wait_until(lambda: len({number for number, index in decoded(trace) if index}) > 1)  # All has begun.
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=30)[1] == ""
+        assert process.communicate(timeout=PATIENCE)[1] == ""
         assert process.returncode == 7
     finally:
         process.kill()

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -114,9 +115,7 @@ def test_local_parquet_is_not_copied(tmp_path, monkeypatch):
 @pytest.mark.parametrize("scheduler", ["threads", "processes"])
 def test_partitions_are_decoded_once_and_their_files_given_up(scheduler, tmp_path):
     def open_files():
-        import psutil
-
-        links = (f"/proc/self/fd/{number}" for number in range(psutil.Process().num_fds() + 20))
+        links = Path("/proc/self/fd").glob("*")
         return any(os.path.realpath(link).startswith(str(folder)) for link in links)
 
     (folder := tmp_path / "scratch").mkdir()

@@ -45,9 +45,9 @@ def test_processes_that_start_together_share_a_cache_and_only_they_say_that_they
     for count, announced in [(2, True), (1, False)]:
         processes = [started(tmp_path, terminal) for _ in range(count)]
         assert [process.communicate()[0] for process in processes] == [b"42.0\n"] * count
-        os.write(terminal, b".")
+        os.write(terminal, b"#")
         shown = b""
-        while not shown.endswith(b"."):
+        while not shown.endswith(b"#"):
             shown += os.read(screen, 1000)
         assert (b"Compiling" in shown) == announced
     os.close(screen)

@@ -61,14 +61,17 @@ def test_a_number_that_is_not_finite_is_noticed(value, compiled):
             bigreg.lm("y ~ x", rows)
 
 
-def test_a_small_job_loads_no_numba(path):
+def test_a_small_job_loads_no_numba_and_its_loops_have_the_same_bits(path):
     program = f"""
-import sys, bigreg
+import sys, bigreg.kernels.compiler
+bigreg.kernels.compiler._INTERPRETED_SECONDS = float("inf")  # However slow the machine is.
 fit = bigreg.lm("y ~ x + g * k", {str(path)!r})
 fit.summary(), fit.anova(), fit.predict({str(path)!r}).to_dicts()
 bigreg.glm("count ~ x + g", {str(path)!r}, family="poisson")
 bigreg.cv("y ~ x + g", {str(path)!r}).tidy(), bigreg.lm_by("y ~ x", {str(path)!r}, "g").tidy()
-bigreg.lm("y ~ x | g + k", {str(path)!r}, subset="x > 10002").tidy(cluster_by="g")
+print(bigreg.lm("y ~ x | g + k", {str(path)!r}, subset="x > 10002").tidy(cluster_by="g").rows())
 assert "numba" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    interpreted = subprocess.check_output([sys.executable, "-c", program], text=True)
+    compiled = bigreg.lm("y ~ x | g + k", path, subset="x > 10002").tidy(cluster_by="g").rows()
+    assert interpreted == f"{compiled}\n"

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from cluster_parts import local_client
 from scipy import optimize, special
 
 import bigreg
@@ -113,8 +114,6 @@ def test_a_large_robust_fit_is_exact_in_few_passes(large, passes, formula, psi, 
 
 
 def test_the_bits_do_not_depend_on_how_it_runs(large, tmp_path):
-    from distributed import Client
-
     def fits(**options):
         logistic = bigreg.glm("answer ~ x + g + offset(z)", large[1], "binomial", **options)
         robust = bigreg.rlm("y ~ x", large[1], "bisquare", tolerance=1e-4, **options)
@@ -126,14 +125,7 @@ def test_the_bits_do_not_depend_on_how_it_runs(large, tmp_path):
     assert (
         bigreg.glm("answer ~ x + g + offset(z)", large[1], "binomial", cache=tmp_path).run["rows_read"] == 0
     )
-    with Client(
-        n_workers=2,
-        threads_per_worker=1,
-        processes=False,
-        protocol="tcp",
-        host="127.0.0.1",
-        dashboard_address=None,
-    ) as client:
+    with local_client(2, processes=False) as client:
         assert fits(scheduler=client) == wanted
 
 

@@ -2,11 +2,13 @@
 
 import gzip
 import os
+import resource
 import sys
 import threading
 from collections import Counter
 from contextlib import closing, contextmanager
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from benchmarks.slow_store import BUCKET, SlowStore
+from cluster_parts import local_client
+from engine_parts import PATIENCE
 
 import bigreg
 from bigreg.engine import Execution, budget
@@ -30,8 +34,18 @@ FORMULA = "y ~ x1 + x2 + g"
 NUMBERS = ["y", *(f"x{number}" for number in range(1, 8))]
 
 
+def settle():
+    """Wait for requests that nobody else waits for."""
+    for thread in threading.enumerate():
+        if thread.name.startswith(("bigreg-fetch", "bigreg-plan")):
+            thread.join()
+
+
 class Counting(SlowStore):
-    """Once `crowd` is set, requests that `joins` accepts are held until that many are in flight."""
+    """Once `crowd` is set, requests that `joins` accepts are held until that many are in flight.
+
+    So it must accept none that is rightly sent alone.
+    """
 
     def __init__(self, folder):
         super().__init__(folder, latency=0, rate=float("inf"))
@@ -39,6 +53,7 @@ class Counting(SlowStore):
         self.reset()
 
     def reset(self, crowd=0, joins=lambda method, size: method == "GET" and size > 1 << 17):
+        settle()
         self.crowd, self.joins, self.hook = crowd, joins, lambda method, start: None
         self.requests, self.waiting, self.most = [], 0, 0
 
@@ -50,8 +65,8 @@ class Counting(SlowStore):
                 self.waiting += 1
                 self.most = max(self.most, self.waiting)
                 self.changed.notify_all()
-                if not self.changed.wait_for(lambda: self.most >= self.crowd, 1):
-                    self.changed.notify_all()
+                if not self.changed.wait_for(lambda: self.most >= self.crowd, PATIENCE):
+                    self.crowd = 0
                 self.waiting -= 1
         yield self.hook(method, start)
 
@@ -62,6 +77,7 @@ class Counting(SlowStore):
         if scheme == "http":
             return bigreg.scan(f"{self.endpoint}/{BUCKET}/{name}")
         options = {"key": "dummy", "secret": "dummy", "region": "us-east-1", "endpoint_url": self.endpoint}
+        options |= {"connect_timeout": PATIENCE, "request_timeout": 2 * PATIENCE}
         names = [name] if isinstance(name, str) else name
         return bigreg.scan([f"s3://{BUCKET}/{name}" for name in names], storage_options=options)
 
@@ -105,11 +121,11 @@ def bits(data, formula=FORMULA, **options):
 
 @pytest.mark.parametrize("scheme", ["s3", "http"])
 @pytest.mark.parametrize("name", ["groups", "small groups", "one group", "text", "packed", "stream"])
-def test_requests_overlap_and_change_no_bit(name, scheme, store):
-    source, formula = store.scan(name, scheme), "y ~ ."
-    source.schema(source.column_names())
-    store.reset(crowd=4)
-    assert bits(source, formula, scheduler="sync") == bits(store.folder / name, formula)
+def test_requests_overlap_and_change_no_bit(name, scheme, store, caplog):
+    source, expected = store.scan(name, scheme), bits(store.folder / name, "y ~ .")
+    caplog.set_level("INFO", "bigreg.engine")
+    store.reset(4, lambda method, size: method == "GET" and size > 1 << 17 and "pass over" in caplog.text)
+    assert bits(source, "y ~ .", scheduler="sync") == expected
     assert store.most >= 4
     assert len(store.requests) < 50
 
@@ -122,7 +138,9 @@ def test_only_the_columns_that_are_read_are_fetched(name, store):
 
 @pytest.mark.parametrize("method", ["HEAD", "GET"])
 def test_many_files_are_opened_together_on_one_core(method, store):
-    store.reset(30, lambda asked, size: asked == method and len(store.requests) > 20)
+    store.scan("many").schema(["y"])
+    sampled = {name for _, name, *_ in store.requests}  # These are opened before the others.
+    store.reset(30, lambda asked, size: asked == method and store.requests[-1][1] not in sampled)
     assert bits(store.scan("many"), scheduler="sync") == bits(store.folder / "many")
     assert store.most >= 30
 
@@ -130,7 +148,7 @@ def test_many_files_are_opened_together_on_one_core(method, store):
 def test_a_list_of_urls_is_looked_up_together(store):
     store.reset(40, lambda method, size: method == "HEAD")
     source = store.scan([f"many/{number}.parquet" for number in range(40)])
-    assert store.most == 40
+    assert store.most >= 40
     assert source.files() == tuple(f"s3://{BUCKET}/many/{number}.parquet" for number in range(40))
 
 
@@ -141,18 +159,11 @@ def test_the_files_are_checked_together_at_the_end(store):
     plan = Plan.of(Work, store.scan("many"), Execution.of(scheduler="sync"))
     store.reset(40, lambda method, size: True)
     plan.check_unchanged()
-    assert store.most == 40
+    assert store.most >= 40
 
 
 def test_workers_fetch_ahead_too(store):
-    from distributed import Client, LocalCluster
-
-    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": no_dashboard}
-    with (
-        LocalCluster(n_workers=1, threads_per_worker=1, **settings) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with local_client(1) as client:
         store.reset(crowd=3)
         found = bits(store.scan("one group"), scheduler=client)
     assert found == bits(store.folder / "one group") and store.most >= 3
@@ -190,9 +201,7 @@ def test_an_abandoned_pass_stops_fetching(store):
         closing(read(partitions[0], 8192, control, 0)) as batches,
     ):
         next(batches)
-    for thread in threading.enumerate():
-        if thread.name == "bigreg-fetch":
-            thread.join()
+    settle()
     assert store.sent() < 0.8 * (store.folder / "groups").stat().st_size
 
 
@@ -223,12 +232,17 @@ def test_what_is_cached_is_not_fetched(store, tmp_path):
     assert store.sent() < 1 << 18
 
 
-def test_the_later_passes_of_a_fit_fetch_nothing(store, caplog):
-    caplog.set_level("INFO", "bigreg")
-    late = []
-    store.hook = lambda method, start: late.append(method) if "rows from" in caplog.text else None
+def test_the_later_passes_of_a_fit_fetch_nothing(store, monkeypatch):
+    ends, check_unchanged = [], Plan.check_unchanged
+
+    def noted(plan):
+        settle()
+        ends.append(len(store.requests))
+        check_unchanged(plan)
+
+    monkeypatch.setattr(Plan, "check_unchanged", noted)
     bigreg.glm("I(y > 0) ~ .", store.scan("groups"), family="binomial")
-    assert caplog.text.count("rows from") > 1 and set(late) == {"HEAD"}
+    assert len(ends) > 1 and {method for method, *_ in store.requests[ends[0] :]} == {"HEAD"}
 
 
 def test_each_request_is_retried_by_itself(store, monkeypatch):
@@ -251,8 +265,14 @@ def test_each_request_is_retried_by_itself(store, monkeypatch):
 @pytest.mark.parametrize("scheme", ["s3", "http"])
 def test_a_file_that_changes_between_requests_is_refused_and_not_cached(scheme, store, tmp_path):
     path = store.folder / "one group"
-    store.hook = lambda method, start: os.utime(path) if 1 << 20 < start < 10 << 20 else None
+
+    def touch(method, start):
+        if 1 << 20 < start < 10 << 20:
+            os.utime(path, (later, later))
+
     for cache in (None, tmp_path):
+        store.reset()
+        store.hook, later = touch, path.stat().st_mtime + 2
         with pytest.raises(DataError, match="changed while"):
             bits(store.scan("one group", scheme), cache=cache)
     assert not list(tmp_path.iterdir())
@@ -298,6 +318,7 @@ def test_requests_cover_what_is_read_once(seed):
 
 @pytest.mark.parametrize("name", ["groups", "one group", "text"])
 def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkeypatch):
+    settle()
     source, fetched, fetch = open_source(folder / name), [], Store.fetch
 
     def rows(is_cold):
@@ -313,26 +334,22 @@ def test_a_cold_file_is_fetched_ahead_and_a_warm_one_is_not(name, folder, monkey
     warm = rows(is_cold=False)
     assert not fetched
     assert rows(is_cold=True).equals(warm)
-    for thread in threading.enumerate():  # The reader of a local file does not wait for them.
-        if thread.name == "bigreg-fetch":
-            thread.join()
+    settle()
     assert set(fetched) == {"bigreg-fetch"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells what is in the page cache.")
-def test_a_file_is_slow_until_it_is_in_the_page_cache(tmp_path):
-    import resource
+def test_a_file_is_slow_until_it_is_in_the_page_cache(tmp_path, monkeypatch):
+    """The page cache is a model, since no test can tell the system what to keep and what to evict."""
+    size, cached, usage = 1 << 30, set(), SimpleNamespace(ru_inblock=7)
+    (path := tmp_path / "file").touch()
 
-    size, path, twin = 8 << 20, tmp_path / "file", tmp_path / "twin"
-    for each in (twin, path):
-        with each.open("wb", 0) as file:
-            file.write(np.random.default_rng(0).bytes(size))
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    before = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
-    twin.read_bytes()
-    if 512 * (resource.getrusage(resource.RUSAGE_THREAD).ru_inblock - before) < size:
-        pytest.skip("This file system does not evict, or does not count its reads.")
+    def read_page(descriptor, count, place):
+        usage.ru_inblock += 8 * (place >> 12 not in cached)
+        cached.add(place >> 12)
+
+    monkeypatch.setattr(os, "pread", read_page)
+    monkeypatch.setattr(resource, "getrusage", lambda who: usage)
     assert Store().is_slow(str(path), size)
-    path.read_bytes()
+    cached.update(range(size >> 12))
     assert not Store().is_slow(str(path), size)

@@ -4,13 +4,13 @@ import json
 import pickle
 
 import dask.dataframe as dd
-import distributed
 import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from cluster_parts import local_client
 from sources.support import batches, partitions, read
 
 from bigreg import inspect, lm
@@ -208,7 +208,7 @@ def test_the_named_index_of_a_dask_frame_is_a_column():
 
 def test_a_shuffled_dask_frame_is_read_by_threads_under_a_client():
     frame, expected = dd.from_pandas(SMALL, 3), pytest.approx(lm("y ~ id", SMALL).coef())
-    with distributed.Client(processes=False, n_workers=1, dashboard_address=None):
+    with local_client(1, threads=2, processes=False, default=True):
         for scheduler in (None, "threads", "sync", None):
             assert lm("y ~ id", frame.shuffle("g"), scheduler=scheduler).coef() == expected
         for on_cluster in (frame.persist(), frame.shuffle("g", shuffle_method="p2p")):
