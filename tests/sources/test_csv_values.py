@@ -205,6 +205,13 @@ def test_what_one_block_teaches_does_not_change_the_next(odd, value, tmp_path, m
     assert read(column(tmp_path, cells))["x"] == expected
 
 
+@pytest.mark.parametrize("mark, na", [("N/A", None), ("\\N", None), (".", None), ("lost", "lost")])
+def test_one_mark_of_missing_numbers_needs_no_reading_cell_by_cell(tmp_path, monkeypatch, mark, na):
+    monkeypatch.delattr(reader.Parser, "_parse_carefully")
+    path = written(tmp_path, "x,y,g\n" + f"1.5,{mark},null\n{mark},2.5,b\n" * 3)
+    assert read(scan(path, na=na)) == {"x": [1.5, None] * 3, "y": [None, 2.5] * 3, "g": ["null", "b"] * 3}
+
+
 def test_a_file_that_is_cut_short_is_named_among_sound_ones(tmp_path):
     packed = gzip.compress(("x\n" + "".join(f"{n}\n" for n in range(30_000))).encode())
     written(tmp_path, packed[:-50], "1.csv.gz")

@@ -1,12 +1,14 @@
 """From blocks of lines to batches: by polars where that is provably right, and else cell by cell."""
 
 import re
+from collections.abc import Iterable
+from itertools import accumulate
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from bigreg.arrays import blank_rows
+from bigreg.arrays import blank_rows, is_null
 from bigreg.errors import DataError
 from bigreg.sources.columns import is_verbatim, kind
 from bigreg.sources.delimited import cells, codes
@@ -17,6 +19,7 @@ from bigreg.sources.delimited.text import Text
 from bigreg.sources.files.options import ReadOptions
 
 _SHOWN = 60
+_REFUSED = re.compile("could not parse `(.+?)` as")
 
 
 class Parser:
@@ -48,14 +51,14 @@ class Parser:
         """The rows of a block that begins at the place `start`."""
         if not self._fields:
             return blank_rows(len(self._full_lines(layout, start)))
-        columns = self._parse_quickly(layout) if layout.is_plain else None
+        columns = self._parse_quickly(layout, may_guess=True) if layout.is_plain else None
         if columns is None:
             columns = self._parse_carefully(layout, start)
         self._check_text(columns, layout, start)
         self._check_header(columns, layout, start)
         return pa.RecordBatch.from_arrays(columns, self._schema.names)
 
-    def _parse_quickly(self, layout: Layout) -> list[pa.Array] | None:
+    def _parse_quickly(self, layout: Layout, may_guess: bool) -> list[pa.Array] | None:
         """The columns, or None if the block has anything unusual, such as a blank line or a fault."""
         # polars takes a point for a decimal mark even when told of commas.
         direct = not (self._doubts_points and b"." in layout.data)
@@ -74,18 +77,28 @@ class Parser:
                 decimal_comma=self._comma and direct,
             ).rechunk()
             columns = {place: self._finish(frame.get_column(str(place)), place) for place in self._fields}
-        except (pl.exceptions.PolarsError, OSError, BadCell):
-            return None
+        except (pl.exceptions.PolarsError, OSError, BadCell) as error:
+            refused = _REFUSED.search(str(error))
+            return self._parse_with_mark(layout, refused[1]) if refused and may_guess else None
         # polars pads short lines and may cut long ones. If the last column is full, no line is short, and
         # then the total of separators shows that none is long.
         last = columns.get(self._width - 1)
         if last is not None and not last.null_count:
             sound = layout.separators == frame.height * (self._width - 1)
-        elif not all(column.null_count for column in columns.values()):  # So no line is blank.
+        elif not _has_empty_row(columns.values()):  # So no line is blank.
             sound = layout.is_rectangle(frame.height, self._width)
         else:
             sound = len(layout.widths) == frame.height and bool((layout.widths == self._width).all())
         return list(columns.values()) if sound else None
+
+    def _parse_with_mark(self, layout: Layout, cell: str) -> list[pa.Array] | None:
+        """Try a cell that polars refused as the mark of a missing value in every column, as it usually is."""
+        if not pl.DataFrame([[cell]]).select(cells.is_missing(self._na)).item():
+            return None
+        before, self._marks = self._marks, dict.fromkeys(self._marks, cell)
+        if (columns := self._parse_quickly(layout, may_guess=False)) is None:
+            self._marks = {place: before[place] for place in self._marks}
+        return columns
 
     def _finish(self, column: pl.Series, place: int) -> pa.Array:
         if column.dtype == pl.String:
@@ -175,10 +188,7 @@ class Parser:
         return columns
 
     def _learn(self, place: int, texts: pl.Series, numbers: pa.Array) -> None:
-        """Help polars through later blocks: tell it a column's mark, or have it leave odd numbers as text.
-
-        That nearly halves the time of a long piece whose missing values are not written NA.
-        """
+        """Help polars through later blocks: tell it a column's mark, or have it leave odd numbers as text."""
         missing = pl.Series(numbers.is_null())
         marks = texts.filter(missing & (texts != "")).unique()
         written = texts.filter(~missing).str.replace(self._spellings[place].decimal, ".", literal=True)
@@ -199,6 +209,10 @@ class Parser:
                         f"{self._text.where(start)}: column {field.name!r} holds numbers here, but text at "
                         f"the start; name the marks of a missing value with na=, or give {_as_text(field)}."
                     )
+
+
+def _has_empty_row(columns: Iterable[pa.Array]) -> bool:
+    return all(map(np.any, accumulate(map(is_null, columns), np.logical_and)))
 
 
 def _explained(value: str, field: pa.Field) -> str:
