@@ -19,13 +19,13 @@ from bigreg.kernels.compiler import (
     loop_kernel,
     prefetch,
 )
+from bigreg.kernels.lanes import LANES, add_to_row, plus_row
 
 Codes: TypeAlias = Annotated[np.ndarray, Array("uint32")]
 CodeTable: TypeAlias = Annotated[np.ndarray, Array("uint32", 2)]
 OutCodes: TypeAlias = Annotated[np.ndarray, Array("uint32", written=True)]
 OutCodeTable: TypeAlias = Annotated[np.ndarray, Array("uint32", 2, written=True)]
 
-LANES = 4  # The columns of a sweep. Spelled out, they stay in registers.
 # Of a sweep: from the later sets to the first, from the first to the later, and from all to the later.
 INWARD, OUTWARD, THROUGH = range(3)
 _TILE = 512  # Rows, whose entries stay in cache from one column to the next.
@@ -49,17 +49,12 @@ def sweep(levels: CodeTable, weights: Vector, values: Table, way: int, x: Table,
             ahead = np.uint64(min(i + _AHEAD, count - 1))
             prefetch((writes if start else reads) + 8 * LANES * np.int64(levels[0, ahead]))
             prefetch((reads if start else writes) + 8 * LANES * np.int64(levels[1, ahead]))
-            a = b = c = d = 0.0
-            for j in range(start, stop):
-                at, v = levels[j, i], values[j, i] if sloped else 1.0
-                a, b, c, d = a + v * x[at, 0], b + v * x[at, 1], c + v * x[at, 2], d + v * x[at, 3]
+            total = plus_row(None, x, levels[start, i], values[start, i] if sloped else 1.0)
+            for j in range(start + 1, stop):
+                total = plus_row(total, x, levels[j, i], values[j, i] if sloped else 1.0)
             w = weights[i] if len(weights) else 1.0
             for j in range(first, last):
-                at, v = levels[j, i], w * values[j, i] if sloped else w
-                out[at, 0] += v * a
-                out[at, 1] += v * b
-                out[at, 2] += v * c
-                out[at, 3] += v * d
+                add_to_row(total, out, levels[j, i], w * values[j, i] if sloped else w)
 
     # With constant bounds the inner loops are unrolled, which halves the time.
     def among(sets: int, sloped: bool) -> None:
