@@ -39,7 +39,7 @@ class ScoreSums(NamedTuple):
         """The scores of one batch, given each row's key."""
         (clusters, places), scores = numbered(keys), np.ascontiguousarray(scores, float).reshape(len(keys))
         sums = np.zeros((len(clusters), 1 + len(numbers)))
-        add_scaled_columns(places, scores, double_columns(numbers, len(keys)), sums)
+        add_scaled_columns(places, scores, double_columns(numbers, len(keys)), np.zeros(len(numbers)), sums)
         entries, start = [(keys[:0], places[:0], scores[:0])], 0
         for one_hot in one_hots:
             if len(clusters) * one_hot.size <= 2 * len(keys):

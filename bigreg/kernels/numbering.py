@@ -129,16 +129,18 @@ def _number(
 
 
 @loop_kernel
-def add_scaled_columns(places: Integers, scales: Vector, columns: Columns, sums: OutTable) -> None:
-    """Add a one and each row of the columns, times its scale, to the row of `sums` at its place."""
+def add_scaled_columns(
+    places: Integers, scales: Vector, columns: Columns, origin: Vector, sums: OutTable
+) -> None:
+    """Add a one and each row of the columns less `origin`, times its scale, to `sums` at the row's place."""
     for first in range(0, len(places), _TILE):
         own, weights = places[first : first + _TILE], scales[first : first + _TILE]
         for i in range(len(own)):
             sums[np.uint64(own[i]), 0] += weights[i]
         for j in range(len(columns)):
-            column = doubles_of(columns, j)[first : first + _TILE]
+            column, at = doubles_of(columns, j)[first : first + _TILE], origin[j]
             for i in range(len(own)):
-                sums[np.uint64(own[i]), j + 1] += weights[i] * column[i]
+                sums[np.uint64(own[i]), j + 1] += weights[i] * (column[i] - at)
 
 
 @loop_kernel

@@ -59,6 +59,18 @@ def test_families_with_a_parameter(rows, family):
     close(fit.drop1()["deviance"], plain.drop1()["deviance"][:2], 1e-6)
 
 
+def test_held_rows_spare_passes_and_change_no_bit(rows, tmp_path):
+    for number, part in enumerate(rows.iter_slices(400)):
+        part.write_parquet(tmp_path / f"{number}.parquet")
+    held, read = (
+        bigreg.glm("count ~ x + g | a + b", str(tmp_path), "poisson", weights="w", memory=memory)
+        for memory in (None, "60MB")
+    )
+    assert held.run["rows_read"] == 2 * len(rows) < read.run["rows_read"]
+    assert held.tidy().equals(read.tidy())
+    assert held.effects().equals(read.effects())
+
+
 def test_tests_of_terms_and_influence(rows):
     fit, plain = (
         bigreg.glm(f"count ~ {terms}", rows, "poisson") for terms in ("x + g + z | a", "a + x + g + z")

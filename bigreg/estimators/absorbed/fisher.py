@@ -54,6 +54,7 @@ class KeptLevels:
 
     spec: Spec
     family: Family
+    most_rows: int
     levels: Sequence[Levels]
     separated: Sequence[PerfectCells] = ()  # Of ordinary factors.
 
@@ -108,7 +109,7 @@ def set_aside(
     for own, before, after in zip(sums.effects, counts, left, strict=True):
         kept.append(Levels.of(own.levels.columns, np.flatnonzero(after)))
         aside.append(SetAside(Levels.of(own.levels.columns, np.flatnonzero(after == 0)), before[after == 0]))
-    return KeptLevels(spec, family, kept), aside, int(counts[0].sum() - left[0].sum())
+    return KeptLevels(spec, family, int(left[0].sum()), kept), aside, int(counts[0].sum() - left[0].sum())
 
 
 def _outcomes(spec: Spec, family: Family, batch: Batch) -> Working:
@@ -160,8 +161,11 @@ class AbsorbedStep(Wrapper):
         return self.inner.start(), StepSums()
 
     def absorb(self, state: tuple[Any, StepSums], batch: Batch) -> tuple[Any, StepSums]:
+        return self.add(state, *self.kept.rows(batch))
+
+    def add(self, state: tuple[Any, StepSums], rows: Rows, observed: Observed) -> tuple[Any, StepSums]:
         try:
-            working, found = self._weighed(batch)
+            working, found = self._weighed(rows, observed)
         except OutOfBounds:
             return state[0], StepSums(in_bounds=False)
         return self.inner.add(state[0], working), self._joined(state[1], found)
@@ -170,13 +174,13 @@ class AbsorbedStep(Wrapper):
         return self.inner.merge(left[0], right[0]), self._joined(left[1], right[1])
 
     def working(self, batch: Batch) -> Working:
-        return self._weighed(batch)[0]
+        return self._weighed(*self.kept.rows(batch))[0]
 
     def _joined(self, left: StepSums, right: StepSums) -> StepSums:
         return left.joined(right, Partial, partial(NullModel.merge, family=self.kept.family))
 
-    def _weighed(self, batch: Batch) -> tuple[Working, StepSums]:
-        (rows, observed), family, peaks = self.kept.rows(batch), self.kept.family, {}
+    def _weighed(self, rows: Rows, observed: Observed) -> tuple[Working, StepSums]:
+        family, peaks = self.kept.family, {}
         if not len(rows):
             return Working(rows, np.zeros(0), None), StepSums()
         offset = rows.offset

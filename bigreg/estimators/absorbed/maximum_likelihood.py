@@ -12,6 +12,7 @@ from bigreg.errors import ConvergenceError
 from bigreg.estimators.absorbed.estimate import AbsorbedEstimate, solved, with_intercept
 from bigreg.estimators.absorbed.fisher import AbsorbedStep, KeptLevels, OnKeptRows, Predictor, set_aside
 from bigreg.estimators.absorbed.glm_estimate import AbsorbedGlmEstimate
+from bigreg.estimators.absorbed.held_rows import HeldRows
 from bigreg.estimators.absorbed.moments import EffectMoments, EffectSums
 from bigreg.estimators.absorbed.perfect_cells import without_cells
 from bigreg.estimators.absorbed.solving import Structure
@@ -21,7 +22,7 @@ from bigreg.estimators.glm.maximum_likelihood import deviance_if_any
 from bigreg.estimators.glm.perfect_cells import Screen, Tallying
 from bigreg.estimators.glm.separation import SeparationCheck
 from bigreg.estimators.glm.theta import check_finite, theta_error, theta_step
-from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, Trial, iterate
+from bigreg.estimators.irls import FalseStart, Iterate, Limits, Problem, StepSums, Trial, iterate
 from bigreg.inference.fit import Fit
 from bigreg.lazy import cached_property
 from bigreg.linalg.effects import TOLERANCE
@@ -31,6 +32,7 @@ from bigreg.moments.partial import RESPONSE, Partial
 from bigreg.moments.working import Posed
 
 _ACCURACY = 1e-8  # Of a step's effects. The next step corrects them, and the bread has the error squared.
+_LOOSEST = 1e-4  # Of the long steps at the start.
 _FIRST_ACCURACY = 1e-11  # The first step also counts the redundant levels.
 _ROUNDING = 1e-12  # Of a decrement, as a share of the deviance.
 # How a standard error grows, in one step and since the first, as the rows that determine it fade.
@@ -54,6 +56,7 @@ def maximise_absorbed(
         first = problem.opening and problem.opening.within
         if not (first and screen.sets_aside(tallies, Partial(first.counts, first.levels), first.fit.rank)):
             break
+        problem.held.clear()
         kept, aside = yield from without_cells(kept, aside, first.effects, screen, context)
         problem, uncut.opening = _Likelihood(kept, context, screen), None
     trial, count = yield from problem.solve(limits)
@@ -128,6 +131,22 @@ def _solution(within: AbsorbedEstimate) -> Iterate:
     )
 
 
+def _accuracy(sums: EffectSums, found: StepSums, base: Trial | None) -> float:
+    """Of a step's effects. An error of the square of the step keeps Newton's convergence quadratic.
+
+    The step is at least as long as one effect would make it alone, so the last has the whole accuracy.
+    """
+    if not isinstance(base, _Trial) or not sums.effects:
+        return _FIRST_ACCURACY
+    table, place = sums.effects[0].sums, sums.columns.index(RESPONSE)
+    with np.errstate(all="ignore"):
+        squared = np.square(table[:, place] / table[:, 0] + sums.origin[place]) @ table[:, 0]
+        # Errors count for more, the less that the effects and the other regressors leave of a regressor.
+        magnified = np.square(_errors(base.fit) * base.within.sizes[:-1]).max(initial=1)
+        loose = squared / found.sums["squares"] / magnified
+    return min(loose, _LOOSEST) if loose > _ACCURACY else _ACCURACY
+
+
 def _poisson_bend(kept: KeptLevels, sums: EffectSums) -> np.ndarray:
     """What makes the largest effect's step log(1 + m), exact for it alone, for Newton's mean residual m."""
     bends = [np.zeros(len(own)) for own in kept.levels]
@@ -149,11 +168,11 @@ class _Likelihood(Problem):
     def __init__(self, kept: KeptLevels, context: Context, screen: Screen) -> None:
         self.kept, self._context, self.null_model = kept, context, NullModel()
         self._moments = replace(EffectMoments.of(kept.spec, context), known=tuple(kept.levels))
-        self._screen = screen
+        self._screen, self.held = screen, HeldRows(context.execution.threads)
         self.opening: _Trial | None = None  # The trial from the response, if it has been made.
         self._structure: Structure | None = None
         self._first: Fit | None = None
-        self._watched = False
+        self._growths = 0  # The steps in a row in which some standard error grew.
         self._followed: Trial | None = None  # The last trial from which theta took its step.
 
     def solve(self, limits: Limits) -> Program[tuple[Trial, int]]:
@@ -182,18 +201,18 @@ class _Likelihood(Problem):
             check_finite(theta, self.null_model.mean, self.kept.spec.response.label)
             self.kept = replace(self.kept, family=replace(self.kept.family, parameter=theta))
             self._followed = base
-        kept, spec = self.kept, self.kept.spec
+        kept, spec, watched = self.kept, self.kept.spec, self._growths > 1
         at = last = None
         if point:
             at = Predictor.of(kept, point)
-            if base and base.step is not None and self._watched:
+            if base and base.step is not None and watched:
                 last = Predictor.of(kept, replace(point, coefficients=base.step))
-        step = AbsorbedStep(self._moments, kept, at, last)
-        sums, found = yield step
+        step = AbsorbedStep(replace(self._moments, counting=not self._structure), kept, at, last)
+        sums, found = yield from self.held.run(step)
         if not found.in_bounds:
             return None
         sums.partial = replace(sums.partial, levels=self._screen.counting_all(sums.partial).levels)
-        accuracy = TOLERANCE if self._watched else _ACCURACY if self._structure else _FIRST_ACCURACY
+        accuracy = TOLERANCE if watched else _accuracy(sums, found, base)
         bend = _poisson_bend(kept, sums) if point else np.zeros(0)
         within, self._structure = yield from solved(
             spec, sums, self._context, lambda moments: Posed(moments, step.working), self._structure, accuracy
@@ -218,7 +237,7 @@ class _Likelihood(Problem):
         if running.any():
             check = SeparationCheck(self.kept.family, self.kept.spec.response.label, first)
             raise check.separation(running / column_norms(first.factor[:, :-1]).clip(1e-300))
-        self._watched = bool(growing.any())
+        self._growths = self._growths + 1 if growing.any() else 0
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         if base is None or base.step is None:

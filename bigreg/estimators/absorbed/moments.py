@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from bigreg.arrays import from_numpy
 from bigreg.design.cells import aligned, compact, crossed
 from bigreg.design.effect_levels import (
     Labels,
@@ -61,14 +60,22 @@ class LevelSums:
     index: KeyIndex | None = unsaved()  # noqa: RUF009
 
     @classmethod
-    def of(cls, columns: Sequence[pa.Array], known: bool, repeats: bool) -> tuple[Self, np.ndarray]:
+    def of(cls, columns: Sequence[pa.Array], repeats: bool) -> tuple[Self, np.ndarray]:
         """The levels of some rows, with nothing summed yet, and each row's number. See `numbered`."""
         keys, places = numbered(keys_of(columns), repeats)
-        if known:
-            return cls((Levels((Labels(keys.view(np.int64)),)),), np.zeros((0, 0))), places
         every = len(keys) == len(places)
         levels = Levels(tuple(map(Labels.of, columns))) if every else _levels_from(0, columns, places)
         return cls((levels,), np.zeros((0, 0)), keys), places
+
+    @classmethod
+    def at(cls, known: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The same for rows that have numbers already, which are then the labels. Some may have no rows."""
+        low, high = known.min(), known.max() + 1
+        if 4 * (high - low) <= len(known):
+            labels, places = np.arange(low, high), known - low if low else known
+        else:
+            labels, places = numbered(known.view(np.uint64))
+        return cls((Levels((Labels(labels.view(np.int64)),)),), np.zeros((0, 0))), places
 
     @property
     def levels(self) -> Levels:
@@ -132,6 +139,7 @@ class EffectMoments(Moments[EffectSums]):
     scratch: str | None = unsaved()
     each_row: bool = False  # Whether every row must remain a cell of its own.
     known: tuple[Levels, ...] = ()  # Each effect's levels, if the rows come with their places among them.
+    counting: bool = True  # Whether the state's `counts` are wanted.
 
     label = "Absorbing"
     state_bytes = _STATE_BYTES
@@ -168,19 +176,19 @@ class EffectMoments(Moments[EffectSums]):
     def _sum(self, state: EffectSums, working: Working) -> None:
         rows, weights = working.rows, working.weights
         if self.known:
-            effects = [[from_numpy(own)] for own in effect_places(rows)]
+            found = [LevelSums.at(own) for own in effect_places(rows)]
         else:
             check_whole(self.spec, effects := effect_columns(rows), rows.origin)
-        found = (LevelSums.of(own, bool(self.known), self.in_order) for own in effects)
+            found = [LevelSums.of(own, self.in_order) for own in effects]
         state.effects, places = zip(*found, strict=True)
         numbers, slopes = [*map(rows.product, self.layout.numbers), working.response], effect_slopes(rows)
-        origin = [np.median(each[:: len(rows) // 100 + 1]) for each in numbers]
-        shifted = [np.subtract(each, at, dtype=float) for each, at in zip(numbers, origin, strict=True)]
+        origin = np.median([each[:: len(rows) // 100 + 1] for each in numbers], axis=1)
+        doubles, none = double_columns(numbers, len(rows)), double_columns([], len(rows))
         state.columns = (_ONES, *((monomial, (), ()) for monomial in self.layout.numbers), RESPONSE)
         state.origin = np.array([0.0, *origin])
 
         # A row has one entry among a factor's columns, so they cost no more than one number.
-        strips, counted = [], weights is not None or any(own is not None for own in slopes)
+        strips, counted = [], self.counting and any(own is not None for own in [weights, *slopes])
         for term, monomials in self.layout.groupings.items():
             codes, met = crossed([compact(rows.factor(label)) for label in term])
             for monomial in [(), *monomials]:
@@ -190,10 +198,10 @@ class EffectMoments(Moments[EffectSums]):
         plain = np.ones(len(rows)) if weights is None else np.ascontiguousarray(weights)
         for sums, own, slope in zip(state.effects, places, slopes, strict=True):
             scales = plain if slope is None else plain * slope
-            add_scaled_columns(own, scales, double_columns(shifted, len(rows)), sums.table)
+            add_scaled_columns(own, scales, doubles, origin, sums.table)
             for columns, values in strips:
                 spots, flat = own * len(state.columns) + columns, sums.table.reshape(-1, 1)
-                add_scaled_columns(spots, scales * values, double_columns([], len(rows)), flat)
+                add_scaled_columns(spots, scales * values, none, origin, flat)
             if counted:
                 sums.table[:, -1] = np.bincount(own)
         if self.each_row or len(places) > 1:

@@ -26,6 +26,7 @@ class Structure:
     rank: int
     exact: bool  # Otherwise the rank may be less.
     nulls: Sequence[np.ndarray | None]
+    counts: Sequence[np.ndarray]
     shared: Sequence[np.ndarray]
     orders: Sequence[np.ndarray]  # R's order of the levels, for the effects after the first.
 
@@ -41,7 +42,8 @@ class EffectSolver:
     ) -> None:
         terms, sizes = spec.formula.effects, [len(own.levels) for own in sums.effects]
         self._spec, self.structure, self._plain = spec, structure, sum(slope is None for _, slope in terms)
-        self._levels, self._counts = [own.levels for own in sums.effects], sums.counts
+        self._levels = [own.levels for own in sums.effects]
+        self._counts = structure.counts if structure else sums.counts
         self._sets = sorted(range(len(sizes)), key=lambda k: -sizes[k] if k < self._plain else 0)
         self._starts = np.cumsum([0, *(sizes[k] for k in self._sets)])
         self._weights, self._sums = np.empty(self._starts[-1]), np.empty((self._starts[-1], coding.width))
@@ -102,6 +104,7 @@ class EffectSolver:
             [None] * len(self._sets)
             if null is None
             else [own[:, 0] for own in self._uncentred(null[:, None])],
+            self._counts,
             self._split(shared[:, 0]),
             [self._levels[k].order([variables[label] for label in terms[k]]) for k in range(1, self._plain)],
         )
