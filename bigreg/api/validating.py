@@ -24,7 +24,7 @@ from bigreg.engine import (
 from bigreg.errors import OptionError
 from bigreg.estimators.linear import Linear
 from bigreg.expressions.variables import Variable, compile_variable
-from bigreg.formula import parse_formula
+from bigreg.formula import column_names, parse_expression, parse_formula
 from bigreg.formula.terms import is_smooth
 from bigreg.model.estimator import Estimator, estimate_on, refuse_effects, refuse_smooths
 from bigreg.model.fitted import checked
@@ -173,4 +173,5 @@ def _columns_named(formulas: list[Any], extras: list[Any], source: Source) -> li
     parsed = [parse_formula(text, names) for text in formulas if isinstance(text, str)]
     texts = [text for formula in parsed for text in formula.expressions.values()]
     texts += [as_expression("", text, names) for text in extras if isinstance(text, str)]
-    return [name for name in columns_read(texts) if name in names]
+    read = dict.fromkeys(name for text in texts for name in column_names(parse_expression(text)))
+    return [name for name in read if name in names]

@@ -19,6 +19,7 @@ _HABITS = {
     **dict.fromkeys(["offset", "exposure"], "put offset(...) in the formula"),
     **dict.fromkeys(["cluster", "clusters", "groups", "cov_kwds"], "use cluster_by="),
     **dict.fromkeys(["cov_type", "robust", "se_type"], 'use vcov=, such as "HC1", or cluster_by='),
+    **dict.fromkeys(["vcov", "cluster_by"], "ask a model that has those errors, as with_vcov() gives it"),
     **dict.fromkeys(["newdata", "exog", "new_data"], "give the rows as data"),
     **dict.fromkeys(["na_action", "missing"], "incomplete rows are always left out, and counted"),
     **dict.fromkeys(["chunksize", "chunk_size"], "batches are sized for you, and memory= sets the budget"),

@@ -137,9 +137,12 @@ def _scatter(family: Any, rates: bool, rows: Outcomes) -> Columns:
     """The mean and the loss about it. With `rates` the mean is for a unit of exposure, exp(offset)."""
     exposure = np.exp(rows.offset) if rates and rows.offset is not None else None
     weight = rows.sums(exposure)
-    mean = rows.sums(rows.observed) / np.where(weight, weight, 1)
+    # Without exposure, a row has the same loss at every rate.
+    mean = rows.sums(rows.observed if exposure is None else rows.observed * (exposure > 0)) / np.where(
+        weight, weight, 1
+    )
     with np.errstate(all="ignore"):
-        expected = rows.each(mean) if exposure is None else rows.each(mean) * exposure
+        expected = rows.each(mean) if exposure is None else np.maximum(rows.each(mean) * exposure, _EPS)
         losses = _loss(family, rows.observed, expected)
         if np.isnan(total := rows.sums(losses)).any():
             total = rows.sums(np.nan_to_num(losses))

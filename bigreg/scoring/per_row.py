@@ -105,7 +105,7 @@ class Band:
 
     def squared_errors(self, scored: Scored) -> np.ndarray:
         plus, minus = self.roots
-        variance = plus.squared_norms(scored.matrix)
+        variance = np.maximum(plus.squared_norms(scored.matrix), 0)  # One that is zero may round to less.
         if minus.width:
             variance -= minus.squared_norms(scored.matrix)
             variance[variance < 0] = np.nan

@@ -124,8 +124,10 @@ def step(
         judge, style = judge_of(refits, model.errors.kind, "f" if rule.levels else None, rule.penalty)
         tracing = (on_model, lambda columns: print(style.table(columns))) if trace else None
         chosen, path = search(scope, judge, rule, starting_terms(scope, start, rule), tracing)
-        spec = model.spec.with_formula(scope.formula_of(chosen))
-        estimate = model.estimate.inside(spec) or replace(refits.estimate(chosen), spec=spec)
+        if (estimate := model.estimate.inside(model.spec.with_formula(scope.formula_of(chosen)))) is None:
+            estimate = refits.estimate(chosen)  # The fit itself keeps the order of its variables.
+            formula = replace(estimate.spec.formula, text=scope.text_of(chosen))
+            estimate = replace(estimate, spec=estimate.spec.with_formula(formula))
     return derived(model, estimate, path=renamed(path, style.steps))
 
 

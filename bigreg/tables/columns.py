@@ -42,7 +42,8 @@ def condition_indices(model: Fitted, center: bool = False) -> Table:
 @public(COEFFICIENTS)
 def correlations(model: Fitted, *, data: Any = None, **options: Unpack[Options]) -> Table:
     """The correlations of the response and the model's columns. Only `lm` has them without a pass."""
-    return _among_columns(model, ask(model, column_moments(model.estimate), options, data).correlations())
+    moments = ask(model, column_moments(model.estimate), options, data)
+    return _among_columns(model.estimate, moments.correlations())
 
 
 @public(COEFFICIENTS)
@@ -55,7 +56,7 @@ def partial_correlations(model: Fitted, *, data: Any = None, **options: Unpack[O
         moments = ColumnMoments.of_centred(estimate.data_fit)
     else:
         moments = ask(model, column_moments(estimate), options, data)
-    return _among_columns(model, moments.partial_correlations())
+    return _among_columns(estimate, moments.partial_correlations())
 
 
 @public(COEFFICIENTS, COVARIANCE)
@@ -95,6 +96,6 @@ def _observed(scored: Scored) -> Working:
     return Working(scored.rows, scored.response, scored.prior_weights)
 
 
-def _among_columns(model: Fitted, matrix: np.ndarray) -> Table:
-    coding = model.estimate.coding
-    return MatrixTable([model.spec.response.label, *coding.names[coding.intercept :]], matrix)
+def _among_columns(estimate: Estimate, matrix: np.ndarray) -> Table:
+    coding = estimate.coding
+    return MatrixTable([estimate.spec.response.label, *coding.names[coding.intercept :]], matrix)

@@ -43,3 +43,12 @@ def test_only_estimates_and_limits_are_exponentiated():
         plain, ratios = fit.tidy(), fit.tidy(exponentiate=True)
         assert_allclose(ratios[scaled], np.exp(plain[scaled].to_numpy()))
         assert ratios.drop(scaled).equals(plain.drop(scaled))
+
+
+def test_a_cell_inside_one_cluster_has_an_error_of_zero():
+    rng, n = np.random.default_rng(0), 400
+    g = np.where(np.arange(n) < 40, np.arange(n), 40 + np.arange(n) % 2)
+    rows = pl.DataFrame({"g": g, "x": rng.normal(size=n), "y": rng.normal(size=n), "c": np.arange(n) % 50})
+    errors = bigreg.lm("y ~ x + factor(g)", rows, cluster_by="c").predict(rows, se=True)["std_error"]
+    assert errors.null_count() == 0
+    assert errors[:40].max() < 1e-6

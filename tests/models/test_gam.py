@@ -270,3 +270,12 @@ def test_a_sample_that_misses_a_season_does_not_derail_the_fit(monkeypatch, pass
     )
     assert_allclose(fitted(by_date, rows), fitted(shuffled, rows), atol=1e-6)
     assert count <= usual + 4
+
+
+def test_a_search_that_keeps_every_term_returns_the_fit():
+    rng = np.random.default_rng(0)
+    x, z, g = rng.uniform(0, 3, 600), rng.uniform(0, 3, 600), rng.integers(0, 2, 600)
+    y = rng.poisson(np.exp(np.sin(3 * x) * (2 * g - 1) + z / 2 + g))
+    rows = pl.DataFrame({"x": x, "z": z, "g": g.astype(str), "y": y})
+    fit = bigreg.gam("y ~ s(x, by = g) + g + s(z)", rows, "poisson")
+    assert fit.step().coef() == fit.coef()

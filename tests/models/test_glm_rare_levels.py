@@ -246,3 +246,12 @@ def test_a_gam_sets_levels_aside_but_not_random_ones(response, family, tmp_path)
     assert fit.glance()["df_residual"][0] == pytest.approx(rest.glance()["df_residual"][0] + 11 - 2, abs=1e-3)
     assert set(fit.predict(CLAIMS.filter(perfect))["fitted"]) == {0}
     assert_frame_equal(*(own.predict(CLAIMS.filter(~perfect), se=True) for own in (fit, rest)), rel_tol=1e-4)
+
+
+def test_partial_correlations_leave_out_a_level_that_is_set_aside():
+    rest = CLAIMS.filter(~pl.col("zone").is_in(["a", "z"]))
+    found, wanted = (
+        np.asarray(bigreg.glm("count ~ x + zone | h", rows, "poisson").partial_correlations())
+        for rows in (CLAIMS, rest)
+    )
+    np.testing.assert_allclose(found, wanted)

@@ -198,3 +198,18 @@ def test_calibration_by_group_and_of_few_distinct_predictions():
     assert table["g"] == ["a", "b", "c"] and table["actual_over_expected"] == pytest.approx([1, 1, 1])
     assert [text.get_text() for text in table.plot().axes[0].get_xticklabels()] == ["a", "b", "c"]
     assert fit.calibration()["predicted"] == pytest.approx(sorted(table["predicted"]))
+
+
+def test_an_event_without_exposure_weighs_on_the_null_model_too():
+    rows = pl.DataFrame({"x": [0, 0, 1, 1], "t": [1.0, 2, 1, 2], "y": [1, 1, 3, 7]})
+    fit = bigreg.glm("y ~ x + offset(log(t))", rows, "poisson")
+    found = fit.accuracy(rows.vstack(rows.head(1).with_columns(t=0.0)))
+    plain = fit.glance().row(0, named=True)
+    gain, deviance = plain["null_deviance"] - plain["deviance"], 5 * found["mean_deviance"][0]
+    assert found["deviance_explained"][0] == pytest.approx(gain / (deviance + gain))
+
+
+def test_groups_with_absorbed_effects_have_an_accuracy():
+    rows = pl.DataFrame(dict(zip("xy", np.random.default_rng(0).normal(size=(2, 60)), strict=True)))
+    fits = bigreg.lm_by("y ~ x | f", rows.with_columns(f=np.arange(60) % 3, g=np.arange(60) % 2), "g")
+    assert 60 * fits.accuracy()["rmse"][0] ** 2 == pytest.approx(fits.glance()["deviance"].sum())

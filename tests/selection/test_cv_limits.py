@@ -40,3 +40,10 @@ def test_a_search_too_large_to_go_on_has_no_best():
     found = bigreg.cv("y ~ .", sample(400, 31, 10), folds=2).subsets()
     with pytest.raises(bigreg.ModelError, match="still falls at 8 of 31"):
         _ = found.best
+
+
+def test_the_response_and_the_weights_may_be_arithmetic():
+    rows = pl.DataFrame(dict(zip("abx", np.random.default_rng(0).uniform(1, 2, (3, 50)), strict=True)))
+    spelt = rows.with_columns(y=pl.col("a") + pl.col("b"), w=pl.col("a") * pl.col("b"))
+    found, wanted = bigreg.cv("a + b ~ x", rows, weights="a * b"), bigreg.cv("y ~ x", spelt, weights="w")
+    assert found.score()["rmse"] == pytest.approx(wanted.score()["rmse"])

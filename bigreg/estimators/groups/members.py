@@ -283,7 +283,7 @@ class _MemberScorer:
     def family(self) -> Any:
         """The groups' family. With a theta each they have none in common, and so no deviance."""
         first, *others = (own[0].family for own in self.predictors.values() if own)
-        return first if all(own.parameter == first.parameter for own in others) else None
+        return first if first and all(own.parameter == first.parameter for own in others) else None
 
     def __call__(self, batch: Batch) -> _MembersScored:
         rows, (codes, keys) = usable_rows(self.spec, batch.table, batch.origin), self.keys.encode(batch.table)
