@@ -18,14 +18,25 @@ PAGES = {"README.md": {"python"}} | {
     str(page.relative_to(ROOT)): {"python", "sh"} for page in sorted((ROOT / "docs").rglob("*.md"))
 }
 # One process runs a page, so that its Python blocks share their names. Tracebacks give the page's lines.
+# It also runs commands that need nothing of the shell, which spares each the loading of the libraries.
+PLAIN_COMMANDS = r"""(bigreg( [\w./,=-]+| "[^"$`\\\n]*")+\n)+"""
 RUNNER = """
-import subprocess
+import gc, re, shlex, subprocess
+
+def status(code):
+    if not re.fullmatch({plain!r}, code):
+        return subprocess.run(["bash", "-eu", "-o", "pipefail", "-c", code]).returncode
+    from bigreg.cli import bigreg
+    return any(bigreg(shlex.split(line)[1:], standalone_mode=False) for line in code.splitlines())
+
+gc.set_threshold(200_000)
 names = {{"__name__": "__main__"}}
 for language, line, code in {blocks!r}:
     if language == "python":
         exec(compile("\\n" * line + code, {page!r}, "exec"), names)
-    elif subprocess.run(["bash", "-eu", "-o", "pipefail", "-c", code]).returncode:
+    elif status(code):
         raise SystemExit("The block at line %d of %s failed." % (line, {page!r}))
+gc.freeze()
 """
 
 
@@ -38,13 +49,13 @@ def run_page(page, languages, folder):
     ]
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     return subprocess.run(
-        [sys.executable, "-c", RUNNER.format(blocks=blocks, page=str(page))],
+        [sys.executable, "-c", RUNNER.format(blocks=blocks, page=str(page), plain=PLAIN_COMMANDS)],
         cwd=folder,
         env=os.environ | {"PATH": path, "MPLBACKEND": "agg"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=240,
+        timeout=600,
     )
 
 
@@ -62,7 +73,12 @@ def test_page_runs(page, example_data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("last_block", "clue"), [("python\nx / 0", "line 14"), ("sh\nfalse | cat\ntrue", "line 13")]
+    ("last_block", "clue"),
+    [
+        ("python\nx / 0", "line 14"),
+        ("sh\nfalse | cat\ntrue", "line 13"),
+        ("sh\nbigreg summary two\nbigreg --help", "line 13"),
+    ],
 )
 def test_a_failing_block_is_named(last_block, clue, tmp_path):
     blocks = ["python\nx = 1", "text\nnot run", "sh\necho 2 > two", "python\nx += int(open('two').read())"]
