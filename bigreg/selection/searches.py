@@ -124,11 +124,14 @@ def step(
         judge, style = judge_of(refits, model.errors.kind, "f" if rule.levels else None, rule.penalty)
         tracing = (on_model, lambda columns: print(style.table(columns))) if trace else None
         chosen, path = search(scope, judge, rule, starting_terms(scope, start, rule), tracing)
-        if (estimate := model.estimate.inside(model.spec.with_formula(scope.formula_of(chosen)))) is None:
-            estimate = refits.estimate(chosen)  # The fit itself keeps the order of its variables.
-            formula = replace(estimate.spec.formula, text=scope.text_of(chosen))
-            estimate = replace(estimate, spec=estimate.spec.with_formula(formula))
-    return derived(model, estimate, path=renamed(path, style.steps))
+        formula, path = scope.formula_of(chosen), renamed(path, style.steps)
+        estimate = model.estimate.inside(model.spec.with_formula(formula)) or refits.estimate(chosen)
+        if estimate is model.estimate:  # What it holds is in the order of its own variables.
+            spelt = replace(model.spec.formula, text=scope.text_of(chosen))
+            estimate = replace(estimate, spec=model.spec.with_formula(spelt))
+        elif DEVIANCE in estimate.parts and estimate.deviance.own_theta:  # The search held it fixed.
+            return inner_model(model, formula, runner, data, path)
+    return derived(model, estimate, path=path)
 
 
 @public(COEFFICIENTS, COVARIANCE)

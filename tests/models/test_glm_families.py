@@ -20,7 +20,8 @@ def test_models_with_their_own_theta_compare_by_likelihood():
     assert small.glance()["theta"][0] < large.glance()["theta"][0]
     assert bigreg.anova(small, large).tidy()["statistic"][1] == pytest.approx(R["ratio"])
     assert large.drop1().tidy()["aic"].to_list() == pytest.approx(R["drop1_aic"])
-    best = large.step(criterion="bic")
+    best = large.step(criterion=20)
+    assert best.formula == "count ~ x"
     assert best.coef() == pytest.approx(bigreg.glm(best.formula, CLAIMS, "negative_binomial").coef())
 
 
