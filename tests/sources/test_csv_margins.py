@@ -42,6 +42,8 @@ CLEAN = "name,x,y\n" + rows()
         "All shops," + TOTALS + "\nSource: Office of Examples\n",
         f"Total,{sum(X)},\n",
         "Sum," + TOTALS + "Average,3.9,5\n",
+        "Total," + TOTALS + "Mean,3.9,5\nMin,1,2\nMax,9,9\nStd Dev,2.7,2\n",
+        "Summe," + TOTALS + "Mittelwert,3.9,5\n",
     ],
 )
 def test_notes_and_certain_totals_are_left_out(footer, pack, tmp_path):
@@ -79,6 +81,7 @@ def test_totals_of_a_file_that_is_read_in_pieces(label, tmp_path, monkeypatch):
     [
         "sex,n\n" + "Men,1\nWomen,2\nTotal,3\n" * 3,
         CLEAN + "Average,2,1\n",
+        CLEAN + "Min,2,1\nMax,7,3\n",
         CLEAN + "Total Wine,900,1000\n",
         CLEAN + "the new shop,,\n",
         CLEAN + "\nthe new shop,3,4\n",

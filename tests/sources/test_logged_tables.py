@@ -184,6 +184,25 @@ def test_other_tables_are_refused(log, name, words, tmp_path):
             open_source(data)
 
 
+def test_an_uncommitted_write_of_databricks_is_refused_until_its_files_are_gone(tmp_path):
+    for marker in ("_started_11", "_started_12", "_committed_12"):
+        written(tmp_path, "{}", f"k=1/{marker}")
+    failed = written(tmp_path, "x\n1\n", "k=1/part-00000-tid-11-a.csv")
+    written(tmp_path, "x\n2\n", "k=1/part-00000-tid-12-b.csv")
+    with pytest.raises(DataError, match=r"Databricks write that failed.*tid-11"):
+        open_source(tmp_path)
+    failed.unlink()
+    assert read(tmp_path)["x"] == [2]
+
+
+def test_a_transactional_hive_table_is_refused(tmp_path):
+    written(tmp_path, "x\n1\n", "t/delta_2024_2025/0.csv")
+    assert read(tmp_path) == {"x": [1]}
+    written(tmp_path, "x\n2\n", "t/delta_0000002_0000002_0000/0.csv")
+    with pytest.raises(DataError, match="transactional Hive table"):
+        open_source(tmp_path)
+
+
 def test_a_folder_of_metadata_is_no_table(tmp_path):
     written(tmp_path, "{}", "metadata/survey.metadata.json")
     assert read(written(tmp_path, "x\n1\n", "data/0")) == {"x": [1]}

@@ -22,7 +22,10 @@ _FAR = 2.1  # A total is this many times any of its terms. A series that doubles
 _NOTE = re.compile(r"[#*†©]|[-=`]{3}|(?i:sources?|(foot)?notes?|quellen?|fuentes?) ?:|\(?\d+ rows?\b")
 _PROSE = re.compile(r"[^\W\d]{2}[:,.]? +\(?[^\W\d]{2}|[^\W\d]: ")
 _TOTAL = re.compile(r"(?i)((grand|sub)[ -]?)?(totals?|totale|totaal|gesamt|insgesamt|summe|合计|合計) ?:?")
-_SUMMARY = re.compile(r"(?i).{0,30}\b(totals?|sum|all|overall|mean|average|avg)\b.{0,30}")
+_SUMMARY = re.compile(
+    r"(?i).{0,30}\b(totals?|sum|all|overall|mean|average|avg|mittelwert|durchschnitt|moyenne|promedio)\b.{0,30}"
+    r"|(median|min|max|minimum|maximum|count|std\.? ?dev):?"
+)
 _NUMBER = re.compile(r"[-+(]?[$€£]?[.,]?[0-9][0-9.,' \u00a0\u202f]*([eE][-+]?[0-9]+)?[%)]?")
 
 
@@ -72,7 +75,7 @@ class Footer:
         if len(rows) < 3 or (tail.widths[rows[-_COMPARED:]] != self._width).any():
             return 0
         labelled = 0
-        while labelled < min(3, len(rows) - 2) and _label(_cells(tail, rows[-1 - labelled])) is not None:
+        while labelled < min(6, len(rows) - 2) and _label(_cells(tail, rows[-1 - labelled])) is not None:
             labelled += 1
         layout = block.layout
         for count in range(labelled or _stands_out(tail, rows), 0, -1):

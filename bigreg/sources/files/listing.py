@@ -16,7 +16,7 @@ import pyarrow as pa
 from bigreg.errors import DataError
 from bigreg.sources.files.delta import DeltaPart, Snapshot
 from bigreg.sources.files.identity import refuse_repeats
-from bigreg.sources.files.logged import DELTA, LoggedTable, TableFinder
+from bigreg.sources.files.logged import DELTA, LoggedTable, TableFinder, refuse_uncommitted
 from bigreg.sources.files.names import (
     data_names,
     hidden_folders,
@@ -138,6 +138,7 @@ def _data_files(found: _Found, store: Store, finder: TableFinder, location: str)
         else:
             warn_left_out(found.root, others, "are not part of the Delta table there")
             of_tables += _live_files(finder.snapshot(table, store), names, found, store)
+    refuse_uncommitted(loose, location)
     kept = loose if found.pattern is None else data_names(found.root, loose, found.pattern)
     return [File(path, store) for path in found.paths(kept)] + of_tables
 

@@ -47,6 +47,10 @@ _FORMATS = (
         "read it with Paimon's own library, and pass the frames that it gives",
     ),
 )
+_STARTED = re.compile(
+    r"^(.*)_started_(\d+)$", re.MULTILINE
+)  # Databricks marks its writes beside their files.
+_HIVE_DELTA = re.compile(r"^(.*[/\\])?(delete_)?delta_\d{7,}_\d{7,}_\d{4}[/\\].*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,22 @@ class TableFinder:
             raise
         except DataError:
             self._logs[log] = []  # It lies above what the user may list.
+
+
+def refuse_uncommitted(names: Collection[str], location: str) -> None:
+    """Refuse the files of transactions that their names show to be unfinished, or that may be."""
+    listing = "\n".join(names)
+    for folder, write in _STARTED.findall(listing) if "_started_" in listing else ():
+        if f"-tid-{write}-" in listing and f"{folder}_committed_{write}" not in names:
+            raise DataError(
+                f"{location} has files of a Databricks write that failed or is still running; wait for it, "
+                f"or delete those with tid-{write} in their names."
+            )
+    if "delta_" in listing and (found := _HIVE_DELTA.search(listing)):
+        raise DataError(
+            f"{location} has files of a transactional Hive table ({found[0]}), where only the metastore "
+            "tells which rows are deleted or unfinished; copy it to a plain table with Hive."
+        )
 
 
 def _may_have_logs(folder: str, store: Store) -> bool:
