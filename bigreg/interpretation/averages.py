@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from bigreg.scoring.measures import Question, Rescoring, on_scored_rows
 from bigreg.scoring.scorer import Scored, Scorer
 from bigreg.sources import open_source
 from bigreg.tables.coefficients import error_notes
-
-T = TypeVar("T")
 
 _RESULTS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
@@ -135,7 +133,7 @@ class AskedRows(Population):
     def measure(self, measure: Any) -> Program[Any]:
         return once(measure)
 
-    def asking(self, question: Question[T]) -> Question[T]:
+    def asking(self, question: Question[Any]) -> Question[Any]:
         """A question about these rows, whose measures share one scoring by the scorer of `predict`."""
         scorer = replace(self.model.estimate.scorer(), drop_weightless=True)
         return through(question, lambda measure: once(_Rescored(measure, scorer)))

@@ -1,7 +1,6 @@
 """Evening out the sizes of batches."""
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from itertools import groupby, pairwise
 from typing import TypeVar
 
@@ -67,13 +66,14 @@ _varied_columns = ColumnsWhere(varies_in_size)
 
 def _long_text(table: pa.Table | pa.RecordBatch) -> np.ndarray | None:
     """For each row, the bytes by which its values are longer than short text. None if none are."""
-    excesses = []
-    for column in map(table.column, _varied_columns(table.schema) if len(table) else ()):
+    total = None
+    for column in map(table.column, _varied_columns(table.schema).values() if len(table) else ()):
         chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         found = [_excess(chunk) for chunk in chunks]
         if any(sizes.any() for sizes in found):
-            excesses.append(np.concatenate(list(map(np.broadcast_to, found, map(len, chunks)))))
-    return reduce(np.add, excesses) if excesses else None
+            own = np.concatenate(list(map(np.broadcast_to, found, map(len, chunks))))
+            total = own if total is None else total + own
+    return total
 
 
 def _excess(column: pa.Array) -> np.ndarray:

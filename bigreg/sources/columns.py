@@ -49,19 +49,16 @@ def kind(dtype: pa.DataType) -> str:
 
 
 class ColumnsWhere:
-    """The places and names of the columns whose type passes a test.
-
-    It remembers its last schema, since looking at each type takes as long as decoding a tiny file.
-    """
+    """The places of the columns whose type passes a test. The last answer is kept, for runs of tiny files."""
 
     def __init__(self, test: Callable[[pa.DataType], bool]) -> None:
         self._test = test
-        self._last: tuple[pa.Schema, dict[int, str]] = pa.schema([]), {}
+        self._last: tuple[pa.Schema, dict[str, int]] = pa.schema([]), {}
 
-    def __call__(self, schema: pa.Schema) -> dict[int, str]:
+    def __call__(self, schema: pa.Schema) -> dict[str, int]:
         known, found = self._last
         if not schema.equals(known):
-            found = {place: field.name for place, field in enumerate(schema) if self._test(field.type)}
+            found = {field.name: place for place, field in enumerate(schema) if self._test(field.type)}
             self._last = schema, found
         return found
 

@@ -115,11 +115,10 @@ class Pictures:
             effects = yield from rest._effects(whole=False)
         shown = [effect.predictor for effect in effects.effects]
         labels = [*(own.terms[0].label for own in shown), *lone[:_PANELS]]
-        margined: Question[list[Any]] = known([])
-        if rows := self.rows:
-            margined = rows.asking(together(*(interaction_margins(rows, own, self.level) for own in labels)))
+        assert self.rows
         found, margins = yield from together(
-            clouds(effects, self.estimate.counts.nobs) if shown else known([]), margined
+            clouds(effects, self.estimate.counts.nobs) if shown else known([]),
+            self.rows.asking(together(*(interaction_margins(self.rows, own, self.level) for own in labels))),
         )
         bare = [partial(Scatter, limits=c.limits, curve=c.curve, trend=False, line=(0, 0)) for c in found]
         plain = self._named(effects, bare, f"Effect on {self._link_scale}")

@@ -1,7 +1,6 @@
 """From blocks of lines to batches: by polars where that is provably right, and else cell by cell."""
 
 import re
-from collections.abc import Iterable
 from itertools import accumulate
 
 import numpy as np
@@ -83,9 +82,10 @@ class Parser:
         # polars pads short lines and may cut long ones. If the last column is full, no line is short, and
         # then the total of separators shows that none is long.
         last = columns.get(self._width - 1)
+        empty_so_far = accumulate(map(is_null, columns.values()), np.logical_and)
         if last is not None and not last.null_count:
             sound = layout.separators == frame.height * (self._width - 1)
-        elif not _has_empty_row(columns.values()):  # So no line is blank.
+        elif not all(rows.any() for rows in empty_so_far):  # So no line is blank.
             sound = layout.is_rectangle(frame.height, self._width)
         else:
             sound = len(layout.widths) == frame.height and bool((layout.widths == self._width).all())
@@ -209,10 +209,6 @@ class Parser:
                         f"{self._text.where(start)}: column {field.name!r} holds numbers here, but text at "
                         f"the start; name the marks of a missing value with na=, or give {_as_text(field)}."
                     )
-
-
-def _has_empty_row(columns: Iterable[pa.Array]) -> bool:
-    return all(map(np.any, accumulate(map(is_null, columns), np.logical_and)))
 
 
 def _explained(value: str, field: pa.Field) -> str:

@@ -155,8 +155,8 @@ class ParquetReader(TypedReader):
         if not len(schema):
             yield blank_rows(rows), 1.0
             return
-        names = schema.names
-        text = _among(names, _text_columns(self.stored))
+        names, stored_text = schema.names, _text_columns(self.stored)
+        text = [name for name in names if name in stored_text]
         checked = _validated if text and pa.string() in schema.types else lambda batch: batch
 
         def batches(codable: list[str]) -> Iterator[pa.RecordBatch]:
@@ -184,7 +184,8 @@ class ParquetReader(TypedReader):
 
         Arrow's dictionary gathers every value of a row group, so it suits only columns that are stored small.
         """
-        if not (varied := _among(names, _varied_columns(self.stored))):
+        stored_varied = _varied_columns(self.stored)
+        if not (varied := [name for name in names if name in stored_varied]):
             return codable, sys.maxsize
         filled = list(map(self._metadata.row_group, filter(self._rows, groups)))
         is_small = varied == codable and sum(group.total_byte_size for group in filled) <= TEXT_BYTES
@@ -246,10 +247,6 @@ class ParquetReader(TypedReader):
             return self._parquet
         coded = self._leaves_of(text)
         return self._open(stream, metadata=self._metadata, read_dictionary=coded, buffer_size=buffer)
-
-
-def _among(names: list[str], columns: dict[int, str]) -> list[str]:
-    return list(filter(set(columns.values()).__contains__, names))
 
 
 def _range(chunk: pq.ColumnChunkMetaData) -> Range:
