@@ -114,9 +114,12 @@ def _gram(cells: sparse.csr_array) -> np.ndarray:
     return np.dot(dense.T, dense)
 
 
-def cluster_keys(scored: Scored, *texts: str) -> np.ndarray:
+def cluster_keys(scored: Scored, text: str) -> np.ndarray:
     """A number for each row, which is the same in every batch for one value, whatever type it has there."""
-    return keys_of([cluster_column(scored, part) for text in texts for part in key_parts(text)])
+    parts, known = key_parts(text), scored.keys
+    if (name := frozenset(parts)) not in known:
+        known[name] = keys_of([cluster_column(scored, part) for part in parts])
+    return known[name]
 
 
 def cluster_column(scored: Scored, text: str) -> pa.Array:

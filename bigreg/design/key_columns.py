@@ -5,6 +5,7 @@ A key is given as a column, an expression such as `as.Date(time)`, or several cr
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +23,12 @@ from bigreg.expressions.vectors import Vector
 from bigreg.formula import Call, Expr, Name, Operation, column_names, deparse
 
 
-def key_parts(text: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def key_parts(text: str) -> tuple[str, ...]:
     """The expressions that a key such as `state:year`, or fixest's `state^year`, crosses."""
     if len(cluster_ways(text)) > 1:
         raise _ambiguous(text)
-    return [deparse(part, exact=True) for part in _crossed(parse(text))]
+    return tuple(deparse(part, exact=True) for part in _crossed(parse(text)))
 
 
 def _crossed(expr: Expr) -> list[Expr]:

@@ -93,10 +93,11 @@ class Complement:
         border *= scale * scale[len(scale) - border.shape[1] :].T
         return type(self)(self.diagonal * scale**2, half, border)
 
-    def dot(self, x: np.ndarray) -> np.ndarray:
+    def dot(self, x: np.ndarray, threads: int) -> np.ndarray:
         last, rows = slice(len(x) - self.border.shape[1], None), np.ascontiguousarray(x)
-        product = self.half @ rows
-        product += self.half.T @ rows
+        halves = [partial(own.dot, rows) for own in (self.half, self.half.T)]
+        product, other = at_once(halves, threads if self.half.nnz > _LISTED else 1)
+        product += other
         product += self.border @ x[last]
         product[last] += self.border.T @ x
         return np.asfortranarray(product) + self.diagonal * x

@@ -7,6 +7,7 @@ Conjugate gradients do it if the levels are well connected, and otherwise `Elimi
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -143,8 +144,11 @@ class EffectSystem:
         elif (matrix := self._matrix) is not None:
             if not self._elimination and len(right) > _SMALL:
                 free = (diagonal := matrix.diagonal) > REDUNDANT
-                inverse, own = free / np.maximum(diagonal, REDUNDANT), target(matrix.dot) * free
-                x = conjugate_gradients(matrix.dot, inverse, own, tolerance, _QUICK_PRODUCTS, True)
+                inverse, dot = (
+                    free / np.maximum(diagonal, REDUNDANT),
+                    partial(matrix.dot, threads=self._threads),
+                )
+                x = conjugate_gradients(dot, inverse, target(dot) * free, tolerance, _QUICK_PRODUCTS, True)
             if x is None:  # With the matrix's own product, it could recover a null vector from the rounding.
                 self._elimination = self._elimination or Elimination.of(matrix.whole())
                 x = self._elimination.solve(target(by_sweeps), tolerance, MAX_ITERATIONS)

@@ -6,7 +6,6 @@ import numpy as np
 
 Operator = Callable[[np.ndarray], np.ndarray]
 _NEAR, _RELAPSE = 1e-9, 1e3
-_PATIENCE = 1e3  # How far behind its schedule a hurried solve may fall.
 
 
 def conjugate_gradients(
@@ -27,6 +26,7 @@ def conjugate_gradients(
     residual, places = np.array(right, order="F"), np.arange(right.shape[1])
     result, x, direction = (np.zeros_like(residual) for _ in range(3))
     before, least = np.ones(len(places)), np.full(len(places), np.inf)
+    worst: list[float] = []  # The greatest error that is left after each iteration.
     for count in range(most + 1):
         errors = np.sqrt(_dots(residual, residual))
         reached = errors <= tolerance * (1 + np.sqrt(_dots(x, x)))
@@ -37,8 +37,12 @@ def conjugate_gradients(
                 return result
             x, direction, residual = x[:, ~done], direction[:, ~done], residual[:, ~done]
             before, least, places = before[~done], least[~done], places[~done]
-        if hurried and np.minimum(errors[~done], least).max() > _PATIENCE * tolerance ** (count / most):
-            break
+        worst.append(min([np.minimum(errors[~done], least).max(), *worst[-1:]]))
+        if hurried and 8 * count >= most:
+            # The first iterations are quick on any system, so the later half sets the pace.
+            pace = (worst[-1] / worst[count // 2]) ** (2 / count)
+            if worst[-1] * pace ** (2 * most - count) > tolerance:
+                break
         step = preconditioner * residual
         now = _dots(residual, step)
         direction *= now / before

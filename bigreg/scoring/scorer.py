@@ -42,6 +42,11 @@ class Scored:
         return self.matrix
 
     @cached_property
+    def keys(self) -> dict[frozenset[str], np.ndarray]:
+        """The rows' keys that are known so far, by the expressions that they cross."""
+        return {}
+
+    @cached_property
     def response(self) -> np.ndarray:
         """What `fitted` predicts."""
         return self.rows.response

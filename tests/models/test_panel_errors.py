@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -43,6 +44,15 @@ def test_periods_of_any_type_in_any_order_and_files(period, tmp_path):
     bigreg.lm("y ~ x | firm", f"{tmp_path}/*.parquet", time="t", lags=2).save(tmp_path / "model")
     found = bigreg.load(tmp_path / "model").update(". ~ . + z").tidy(cache=tmp_path / "cache")
     assert_frame_equal(found, bigreg.lm("y ~ x + z | firm", CSV).tidy(vcov="DK", time="year", lags=2))
+
+
+@pytest.mark.parametrize("effects", ["firm", "firm[year]", "firm^year", "g + year^firm"])
+@pytest.mark.parametrize("by", ["firm", "firm:year", ["year", "firm"]], ids=str)
+def test_clusters_that_are_effects_equal_copies_of_them(effects, by):
+    rows = pl.concat([ROWS, ROWS.with_columns(pl.col("x", "y").reverse())])
+    fit = bigreg.lm(f"y ~ x | {effects}", rows.with_columns(firm2="firm", year2="year"))
+    copies = [way.replace("firm", "firm2").replace("year", "year2") for way in np.atleast_1d(by).tolist()]
+    assert_frame_equal(fit.tidy(cluster_by=by), fit.tidy(cluster_by=copies), rel_tol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,11 @@ class LevelSums:
         return self.parts[0]
 
     @property
+    def numbers(self) -> np.ndarray:
+        """The labels that `at` gave."""
+        return self.levels.labels[0].data
+
+    @property
     def size(self) -> int:
         return sum(map(len, self.parts))
 
@@ -205,24 +210,22 @@ class EffectMoments(Moments[EffectSums]):
             if counted:
                 sums.table[:, -1] = np.bincount(own)
         if self.each_row or len(places) > 1:
-            state.cells, sizes = CellStore(), [own.size for own in state.effects]
-            state.cells.append(self._cells(places, sizes, weights, slopes))
+            state.cells = CellStore()
+            state.cells.append(self._cells(state.effects, places, working))
 
-    def _cells(
-        self,
-        places: Sequence[np.ndarray],
-        sizes: Sequence[int],
-        weights: np.ndarray | None,
-        slopes: Sequence[np.ndarray | None],
-    ) -> Cells:
-        cells, count = Cells(np.array(places, np.uint32)), len(places[0])
+    def _cells(self, effects: Sequence[LevelSums], places: Sequence[np.ndarray], working: Working) -> Cells:
+        """Their levels are numbered as in `effects`, or as in `known` if there are such."""
+        rows, weights, sizes = working.rows, working.weights, [own.size for own in effects]
+        slopes, values = effect_slopes(rows), np.zeros((0, 0))
         if any(own is not None for own in slopes):
-            values = [np.ones(count) if own is None else own for own in slopes]
-            cells = cells._replace(values=np.array(values))
-        elif 2 * math.prod(sizes) <= count and not self.each_row:
+            values = np.array([np.ones(len(rows)) if own is None else own for own in slopes])
+        elif 2 * math.prod(sizes) <= len(rows) and not self.each_row:
             totals = np.bincount(np.ravel_multi_index(places, sizes), weights).astype(float)
-            met = np.flatnonzero(totals)
-            return Cells(np.array(np.unravel_index(met, sizes), np.uint32), totals[met])
+            levels = list(np.unravel_index(met := np.flatnonzero(totals), sizes))
+            if self.known:
+                levels = [own.numbers.take(each) for own, each in zip(effects, levels, strict=True)]
+            return Cells(np.array(levels, np.uint32), totals[met])
+        cells = Cells(np.array(effect_places(rows) if self.known else places, np.uint32), values=values)
         return cells if weights is None else cells._replace(weights=np.array(weights))
 
     def _joined(self, total: EffectSums, other: EffectSums) -> EffectSums:
@@ -236,16 +239,15 @@ class EffectMoments(Moments[EffectSums]):
             total.effects = tuple(LevelSums(own, np.zeros((0, 0))) for own in parts)
             total.cells = CellStore(self.room, self.scratch)
         pairs = list(zip(total.effects, other.effects, strict=True))
-        places = [own.levels.labels[0].data if self.known else sums.places(own) for sums, own in pairs]
+        places = [own.numbers if self.known else sums.places(own) for sums, own in pairs]
         columns = self._make_room(total, other.columns)
         for (sums, own), found in zip(pairs, places, strict=True):
             add_shifted(found, columns, other.origin - total.origin[columns], own.sums, sums.table)
         for run in other.cells or ():
-            levels = np.empty_like(run.levels)
-            for found, own, out in zip(places, run.levels, levels, strict=True):
-                found.astype(np.uint32).take(own, out=out, mode="clip")
+            if not self.known:
+                run = run._replace(levels=np.array([*map(np.take, places, run.levels)], np.uint32))
             assert total.cells
-            total.cells.append(run._replace(levels=levels))
+            total.cells.append(run)
         return total
 
     def _make_room(self, state: EffectSums, columns: tuple[Column, ...]) -> np.ndarray:

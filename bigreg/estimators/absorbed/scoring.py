@@ -113,6 +113,12 @@ class WithinScored(Scored):
         return self.rows.regressors
 
     @cached_property
+    def keys(self) -> dict[frozenset[str], np.ndarray]:
+        spec = self.scorer.spec
+        names = (frozenset(spec.variables[v].expression for v in term) for term, _ in spec.formula.effects)
+        return {name: own.view(np.uint64) for name, own in zip(names, self.rows.places, strict=True)}
+
+    @cached_property
     def residuals(self) -> np.ndarray:
         return self.rows.target - self.scorer.origin[-1] + self.rows.unexplained
 
