@@ -128,32 +128,42 @@ class FromNumba:
         return cpu_target.typing_context.resolve_value_type(vars(sys.modules["numba"])[self._name])
 
 
-class _Prefetch:
-    """Inside a kernel, `prefetch(address)` asks for a line of memory without waiting. Any address will do."""
+class Intrinsic:
+    """A function for kernels. From the types of its arguments, `typed` gives numba its signature and code."""
 
-    def __call__(self, address: int) -> None:
-        pass
+    def __init__(self, typed: Callable[..., Any], interpreted: Callable[..., Any]) -> None:
+        self._typed, self._interpreted = typed, interpreted
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._interpreted(*arguments)
 
     @cached_property
     def _numba_type_(self) -> Any:
-        from llvmlite import ir
-        from numba import types
         from numba.core.registry import cpu_target
         from numba.extending import intrinsic
 
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            pointer, word = ir.PointerType(ir.IntType(8)), ir.IntType(32)
-            kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-            function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-            # To be read, into every level of the cache of data.
-            builder.call(function, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
-
-        self._intrinsic = intrinsic(lambda context, address: (types.void(types.int64), generate))
+        self._intrinsic = intrinsic(self._typed)
         cpu_target.typing_context.refresh()
         return cpu_target.typing_context.resolve_value_type(self._intrinsic)
 
 
-prefetch: Any = _Prefetch()
+def _typed_prefetch(context: Any, address: Any) -> Any:
+    from llvmlite import ir
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = ir.PointerType(ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        # To be read, into every level of the cache of data.
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
+
+    return types.void(types.int64), generate
+
+
+@partial(Intrinsic, _typed_prefetch)
+def prefetch(address: int) -> None:
+    """Inside a kernel, ask for a line of memory without waiting. Any address will do."""
 
 
 def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:

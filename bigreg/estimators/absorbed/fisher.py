@@ -1,9 +1,10 @@
 """The passes of a glm with absorbed effects: the levels that it sets aside, and a step of Fisher scoring."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from functools import partial, reduce
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, Wrapper
+from bigreg.engine.lanes import Lanes
 from bigreg.errors import SeparationError
 from bigreg.estimators.absorbed.moments import EffectMoments
 from bigreg.estimators.absorbed.scoring import subtract_effects
@@ -31,12 +33,15 @@ from bigreg.estimators.glm.perfect_cells import sides_of
 from bigreg.estimators.glm.separation import signs
 from bigreg.estimators.glm.theta import theta_sums
 from bigreg.estimators.irls import Iterate, OutOfBounds, StepSums
+from bigreg.kernels.route import is_compiled, route
 from bigreg.linalg.cells import peeled
 from bigreg.model.estimator import Context
 from bigreg.moments.partial import Partial
 from bigreg.moments.working import Posed, Working, check_usable
 from bigreg.sources.base import Batch
 
+_State: TypeAlias = tuple[Any, StepSums, list[tuple[Rows, Observed, bool]] | None]
+_BATCH_BYTES = 1_000_000  # What a held batch is taken to need, however few its rows.
 _LOW, _HIGH, _BETWEEN = 1.0, 2.0, 3.0  # Where an outcome lies, among the limits of the mean.
 
 
@@ -147,7 +152,8 @@ class Predictor:
 class AbsorbedStep(Wrapper):
     """The pass at a point. Its problem has the working residuals for a response, so its solution is the step.
 
-    Without a point, rows start from their own response. Beside the accumulator's state go the `StepSums`.
+    Without a point, rows start from their own response. Beside the accumulator's state go the `StepSums`
+    and, if there is room, the rows of each batch: reading them and finding their levels is half the work.
     """
 
     inner: EffectMoments
@@ -157,24 +163,46 @@ class AbsorbedStep(Wrapper):
 
     label = "Fitting"
 
-    def start(self) -> tuple[Any, StepSums]:
-        return self.inner.start(), StepSums()
+    def start(self) -> _State:
+        return self.inner.start(), StepSums(), []
 
-    def absorb(self, state: tuple[Any, StepSums], batch: Batch) -> tuple[Any, StepSums]:
-        return self.add(state, *self.kept.rows(batch))
+    def absorb(self, state: _State, batch: Batch) -> _State:
+        (rows, observed), spec = self.kept.rows(batch), self.kept.spec
+        # A row has its numbers, its levels and its response as the family reads it; and it makes a cell.
+        fits = self.kept.most_rows * (8 * spec.width + 12 * len(spec.formula.effects) + 16) <= self.inner.room
+        held = [(replace(rows, keys={}), observed, is_compiled())] if fits else None
+        return *self._added(state, rows, observed), self._held(state[2], held)
 
-    def add(self, state: tuple[Any, StepSums], rows: Rows, observed: Observed) -> tuple[Any, StepSums]:
+    def merge(self, left: _State, right: _State) -> _State:
+        return (
+            self.inner.merge(left[0], right[0]),
+            self._joined(left[1], right[1]),
+            self._held(left[2], right[2]),
+        )
+
+    def on_held(self, batches: Sequence[Any], threads: int) -> _State:
+        """What the pass would give, to the bit, from the batches that an earlier one held."""
+
+        def state(held: Any) -> _State:
+            with route(held[2]):
+                return *self._added(self.start(), *held[:2]), None
+
+        with closing(Lanes(state, min(threads, len(batches))).map(iter([iter(batches)]))) as states:
+            return reduce(self.merge, states, self.start())
+
+    def working(self, batch: Batch) -> Working:
+        return self._weighed(*self.kept.rows(batch))[0]
+
+    def _added(self, state: _State, rows: Rows, observed: Observed) -> tuple[Any, StepSums]:
         try:
             working, found = self._weighed(rows, observed)
         except OutOfBounds:
             return state[0], StepSums(in_bounds=False)
         return self.inner.add(state[0], working), self._joined(state[1], found)
 
-    def merge(self, left: tuple[Any, StepSums], right: tuple[Any, StepSums]) -> tuple[Any, StepSums]:
-        return self.inner.merge(left[0], right[0]), self._joined(left[1], right[1])
-
-    def working(self, batch: Batch) -> Working:
-        return self._weighed(*self.kept.rows(batch))[0]
+    def _held(self, left: Any, right: Any) -> Any:
+        fits = None not in (left, right) and len(left + right) * _BATCH_BYTES <= self.inner.room
+        return left + right if fits else None
 
     def _joined(self, left: StepSums, right: StepSums) -> StepSums:
         return left.joined(right, Partial, partial(NullModel.merge, family=self.kept.family))

@@ -12,7 +12,6 @@ from bigreg.errors import ConvergenceError
 from bigreg.estimators.absorbed.estimate import AbsorbedEstimate, solved, with_intercept
 from bigreg.estimators.absorbed.fisher import AbsorbedStep, KeptLevels, OnKeptRows, Predictor, set_aside
 from bigreg.estimators.absorbed.glm_estimate import AbsorbedGlmEstimate
-from bigreg.estimators.absorbed.held_rows import HeldRows
 from bigreg.estimators.absorbed.moments import EffectMoments, EffectSums
 from bigreg.estimators.absorbed.perfect_cells import without_cells
 from bigreg.estimators.absorbed.solving import Structure
@@ -56,7 +55,7 @@ def maximise_absorbed(
         first = problem.opening and problem.opening.within
         if not (first and screen.sets_aside(tallies, Partial(first.counts, first.levels), first.fit.rank)):
             break
-        problem.held.clear()
+        problem.held = None
         kept, aside = yield from without_cells(kept, aside, first.effects, screen, context)
         problem, uncut.opening = _Likelihood(kept, context, screen), None
     trial, count = yield from problem.solve(limits)
@@ -168,7 +167,8 @@ class _Likelihood(Problem):
     def __init__(self, kept: KeptLevels, context: Context, screen: Screen) -> None:
         self.kept, self._context, self.null_model = kept, context, NullModel()
         self._moments = replace(EffectMoments.of(kept.spec, context), known=tuple(kept.levels))
-        self._screen, self.held = screen, HeldRows(context.execution.threads)
+        self._screen = screen
+        self.held: list[object] | None = None  # The batches, if the first step had room for them.
         self.opening: _Trial | None = None  # The trial from the response, if it has been made.
         self._structure: Structure | None = None
         self._first: Fit | None = None
@@ -208,7 +208,10 @@ class _Likelihood(Problem):
             if base and base.step is not None and watched:
                 last = Predictor.of(kept, replace(point, coefficients=base.step))
         step = AbsorbedStep(replace(self._moments, counting=not self._structure), kept, at, last)
-        sums, found = yield from self.held.run(step)
+        if self.held:
+            sums, found, _ = step.on_held(self.held, self._context.execution.threads)
+        else:
+            sums, found, self.held = yield step
         if not found.in_bounds:
             return None
         sums.partial = replace(sums.partial, levels=self._screen.counting_all(sums.partial).levels)
