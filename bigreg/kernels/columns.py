@@ -5,21 +5,30 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from bigreg.kernels.compiler import Address, Array, FromNumba, OutVector, inner_kernel, kernel
+from bigreg.kernels.compiler import Address, Array, OutVector, inner_kernel, kernel
 
 Columns: TypeAlias = Annotated[np.ndarray, Array("uint64", 2)]  # A row for each column.
 
 _TYPES = {np.dtype(name): number for number, name in enumerate(["float64", "float32", "int64", "int32"])}
 
 
-class _Carray(FromNumba):
+class _Carray:
+    """numba's `carray`, which kernels can name before numba is loaded."""
+
+    @property
+    def _numba_type_(self) -> Any:
+        import numba
+        from numba.core.registry import cpu_target
+
+        return cpu_target.typing_context.resolve_value_type(vars(numba)["carray"])
+
     def __call__(self, address: int, size: int, dtype: Any) -> np.ndarray:
         return np.frombuffer(
             (np.ctypeslib.as_ctypes_type(dtype) * int(size)).from_address(int(address)), dtype
         )
 
 
-carray: Any = _Carray("carray")
+carray: Any = _Carray()
 
 
 class _Owner(np.ndarray):
@@ -73,7 +82,7 @@ def doubles_of(columns: Columns, place: int) -> np.ndarray:
     return carray(_pointer(columns[place, 0]), columns[place, 1], np.float64)
 
 
-@kernel
+@inner_kernel
 def codes_of(columns: Columns, place: int) -> np.ndarray:
     """Inside a kernel, one of `code_columns`."""
     return carray(_pointer(columns[place, 0]), columns[place, 1], np.int64)

@@ -84,7 +84,8 @@ class _Kernel:
 
     def _load(self) -> Any:
         with _lock:
-            self._compiled = self._compiled or _compile(self._function, self._fastmath)
+            is_inner = isinstance(self, _InnerKernel)
+            self._compiled = self._compiled or _compile(self._function, self._fastmath, is_inner)
         return self._compiled
 
 
@@ -113,19 +114,6 @@ class _LoopKernel(_Kernel):
 
 def _is_written(hint: Any) -> bool:
     return any(isinstance(own, Array) and own.written for own in get_args(hint))
-
-
-class FromNumba:
-    """One of numba's own functions, which kernels can name before numba is loaded."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    @property
-    def _numba_type_(self) -> Any:
-        from numba.core.registry import cpu_target
-
-        return cpu_target.typing_context.resolve_value_type(vars(sys.modules["numba"])[self._name])
 
 
 class Intrinsic:
@@ -166,7 +154,7 @@ def prefetch(address: int) -> None:
     """Inside a kernel, ask for a line of memory without waiting. Any address will do."""
 
 
-def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
+def _compile(function: Callable[..., Any], fastmath: set[str] | bool, is_inner: bool) -> Any:
     import numba
     from numba.core import event
 
@@ -179,6 +167,7 @@ def _compile(function: Callable[..., Any], fastmath: set[str] | bool) -> Any:
 
     signature = tuple(_type(hint) for name, hint in function.__annotations__.items() if name != "return")
     jit = partial(numba.njit, [signature], nogil=True, fastmath=fastmath, error_model="numpy")
+    jit = partial(jit, no_cfunc_wrapper=True, no_cpython_wrapper=is_inner)  # Unused entries take time too.
     with event.install_listener("numba:compile", Announcer()):
         try:
             # numba's cache does not tell code with bounds checks from code without.
