@@ -76,4 +76,4 @@ def test_every_combination_of_columns_keeps_its_norm(kind, route, weighted, monk
     # The singular directions include the nearly null ones, where cross-products would leave 1e-8.
     _, norms, directions = np.linalg.svd(rows / scale, full_matrices=False)
     assert np.linalg.norm(factor @ directions.T, axis=0) == pytest.approx(norms, rel=1e-10, abs=2e-14)
-    assert factor.T @ factor == pytest.approx((rows / scale).T @ (rows / scale), abs=1e-12)
+    assert abs(factor.T @ factor - (rows / scale).T @ (rows / scale)).max() <= 1e-12

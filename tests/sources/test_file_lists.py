@@ -208,7 +208,9 @@ def test_only_passing_faults_invite_a_retry(number, passing, tmp_path, monkeypat
     assert isinstance(raised.value, TransientError) == passing
 
 
-def test_planning_many_files_opens_few_and_stays_small(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_quick", [False, True])
+def test_planning_many_files_opens_few_and_stays_small(is_quick, tmp_path, monkeypatch):
+    monkeypatch.setattr("bigreg.sources.files.surveying._QUICK", float("inf") if is_quick else -1)
     pl.DataFrame({"x": [1.0]}).write_parquet(tmp_path / "0.parquet")
     for number in range(1, 3000):
         os.link(tmp_path / "0.parquet", tmp_path / f"{number}.parquet")
@@ -219,7 +221,7 @@ def test_planning_many_files_opens_few_and_stays_small(tmp_path, monkeypatch):
     )
     assert len(planned) == 3000
     assert len(opened) < 20
-    assert 1 < len(tasks) < 100
+    assert not tasks if is_quick else 1 < len(tasks) < 100
     assert len(pickle.dumps(planned[-1])) < 2000
 
 

@@ -112,10 +112,10 @@ def test_options_may_be_text_or_none(more, options):
 
 
 def test_a_replaced_object_is_noticed(bucket, options):
-    bucket.put_object(Key="changing.csv", Body=b"x\n1\n")
-    (before,) = partitions(scan("s3://trips/changing.csv", storage_options=options))
-    bucket.put_object(Key="changing.csv", Body=b"x\n2\n")
-    assert partitions(scan("s3://trips/changing.csv", storage_options=options))[0].key != before.key
+    bucket.put_object(Key="changing.txt", Body=b"x\n1\n")
+    (before,) = partitions(scan("s3://trips/changing.txt", storage_options=options))
+    bucket.put_object(Key="changing.txt", Body=b"x\n2\n")
+    assert partitions(scan("s3://trips/changing.txt", storage_options=options))[0].key != before.key
     with pytest.raises(DataError, match="changed while"):
         list(before.batches(8192))
 
