@@ -8,16 +8,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 from bigreg.api.model import Model
 from bigreg.covariance.kinds import CovarianceOptions, ErrorKind
 from bigreg.design.keys import canonical_key
-from bigreg.engine import (
-    Options,
-    single_threaded_blas,
-)
+from bigreg.engine import Options, single_threaded_blas
 from bigreg.errors import ModelError, suggestion
 from bigreg.inference.distributions import t_quantile
 from bigreg.lazy import cached_property
-from bigreg.model.fitted import (
-    OwnErrors,
-)
+from bigreg.model.fitted import OwnErrors
 from bigreg.model.parts import COEFFICIENTS
 from bigreg.model.public import public
 from bigreg.output.summary import Summaries

@@ -7,18 +7,13 @@ from bigreg.api import collections as collections  # Its classes are those of tw
 from bigreg.api.model import Model
 from bigreg.covariance.kinds import ErrorKind, FitOptions
 from bigreg.design.key_columns import bare_names, columns_read
-from bigreg.design.keys import Keys
-from bigreg.design.preparing import as_expression, open_data, prepare
+from bigreg.design.preparing import keys_by, open_data, prepare
 from bigreg.engine import Execution, Options, Runner
 from bigreg.errors import OptionError, check_choice
 from bigreg.estimators.linear import Linear
 from bigreg.expressions.basis import Basis
 from bigreg.model.estimator import Estimator, estimate_on
-from bigreg.model.fitted import (
-    OwnErrors,
-    checked,
-    covariance_program,
-)
+from bigreg.model.fitted import OwnErrors, checked, covariance_program
 from bigreg.model.parts import DEVIANCE
 from bigreg.model.public import public
 from bigreg.model.row_set import RowSet
@@ -267,16 +262,6 @@ def fit(
         if kind.robust:
             runner.run(covariance_program(model, runner))
     return model
-
-
-def keys_by(by: object, source: Source) -> Keys:
-    """The keys that a user gave as `by`."""
-    given = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
-    if not given or not all(isinstance(name, str) for name in given) or len(set(given)) < len(given):
-        raise OptionError('by must name a column, or several different ones, such as ["region", "year"].')
-    texts = [as_expression("by", text, source.column_names()) for text in given]
-    source.expect_codes(bare_names(texts))
-    return Keys.of(texts, source.schema(columns_read(texts)))
 
 
 def basis_of(model: Model | None) -> Basis | None:

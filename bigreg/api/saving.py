@@ -9,9 +9,7 @@ import numpy as np
 from bigreg import __version__
 from bigreg.errors import DataError
 from bigreg.model.fitted import Fitted, covariance_of
-from bigreg.model.parts import (
-    COEFFICIENTS,
-)
+from bigreg.model.parts import COEFFICIENTS
 from bigreg.model.public import public
 from bigreg.output.table import plain
 from bigreg.storage import PathLike, check_replaceable, container, schema

@@ -14,13 +14,7 @@ from bigreg.design.key_columns import bare_names, columns_read, compile_key, key
 from bigreg.design.learning import learn
 from bigreg.design.preparing import as_expression, open_data, prepare
 from bigreg.design.spec import Spec
-from bigreg.engine import (
-    Execution,
-    Options,
-    Program,
-    Run,
-    Runner,
-)
+from bigreg.engine import Execution, Options, Program, Run, Runner
 from bigreg.errors import OptionError
 from bigreg.estimators.linear import Linear
 from bigreg.expressions.variables import Variable, compile_variable

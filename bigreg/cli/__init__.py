@@ -3,31 +3,14 @@
 import click
 
 from bigreg import __version__
-from bigreg.cli import (
-    checking,
-    data,
-    effects,
-    fitting,
-    meaning,
-    monitoring,
-    pipeline,
-    results,
-    selecting,
-    terms,
-)
+from bigreg.cli import checking, data, fitting, meaning, monitoring, pipeline, results, selecting, terms
 from bigreg.cli.process import Commands, run
 
 bigreg = Commands(
     "bigreg",
     commands=[
-        *(
-            fitting.fit,
-            results.summary,
-            results.predict,
-            results.accuracy,
-            results.calibration,
-            effects.effects,
-        ),
+        *(fitting.fit, results.summary, results.predict),
+        *(results.accuracy, results.calibration, results.effects),
         *(terms.anova, terms.smooths, terms.drop1, terms.wald, terms.collinearity, terms.instruments),
         *(meaning.marginal_effects, meaning.margins, meaning.contrast, meaning.compare),
         *(selecting.prune, selecting.step, selecting.subsets, selecting.cv),

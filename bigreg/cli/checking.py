@@ -5,14 +5,7 @@ from typing import Any
 import click
 
 import bigreg
-from bigreg.cli.options import (
-    formatted,
-    model_argument,
-    optional_data,
-    running,
-    show,
-    writable,
-)
+from bigreg.cli.options import formatted, model_argument, optional_data, running, show, writable
 from bigreg.cli.results import row_options, unseen_levels, write_rows
 
 

@@ -7,14 +7,7 @@ import click
 
 import bigreg
 from bigreg.cli.model_options import check_none_lost, deliver, load_for, saved_to
-from bigreg.cli.options import (
-    data_argument,
-    formatted,
-    model_argument,
-    models_argument,
-    running,
-    say,
-)
+from bigreg.cli.options import data_argument, formatted, model_argument, models_argument, running, say
 
 
 @click.command()

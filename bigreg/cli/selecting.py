@@ -17,15 +17,7 @@ from bigreg.cli.model_options import (
     saved_to,
     stepping,
 )
-from bigreg.cli.options import (
-    bundle,
-    data_argument,
-    formatted,
-    model_argument,
-    moved_data,
-    running,
-    show,
-)
+from bigreg.cli.options import bundle, data_argument, formatted, model_argument, moved_data, running, show
 
 subsetting = bundle(
     "subsetting",

@@ -6,14 +6,7 @@ import click
 
 import bigreg
 from bigreg.cli.model_options import covariance, number_or_text
-from bigreg.cli.options import (
-    formatted,
-    model_argument,
-    models_argument,
-    moved_data,
-    running,
-    show,
-)
+from bigreg.cli.options import formatted, model_argument, models_argument, moved_data, running, show
 
 _MEASURES = ("vif", "condition-indices", "correlations", "partial-correlations")
 

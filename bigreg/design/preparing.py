@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from bigreg.design.key_columns import bare_names, columns_read
+from bigreg.design.keys import Keys
 from bigreg.design.learning import learn
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Runner
@@ -81,6 +83,16 @@ def compile_subset(spec: Spec, subset: str, source: Source, execution: Execution
     extras = {SUBSET: as_expression("subset", subset, source.column_names())}
     with Runner(lambda: source, execution) as runner:
         return compile_spec(replace(spec.formula, expressions={}, absorbed=()), extras, runner, spec.basis)
+
+
+def keys_by(by: object, source: Source) -> Keys:
+    """The keys that a user gave as `by`."""
+    given = [by] if isinstance(by, str) else list(by) if isinstance(by, Sequence) else []
+    if not given or not all(isinstance(name, str) for name in given) or len(set(given)) < len(given):
+        raise OptionError('by must name a column, or several different ones, such as ["region", "year"].')
+    texts = [as_expression("by", text, source.column_names()) for text in given]
+    source.expect_codes(bare_names(texts))
+    return Keys.of(texts, source.schema(columns_read(texts)))
 
 
 def as_expression(option: str, text: object, columns: Sequence[str]) -> str:

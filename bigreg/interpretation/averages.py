@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from bigreg.design.key_columns import bare_names, columns_read
-from bigreg.design.keys import Keys
+from bigreg.design.keys import Key
 from bigreg.design.new_rows import open_like
-from bigreg.design.preparing import as_expression
+from bigreg.design.preparing import keys_by
 from bigreg.design.spec import WEIGHTS
-from bigreg.engine import Execution, Program, Runner, Wrapper, known, once, through, together
+from bigreg.engine import Execution, Program, Runner, known, once, through, together
 from bigreg.errors import DataError, check_choice
 from bigreg.inference.coefficients import Covariance
 from bigreg.inference.distributions import ratio, t_p_value, t_quantile
@@ -20,11 +20,11 @@ from bigreg.model.estimate import PredictionRequest
 from bigreg.model.fitted import Fitted, covariance_of, covariance_program, own_rows
 from bigreg.model.parts import COVARIANCE
 from bigreg.output.table import Table
-from bigreg.scoring.measures import Question, Rescoring, on_scored_rows
-from bigreg.scoring.scorer import Scored, Scorer
+from bigreg.scoring.measures import Question, Rescored, Rescoring, on_scored_rows
 from bigreg.sources import open_source
 from bigreg.tables.coefficients import error_notes
 
+_GRADIENTS = 2_000_000  # The most entries, for all the levels of absorbed effects, that a pass sums.
 _RESULTS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 
 
@@ -35,14 +35,19 @@ class Estimates:
     model: Fitted
     covariance: Covariance | None
     sums: np.ndarray
+    # With absorbed effects under a link: from the places of some, and of those to take off, to their errors.
+    exact_errors: Callable[[Sequence[int], Sequence[int | None]], Program[Any]] | None = None
+    errors: np.ndarray | None = None
 
-    def take(self, rows: Sequence[int], less: Sequence[int | None] = ()) -> Self:
+    def take(self, rows: Sequence[int], less: Sequence[int | None]) -> Program[Self]:
         """Some of them, each less another unless that is None."""
         sums = self.sums[list(rows)]
         for own, other in zip(sums, less, strict=False):
             if other is not None:
                 own[:] = difference(own, self.sums[other])
-        return replace(self, sums=sums)
+        return replace(
+            self, sums=sums, errors=self.exact_errors and (yield from self.exact_errors(rows, less))
+        )
 
     def table(self, labels: Mapping[str, Sequence[Any]], level: float, title: str) -> Table:
         """Their tests and intervals, beside `labels`. Those that the fit does not determine are null."""
@@ -53,10 +58,17 @@ class Estimates:
         if COVARIANCE in estimate.parts and (null := estimate.data_fit.null_directions()) is not None:
             values[undetermined := np.linalg.norm(gradients @ null, axis=1) > self.sums[:, 1]] = np.nan
             notes += ["NA: it depends on an aliased coefficient."] * bool(undetermined.any())
-        if covariance is None:
+        if lost := self.exact_errors and self.errors is None:
+            notes.append("Standard errors need the rows of the fit, which are out of reach.")
+        if covariance is None or lost:
             return Table({**labels, "estimate": values}, title, notes)
         root = gradients[:, estimate.fit.solution.kept]
-        errors = replace(covariance, root=root @ covariance.root).std_errors + 0 * values
+        errors = (
+            replace(covariance, root=root @ covariance.root).std_errors
+            if self.errors is None
+            else self.errors
+        )
+        errors = errors + 0 * values
         errors[~self.sums[:, 1:].any(axis=1)] = np.nan  # A limit, at a level that was set aside.
         t, reach = ratio(values, errors), t_quantile(level, covariance.df) * errors
         results = values, errors, t, t_p_value(t, covariance.df), values - reach, values + reach
@@ -76,7 +88,7 @@ class Population:
 
     def __init__(self, model: Fitted, data: Any, unseen: str, options: Mapping[str, Any]) -> None:
         check_choice("unseen", unseen, ("error", "null"))
-        self.model, self.request = model, None
+        self.model, self.request, self.options = model, None, options
         if data is None:
             self.runner = own_rows(model, options)
             return
@@ -105,12 +117,8 @@ class Population:
     ) -> Program[tuple[Estimates, dict[str, list[Any]]]]:
         """The averages of each group in turn, and the groups' keys by column."""
         check_choice("scale", scale, ("response", "link"))
-        model, source, keys = self.model, self.runner.source, None
-        if by:
-            names = source.column_names()
-            texts = [as_expression("by", text, names) for text in ([by] if isinstance(by, str) else by)]
-            source.expect_codes(bare_names(texts))
-            keys = Keys.of(texts, source.schema(list(columns_read(texts))))
+        model, source = self.model, self.runner.source
+        keys = keys_by(by, source) if by else None
         errors: Program[Any] = known(None)
         if COVARIANCE in model.estimate.parts:
             errors = covariance_program(model, self.runner)
@@ -121,7 +129,38 @@ class Population:
         found = keys.sort(found) if keys else found
         labels = dict(zip(map(label_name, keys.names), keys.values(found), strict=True)) if keys else {}
         means = np.vstack([groups[key][1:] / groups[key][0, 0] for key in found])
-        return Estimates(model, covariance, means), labels
+        scorer = model.estimate.scorer()
+        noisy = scorer.effects and scorer.family and scorer.family.link_name != "identity" and scale != "link"
+        return Estimates(
+            model, covariance, means, partial(self._errors, sums, found) if noisy else None
+        ), labels
+
+    def _errors(
+        self, sums: Sums, groups: Sequence[Key], rows: Sequence[int], less: Sequence[int | None]
+    ) -> Program[np.ndarray | None]:
+        """Errors with the noise of absorbed effects, some at a time. None if the fit's rows are gone."""
+        from bigreg.interpretation.effect_noise import std_errors
+
+        model, count, pairs, found = self.model, len(sums.quantities), list(zip(rows, less, strict=True)), []
+        step = min(_GRADIENTS // sum(len(own.counts) for own in model.estimate.scorer().effects) + 1, 200)
+        for some in (pairs[start : start + step] for start in range(0, len(pairs), step)):
+            places = {k: (groups[k // count], k % count) for pair in some for k in pair if k is not None}
+            keys, wanted = (list(dict.fromkeys(own)) for own in zip(*places.values(), strict=True))
+            chosen = replace(sums, quantities=[sums.quantities[k] for k in wanted], by_level=frozenset(keys))
+            own = yield from self.measure(chosen)
+            each = {k: own[key][1 + wanted.index(at), 2:] / own[key][0, 0] for k, (key, at) in places.items()}
+            gradients = np.column_stack([each[k] - (0 if off is None else each[off]) for k, off in some])
+            gradients[~np.isfinite(gradients)] = 0
+            if self.request is None:
+                found.append((yield from std_errors(model, gradients, self.runner, self.measure)))
+                continue
+            moved = {} if model.rows.reachable else {"data": self.runner.source}  # It may hold them.
+            try:
+                with (fitted := Population(model, None, "error", {**self.options, **moved})).runner as runner:
+                    found.append(runner.run(std_errors(model, gradients, runner, fitted.measure)))
+            except DataError:
+                return None
+        return np.concatenate(found)
 
 
 class AskedRows(Population):
@@ -136,12 +175,4 @@ class AskedRows(Population):
     def asking(self, question: Question[Any]) -> Question[Any]:
         """A question about these rows, whose measures share one scoring by the scorer of `predict`."""
         scorer = replace(self.model.estimate.scorer(), drop_weightless=True)
-        return through(question, lambda measure: once(_Rescored(measure, scorer)))
-
-
-@dataclass(frozen=True, eq=False)
-class _Rescored(Wrapper):
-    scorer: Scorer
-
-    def absorb(self, state: Any, scored: Scored) -> Any:
-        return self.inner.absorb(state, self.scorer(scored.batch))
+        return through(question, lambda measure: once(Rescored(measure, scorer)))

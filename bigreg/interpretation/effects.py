@@ -92,7 +92,7 @@ def effects_program(
         "contrast": np.repeat(contrasts, len(shifts)).tolist(),
     }
     labels |= {name: keys * len(rows) for name, keys in groups.items()}
-    found = found.take(
+    found = yield from found.take(
         [k + s for k in places for s in shifts], [k if k is None else k + s for k in less for s in shifts]
     )
     table = found.table(labels, level, f"Average marginal effects on {population.response(scale)}\n")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from bigreg.design.quantiles import QuantileSearch
-from bigreg.engine import Options, Program, together
+from bigreg.engine import Options, Program, Runner, together
 from bigreg.errors import DataError, OptionError
 from bigreg.expressions.arrow import Column, read_column
 from bigreg.expressions.levels import level_label
@@ -92,7 +92,7 @@ def margins_program(
     labels = {label_name(own.name): list(column) * count for own, column in zip(grid, cells, strict=True)}
     for name, keys in groups.items():
         labels[f"by_{name}" if name in labels else name] = [key for key in keys for _ in quantities]
-    return Margins(estimates, labels, level, population.response(scale))
+    return Margins(estimates, labels, level, population.response(scale), population.runner)
 
 
 def interaction_margins(population: Population, variable: str, level: float) -> Program["Margins | None"]:
@@ -156,18 +156,23 @@ class Margins(Table):
     """A row for each setting, and for each group of `by`."""
 
     def __init__(
-        self, estimates: Estimates, labels: Mapping[str, list[Any]], level: float, response: str
+        self,
+        estimates: Estimates,
+        labels: Mapping[str, list[Any]],
+        level: float,
+        response: str,
+        runner: Runner,
     ) -> None:
-        # The errors of absorbed effects are unknown, but cancel in differences.
-        known = (
-            estimates if INTERVALS in estimates.model.estimate.parts else replace(estimates, covariance=None)
-        )
+        # With absorbed effects, only differences have errors.
+        bare = replace(estimates, covariance=None, exact_errors=None)
+        known = estimates if INTERVALS in estimates.model.estimate.parts else bare
         table = known.table(labels, level, f"Average predictions of {response}\n")
         columns = {
             name: values for name, values in table.columns.items() if name not in ("statistic", "p_value")
         }
         super().__init__(columns, table.title, table.notes, table.headers)
         self._estimates, self._labels, self._level, self._response = estimates, labels, level, response
+        self._runner = runner
 
     def pairwise(self) -> Table:
         """The differences between the values of the first column, at each value of the others.
@@ -183,7 +188,8 @@ class Margins(Table):
         labels = {"contrast": [f"{values[b]} - {values[a]}" for a, b in zip(earlier, later, strict=True)]}
         labels |= {other: [self.columns[other][row] for row in later] for other in others}
         title = f"Differences in the average prediction of {self._response}, by {name}\n"
-        return self._estimates.take(later, earlier).table(labels, self._level, title)
+        with self._runner as runner:
+            return runner.run(self._estimates.take(later, earlier)).table(labels, self._level, title)
 
     def plot(self, out: PathLike | None = None) -> "Plot":
         """Curves with bands over the first number, or else intervals over the first factor.

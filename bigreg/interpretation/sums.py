@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bigreg.arrays import from_numpy
+from bigreg.design.effect_levels import effect_places, effect_slopes
 from bigreg.design.keys import Key, Keys
 from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.spec import Spec
@@ -56,6 +57,9 @@ class Sums(Measure):
     coefficients: np.ndarray
     keys: Keys | None
     on_link: bool
+    by_level: frozenset[Key] = (
+        frozenset()
+    )  # If any, the only groups, whose gradients go on to absorbed effects.
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -73,8 +77,10 @@ class Sums(Measure):
         order = np.argsort(codes, kind="stable")
         found, starts = np.unique(codes.take(order), return_index=True)
         _check_groups(len(found))
-        groups = zip(found, np.split(order, starts[1:]), strict=False)
-        return {keys[code]: self._sums(scored.take(rows)) for code, rows in groups if code >= 0}
+        parts = zip(found, np.split(order, starts[1:]), strict=False)
+        groups = {keys[code]: rows for code, rows in parts if code >= 0}
+        wanted = (key for key in groups if key in (self.by_level or groups))
+        return {key: self._sums(scored.take(groups[key])) for key in wanted}
 
     def joined(self, left: dict[Key, np.ndarray], right: dict[Key, np.ndarray]) -> dict[Key, np.ndarray]:
         both = left | {key: left[key] + own if key in left else own for key, own in right.items()}
@@ -82,7 +88,8 @@ class Sums(Measure):
         return both
 
     def _sums(self, scored: Scored) -> np.ndarray:
-        rows = Counterfactuals(scored, self.coefficients, None if self.on_link else scored.link)
+        link, effects = None if self.on_link else scored.link, scored.scorer.effects if self.by_level else ()
+        rows = Counterfactuals(scored, self.coefficients, link, effects)
         with np.errstate(all="ignore"):
             return np.array([rows.constant(rows.total), *(quantity(rows) for quantity in self.quantities)])
 
@@ -103,6 +110,7 @@ class Counterfactuals:
     scored: Scored
     coefficients: np.ndarray
     link: Any  # None for the identity.
+    effects: Sequence[Any]  # Those in which gradients are wanted too.
     _vectors: dict[str, Vector] = field(default_factory=dict)
     _rest: dict[tuple[str, ...], _Rest] = field(default_factory=dict)
 
@@ -129,7 +137,7 @@ class Counterfactuals:
             means[limits], slopes[limits] = np.where(linear[limits] < 0, *self.link.asymptotes), 0
         gradient = self._gradient(self.scored.matrix, slopes) - self._gradient(old, slopes)
         gradient += slopes.sum() * row if alike else self._gradient(new, slopes)
-        return np.r_[weights @ means, abs(slopes.sum()), gradient]
+        return np.r_[weights @ means, abs(slopes.sum()), gradient, self._by_level(slopes)]
 
     def _without(self, names: Collection[str]) -> _Rest:
         changed = self._reading(names)
@@ -163,7 +171,8 @@ class Counterfactuals:
                     self._gradient(new, first) + gradient,
                 )
         if second is not None:
-            gradient += self._gradient(self.scored.matrix, second * change)
+            gradient += self._gradient(self.scored.matrix, bends := second * change)
+            gradient = np.r_[gradient, self._by_level(bends)]
         return np.r_[np.dot(first, change), abs(first.sum()) / spread, gradient]
 
     def switch(self, column: Column) -> Sum:
@@ -178,7 +187,9 @@ class Counterfactuals:
         return self.constant(self.weights @ self._vector(column).data)
 
     def constant(self, value: float) -> Sum:
-        return np.r_[value, 0, np.zeros(len(self.coefficients))]
+        return np.r_[
+            value, 0, np.zeros(len(self.coefficients) + sum(len(own.counts) for own in self.effects))
+        ]
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -241,6 +252,16 @@ class Counterfactuals:
     def _gradient(self, matrix: Matrix, weights: np.ndarray) -> np.ndarray:
         result = np.zeros(len(self.coefficients if matrix is self.scored.matrix else self._padded))
         return matrix.weighted_sums(weights, result)[len(result) - len(self.coefficients) :]
+
+    def _by_level(self, weights: np.ndarray) -> np.ndarray:
+        rows = self.scored.rows
+        each = (
+            zip(self.effects, effect_places(rows), effect_slopes(rows), strict=True) if self.effects else ()
+        )
+        sums = (
+            np.bincount(at, weights if x is None else weights * x, len(own.counts)) for own, at, x in each
+        )
+        return np.concatenate([[], *sums])
 
     def _vector(self, column: Column) -> Vector:
         if column.name not in self._vectors:

@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bigreg.design.key_columns import bare_names, columns_read
 from bigreg.design.keys import Key, Keys
 from bigreg.design.new_rows import open_like
-from bigreg.design.preparing import as_expression, compile_spec
+from bigreg.design.preparing import as_expression, compile_spec, keys_by
 from bigreg.design.rows import usable_rows
 from bigreg.design.spec import SUBSET, WEIGHTS, Spec
 from bigreg.engine import Execution, Runner, Wrapper, once, through
@@ -141,11 +140,7 @@ def validated(
     extras = {
         key: as_expression(name, text, names) for key, (name, text) in given.items() if text is not None
     }
-    keys = None
-    if by is not None and (texts := [by] if isinstance(by, str) or not isinstance(by, Sequence) else by):
-        texts = [as_expression("by", text, names) for text in texts]
-        source.expect_codes(bare_names(texts))
-        keys = Keys.of(texts, source.schema(columns_read(texts)))
+    keys = keys_by(by, source) if by else None
 
     with Runner(lambda: source, Execution.among(options)) as runner:
         bare, later = replace(spec.formula, expressions={}, absorbed=()), keys.columns if keys else ()

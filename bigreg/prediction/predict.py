@@ -11,11 +11,7 @@ from bigreg.engine import Execution, Options
 from bigreg.errors import ModelError, check_choice
 from bigreg.model.estimate import PredictionRequest
 from bigreg.model.fitted import Fitted, covariance_of
-from bigreg.model.parts import (
-    COEFFICIENTS,
-    COVARIANCE,
-    INTERVALS,
-)
+from bigreg.model.parts import COEFFICIENTS, COVARIANCE, INTERVALS
 from bigreg.model.public import public
 from bigreg.prediction.records import RecordPredictor
 from bigreg.prediction.row_output import Keep, Out, Reporting, per_row

@@ -110,6 +110,16 @@ class Rescoring(Wrapper):
         return self.inner.merge(left[0], right[0]), left[1] + right[1]
 
 
+@dataclass(frozen=True, eq=False)
+class Rescored(Wrapper):
+    """A measure of rows that are scored again, by another scorer."""
+
+    scorer: Scorer
+
+    def absorb(self, state: Any, scored: Scored) -> Any:
+        return self.inner.absorb(state, self.scorer(scored.batch))
+
+
 def on_scored_rows(
     question: Question[T], scorer: Callable[[], Scorer], check: Callable[[np.ndarray], None] | None = None
 ) -> Program[T]:

@@ -7,13 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from bigreg.design.spec import Spec
-from bigreg.engine import (
-    Execution,
-    Options,
-    Runner,
-    once,
-    single_threaded_blas,
-)
+from bigreg.engine import Execution, Options, Runner, once, single_threaded_blas
 from bigreg.errors import ModelError, OptionError
 from bigreg.expressions.values import Level
 from bigreg.inference.collinearity import ColumnMoments

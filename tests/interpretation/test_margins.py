@@ -74,6 +74,40 @@ def test_absorbed_effects_give_the_errors_of_indicators():
     assert_allclose(absorbed.to_polars()[:, 2:], plain.to_polars()[:, 2:], 1e-7)
 
 
+@pytest.mark.parametrize("errors", [{}, {"vcov": "HC0"}, {"vcov": "HC0", "cluster_by": "age"}])
+@pytest.mark.parametrize(
+    ("effects", "indicators"),
+    [("firm", "firm"), ("firm + gear", "firm + factor(gear)"), ("gear[z]", "factor(gear) * z")],
+)
+def test_under_a_link_the_errors_include_the_noise_of_absorbed_effects(
+    effects, indicators, errors, monkeypatch
+):
+    monkeypatch.setattr("bigreg.interpretation.averages._GRADIENTS", 20)
+    fits = [
+        bigreg.glm(f"count ~ x * g {rest}", COMPLETE, "poisson", weights="size", **errors)
+        for rest in (f"| {effects}", f"+ {indicators}")
+    ]
+    for ask in (
+        lambda fit: fit.marginal_effects(terms=["x", "g"]),
+        lambda fit: fit.marginal_effects(COMPLETE.head(90), "x", by="I(z > 0)"),
+        lambda fit: fit.margins("g").pairwise(),
+    ):
+        # As shares of a coefficient's, since the small-sample factors differ.
+        found, wanted = (
+            np.divide(ask(fit)["std_error"], fit.tidy().filter(term="x")["std_error"][0]) for fit in fits
+        )
+        assert_allclose(found, wanted, 1e-5)
+
+
+def test_the_noise_of_several_effects_needs_the_rows_of_the_fit(tmp_path):
+    (fit := bigreg.glm("count ~ x | firm + gear", COMPLETE, "poisson")).save(tmp_path / "fit.bigreg")
+    loaded = bigreg.load(tmp_path / "fit.bigreg")
+    assert_allclose(loaded.marginal_effects(COMPLETE)["std_error"], fit.marginal_effects()["std_error"])
+    table = loaded.marginal_effects(COMPLETE.head(50))
+    assert "std_error" not in table
+    assert "out of reach" in table.notes[0]
+
+
 def test_counts_of_trials_weigh_like_their_rows():
     cells = ROWS.group_by("g", "gear").agg(s=pl.sum("yes"), f=(1 - pl.col("yes")).sum())
     long = bigreg.glm("yes ~ g + gear", ROWS, family="binomial").marginal_effects()

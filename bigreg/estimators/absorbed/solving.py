@@ -38,7 +38,13 @@ class EffectSolver:
     """
 
     def __init__(
-        self, spec: Spec, sums: EffectSums, coding: Coding, structure: Structure | None, threads: int
+        self,
+        spec: Spec,
+        sums: EffectSums,
+        coding: Coding,
+        structure: Structure | None,
+        threads: int,
+        right: Sequence[np.ndarray] = (),  # Sums by level to solve for, in place of those of [X y].
     ) -> None:
         terms, sizes = spec.formula.effects, [len(own.levels) for own in sums.effects]
         self._spec, self.structure, self._plain = spec, structure, sum(slope is None for _, slope in terms)
@@ -46,12 +52,13 @@ class EffectSolver:
         self._counts = structure.counts if structure else sums.counts
         self._sets = sorted(range(len(sizes)), key=lambda k: -sizes[k] if k < self._plain else 0)
         self._starts = np.cumsum([0, *(sizes[k] for k in self._sets)])
-        self._weights, self._sums = np.empty(self._starts[-1]), np.empty((self._starts[-1], coding.width))
+        width = right[0].shape[1] if right else coding.width
+        self._weights, self._sums = np.empty(self._starts[-1]), np.empty((self._starts[-1], width))
         weights, tables = self._split(self._weights), self._split(self._sums)
         shares = recoded(np.eye(len(sums.columns)), sums.columns, coding)
         for k, own in enumerate(sums.effects):
             weights[k][:] = own.sums[:, 0]
-            np.dot(own.sums, shares[1:].T, out=tables[k])
+            tables[k][:] = right[k] if right else np.dot(own.sums, shares[1:].T, out=tables[k])
         self.totals = tables[np.argmin(sizes[: self._plain])].sum(axis=0)  # Of [X y] less the origin.
         cells, sums.effects = sums.cells or CellStore(), ()
 

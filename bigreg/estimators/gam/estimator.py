@@ -145,9 +145,7 @@ class _QuasiLikelihood(Problem):
     ) -> None:
         self._spec, self._family, self._check, self._sampled = spec, family, check, sampled
         self.first: StepSums | None = None  # Has the sums of the splines, and the null model.
-        self._plain, self._trials, self.screen = LeastSquares(spec), 0, Screen(spec, family)
-        if sampled:
-            self.screen.terms = ()
+        self._plain, self._trials, self.screen = LeastSquares(spec), 0, Screen(spec, family, sampled)
         self._doubtful = False  # Whether the start is another fit's, which may be far out for some rows.
 
     def solve(self, start: Iterate | None, limits: Limits) -> Program[tuple[Trial, int]]:

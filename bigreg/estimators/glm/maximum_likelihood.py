@@ -90,7 +90,7 @@ def rough_starts(spec: Spec, family: Family) -> Program[tuple[Family, list[Itera
     """The family and the fits of a model and its `null_spec`, as far as a sample can tell them."""
     starts: list[Iterate | None] = [None, None]
     for place, own in enumerate(filter(None, (spec, null_spec(spec)))):
-        problem = _Approximate(own, replace(family, estimated=False) if place else family)
+        problem = _Approximate(own, replace(family, estimated=False) if place else family, None, check_sample)
         with suppress(BigregError):
             trial, _ = yield from problem.solve(None, Limits(_R_ITERATIONS))
             family = family if place else problem.family
@@ -110,7 +110,7 @@ class _Likelihood(Problem):
             family = replace(family, parameter=1.0)
         self.spec, self.family, self.null_model, self._check = spec, family, null_model, check
         self.done = False
-        self._screen = Screen(spec, family)
+        self._screen = Screen(spec, family, sampled=check is check_sample)
         self._fewer_rows = False  # Whether the next trial has fewer rows than the last.
         self._followed: Trial | None = None  # The last trial from which theta took its step.
         self._jolted = False  # Whether theta has just moved more than the coefficients.
@@ -314,10 +314,6 @@ class _Approximate(_Likelihood):
     """
 
     _rate_trials = 0
-
-    def __init__(self, spec: Spec, family: Family) -> None:
-        super().__init__(spec, family, None, check_sample)
-        self._screen.terms = ()
 
     def settled(self, trial: Trial, base: Trial | None, tolerance: float) -> bool:
         return trial.decrement + self._theta_gain(trial) <= self.family.dispersion(trial.fit)

@@ -32,8 +32,8 @@ _NONE: Tally = (), np.zeros((0, 3), int)
 class Screen:
     """The cells that a fit has set aside, and the `terms` in which its next pass looks for more."""
 
-    def __init__(self, spec: Spec, family: Family) -> None:
-        self._spec, self._finite = spec, np.isfinite(family.limits)
+    def __init__(self, spec: Spec, family: Family, sampled: bool = False) -> None:
+        self._spec, self._finite = spec, np.isfinite(family.limits) & (not sampled)  # A sample cannot tell.
         factors = {k for k, own in spec.variables.items() if own.kind != "number" and own.contrast != RANDOM}
         self.terms = tuple(term for term in spec.formula.terms if factors >= {*term} and self._finite.any())
         self.separated: tuple[PerfectCells, ...] = ()

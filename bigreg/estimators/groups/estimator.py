@@ -18,10 +18,7 @@ from bigreg.expressions.variables import Variable
 from bigreg.lazy import cached_property
 from bigreg.model.estimate import Estimate, PredictionRequest
 from bigreg.model.estimator import Call, Context, Estimator
-from bigreg.model.parts import (
-    INTERVALS,
-    NOISE,
-)
+from bigreg.model.parts import INTERVALS, NOISE
 from bigreg.model.row_set import Checksum
 from bigreg.moments.by_key import MomentsByKey
 from bigreg.moments.partial import Counts
