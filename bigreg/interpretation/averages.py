@@ -146,7 +146,7 @@ class Population:
         for some in (pairs[start : start + step] for start in range(0, len(pairs), step)):
             places = {k: (groups[k // count], k % count) for pair in some for k in pair if k is not None}
             keys, wanted = (list(dict.fromkeys(own)) for own in zip(*places.values(), strict=True))
-            chosen = replace(sums, quantities=[sums.quantities[k] for k in wanted], by_level=frozenset(keys))
+            chosen = replace(sums, quantities=[sums.quantities[k] for k in wanted], by_level=keys)
             own = yield from self.measure(chosen)
             each = {k: own[key][1 + wanted.index(at), 2:] / own[key][0, 0] for k, (key, at) in places.items()}
             gradients = np.column_stack([each[k] - (0 if off is None else each[off]) for k, off in some])

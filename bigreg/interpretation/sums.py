@@ -57,9 +57,7 @@ class Sums(Measure):
     coefficients: np.ndarray
     keys: Keys | None
     on_link: bool
-    by_level: frozenset[Key] = (
-        frozenset()
-    )  # If any, the only groups, whose gradients go on to absorbed effects.
+    by_level: Sequence[Key] = ()  # If any, the only groups. Their gradients go on to the absorbed effects.
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ QUESTIONS = {
     "Newey-West": lambda fit, **options: fit.tidy(vcov="HAC", **options),
     "diagnose": lambda fit, **options: fit.diagnose(**options).tidy(),
     "influential": lambda fit, **options: fit.influential(**options),
+    "marginal effects": lambda fit, **options: fit.marginal_effects(**options).tidy(),
     "accuracy": lambda fit, **options: fit.accuracy(**options).tidy(),
 }
 

@@ -44,7 +44,13 @@ def sandwich(
 def counted(effects: Sequence[Effect], fit: Fit, nested: Sequence[int] = ()) -> tuple[int, int]:
     """The rows and the residual df, counting a constant, all slopes, and all but one level of an effect."""
     rows, others = int(effects[0].shared.sum()), (own for k, own in enumerate(effects) if k not in nested)
-    df = rows - fit.solution.rank - 1 - sum(int(np.count_nonzero(e.shared)) - (not e.sloped) for e in others)
+    rows += fit.counts.nobs - int(effects[0].counts.sum())  # Those of a glm's perfect cells count too.
+    df = (
+        rows
+        - (fit.rank - fit.absorbed)
+        - 1
+        - sum(int(np.count_nonzero(e.shared)) - (not e.sloped) for e in others)
+    )
     return rows, df if df > 0 else fit.df_residual  # Ignoring the components can leave fixest none.
 
 
