@@ -52,8 +52,8 @@ def run(arguments):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_command_works_or_says_what_the_model_lacks(kind):
     KINDS[kind]().save("m.bigreg")
-    # A report is slow to draw, and has tests of its own.
-    names = [name for name in TAKE_A_MODEL if name != "report" or kind not in ("lm", "refined")]
+    # A report is slow to draw, and that of each kind is drawn with the tests of every method.
+    names = [name for name in TAKE_A_MODEL if name != "report" or kind in ("glm", "by", "shrunk")]
     results = {name: run(f"{name} m.bigreg {ARGUMENTS.get(name, '')}") for name in names}
     refused = {name: result.stderr for name, result in results.items() if result.exit_code}
     assert all("does not have" in message for message in refused.values()), refused

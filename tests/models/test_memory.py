@@ -32,7 +32,9 @@ def test_no_batch_is_left_in_a_reference_cycle(use, suffix, tmp_path):
     rows = rows.with_columns(z=rng.exponential(size=9_000), g=rng.choice(list("abcde"), 9_000))
     getattr(rows, f"write_{suffix}")(path := tmp_path / f"rows.{suffix}")
     fit = bigreg.lm(FORMULA, path)
+    USES[use](path, fit)  # Importing and compiling leave garbage of their own.
     gc.collect()
+    gc.freeze()  # What is left need not be looked through again.
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         USES[use](path, fit)

@@ -154,12 +154,19 @@ def test_far_rows_fail_no_query(engine, link):
     check(engine, fitted(link), pl.DataFrame({"x": [-1e4, -20, -9, 9, 1e4], "g": "a"}))
 
 
-def test_thousands_of_terms_and_levels(engine):
-    rng = np.random.default_rng(0)
-    wide = pl.DataFrame(rng.normal(size=(1200, 1005))).rename({"column_0": "y"})
+@cache
+def huge_models():
+    wide = pl.DataFrame(np.random.default_rng(0).normal(size=(1200, 1005))).rename({"column_0": "y"})
     wide = wide.with_columns(id=pl.int_range(1200) % 1100)
-    check(engine, bigreg.lm("y ~ column_1 | id", wide), wide.select("column_1", "id")[::100])
-    check(engine, bigreg.lm("y ~ . - id", wide), wide[:3])
+    return [
+        (bigreg.lm("y ~ column_1 | id", wide), wide.select("column_1", "id")[::100]),
+        (bigreg.lm("y ~ . - id", wide), wide[:3]),
+    ]
+
+
+def test_thousands_of_terms_and_levels(engine):
+    for model, rows in huge_models():
+        check(engine, model, rows)
 
 
 @pytest.mark.parametrize("term", ["hour(zoned)", "toupper(g)"])
