@@ -1,5 +1,6 @@
 """The values of expressions as SQL, and the tests and look-ups of their levels."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -82,11 +83,14 @@ class Sql(Vector):
             except ValueError:
                 if self.kind == "number":
                     return f"({self.sql} <> {self.sql})"
+                if re.search(r"\.\d{7}", level):
+                    raise Inexpressible(f"the nanoseconds of {self.text}") from None
                 level = as_same_time(self, constants([level]))[1].data[0]
         if level % 1 == 0:
             return f"({self.stored or self.sql} = {int(level)})"
         # Numbers that print alike are one level.
-        return f"(abs({self.sql} - {number(level)}) <= {number(abs(level) * max(self.epsilon, 1e-15))})"
+        reach = abs(level) * (2.3e-16 if self.kind == "time" else max(self.epsilon, 1e-15))
+        return f"(abs({self.sql} - {number(level)}) <= {number(reach)})"
 
 
 def has_levels(keys: Sequence[Sql], levels: Sequence[Any]) -> str:

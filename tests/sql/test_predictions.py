@@ -208,3 +208,16 @@ def test_the_command_prints_a_saved_model(tmp_path):
     fitted("gam").save(path := str(tmp_path / "m.bigreg"))
     printed = CliRunner().invoke(command, ["to-sql", path, "--dialect", "sqlite", "--format", "json"])
     assert json.loads(printed.stdout)["sql"] == fitted("gam").to_sql("sqlite")
+
+
+def test_times_are_levels_down_to_the_microsecond():
+    import duckdb
+
+    ticks = 17 * 10**17 + np.arange(30) % 3 * 1000 + 1000
+    rows = pl.DataFrame({"y": np.arange(30.0) % 7, "time": pl.Series(ticks).cast(pl.Datetime("ns"))})
+    model = bigreg.lm("y ~ factor(time)", rows)
+    found = duckdb.from_arrow(rows.to_arrow()).project(model.to_sql()).fetchall()
+    np.testing.assert_allclose(np.ravel(found), model.predict()["fitted"])
+    finer = rows.with_columns(time=pl.Series(ticks + 1).cast(pl.Datetime("ns")))
+    with pytest.raises(bigreg.ModelError, match="nanoseconds of time"):
+        bigreg.lm("y ~ factor(time)", finer).to_sql()
