@@ -251,10 +251,8 @@ class _Likelihood(Problem):
             return False
         # Sums over all rows hide a rare level that is still on its way, but its standard error does not.
         now, before = (each.fit.spread(column_norms(each.fit.solution.inverse.T)) for each in (trial, base))
-        change = abs(now - before) / now
-        lagging = change * abs(trial.step) > 100 * tolerance * abs(
-            moved
-        )  # Its changes shrink as the steps do.
+        change = abs(now - before) / now  # It shrinks as the steps do.
+        lagging = change * abs(trial.step) > 25 * tolerance * abs(moved)
         return not (lagging & (change > 5 * np.sqrt(tolerance))).any()
 
     def overshot(self, trial: Trial, base: Trial) -> bool:
