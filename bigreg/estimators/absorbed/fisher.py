@@ -94,7 +94,8 @@ def set_aside(
     starts = np.cumsum([0, *map(len, counts)])
     tallies = np.zeros((starts[-1], 3), np.int64)
     for run in sums.cells.drained():
-        cells.append(run := run._replace(levels=run.levels + starts[:-1, None].astype(np.uint32)))
+        run.levels[:] += starts[:-1, None].astype(np.uint32)
+        cells.append(run)
         for own in run.levels:
             np.add.at(tallies.reshape(-1), 3 * own.astype(np.intp) + (run.weights.astype(np.intp) - 1), 1)
     # A slope alone fits one row, but cannot carry rows on both sides of zero to an asymptote.

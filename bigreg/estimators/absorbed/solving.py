@@ -141,4 +141,5 @@ class EffectSolver:
                     squares[k], run.levels[k], run.values[k] ** 2 * (run.weights if run.weights.size else 1)
                 )
                 run.values[k] /= self._units[k]
-            yield run._replace(levels=run.levels[self._sets] + starts)
+            np.add(run.levels[self._sets], starts, out=run.levels)
+            yield run
