@@ -2,7 +2,7 @@
 
 A kernel has one signature, which its annotations give. It checks no index, so its caller checks the
 shapes and the codes. numba renews a cached kernel only when its own file changes, so a kernel calls
-no others than those of its file and of `columns`.
+no others than those of its file, of `columns` and of `lanes`.
 """
 
 import pickle

@@ -28,11 +28,14 @@ def _lanes_type() -> Any:
 
 def _typed(lanes: Any, table: Any, storing: bool) -> Any:
     from numba import types
+    from numba.core import cgutils
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (value, array, row, scale), vector = arguments, _lanes_type().vector
-        data = context.make_array(table)(context, builder, array).data
-        address = builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
+        array = context.make_array(table)(context, builder, array)
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, row, builder.udiv(array.nitems, row.type(LANES)))
+        address = builder.gep(builder.bitcast(array.data, vector.as_pointer()), [row])
         stored, scales = builder.load(address, align=8), vector(None)
         for lane in range(LANES):
             scales = builder.insert_element(scales, scale, row.type(lane))

@@ -47,9 +47,8 @@ _FORMATS = (
         "read it with Paimon's own library, and pass the frames that it gives",
     ),
 )
-_STARTED = re.compile(
-    r"^(.*)_started_(\d+)$", re.MULTILINE
-)  # Databricks marks its writes beside their files.
+# These have no folder for a log: Databricks marks a write beside its files, and Hive in its folder's name.
+_STARTED = re.compile(r"^(.*)_started_(\d+)$", re.MULTILINE)
 _HIVE_DELTA = re.compile(r"^(.*[/\\])?(delete_)?delta_\d{7,}_\d{7,}_\d{4}[/\\].*", re.MULTILINE)
 
 
