@@ -52,10 +52,6 @@ class Components:
         numbers = np.unique(above, return_inverse=True)[1].astype(np.int32)
         return cls(count, numbers.take(parents[left] - starts[j]), numbers)
 
-    @property
-    def transposed(self) -> Self:
-        return type(self)(self.count, self.right, self.left)
-
 
 def peeled(
     cells: Iterable[Cells], tallies: np.ndarray, fitted: Callable[[np.ndarray], np.ndarray]
@@ -102,10 +98,12 @@ class Complement:
         product[last] += self.border.T @ x
         return np.asfortranarray(product) + self.diagonal * x
 
-    def whole(self) -> sparse.csr_array:
-        size, width = self.border.shape
-        border = sparse.hstack([sparse.csr_array((size, size - width)), sparse.csr_array(self.border)], "csr")
-        return (half := self.half + border) + sparse.diags_array(self.diagonal[:, 0], format="csr") + half.T
+    def whole(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """All of its sparse square, and of its last columns."""
+        near = len(self.border) - self.border.shape[1]
+        half, border = self.half[:near, :near], self.border.copy()
+        border[near:] += border[near:].T + np.diag(self.diagonal[near:, 0])
+        return half + sparse.diags_array(self.diagonal[:near, 0], format="csr") + half.T, border
 
 
 def complement(

@@ -150,7 +150,7 @@ class EffectSystem:
                 )
                 x = conjugate_gradients(dot, inverse, target(dot) * free, tolerance, _QUICK_PRODUCTS, True)
             if x is None:  # With the matrix's own product, it could recover a null vector from the rounding.
-                self._elimination = self._elimination or Elimination.of(matrix.whole())
+                self._elimination = self._elimination or Elimination.of(*matrix.whole())
                 x = self._elimination.solve(target(by_sweeps), tolerance, MAX_ITERATIONS)
         if x is None:
             raise ModelError(

@@ -37,12 +37,12 @@ class Elimination:
     redundant: np.ndarray  # The unknowns that the others explain. They stay at zero.
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array) -> Self:
-        """`matrix` is scaled so that its rounding is that of a unit diagonal."""
-        rng = np.random.default_rng(0)
-        rounds, redundant, names = [], [], np.arange(matrix.shape[0])
+    def of(cls, matrix: sparse.csr_array, border: np.ndarray | None = None) -> Self:
+        """`border` has any further columns, which are dense. All is scaled to round as a unit diagonal."""
+        rng, border = np.random.default_rng(0), np.zeros((matrix.shape[0], 0)) if border is None else border
+        rounds, redundant, names = [], [], np.arange(len(border))
         most = 1.25 * matrix.nnz + 300_000  # Entries, each of which every later iteration pays for.
-        while len(names) > _SMALL_CORE and matrix.nnz <= most:
+        while matrix.shape[0] > _SMALL_CORE and matrix.nnz <= most:
             chosen = _independent(matrix, rng)
             gone, rest = np.flatnonzero(chosen), np.flatnonzero(~chosen)
             if len(gone) < _LEAST_SHARE * len(names):
@@ -52,9 +52,14 @@ class Elimination:
             coupling = matrix[gone][:, rest]
             multipliers = coupling.multiply(reciprocals).tocsr()
             matrix = matrix[rest][:, rest] - coupling.T.tocsr() @ multipliers
+            rest, edge = np.append(rest, np.arange(len(chosen), len(border))), border[gone]
+            multipliers = sparse.hstack([multipliers, sparse.csr_array(edge * reciprocals)], "csr")
+            border = border[rest] - multipliers.T @ edge
             rounds.append(_Round(gone, rest, reciprocals, multipliers))
             redundant.append(names[gone[pivots <= REDUNDANT]])
             names = names[rest]
+        edge, corner = map(sparse.csr_array, np.split(border, [matrix.shape[0]]))
+        matrix = sparse.block_array([[matrix, edge], [edge.T, corner]], format="csr")
         core = np.flatnonzero(matrix.diagonal() > REDUNDANT)
         matrix = matrix[core][:, core]
         if 0 < len(core) <= _DENSE_CORE:

@@ -92,7 +92,9 @@ class Redundancy:
 
         `orders` are those of all but the first. In each component, the first level in its order becomes zero.
         """
-        pairs = self._pairs | {(j, i): own.transposed for (i, j), own in self._pairs.items()}
+        pairs = self._pairs | {
+            (j, i): Components(c.count, c.right, c.left) for (i, j), c in self._pairs.items()
+        }
         for place in reversed(range(1, len(sets))):
             j, order = sets[place], orders[place - 1]
             i = max(sets[:place], key=lambda i: pairs[i, j].count)

@@ -79,6 +79,7 @@ def test_random_sparse_designs_like_indicators(seed, route, monkeypatch):
     """So few rows leave levels redundant in ways that components do not show."""
     if route == "rounds":
         monkeypatch.setattr("bigreg.linalg.elimination._SMALL_CORE", 0)
+        monkeypatch.setattr("bigreg.linalg.cells._BORDER", 2000 * (seed % 3))
     if route == "sweeps":
         monkeypatch.setattr("bigreg.linalg.effects.complement", lambda *arguments: None)
     rng = np.random.default_rng(seed)

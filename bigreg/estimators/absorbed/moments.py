@@ -38,6 +38,7 @@ from bigreg.storage import unsaved
 
 _STATE_BYTES = 8_000_000  # Not known before the pass. This makes tasks long enough to outweigh merging.
 _SUM_BYTES = 40  # What a sum takes at the peak, while it is merged and solved.
+_RESERVED_BYTES = 1 << 28  # For a large table, which growing in steps would copy again and again.
 _LABEL_COPIES = 3  # At the peak, while their parts are joined.
 _ONES: Column = ((), (), ())
 _COUNT: Column = ((("<count>", 0),), (), ())  # Of rows, where that is not their weight.
@@ -83,11 +84,6 @@ class LevelSums:
         return self.parts[0]
 
     @property
-    def numbers(self) -> np.ndarray:
-        """The labels that `at` gave."""
-        return self.levels.labels[0].data
-
-    @property
     def size(self) -> int:
         return sum(map(len, self.parts))
 
@@ -106,11 +102,12 @@ class LevelSums:
             self.parts = (*self.parts[:-2], self.parts[-2] + self.parts[-1])
         return places
 
-    def make_room(self, width: int) -> None:
+    def make_room(self, width: int, stays: bool) -> None:
         (rows, columns), old, needed = self.table.shape, self.table, self.size
         if rows < needed or columns < width:
-            # Spare rows take no memory until they are written.
-            self.table = np.zeros((rows if rows >= needed else max(needed, 4 * rows), width))
+            # Spare rows take no memory until they are written, if the table `stays` in this process.
+            reserved = _RESERVED_BYTES // (8 * width) if stays and old.nbytes > _RESERVED_BYTES / 100 else 0
+            self.table = np.zeros((max(needed, 4 * min(rows, needed), reserved), width))
             self.table[: min(rows, needed), :columns] = old[:needed]
 
 
@@ -223,7 +220,7 @@ class EffectMoments(Moments[EffectSums]):
             totals = np.bincount(np.ravel_multi_index(places, sizes), weights).astype(float)
             levels = list(np.unravel_index(met := np.flatnonzero(totals), sizes))
             if self.known:
-                levels = [own.numbers.take(each) for own, each in zip(effects, levels, strict=True)]
+                levels = [own.levels.labels[0].data[at] for own, at in zip(effects, levels, strict=True)]
             return Cells(np.array(levels, np.uint32), totals[met])
         cells = Cells(np.array(effect_places(rows) if self.known else places, np.uint32), values=values)
         return cells if weights is None else cells._replace(weights=np.array(weights))
@@ -239,13 +236,13 @@ class EffectMoments(Moments[EffectSums]):
             total.effects = tuple(LevelSums(own, np.zeros((0, 0))) for own in parts)
             total.cells = CellStore(self.room, self.scratch)
         pairs = list(zip(total.effects, other.effects, strict=True))
-        places = [own.numbers if self.known else sums.places(own) for sums, own in pairs]
+        places = [own.levels.labels[0].data if self.known else sums.places(own) for sums, own in pairs]
         columns = self._make_room(total, other.columns)
         for (sums, own), found in zip(pairs, places, strict=True):
             add_shifted(found, columns, other.origin - total.origin[columns], own.sums, sums.table)
         for run in other.cells or ():
-            if not self.known:
-                run = run._replace(levels=np.array([*map(np.take, places, run.levels)], np.uint32))
+            for found, own in zip(places, () if self.known else run.levels, strict=False):
+                found.astype(np.uint32).take(own.astype(np.intp), out=own, mode="clip")
             assert total.cells
             total.cells.append(run)
         return total
@@ -268,5 +265,5 @@ class EffectMoments(Moments[EffectSums]):
                 f"of memory; raise memory=, leave out an effect, or {remedy}."
             )
         for sums in state.effects:
-            sums.make_room(len(state.columns))
+            sums.make_room(len(state.columns), self.in_order)
         return places
