@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -97,6 +98,13 @@ def test_declared_orders_are_kept(tmp_path):
     frame.to_parquet(path)
     assert [levels(path, column) for column in frame] == [order, None, []]
     assert open_source(path).index_columns() == ["__index_level_0__"]
+
+
+def test_a_factor_that_r_wrote_keeps_its_order(tmp_path):
+    assert levels(Path(__file__).parents[1] / "fixtures/factor.parquet", "tension") == ["L", "M", "H"]
+    column = pa.DictionaryArray.from_arrays([2, 0, 1], ["L", "M", "H"])
+    pq.write_table(pa.table({"g": column}, metadata={"r": "A"}), tmp_path / "arrow.parquet")
+    assert levels(tmp_path / "arrow.parquet", "g") == ["L", "M", "H"]
 
 
 def test_orders_of_some_levels_each_are_merged(tmp_path):

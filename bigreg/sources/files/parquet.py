@@ -89,7 +89,7 @@ class ParquetReader(TypedReader):
         field = self.stored.field(column)
         if (declared := declared_levels(field, None)) is not None:
             return [declared]
-        if pa.types.is_dictionary(field.type) and field.type.ordered:
+        if pa.types.is_dictionary(field.type) and (field.type.ordered or self._written_by_r):
             groups = list(filter(self._rows, range(self._metadata.num_row_groups)))
             heads = (
                 _validated(head)
@@ -99,6 +99,11 @@ class ParquetReader(TypedReader):
             return [head.column(0).dictionary.to_pylist() for head in heads]
         # Parquet stores a pandas categorical of numbers as plain numbers; only the metadata tells.
         return [[]] if kind(field.type) == "number" and column in self._pandas_categoricals else []
+
+    @property
+    def _written_by_r(self) -> bool:
+        """A dictionary is then a factor's levels in their order. Other writers list them as they come."""
+        return b"r" in (self.stored.metadata or {}) or "nanoparquet" in (self._metadata.created_by or "")
 
     @cached_property
     def _pandas_categoricals(self) -> set[str]:
