@@ -14,7 +14,8 @@ from bigreg.expressions.calls import MAX_COLUMNS
 from bigreg.expressions.levels import level_label
 from bigreg.expressions.values import RANDOM, UNSEEN, Level
 from bigreg.expressions.variables import Variable
-from bigreg.formula import Formula, deparse
+from bigreg.formula import Formula, deparse, parse_expression
+from bigreg.formula.nodes import random_partner
 from bigreg.formula.terms import by_variable, indicator_of, is_smooth, own_variables
 from bigreg.lazy import cached_property
 
@@ -167,7 +168,8 @@ def _kind_in(term: Term, variable: Variable, has_margin: bool, contrasts: Mappin
     """A factor's contrast in a term. As in mgcv, the first level of an ordered `by` gets no smooth."""
     if variable.label not in own_variables(term) or indicator_of(variable.label):
         return "treatment" if has_margin else INDICATORS
-    if variable.contrast == RANDOM or (variable.ordered and variable.label in map(by_variable, term)):
+    bys = (by_variable(label) for label in term if not random_partner(parse_expression(label)))
+    if variable.contrast == RANDOM or (variable.ordered and variable.label in bys):
         return "treatment"
     return contrast_of(variable, contrasts) if has_margin else INDICATORS
 
@@ -191,12 +193,12 @@ def contrasted_factors(formula: Formula, variables: Mapping[str, Variable]) -> l
             continue
         contrasted, own = {}, own_variables(term)
         for label in term:
-            if label not in own and variables[label].kind != "number":
-                contrasted[label] = variables[label].kind == "logical"  # i() takes a condition as 0 or 1.
-            elif (call := indicator_of(label)) and (call.ref or len(term) > 1):
-                contrasted[label] = call.ref is not None
-                if not call.ref and call.var and variables[deparse(call.var)].kind == "factor":
+            if (call := indicator_of(label)) and (call.ref or len(term) > 1):
+                contrasted[label], by = call.ref is not None, by_variable(label)
+                if by and variables[by].kind == "factor" and not (call.ref or call.ref2):
                     raise ModelError(f"{label} crosses two factors, and so needs a reference; give it ref=.")
+            elif label not in own and variables[label].kind != "number":
+                contrasted[label] = variables[label].kind == "logical"  # i() takes a condition as 0 or 1.
             elif variables[label].kind != "number":
                 others = [holding.get(other, set()) for other in own if other != label]
                 has_margin = not others or bool(set.intersection(*others))

@@ -156,7 +156,14 @@ def with_contrast(
 
 
 @function("i")
-def indicators(basis: Basis, factor_var: Vector, var: Expr | None = None, ref: Items | None = None) -> Vector:
+def indicators(
+    basis: Basis,
+    factor_var: Vector,
+    var: Expr | None = None,
+    ref: Items | None = None,
+    *,
+    ref2: Items | None = None,
+) -> Vector:
     """fixest's `i`: a factor whose references are one, first level. The formula multiplies it by `var`."""
     coded = replace(as_factor(factor_var), ordered=False, contrast="treatment")
     if ref is None or (len(ref) == 1 and ref[0] is True and factor_var.kind != "logical"):

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from bigreg.expressions.calls import check_width, function
+from bigreg.expressions.calls import Numbers, check_width, function
 from bigreg.expressions.strings import as_text
 from bigreg.expressions.vectors import (
     Misuse,
@@ -72,7 +72,7 @@ for _name, _compute in _ELEMENTWISE.items():
     _allow_elementwise(_name, _compute)
 
 
-@function("I")
+@function("I", "identity", "drop")
 def identity(x: Vector) -> Vector:
     return x
 
@@ -82,7 +82,7 @@ def offset(x: Vector) -> Vector:
     return Vector(numbers(x), fixed=x.fixed)
 
 
-@function("log")
+@function("log", "logb")
 def log(x: Vector, base: float | None = None) -> Vector:
     if base is None:
         return _map(np.log, x)
@@ -180,7 +180,7 @@ def as_logical(x: Vector) -> Vector:
     return logical(codes == 1, codes < 0, x.fixed)
 
 
-@function("ifelse", "if_else", "where")
+@function("ifelse", "if_else", "fifelse", "where")
 def ifelse(test: Vector, yes: Vector, no: Vector) -> Vector:
     """R's `ifelse`, except that it gives the labels of a factor, not its codes."""
     fixed, codes = all_fixed(test, yes, no), truths(test)
@@ -199,6 +199,18 @@ def ifelse(test: Vector, yes: Vector, no: Vector) -> Vector:
         rows = np.flatnonzero((codes == code) & ~np.isnan(values))
         exact[rows] = unrounded(replace(branch, clock=None), rows)
     return Vector(values, fixed=fixed, exact=exact)
+
+
+@function("coalesce")
+def coalesce(x: Vector, *others: Vector) -> Vector:
+    return reduce(lambda first, other: ifelse(is_na(first), other, first), others, x)
+
+
+@function("findInterval")
+def find_interval(x: Vector, vec: Numbers) -> Vector:
+    if list(vec) != sorted(vec):
+        raise Misuse("The breaks of findInterval() must be in increasing order.")
+    return _map(lambda values: np.where(np.isnan(values), np.nan, np.searchsorted(vec, values, "right")), x)
 
 
 @function("cbind")

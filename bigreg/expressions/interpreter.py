@@ -54,7 +54,7 @@ class Interpreter:
 
     def run(self, text: str) -> Vector:
         """One value for each row."""
-        result = self.run_node(parse(text), text)
+        result = self.run_node(without_multiplier(parse(text)), text)
         if not result.fixed:
             return result
         if len(result.data) != 1:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bigreg.expressions.calls import function
 from bigreg.expressions.canonical import as_doubles, is_long
 from bigreg.expressions.dates import as_same_time, epoch_ns
 from bigreg.expressions.factors import as_factor, as_numeric, cross
@@ -197,3 +198,8 @@ def _among(x: Vector, table: Vector) -> Vector:
     elif x.data.dtype == np.float32:
         found |= np.isin(_as_key(x, table), listed)
     return logical(found | (np.isnan(values) & np.isnan(listed).any()), fixed=x.fixed)
+
+
+@function("between")
+def between(x: Vector, left: Vector, right: Vector) -> Vector:
+    return binary("&", binary(">=", x, left), binary("<=", x, right))

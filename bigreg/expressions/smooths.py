@@ -11,7 +11,7 @@ from bigreg.expressions.calls import Numbers, function
 from bigreg.expressions.factors import as_factor
 from bigreg.expressions.values import RANDOM
 from bigreg.expressions.vectors import Misuse, Vector, count_below, numbers
-from bigreg.formula import Expr
+from bigreg.formula import Constant, Expr
 from bigreg.kernels.columns import checked_codes
 from bigreg.kernels.piecewise import fill_cubics
 from bigreg.kernels.route import is_compiled
@@ -72,8 +72,11 @@ def s(
     knots: Numbers | None = None,
 ) -> Vector:
     """The columns of a smooth of `x`. The formula multiplies them by `by`, as in an interaction."""
-    if others:
+    # The formula has taken out the x of s(g, x, bs = "re"), as it does a `by`.
+    if len(others) > (paired := bs == "re" and len(others) == 1 and others[0].expr == Constant(())):
         raise Misuse("s() takes one variable; name its options, as in s(x, k = 20) or s(x, by = g).")
+    if paired and not x.coded:
+        raise Misuse(f'{x.text} is a number; put the factor first, as in s(factor(g), x, bs = "re").')
     if bs not in _KINDS:
         raise Misuse(f"s() has no basis {bs!r}{suggestion(bs, _KINDS)}")
     if bs == "re" and (k is not None or knots is not None):

@@ -38,8 +38,9 @@ def is_dot(expr: Expr) -> bool:
 class Expansion:
     """Expands the parts of one formula, noting its variables in the order that they appear."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, barred: bool) -> None:
         self.text = text
+        self._barred = barred  # Whether it has a |, and so is fixest's, in which x^2 is a square.
         self.expressions: dict[str, str] = {}
         self.offsets: dict[str, None] = {}
         self.intercept = True
@@ -96,6 +97,8 @@ class Expansion:
                 self._subtracted(inner, dot)
                 return {}
             case Operation(("^",), (base, power)):
+                if self._barred and isinstance(base, Name | Call) and not is_dot(base):
+                    return self.expand(Call("I", (expr,), (None,), expr.start), dot)
                 return self._power(expr, self.expand(base, dot), power)
             case Operation(("/" | "*", *_), (Constant() as constant, *_)):
                 raise self.fail(constant, "Arithmetic belongs inside I(), as in I(1/x) or I(2 * x).")

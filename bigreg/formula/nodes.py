@@ -96,6 +96,8 @@ def walk(expr: Expr) -> Iterator[Expr]:
             parts = parts[:1] + tuple(
                 p for p, k in zip(parts[1:], node.keywords[1:], strict=True) if k == "levels"
             )
+        elif indicator(node) and (by := multiplier(node)):  # The column of i.g is g.
+            parts = tuple(by if part is _multiplying(node) else part for part in parts)
         pending.extend(reversed(parts))
 
 
@@ -117,11 +119,12 @@ def smooth_option(expr: Expr, name: str) -> Expr | None:
 
 
 class Indicator(NamedTuple):
-    """The arguments of fixest's `i(factor, var, ref)`."""
+    """The arguments of fixest's `i(factor, var, ref, ref2 =)`."""
 
     factor: Expr
     var: Expr | None
     ref: Expr | None
+    ref2: Expr | None
 
 
 def indicator(expr: Expr) -> Indicator | None:
@@ -130,18 +133,37 @@ def indicator(expr: Expr) -> Indicator | None:
     named = dict(zip(expr.keywords, expr.arguments, strict=True))
     rest = (value for key, value in zip(expr.keywords, expr.arguments, strict=True) if key is None)
     factor, var, ref = (named.get(key) or next(rest, None) for key in ("factor_var", "var", "ref"))
-    var, ref = (None if own == Constant(()) else own for own in (var, ref))
-    return Indicator(factor, var, ref) if factor else None
+    var, ref, ref2 = (None if own == Constant(()) else own for own in (var, ref, named.get("ref2")))
+    return Indicator(factor, var, ref, ref2) if factor else None
+
+
+def random_partner(expr: Expr) -> Expr | None:
+    """The x of `s(g, x, bs = "re")`."""
+    paired = calls_smooth(expr) and expr.keywords[:2] == (None, None) and "by" not in expr.keywords
+    return children(expr)[1] if paired and smooth_option(expr, "bs") == Constant("re") else None
+
+
+def _multiplying(expr: Expr) -> Expr | None:
+    return call.var if (call := indicator(expr)) else smooth_option(expr, "by") or random_partner(expr)
 
 
 def multiplier(expr: Expr) -> Expr | None:
-    """The g of `s(x, by = g)` and of `i(f, g)`, each of which is an interaction with it."""
-    return call.var if (call := indicator(expr)) else smooth_option(expr, "by")
+    """The g of `s(x, by = g)`, `s(f, g, bs = "re")` and `i(f, g)`, each an interaction with it.
+
+    With a `ref2`, or spelt `i.g`, it stands for the indicators of g.
+    """
+    by, call = _multiplying(expr), indicator(expr)
+    if not (call and by):
+        return by
+    plain = replace(by, name=by.name.removeprefix("i.")) if isinstance(by, Name) else by
+    if call.ref2:
+        return Call("i", (plain, call.ref2), (None, "ref"), by.start)
+    return by if plain == by else Call("i", (plain,), (None,), by.start)
 
 
 def without_multiplier(expr: Expr) -> Expr:
     """What is evaluated of a variable, since its `multiplier` is a variable of its own."""
-    if isinstance(expr, Call) and (by := multiplier(expr)):
+    if isinstance(expr, Call) and (by := _multiplying(expr)):
         return replace(expr, arguments=tuple(Constant(()) if own is by else own for own in expr.arguments))
     return expr
 

@@ -100,7 +100,8 @@ class _Sides(NamedTuple):
 
 def parse_formula(text: str, dot_columns: Sequence[str] = ()) -> Formula:
     """Expand a formula. `.` stands for `dot_columns`, less those that the other parts name."""
-    sides, expansion = _sides(text), Expansion(text)
+    sides = _sides(text)
+    expansion = Expansion(text, bool(sides.effects or sides.instruments))
     others = filter(None, (sides.response, sides.effects, sides.endogenous, sides.instruments))
     taken = {node.name for side in others for node in walk(side) if isinstance(node, Name)}
 
@@ -113,7 +114,10 @@ def parse_formula(text: str, dot_columns: Sequence[str] = ()) -> Formula:
 
 def update_formula(formula: Formula, text: str) -> Formula:
     """R's update.formula: in each part of `text`, `.` or nothing stands for that part of `formula`."""
-    sides, expansion = _sides(text), Expansion(text)
+    sides = _sides(text)
+    expansion = Expansion(
+        text, any((sides.effects, sides.instruments, formula.absorbed, formula.instruments))
+    )
     if formula.response is not None:
         old, left = parse_expression(formula.expressions[formula.response]), sides.response
         sides = sides._replace(response=old if left is None or is_dot(left) else _substitute(left, old))

@@ -67,7 +67,11 @@ def _draw(axes: Any, estimate: Estimate, term: CodedTerm, label: str, values: np
     grid = np.moveaxis(term.columns.reshape(term.shape, order="F"), term.variables.index(label), -1)
     places, names = positions(periods, levels[label][dropped:]), list(map(level_label, periods))
     rows = grid.reshape(-1, grid.shape[-1])
-    lines = map(level_label, levels[by]) if by and by in levels else map(str, range(1, len(rows) + 1))
+    lines = (
+        map(level_label, levels[by][-len(rows) :])
+        if by and by in levels
+        else map(str, range(1, len(rows) + 1))
+    )
     # The place of a reference is -1, where it finds zeros.
     padded = (np.column_stack([values[:, row], np.zeros(3)])[:, places] for row in rows)
     axes.axhline(0, color=GUIDE, linewidth=1)

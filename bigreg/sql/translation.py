@@ -19,6 +19,7 @@ from bigreg.expressions.polynomials import Recurrence
 from bigreg.expressions.variables import Variable
 from bigreg.expressions.vectors import SECONDS_A_DAY, Vector, items
 from bigreg.formula import Call, Expr, Group, Name, Operation, Unary, deparse
+from bigreg.formula.nodes import without_multiplier
 from bigreg.sql.dialects import Dialect, Inexpressible, case, number, piecewise, total
 from bigreg.sql.values import Sql, Weighted, look_up
 
@@ -60,7 +61,9 @@ _CALENDAR = {"year": ("year", "Y"), "month": ("month", "m"), "day": ("day", "d")
 
 def translate(variable: Variable, basis: Basis, dialect: Dialect, exposure: bool = False) -> Sql:
     """A variable of a model. In an `exposure`, the log of zero is infinite, and not NULL."""
-    return _Translator(variable, basis, dialect, exposure).value(parse(variable.expression))
+    return _Translator(variable, basis, dialect, exposure).value(
+        without_multiplier(parse(variable.expression))
+    )
 
 
 class _Translator:

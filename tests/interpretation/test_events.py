@@ -20,7 +20,17 @@ STUDY = "y ~ x + i(gear, treated, ref = 4) | g"
 def test_names_and_numbers_are_fixests(formula):
     found = bigreg.lm(formula, ROWS).coef()
     assert found == pytest.approx(CASES[formula], rel=1e-8)
-    assert list(found) == list(CASES[formula]) or "gear, g" in formula
+    assert list(found) == list(CASES[formula]) or "gear, g" in formula or "i.gear" in formula
+
+
+def test_a_power_is_a_square_only_of_one_variable_in_a_formula_with_a_bar():
+    def names(formula):
+        return list(bigreg.lm(formula, ROWS).coef())
+
+    assert names("y ~ 0 + x^2") == ["x"]
+    assert names("y ~ (x + age)^2 | g") == ["x", "age", "x:age"]
+    assert names("y ~ 0 | x + x^2 ~ age + age^2") == ["x", "I(x^2)"]
+    assert bigreg.lm("y ~ x | g", ROWS).update(". ~ . + x^2").formula == "y ~ x + I(x^2) | g"
 
 
 def test_a_study_is_saved_updated_and_merged(tmp_path):

@@ -52,6 +52,18 @@ def test_like_mgcv(case):
     overall = fit.glance().row(0, named=True)
     for name in ("dispersion", "df_residual", "deviance"):
         assert overall[name] == pytest.approx(case[name], rel=1e-4)
+    if "offset" not in case["formula"]:  # Which mgcv often leaves out of its null model.
+        assert overall["deviance_explained"] == pytest.approx(case["explained"], rel=1e-4)
+
+
+def test_random_combinations_keep_the_first_level_of_an_ordered_factor():
+    plain, ordered = (bigreg.gam(f"y ~ s(shop, {g}, bs = 're')", DATA) for g in ("g", "ordered(g)"))
+    assert_allclose(fitted(ordered), fitted(plain))
+
+
+def test_a_random_slope_needs_its_factor_first():
+    with pytest.raises(bigreg.FormulaError, match="z is a number; put the factor first"):
+        bigreg.gam("y ~ s(z, shop, bs = 're')", DATA)
 
 
 FORMULA = "y ~ g + s(x, by = g) + s(hour, bs = 'cc') + s(site, bs = 're')"

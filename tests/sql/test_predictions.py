@@ -93,6 +93,7 @@ TERMS = [
     "x + nchar(g) + I(k + (z < 0)) | g + k",
     "1 | x ~ z + k",
     'i(k, x, ref = 2) + i(g, ref = "b") + i(size, z)',
+    'x + x^2 + i(size, i.k, ref = "l", ref2 = 2) | g',
     'i(k, flag, ref = c(1, 4)) + i(size, ref = c("l", "m")) | g',
     "log10(z) + offset(log(cost))",
 ]
@@ -120,6 +121,7 @@ MODELS = {
     "rlm": lambda rows: bigreg.rlm("y ~ x + g", rows),
     "ar1": lambda rows: bigreg.lm("y ~ x + g", rows, ar1=True),
     "ridge": lambda rows: bigreg.lm("y ~ x + g + z", rows).ridge([1.0]).model(1.0),
+    "random slopes": lambda rows: bigreg.gam('y ~ s(x) + s(g, z, bs = "re")', rows),
     "gam": lambda rows: bigreg.gam('y ~ s(x) + s(z, bs = "cc") + s(g, bs = "re")', rows),
     "gam by": lambda rows: bigreg.gam(
         "count ~ size + s(x, by = size, k = 5) + s(z, by = k)", rows, "poisson"

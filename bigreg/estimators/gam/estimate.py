@@ -58,7 +58,7 @@ class GamEstimate(GlmEstimate):
 
     def statistics(self) -> dict[str, Any]:
         found, left = super().statistics(), float(ratio(self.likelihood.deviance, self.null_deviance))
-        found |= {"edf": self.fit.rank, "deviance_explained": 1 - left}
+        found |= {"df_null": found["nobs"] - 1, "edf": self.fit.rank, "deviance_explained": 1 - left}
         if not is_linear(self.family):
             return found
         adjusted = 1 - left * float(ratio(found["df_null"], found["df_residual"]))
@@ -114,6 +114,6 @@ def linear_estimate(
     solved = Smoothing.of(spec, partial, sums, known_scale=False)
     rss, smoothing = solved.penalised.rss, solved.penalised.smoothing
     log_likelihood = null_model.log_likelihood(family, rss, partial.counts.nobs)
-    null_deviance = float(column_norms(solved.factor[int(spec.formula.intercept) :, -1:])[0] ** 2)
+    null_deviance = float(column_norms(solved.factor[1:, -1:])[0] ** 2)
     likelihood = Likelihood(rss, 1e-9 * rss, log_likelihood, 1, null_model)
     return GamEstimate(spec, partial, family, likelihood, null_deviance, sums=sums, smoothing=smoothing)

@@ -92,7 +92,7 @@ class Gam(Estimator):
             return None
         family = yield from with_outcomes(self.family, spec)
         problem = _QuasiLikelihood(spec, family, check_sample, sampled=True)
-        start, null = Iterate.of((yield from problem.solve(None, Limits(25)))[0].fit), null_spec(spec)
+        start, null = Iterate.of((yield from problem.solve(None, Limits(25)))[0].fit), _null_spec(spec)
         starts = (yield from rough_starts(null, family))[1] if null else [None]
         return start, starts[0]
 
@@ -107,7 +107,7 @@ class Gam(Estimator):
                 )
             check(found.partial.counts)
             return linear_estimate(spec, found.partial, family, found.aside[0], _spline_sums(found))
-        problem, null = _QuasiLikelihood(spec, family, check), null_spec(spec)
+        problem, null = _QuasiLikelihood(spec, family, check), _null_spec(spec)
         start, null_start = context.start or (None, None)
         (trial, count), null_deviance = yield from together(
             problem.solve(start, self.limits),
@@ -131,6 +131,11 @@ class Gam(Estimator):
             sums=_spline_sums(problem.first),
             smoothing=solved.penalised.smoothing,
         )
+
+
+def _null_spec(spec: Spec) -> Spec | None:
+    """As in mgcv, the null model has an intercept even if the formula has none."""
+    return null_spec(spec.with_formula(replace(spec.formula, intercept=True)))
 
 
 def _spline_sums(found: StepSums) -> dict[str, np.ndarray]:

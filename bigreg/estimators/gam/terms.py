@@ -13,7 +13,7 @@ from bigreg.expressions.interpreter import Interpreter, parse
 from bigreg.expressions.levels import level_label
 from bigreg.expressions.smooths import Spline, SplineVector
 from bigreg.formula import deparse
-from bigreg.formula.nodes import smooth_argument
+from bigreg.formula.nodes import random_partner, smooth_argument
 from bigreg.formula.terms import by_variable, is_smooth
 
 
@@ -47,15 +47,18 @@ def smooths_of(spec: Spec, coding: Coding, sums: Mapping[str, np.ndarray]) -> li
             value = Interpreter(variable.inputs, spec.basis).run(variable.expression)
             spline = value.spline if isinstance(value, SplineVector) else None
             x, endings = smooth_argument(parse(variable.expression)), [f":{by}" if by else ""]
-            if by in term.contrasts:
+            name = f"s({deparse(x)})"
+            if random_partner(parse(label)):  # All its columns share one variance.
+                name, endings = f"s({deparse(x)},{by})", [""]
+            elif by in term.contrasts:
                 names = term.contrasts[by].names([level_label(level) for level in coding.levels[by]])
-                endings = [f":{by}{name}" for name in names]
+                endings = [f":{by}{level}" for level in names]
             # Times a number, a constant is no longer the intercept, and so stays in the smooth.
             centred = spline and (by is None or by in term.contrasts)
             means = sums[label] / sums[label][0] if centred else None
             grid = np.moveaxis(term.columns.reshape(term.shape, order="F"), term.variables.index(label), -1)
             smooths += [
-                Smooth(f"s({deparse(x)}){ending}", label, deparse(x, exact=True), columns, spline, means)
+                Smooth(name + ending, label, deparse(x, exact=True), columns, spline, means)
                 for ending, columns in zip(endings, grid.reshape(len(endings), -1), strict=True)
             ]
     return sorted(smooths, key=lambda smooth: list(spec.formula.expressions).index(smooth.label))
