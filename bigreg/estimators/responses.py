@@ -78,7 +78,14 @@ class ResponseEstimates(Estimate):
         ]
         return pairs[0][0], _ResponseValues(self.names, pairs)
 
+    def check_refit(self) -> None:
+        if len(self.spec.response.suffixes) == 1:
+            raise ModelError(
+                "First stages follow from their model; change that, and call first_stage() again."
+            )
+
     def inside(self, spec: Spec) -> Estimate | None:
+        self.check_refit()
         members = [
             member.inside(own) for member, own in zip(self.members, _member_specs(spec).values(), strict=True)
         ]
@@ -114,8 +121,6 @@ def _member_specs(spec: Spec) -> dict[str, Spec]:
     """The spec of each response, by its name. Each has the variables of all, and so their rows."""
     whole, formula = spec.response, spec.formula
     call = parse(whole.expression)
-    if len(whole.suffixes) == 1:
-        raise ModelError("First stages follow from their model; change that, and call first_stage() again.")
     if not (
         isinstance(call, Call) and call.function == "cbind" and len(call.arguments) == len(whole.suffixes)
     ):

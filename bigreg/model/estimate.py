@@ -280,6 +280,10 @@ class Estimate(ABC):
             raise ModelError(f"The model {spec.formula.text} is not inside {self.spec.formula.text}.")
         return self.fit.combined(*columns)
 
+    def check_refit(self) -> None:
+        """Refuse to be fitted again, if a fit of its spec would be another model."""
+        return
+
     def inside(self, spec: Spec) -> "Estimate | None":
         """The estimate of a model inside this one, if that needs no pass."""
         return None

@@ -29,6 +29,7 @@ def extend(model: M, data: Any, **options: Unpack[Options]) -> M:
     `basis=`. New levels get new coefficients. A file that is already in the model is refused. `run` tells
     what this call read.
     """
+    model.estimate.check_refit()
     first = (model.rows.parts or [model.rows])[0].description
     files = first if isinstance(first, Files) else None
     source = open_like([*model.spec.variables.values(), *model.estimate.further_variables], data, files)
@@ -57,6 +58,7 @@ def merge(*models: M, **options: Unpack[Options]) -> M:
                 "merge takes fitted models, as in merge(a, b) or merge(*models), "
                 f"not a {type(model).__name__}; bigreg.load reads a saved one."
             )
+        model.estimate.check_refit()
     first, *others = models
     for other in others:
         _check_alike(first, other)

@@ -68,6 +68,7 @@ def update(
     the old ones. `exclude` takes rows from `influential()`, or row numbers from 0. `data` gives the fit's
     rows if they have moved; new rows go to `extend`.
     """
+    model.estimate.check_refit()
     execution, changed = Execution.of(**options), changed_formula(model.spec.formula, formula)
     if all(given is None for given in (subset, weights, exclude, data)):
         spec = _on_own_rows(model.spec, model.estimate.counts, changed)

@@ -59,6 +59,16 @@ def test_families_with_a_parameter(rows, family):
     close(fit.drop1()["deviance"], plain.drop1()["deviance"][:2], 1e-6)
 
 
+@pytest.mark.parametrize("kind", [2, 3])
+def test_terms_inside_an_interaction_are_tested_beside_an_offset(rows, kind):
+    fit, plain = (
+        bigreg.glm(f"count ~ x * g + offset(z / 9) {mark} a", rows, "poisson").anova(type=kind).tidy()
+        for mark in "|+"
+    )
+    expected = plain.filter(pl.col("term").is_in(["x", "g", "x:g"]))
+    close(fit["statistic"], expected["statistic"], 1e-5)
+
+
 def test_held_rows_spare_passes_and_change_no_bit(rows, tmp_path):
     for number, part in enumerate(rows.iter_slices(400)):
         part.write_parquet(tmp_path / f"{number}.parquet")

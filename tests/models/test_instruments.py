@@ -104,12 +104,16 @@ def test_an_endogenous_term_of_several_columns_has_a_summary_and_tests(effects):
     assert f": {strength:.4g} on 3" in str(whole.summary())
 
 
-def test_the_mapping_of_first_stages_names_its_own_models():
-    stages = bigreg.lm("y ~ 1 | x ~ age", ROWS).first_stage()
+@pytest.mark.parametrize("effects", ["", "| g"])
+def test_the_mapping_of_first_stages_names_its_own_models(effects):
+    stages = bigreg.lm(f"y ~ 1 {effects} | x ~ age", ROWS).first_stage()
     for ask, words in [
         (lambda: stages.diagnose(), r'models\["x"\]'),
         (lambda: stages["age"], "no model of 'age'; there are 'x'"),
         (lambda: stages.extend(ROWS), "call first_stage"),
+        (lambda: stages.update(subset="age > 0"), "call first_stage"),
+        (lambda: stages.submodel(". ~ 1"), "call first_stage"),
+        (lambda: bigreg.merge(stages), "call first_stage"),
     ]:
         with pytest.raises(bigreg.ModelError, match=words):
             ask()

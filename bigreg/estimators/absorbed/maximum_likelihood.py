@@ -87,7 +87,8 @@ def _with_offsets(kept: KeptLevels, limits: Limits) -> Program[float]:
     spec, formula = kept.spec, replace(kept.spec.formula, absorbed=()).with_terms([])
     named = spec.formula.expressions.keys() - formula.expressions.keys()
     variables = {key: own for key, own in spec.variables.items() if key not in named}
-    null, held = replace(spec, formula=formula, variables=variables), replace(kept.family, estimated=False)
+    null = replace(spec.with_formula(formula), variables=variables)
+    held = replace(kept.family, estimated=False)
     return through(deviance_if_any(null, held, None, limits, None), lambda each: once(OnKeptRows(each, kept)))
 
 
