@@ -58,6 +58,7 @@ def test_a_perfect_level_costs_a_refit_no_pass(rows):
         (FORMULA, None, "g > 0"),
         (FORMULA, "g != 2", "g != 4"),
         ("y ~ x", None, None),
+        (f"{FORMULA} | I(t > 2)", None, None),
     ],
 )
 def test_levels_and_terms_may_change(rows, formula, before, after):

@@ -81,7 +81,7 @@ class Glm(Estimator):
     def _earlier(self, spec: Spec, family: Family) -> tuple[Family, list[Iterate | None]] | None:
         """What `rough` gives, from `start` if that has the same link and formula."""
         old = self.start
-        if old is None or old.kind != "glm" or spec.formula.absorbed:
+        if old is None or old.kind != "glm" or spec.formula.absorbed or old.spec.formula.absorbed:
             return None
         old = cast(GlmEstimate, old)
         if old.family.link_name != family.link_name or _columns(old.spec) != _columns(spec):
