@@ -45,7 +45,8 @@ def std_errors(
         solved = [own.values.T.copy() for own in solver.solve(norms, _ACCURACY)[0]]
     if not model.errors.kind.robust:
         variances = np.vecdot(np.vstack([whitened, *levels]).T, np.vstack([whitened, *solved]).T)
-        return np.sqrt(variances) * abs(estimate.classical().root[0, 0] / fit.solution.inverse[0, 0])
+        scales = estimate.classical().root.diagonal() / fit.solution.inverse.diagonal()
+        return np.sqrt(variances) * (scales[0] if len(scales) else np.nan)
 
     # The influences stand in for whitened columns, so their meat is their covariance.
     unit, kind = np.eye(gradients.shape[1]), estimate.resolved(model.errors.kind, runner)

@@ -99,6 +99,12 @@ def test_under_a_link_the_errors_include_the_noise_of_absorbed_effects(
         assert_allclose(found, wanted, 1e-5)
 
 
+def test_a_regressor_that_the_effects_explain_has_no_marginal_effect_under_a_link():
+    rows = COMPLETE.with_columns(ratio=pl.col("gear") / 2)
+    found = bigreg.glm("count ~ ratio | gear", rows, "poisson").marginal_effects()
+    assert found["estimate"] == found["std_error"] == [None]
+
+
 def test_the_noise_of_several_effects_needs_the_rows_of_the_fit(tmp_path):
     (fit := bigreg.glm("count ~ x | firm + gear", COMPLETE, "poisson")).save(tmp_path / "fit.bigreg")
     loaded = bigreg.load(tmp_path / "fit.bigreg")
