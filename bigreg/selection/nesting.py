@@ -46,6 +46,13 @@ def check_same_rows(one: Estimate, other: Estimate) -> None:
 
 def check_nested(small: Estimate, large: Estimate) -> None:
     """Refuse a pair that the estimates show not to be nested."""
+    inner, outer = small.spec.formula, large.spec.formula
+    own = set(map(frozenset, inner.terms))
+    if set(map(frozenset, inner.endogenous)) != own.intersection(map(frozenset, outer.endogenous)):
+        raise ModelError(
+            f"The models {inner.text} and {outer.text} instrument different terms, so no test compares "
+            "them; instrument_tests() tests whether terms are endogenous."
+        )
     if not _may_be_nested(small, large):
         raise ModelError(
             f"The model {small.spec.formula.text} is not nested in {large.spec.formula.text}, so no test "

@@ -43,9 +43,10 @@ class Scope:
 
     def holding(self, own: Formula) -> Chosen:
         """The terms of a model that `add1` is to add to."""
-        if (self.formula.intercept, set(self.formula.offsets)) != (own.intercept, set(own.offsets)):
+        ours, theirs = ((f.intercept, set(f.offsets), set(f.absorbed)) for f in (own, self.formula))
+        if ours != theirs:
             raise OptionError(
-                "add1 needs a larger fit with this one's intercept and offset; try bigreg.anova."
+                "add1 needs a larger fit with this one's intercept, offset and effects; try bigreg.anova."
             )
         return self.places(own.terms, "This model")
 

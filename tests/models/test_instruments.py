@@ -124,6 +124,16 @@ def test_an_aliased_endogenous_column_has_no_first_stage():
         bigreg.lm("y ~ x | I(2 * x) ~ age", ROWS).first_stage()
 
 
+def test_models_compare_only_if_they_instrument_alike_and_add_terms_only_beside_the_same_effects():
+    rows = ROWS.drop_nulls()
+    small, large = (bigreg.lm(f"y ~ {terms} | z ~ age", rows) for terms in ("1", "x"))
+    assert bigreg.anova(small, large)["statistic"][1] == pytest.approx(large.wald("x")["statistic"][0])
+    with pytest.raises(bigreg.ModelError, match="instrument different terms"):
+        bigreg.anova(small, bigreg.lm("y ~ x + z", rows))
+    with pytest.raises(bigreg.OptionError, match="offset and effects"):
+        bigreg.lm("y ~ x", rows).add1(bigreg.lm("y ~ x + z | g", rows))
+
+
 def test_a_refusal_names_the_effects_where_they_are_the_reason():
     with pytest.raises(bigreg.ModelError, match="absorbed effects does not have"):
         bigreg.lm("y ~ x | g | z ~ age", ROWS).predict(se=True)
