@@ -68,7 +68,9 @@ def accuracy(
 
 def measures(observer: Observer, offset: bool) -> Question[dict[str, Any] | None]:
     """The columns of `accuracy`, and for a glm `n_impossible`; None without rows."""
-    family = observer.family
+    family: Any = observer.family
+    if family and np.isnan(family.parameter or 0):  # Groups with a theta each have no common deviance.
+        family = None
     binomial = bool(family) and family.variance.means == (0, 1)
     rates = offset and bool(family) and (family.variance_name, family.link_name) == ("mu", "log")
     errors, scatter, null, digests = yield from together(

@@ -60,10 +60,13 @@ def test_accuracy_is_that_of_each_group_s_own_model(formula):
 
 def test_groups_with_a_theta_each_have_no_deviance_in_common():
     rows = ROWS[:900].with_columns(y=np.random.default_rng(0).negative_binomial(2, 0.3, 900))
-    fits = bigreg.glm_by("y ~ x", rows, "key", "negative_binomial")
+    fits = bigreg.glm_by("y ~ x + offset(x / 2)", rows, "key", "negative_binomial")
     found = fits.accuracy(by="key")
     assert "mean_deviance" not in found
     assert found["rmse"][0] == pytest.approx(fits["a"].accuracy()["rmse"][0])
+    rates = fits.calibration(by="key")
+    assert rates["observed"][0] == pytest.approx(fits["a"].calibration(bins=1)["observed"][0])
+    assert set(rates["std_error"]) == {None}
 
 
 def test_groups_share_the_room_for_cells_and_the_files_beyond_it(monkeypatch):

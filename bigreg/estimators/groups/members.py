@@ -281,9 +281,10 @@ class _MemberScorer:
 
     @property
     def family(self) -> Any:
-        """The groups' family. With a theta each they have none in common, and so no deviance."""
+        """The groups' family. With a theta each, its own is NaN: they share a link and no variance."""
         first, *others = (own[0].family for own in self.predictors.values() if own)
-        return first if first and all(own.parameter == first.parameter for own in others) else None
+        shared = not first or all(own.parameter == first.parameter for own in others)
+        return first if shared else replace(first, parameter=np.nan)
 
     def __call__(self, batch: Batch) -> _MembersScored:
         rows, (codes, keys) = usable_rows(self.spec, batch.table, batch.origin), self.keys.encode(batch.table)
