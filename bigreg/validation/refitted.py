@@ -40,6 +40,8 @@ from bigreg.validation.errors import fold_mean, training_sets
 from bigreg.validation.folds import Folds, filled
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from bigreg.output.canvas import Plot
 
 _ONE_STEP = 1e-6  # The share of the held-out deviance by which stopping after one step may change it.
@@ -63,6 +65,12 @@ class HeldOutDeviance(Table):
     def best(self) -> Any:
         """The candidate with the least deviance, fitted on all rows."""
         return self._refit(int(np.argsort(np.array(self["mean_deviance"], float), kind="stable")[0]))
+
+    def tidy(self, mae: bool = False) -> "pl.DataFrame":
+        """The table, as a frame."""
+        if mae:
+            raise OptionError("mae is for least squares; a glm's candidates compare by mean_deviance.")
+        return self.to_polars()
 
     def plot(self, out: PathLike | None = None) -> "Plot":
         """Each candidate's deviance. `out` names a PNG, SVG or PDF file to write."""

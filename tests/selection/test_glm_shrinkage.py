@@ -110,3 +110,10 @@ def test_the_command_cross_validates_a_lasso(tmp_path):
     printed = json.loads(CliRunner().invoke(command, [*arguments, "-o", saved, "--format", "json"]).stdout)
     best = min(printed["rows"], key=lambda row: row["mean_deviance"])
     assert bigreg.load(saved).glance()["penalty"][0] == best["penalty"]
+
+
+def test_held_out_deviances_have_no_absolute_error():
+    found = bigreg.cv("I(y > -199) ~ x", CSV, 2, family="binomial")
+    assert found.tidy(mae=False)["mean_deviance"].to_list() == found["mean_deviance"]
+    with pytest.raises(bigreg.OptionError, match="mae is for least squares"):
+        found.tidy(mae=True)
