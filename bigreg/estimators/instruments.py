@@ -24,6 +24,7 @@ from bigreg.expressions.values import Level
 from bigreg.expressions.variables import Variable
 from bigreg.formula import Constant, deparse, quote_name
 from bigreg.inference.coefficients import Covariance
+from bigreg.inference.distributions import ratio
 from bigreg.inference.fit import Columns, Fit
 from bigreg.inference.wald import Test, Wald, wald_columns
 from bigreg.lazy import cached_property
@@ -211,7 +212,7 @@ class InstrumentedEstimate(Estimate):
         whole = self.joint.fit.factor
         residuals = whole @ np.append(-self._regressors @ np.nan_to_num(self.coefficients), 1)
         explained = np.square(self._projection[0].T @ residuals).sum()
-        statistic = self.counts.nobs * explained / self.fit.solution.rss if df else np.nan
+        statistic = float(ratio(self.counts.nobs * explained, self.fit.solution.rss)) if df else np.nan
         return {
             "df": df,
             "df_residual": None,

@@ -74,7 +74,7 @@ class Fit:
     @property
     def variance(self) -> float:
         """The residual mean square; NaN for a saturated fit."""
-        return float(ratio(self.solution.rss, self.df_residual))
+        return float(ratio(self.solution.rss, self.df_residual or np.nan))
 
     @property
     def coefficients(self) -> np.ndarray:

@@ -96,3 +96,9 @@ def test_observed_against_predicted_takes_new_rows():
     fit = bigreg.glm("yes ~ x", ROWS, "binomial")
     (axes,) = fit.plot("observed", data=iter([ROWS[:50]])).axes
     assert axes.lines[0].get_ydata().tolist() == fit.calibration(ROWS[:50], 5)["observed"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_exact_fit_has_no_standardised_residuals():
+    rows = pl.DataFrame({"x": [1.0, 2.0, 4.0, 8.0], "y": 0.0})
+    assert bigreg.glm("y ~ x", rows).augment()["std_resid"].to_list() == [None] * 4

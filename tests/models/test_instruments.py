@@ -134,6 +134,13 @@ def test_models_compare_only_if_they_instrument_alike_and_add_terms_only_beside_
         bigreg.lm("y ~ x", rows).add1(bigreg.lm("y ~ x + z | g", rows))
 
 
+@pytest.mark.filterwarnings("error")
+def test_exact_fits_have_null_errors_and_tests():
+    rows = ROWS.drop_nulls()
+    assert bigreg.lm("y ~ x | z ~ age", rows.head(3)).tidy()["std_error"].to_list() == [None] * 3
+    assert bigreg.lm("I(0 * y) ~ x | z ~ age + id", rows).instrument_tests()["statistic"][-1] is None
+
+
 def test_a_refusal_names_the_effects_where_they_are_the_reason():
     with pytest.raises(bigreg.ModelError, match="absorbed effects does not have"):
         bigreg.lm("y ~ x | g | z ~ age", ROWS).predict(se=True)

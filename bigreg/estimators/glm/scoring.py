@@ -187,7 +187,7 @@ class GlmInfluence(Influence):
             "fitted": scored.fitted[rows],
             "resid": resid,
             "hat": hat,
-            "std_resid": resid * np.sqrt(ratio(inflation, dispersion)),
+            "std_resid": ratio(resid * np.sqrt(inflation), np.sqrt(dispersion)),
             "student_resid": student if self.fixed_dispersion else ratio(student, sigma),
             "cooks_d": ratio((pearson * inflation) ** 2 * hat, dispersion * self.rank),
             "dffits": ratio(resid * np.sqrt(hat) * inflation, sigma),
