@@ -61,7 +61,7 @@ def partial_correlations(model: Fitted, *, data: Any = None, **options: Unpack[O
 
 @public(COEFFICIENTS, COVARIANCE)
 def standardized(model: Fitted, **options: Unpack[CovarianceOptions]) -> Table:
-    """The coefficients in standard deviations of their columns, and of the response unless it has a link."""
+    """The coefficients in standard deviations of their columns, and of the response except in a glm."""
     estimate = model.estimate
     sds = ask(model, column_moments(estimate), options).sds
     nobs = estimate.counts.nobs  # `sds` divide by the rows, and R's by one fewer.
