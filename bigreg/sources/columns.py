@@ -196,6 +196,7 @@ def _conform(column: pa.Array, field: pa.Field, origin: str) -> pa.Array:
         if pa.types.is_string_view(dtype):
             return _conform_dictionary(column.dictionary_encode(), field, origin)
         if pa.types.is_decimal(dtype):
+            _check_digits(column, field.name, origin)
             return _from_decimals(column)
         if dtype in _UUIDS:
             return _spelt_uuids(column)
@@ -260,6 +261,18 @@ def _spelt_uuids(column: pa.Array) -> pa.Array:
     text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
     buffers = [validity, pa.py_buffer(36 * np.arange(count + 1, dtype=np.int64)), pa.py_buffer(text.ravel())]
     return pa.Array.from_buffers(pa.large_string(), len(column), buffers, offset=column.offset)
+
+
+def _check_digits(column: pa.Array, name: str, origin: str) -> None:
+    """Refuse decimals so long that distinct ids would become one."""
+    import pyarrow.compute as pc
+
+    most = _LONG_INTEGERS.precision
+    if column.type.precision - column.type.scale > most and (pc.max(pc.abs(column)).as_py() or 0) >= 10**most:
+        raise DataError(
+            f"Column {name!r} of {origin} has numbers of over {most} digits; store it as text if they are "
+            "ids, and otherwise as floats."
+        )
 
 
 def _from_decimals(column: pa.Array) -> pa.Array:

@@ -76,6 +76,18 @@ def test_decimals_are_correctly_rounded(dtype, digits, tmp_path):
     assert read(write(tmp_path / "d.parquet", x=table["x"]))["x"] == read(table)["x"] == expected
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_ids_are_exact_up_to_38_digits_and_then_refused(sign, tmp_path):
+    def ids(first):
+        values = [None, *(Decimal(sign * (first + step)) for step in range(2))]
+        return values, write(tmp_path / "d.parquet", id=pa.array(values, pa.decimal256(76, 0)))
+
+    values, path = ids(10**38 - 2)
+    assert read(path)["id"] == values
+    with pytest.raises(DataError, match=r"'id'.*over 38 digits; store it as text"):
+        read(ids(10**38 - 1)[1])
+
+
 def test_far_int96_timestamps_do_not_wrap(tmp_path):
     table = pa.table({"t": [datetime(9999, 12, 31)]})
     pq.write_table(table, tmp_path / "d.parquet", use_deprecated_int96_timestamps=True)
