@@ -17,7 +17,7 @@ import pyarrow as pa
 from bigreg.arrays import take_rows
 from bigreg.engine.budget import allowance, batch_rows
 from bigreg.engine.keyed import Encoder, batches_by_key, by_key
-from bigreg.engine.lanes import Lanes
+from bigreg.engine.lanes import map_apart
 from bigreg.engine.options import Execution
 from bigreg.engine.planning import SMALL_JOB
 from bigreg.engine.programs import K, Program, T, through
@@ -101,12 +101,13 @@ def _rows_of(dealt: Dealt, bucket: int) -> Iterator[Batch]:
 def _pass_over(
     batches: Iterable[Batch], compiled: bool, execution: Execution, reduction: Reduction[T]
 ) -> Program[T]:
-    lanes = Lanes(lambda batch: reduction.absorb(reduction.start(), batch), min(execution.threads, _THREADS))
+    """Unlike `reduce_apart`, it merges each batch into the total, as absorbed effects need."""
+    threads = min(execution.threads, _THREADS)
     try:
         with (
             route(compiled),
             allowance(execution.memory),
-            closing(lanes.map(iter([iter(batches)]))) as states,
+            map_apart(lambda batch: reduction.absorb(reduction.start(), batch), batches, threads) as states,
         ):
             return reduce(reduction.merge, states, reduction.start())
     except DataError as error:

@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from itertools import chain
@@ -30,10 +30,16 @@ class _Lane:
     free: bool = True  # It has not ended, and no thread is decoding it.
 
 
+def map_apart(
+    function: Callable[[Any], Any], batches: Iterable[Any], threads: int
+) -> AbstractContextManager[Iterator[Any]]:
+    """The function of each batch of one lane, in order. Leaving the context stops the threads."""
+    return closing(Lanes(function, threads).map(iter([iter(batches)])))
+
+
 def reduce_apart(reduction: Reduction[Any], batches: Iterable[Batch], threads: int) -> Any:
     """Reduce batches on threads. Each makes a state of its own, so the threads do not affect the result."""
-    lanes = Lanes(lambda batch: reduction.absorb(reduction.start(), batch), threads)
-    with closing(lanes.map(iter([iter(batches)]))) as states:
+    with map_apart(lambda batch: reduction.absorb(reduction.start(), batch), batches, threads) as states:
         state = fold(states, reduction.merge)
     return reduction.start() if state is None else state
 

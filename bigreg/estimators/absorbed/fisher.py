@@ -1,7 +1,6 @@
 """The passes of a glm with absorbed effects: the levels that it sets aside, and a step of Fisher scoring."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Self, TypeAlias
@@ -23,7 +22,7 @@ from bigreg.design.matrix import Matrix, Multiplier
 from bigreg.design.rows import Rows
 from bigreg.design.spec import Spec
 from bigreg.engine import Program, Wrapper
-from bigreg.engine.lanes import Lanes
+from bigreg.engine.lanes import map_apart
 from bigreg.errors import SeparationError
 from bigreg.estimators.absorbed.moments import EffectMoments
 from bigreg.estimators.absorbed.scoring import subtract_effects
@@ -188,7 +187,7 @@ class AbsorbedStep(Wrapper):
             with route(held[2]):
                 return *self._added(self.start(), *held[:2]), None
 
-        with closing(Lanes(state, min(threads, len(batches))).map(iter([iter(batches)]))) as states:
+        with map_apart(state, batches, min(threads, len(batches))) as states:
             return reduce(self.merge, states, self.start())
 
     def working(self, batch: Batch) -> Working:

@@ -74,7 +74,7 @@ def maximise_absorbed(
     )
     null_deviance = null_model.deviance
     if spec.formula.offsets or (family.estimated and screen.separated):
-        null_deviance = yield from _with_offsets(replace(uncut.kept, family=family), limits)
+        null_deviance = yield from _null_deviance(replace(uncut.kept, family=family), limits)
     counted = screen.counting_all(Partial(within.counts, within.levels))
     likelihood = screen.noted(likelihood, within.fit.rank)
     return AbsorbedGlmEstimate(
@@ -82,8 +82,8 @@ def maximise_absorbed(
     )
 
 
-def _with_offsets(kept: KeptLevels, limits: Limits) -> Program[float]:
-    """The deviance of an intercept and the offsets."""
+def _null_deviance(kept: KeptLevels, limits: Limits) -> Program[float]:
+    """The deviance of an intercept and any offsets."""
     spec, formula = kept.spec, replace(kept.spec.formula, absorbed=()).with_terms([])
     named = spec.formula.expressions.keys() - formula.expressions.keys()
     variables = {key: own for key, own in spec.variables.items() if key not in named}
@@ -131,6 +131,12 @@ def _solution(within: AbsorbedEstimate) -> Iterate:
     )
 
 
+def _mean_residuals(sums: EffectSums, effect: int) -> np.ndarray:
+    """The mean working residual in each level of an effect, which is the step that it would take alone."""
+    table, place = sums.effects[effect].sums, sums.columns.index(RESPONSE)
+    return table[:, place] / table[:, 0] + sums.origin[place]
+
+
 def _accuracy(sums: EffectSums, found: StepSums, base: Trial | None) -> float:
     """Of a step's effects. An error of the square of the step keeps Newton's convergence quadratic.
 
@@ -138,9 +144,8 @@ def _accuracy(sums: EffectSums, found: StepSums, base: Trial | None) -> float:
     """
     if not isinstance(base, _Trial) or not sums.effects:
         return _FIRST_ACCURACY
-    table, place = sums.effects[0].sums, sums.columns.index(RESPONSE)
     with np.errstate(all="ignore"):
-        squared = np.square(table[:, place] / table[:, 0] + sums.origin[place]) @ table[:, 0]
+        squared = np.square(_mean_residuals(sums, 0)) @ sums.effects[0].sums[:, 0]
         # Errors count for more, the less that the effects and the other regressors leave of a regressor.
         magnified = np.square(_errors(base.fit) * base.within.sizes[:-1]).max(initial=1)
         loose = squared / found.sums["squares"] / magnified
@@ -152,8 +157,7 @@ def _poisson_bend(kept: KeptLevels, sums: EffectSums) -> np.ndarray:
     bends = [np.zeros(len(own)) for own in kept.levels]
     if sums.effects and (kept.family.variance_name, kept.family.link_name) == ("mu", "log"):
         k = np.argmax([len(own) for own in bends[: sum(not slope for _, slope in kept.spec.formula.effects)]])
-        table, place = sums.effects[k].sums, sums.columns.index(RESPONSE)
-        means = np.maximum(table[:, place] / table[:, 0] + sums.origin[place], -0.99)
+        means = np.maximum(_mean_residuals(sums, int(k)), -0.99)
         bends[k] = np.log1p(means) - means
     return np.concatenate(bends)
 
